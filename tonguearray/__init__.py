@@ -1,0 +1,8 @@
+"""Tongue contours from a few landmarks, and 4D atlases of the speaking tongue from cine MRI."""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+# The names are listed in __init__.pyi and imported on first use: the libraries behind them take seconds.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

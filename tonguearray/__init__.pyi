@@ -1,0 +1,15 @@
+from . import atlas as atlas
+from . import cine as cine
+from . import contours as contours
+from . import io as io
+from . import phantom as phantom
+from . import registration as registration
+from . import report as report
+from .errors import InputError as InputError
+from .errors import StoreError as StoreError
+from .errors import TongueArrayError as TongueArrayError
+from .grid import volume as volume
+from .store import open_store as open_store
+from .store import write_store as write_store
+
+__version__: str

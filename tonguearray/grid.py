@@ -1,0 +1,121 @@
+"""Voxel-to-world geometry: arrays are ``(z, y, x)``, and affines take ``(x, y, z, 1)`` to LPS mm."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from tonguearray.errors import InputError
+
+AXES = ("z", "y", "x")
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A box of voxels: ``shape`` is ``(z, y, x)``, and ``affine`` takes array positions to LPS mm."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    @property
+    def spacing(self) -> np.ndarray:
+        """Distance between voxels along x, y and z, in mm."""
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def size(self) -> np.ndarray:
+        """Number of voxels along x, y and z."""
+        return np.array(self.shape[::-1])
+
+    @property
+    def centre(self) -> np.ndarray:
+        """The middle of the box, in LPS mm."""
+        return self.to_world((self.size - 1) / 2)
+
+    def to_world(self, index: ArrayLike) -> np.ndarray:
+        """LPS mm of ``(..., 3)`` positions ``(x, y, z)`` in the array."""
+        return apply_affine(self.affine, index)
+
+    def to_index(self, points: ArrayLike) -> np.ndarray:
+        """Fractional positions ``(x, y, z)`` in the array of ``(..., 3)`` LPS points."""
+        return apply_affine(np.linalg.inv(self.affine), points)
+
+    def points(self) -> np.ndarray:
+        """LPS mm of every voxel, as ``(z, y, x, 3)``."""
+        return self.to_world(np.stack(np.indices(self.shape)[::-1], axis=-1))
+
+    def coarsened(self, factors: ArrayLike) -> "Grid":
+        """The grid of blocks of ``factors`` voxels along x, y and z. A last, partial block counts."""
+        factors = np.broadcast_to(factors, 3)
+        blocks = scaling(factors, (factors - 1) / 2)
+        return Grid(tuple(int(n) for n in -(-self.size // factors)[::-1]), self.affine @ blocks)
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether the two grids have the same voxels, to a hundredth of a voxel."""
+        corners = np.stack(np.indices((2, 2, 2)), axis=-1) * (self.size - 1)
+        moved = other.to_index(self.to_world(corners)) - corners
+        return tuple(self.shape) == tuple(other.shape) and bool(np.abs(moved).max() < 0.01)
+
+
+def apply_affine(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:
+    """Map ``(..., 3)`` points by a 4 x 4 matrix."""
+    return np.asarray(points) @ matrix[:3, :3].T + matrix[:3, 3]
+
+
+def scaling(factors: ArrayLike, shift: ArrayLike = 0.0) -> np.ndarray:
+    """The 4 x 4 matrix of ``factors * point + shift``."""
+    matrix = np.diag([*np.broadcast_to(factors, 3), 1.0])
+    matrix[:3, 3] = shift
+    return matrix
+
+
+def grid_of(data: xr.DataArray | xr.Dataset) -> Grid:
+    """The grid of a volume, or of a dataset with one ``affine``, after any cropping or striding."""
+    affine = data.get("affine") if isinstance(data, xr.Dataset) else data.attrs.get("affine")
+    if affine is None or np.shape(affine) != (4, 4) or any(axis not in data.coords for axis in AXES):
+        raise InputError(
+            "This array has no geometry. Read it with ta.io.read_volume(path), or take it from a store "
+            "with ta.volume(dataset.sel(subject=..., frame=...))."
+        )
+    matrix = np.asarray(affine, dtype=float)
+    if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix) < 4:
+        raise InputError(f"The affine must be finite and invertible, but is {matrix.tolist()}.")
+    values = [np.atleast_1d(data[axis].values) for axis in AXES[::-1]]
+    steps = [np.unique(np.diff(along)) if along.size > 1 else [1] for along in values]
+    if any(along.size == 0 for along in values) or any(len(step) > 1 or step[0] == 0 for step in steps):
+        raise InputError("The z, y and x coordinates must be evenly spaced, and not empty. Select by slices.")
+    selection = scaling([step[0] for step in steps], [along[0] for along in values])
+    return Grid(tuple(along.size for along in values[::-1]), matrix @ selection)
+
+
+def on_grid(values: np.ndarray, grid: Grid, name: str | None = None) -> xr.DataArray:
+    """Label a ``(z, y, x)`` array as a volume that carries its geometry."""
+    coords = {axis: np.arange(size) for axis, size in zip(AXES, grid.shape, strict=True)}
+    return xr.DataArray(values, dims=AXES, coords=coords, name=name, attrs={"affine": grid.affine.copy()})
+
+
+def voxels(image: xr.DataArray) -> np.ndarray:
+    """The values of a volume as ``(z, y, x)``, with any axis that was selected away put back."""
+    extra = [str(dim) for dim in image.dims if dim not in AXES]
+    if extra:
+        raise InputError(f"Expected one volume (z, y, x), but it also has {', '.join(extra)}. Select one.")
+    return image.expand_dims([axis for axis in AXES if axis not in image.dims]).transpose(*AXES).values
+
+
+def volume(dataset: xr.Dataset, name: str = "image") -> xr.DataArray:
+    """Take one volume, with its geometry, from a cine or atlas dataset.
+
+    Parameters
+    ----------
+    dataset
+        One frame, such as ``cine.sel(subject="F1", frame=0)`` or ``atlas.sel(frame=3)``.
+    name
+        The variable: ``"image"``, ``"mask"`` and so on.
+
+    Returns
+    -------
+    xarray.DataArray
+        ``(z, y, x)``, with ``attrs["affine"]`` from ``(x, y, z, 1)`` to LPS mm.
+    """
+    return on_grid(voxels(dataset[name]), grid_of(dataset), name)

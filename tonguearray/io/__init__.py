@@ -1,0 +1,5 @@
+"""Foreign formats, one module each. All conversion of units and axes happens here."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,8 @@
+"""The kinds of dataset. One table drives validation, encoding and the format page."""
+
+from tonguearray.schema import cine
+from tonguearray.schema.spec import Kind
+
+KINDS: dict[str, Kind] = {
+    **cine.KINDS,
+}

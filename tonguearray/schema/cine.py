@@ -1,0 +1,26 @@
+"""The kind that holds a cohort's movies."""
+
+from tonguearray.schema.spec import VOXELS, Kind, Variable, index
+
+_MOVIE = ("subject", "frame", "z", "y", "x")
+
+KINDS = {
+    "cine": Kind(
+        "Movies of a cohort, each subject on its own grid and padded with NaN.",
+        index("subject", "Name of the subject", "text")
+        | index("frame", "Frame number")
+        | VOXELS
+        | index("event", "Name of the event", "text", required=False)
+        | {
+            "image": Variable(_MOVIE, "float", "Intensity; NaN where not measured"),
+            "affine": Variable(("subject", "row", "column"), "float64", "From (x, y, z, 1) to LPS", "mm"),
+            "time": Variable(("subject", "frame"), "float64", "Time of the frame", "s", coordinate=True),
+            "extent": Variable(("subject", "axis"), "int64", "Voxels along z, y and x before padding"),
+            "length": Variable(("subject",), "int64", "Frames before padding"),
+            "slice_thickness": Variable(("subject",), "float64", "Thickness of the acquired slices", "mm"),
+            "mask": Variable(_MOVIE, "uint8", "Traced labels; 0 is background", required=False),
+            "has_mask": Variable(("subject", "frame"), "bool", "Whether the frame is traced", required=False),
+            "event_time": Variable(("subject", "event"), "float64", "When it happens", "s", required=False),
+        },
+    )
+}
