@@ -1,6 +1,8 @@
 """Voxel-to-world geometry: arrays are ``(z, y, x)``, and affines take ``(x, y, z, 1)`` to LPS mm."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -18,17 +20,17 @@ class Grid:
     shape: tuple[int, ...]
     affine: np.ndarray
 
-    @property
+    @cached_property
     def spacing(self) -> np.ndarray:
         """Distance between voxels along x, y and z, in mm."""
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
-    @property
+    @cached_property
     def size(self) -> np.ndarray:
         """Number of voxels along x, y and z."""
         return np.array(self.shape[::-1])
 
-    @property
+    @cached_property
     def centre(self) -> np.ndarray:
         """The middle of the box, in LPS mm."""
         return self.to_world((self.size - 1) / 2)
@@ -56,6 +58,12 @@ class Grid:
         corners = np.stack(np.indices((2, 2, 2)), axis=-1) * (self.size - 1)
         moved = other.to_index(self.to_world(corners)) - corners
         return tuple(self.shape) == tuple(other.shape) and bool(np.abs(moved).max() < 0.01)
+
+
+def transposed(grid: Grid, order: Sequence[int]) -> Grid:
+    """The grid of ``array.transpose(order)``: the same voxels in the same places."""
+    columns = [2 - axis for axis in reversed(order)]
+    return Grid(tuple(grid.shape[axis] for axis in order), grid.affine[:, [*columns, 3]])
 
 
 def apply_affine(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:

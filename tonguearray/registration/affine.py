@@ -1,0 +1,143 @@
+"""The affine stage: a search over rotation and scale, then Gauss-Newton refinement of the best finds."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+from scipy import fft
+from scipy.spatial.transform import Rotation
+
+from tonguearray.grid import Grid, scaling
+from tonguearray.registration.field import resample
+from tonguearray.registration.pyramid import Image, Level, blurred, gaussians
+from tonguearray.registration.similarity import Comparison
+
+P = dict(band=2.0, quiet=0.3, keep=4, stiff=0.05, rate=2.0, momentum=0.5, n=12, root=0.5)
+_SEARCH_VOXELS = 12_000
+_REFINE_VOXELS = 100_000
+
+
+def candidates(
+    fixed: Image, moving: Image, ladder: Sequence[Level], *, metric: str = "cc", wide: bool = False
+) -> list[np.ndarray]:
+    """Affines from fixed to moving LPS points, roughly refined, best first. ``wide`` tries harder."""
+    level = _finest_within(ladder[1:] or ladder, _SEARCH_VOXELS)
+    found = _search(fixed.at(level.side), moving.at(level.side), signed=metric != "mi", wide=wide)
+    starts = found[: int(P["keep"]) * (3 if wide else 1)]
+    if fixed.grid.shape[0] > 1:
+        starts.append(np.eye(4))  # the headers may be right, as they are for two scans of one sitting
+    refined = [_refine_on(level, fixed, moving, start, metric) for start in starts]
+    return [matrix for matrix, _ in sorted(refined, key=lambda each: -each[1])]
+
+
+def refine(
+    fixed: Image, moving: Image, ladder: Sequence[Level], matrix: np.ndarray, *, metric: str = "cc"
+) -> np.ndarray:
+    """Polish an affine that is nearly right, on as many voxels as twelve parameters deserve."""
+    return _refine_on(_finest_within(ladder, _REFINE_VOXELS), fixed, moving, matrix, metric)[0]
+
+
+def _finest_within(ladder: Sequence[Level], voxels: int) -> Level:
+    return next((level for level in ladder if np.prod(level.voxels.shape) <= voxels), ladder[-1])
+
+
+def _refine_on(
+    level: Level, fixed: Image, moving: Image, matrix: np.ndarray, metric: str
+) -> tuple[np.ndarray, float]:
+    """Fit an affine to the nodes' steps, weighted by their stiffness, again and again."""
+    pair, source = Comparison(level, metric), moving.at(level.side)
+    resample(fixed.at(level.side), level.voxels, out=pair.first)
+    axes = 3 if level.voxels.shape[0] > 1 else 2
+    # Work along the grid's own axes, in mm from its middle: there a slice is a plain 2D problem.
+    local = scaling(
+        level.voxels.spacing, -level.voxels.spacing * (level.voxels.size - 1) / 2
+    ) @ np.linalg.inv(level.voxels.affine)
+    world = np.linalg.inv(local)
+    used = [*range(axes), 3]
+    places = (
+        np.column_stack([level.nodes.points().reshape(-1, 3), np.ones(np.prod(level.nodes.shape))])
+        @ local[used].T
+    )
+    design = np.ascontiguousarray(places.T)
+    velocity, best = np.zeros((axes, axes + 1)), (matrix, -np.inf)
+    for _ in range(int(P["n"])):
+        resample(source, level.voxels, matrix, out=pair.second)
+        similarity = pair.similarity()
+        if similarity > best[1]:
+            best = matrix, similarity
+        forces = pair.forces().reshape(4, -1)
+        if not forces[3].any():
+            break
+        normal = np.einsum("in,jn->ij", design * forces[3], design)
+        pull = np.einsum("in,jn->ij", forces[:axes] * level.voxels.spacing[:axes, None], design)
+        velocity = P["momentum"] * velocity + P["rate"] * pull @ np.linalg.pinv(normal, hermitian=True)
+        step = np.eye(4)
+        step[:axes, used] += velocity
+        linear = (matrix @ world @ step)[:3, :axes]
+        stretch = linear.T @ linear
+        step[:axes, :axes] = step[:axes, :axes] @ (
+            np.eye(axes) - P["stiff"] * (stretch * axes / np.trace(stretch) - np.eye(axes))
+        )
+        matrix = matrix @ world @ step @ local
+    return best
+
+
+def _search(fixed: Image, moving: Image, *, signed: bool, wide: bool) -> list[np.ndarray]:
+    """Rank rotations and scales, each with the shift at which the images' edges correlate best."""
+    flat = fixed.grid.shape[0] == 1
+    reach = np.abs(np.linalg.solve(fixed.grid.affine, moving.grid.affine)[:3, :3]) @ moving.grid.size
+    size = [
+        fft.next_fast_len(int(max(1.5 * own, other + own / 2)), real=True)
+        for own, other in zip(fixed.grid.size, reach, strict=True)
+    ]
+    canvas = Grid((1 if flat else size[2], size[1], size[0]), fixed.grid.affine)
+    spectrum = np.conj(fft.rfftn(np.nan_to_num(_edges(fixed, signed)), canvas.shape))
+    source = Image(_edges(moving, signed), moving.grid)
+    finds = []
+    for linear in _poses(fixed.grid, moving.grid, wide):
+        matrix = np.eye(4)
+        matrix[:3, :3], matrix[:3, 3] = linear, moving.grid.centre - linear @ canvas.centre
+        seen = resample(source, canvas, matrix)
+        seen[np.isnan(seen)] = 0
+        scores = fft.irfftn(fft.rfftn(seen) * spectrum, canvas.shape)
+        peak = np.array(np.unravel_index(scores.argmax(), canvas.shape)[::-1])
+        centred = (canvas.size - fixed.grid.size) // 2
+        shift = (peak - centred + canvas.size // 2) % canvas.size - canvas.size // 2 + centred
+        matrix[:3, 3] += linear @ canvas.affine[:3, :3] @ shift
+        finds.append((scores.max() / np.sqrt(np.square(seen).sum() + 1e-12), matrix))
+    return [matrix for _, matrix in sorted(finds, key=lambda each: -each[0])]
+
+
+def _edges(image: Image, signed: bool) -> np.ndarray:
+    """The band-passed image over its local contrast, so that coil fall-off favours no region."""
+    taps = gaussians(image.grid, P["band"])
+    values = np.maximum(image.values, 0) ** np.float32(P["root"])
+    detail = values - blurred(values, taps)
+    if not signed:  # in another contrast an edge may run the other way
+        detail = np.abs(detail) - blurred(np.abs(detail), taps)
+    energy = blurred(detail**2, taps)
+    return detail / np.sqrt(energy + np.float32(P["quiet"] * np.nanmean(energy) + 1e-12))
+
+
+def _poses(fixed: Grid, moving: Grid, wide: bool) -> list[np.ndarray]:
+    """Rotations and scales to try. Refinement recovers from about 15 degrees and 15 per cent."""
+    if fixed.shape[0] == 1:
+        normal, other = (_normal(grid) for grid in (fixed, moving))
+        level = Rotation.align_vectors(other * (1 if other @ normal >= 0 else -1), normal)[0]
+        angles = np.arange(-180, 180, 10) if wide else np.arange(-40, 41, 10)
+        turns = (level * Rotation.from_rotvec(np.outer(angles, normal), degrees=True)).as_matrix()
+        flatten = np.outer(normal, normal)
+        return [
+            turn @ (scale * (np.eye(3) - flatten) + flatten)
+            for turn, scale in product(turns, 1.12 ** np.arange(-2, 3))
+        ]
+    corners = np.array(list(product((-1, 1), repeat=3))) / np.sqrt(3)
+    directions = np.concatenate([np.eye(3), -np.eye(3), corners])
+    vectors = np.concatenate([angle * directions for angle in ((20, 40, 60, 90) if wide else (20,))])
+    turns = [np.eye(3), *Rotation.from_rotvec(vectors, degrees=True).as_matrix()]
+    return [*turns, np.eye(3) / 1.2, np.eye(3) * 1.2]
+
+
+def _normal(plane: Grid) -> np.ndarray:
+    normal = np.cross(plane.affine[:3, 0], plane.affine[:3, 1])
+    return normal / np.linalg.norm(normal)

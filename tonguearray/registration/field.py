@@ -1,0 +1,123 @@
+"""A displacement field on a grid of nodes, and what can be done with one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import float32
+
+from tonguearray.grid import Grid, transposed
+from tonguearray.registration.kernels import fields, filters, warp
+from tonguearray.registration.pyramid import Image, gaussians, working_order
+
+LEAST_JACOBIAN = 0.05
+STILL = np.zeros((3, 1, 1, 1), float32)
+_ONE_TO_ONE = np.ones(3, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """The map ``p -> p + steps(p)``: linear between nodes, and constant past the edges.
+
+    ``steps`` is float32 ``(3, z, y, x)`` and counts nodes along the grid's own x, y and z.
+    """
+
+    steps: np.ndarray
+    grid: Grid
+
+    @staticmethod
+    def zero(grid: Grid) -> "Field":
+        """The identity."""
+        return Field(np.zeros((3, *grid.shape), float32), grid)
+
+    @staticmethod
+    def from_mm(displacement: np.ndarray, grid: Grid) -> "Field":
+        """From ``(3, z, y, x)`` displacements in LPS mm."""
+        order = working_order(grid)
+        working = transposed(grid, order)
+        steps = _mixed(np.linalg.inv(working.affine), displacement.transpose(0, *(1 + np.array(order))))
+        return Field(steps, working)
+
+    def to_mm(self) -> np.ndarray:
+        """Displacements ``(3, z, y, x)`` in LPS mm."""
+        return _mixed(self.grid.affine, self.steps)
+
+    def then(self, other: "Field") -> "Field":
+        """This map followed by another on the same grid."""
+        steps = np.empty_like(self.steps)
+        fields.compose(self.steps, float32(1), other.steps, steps)
+        return Field(steps, self.grid)
+
+    def inverted(self) -> "Field":
+        """The inverse at the nodes, by fixed-point iteration. Meant for gentle fields."""
+        steps, miss = -self.steps, np.empty_like(self.steps)
+        for attempt in range(20):
+            fields.compose(steps, float32(1), self.steps, miss)
+            # Full steps overshoot where the field stretches, so later ones are halved.
+            steps -= miss if attempt < 2 else float32(0.6) * miss
+            if max(miss.max(), -miss.min()) < 0.02:
+                break
+        return Field(steps, self.grid)
+
+    def on(self, grid: Grid) -> "Field":
+        """The same map on a finer or coarser grid over the same box."""
+        if grid.shape == self.grid.shape:
+            return self
+        ratio = self.grid.spacing / grid.spacing
+        steps = np.empty((3, *grid.shape), float32)
+        for axis in range(3):
+            if ratio.max() > 1.5:
+                resample(Image(self.steps[axis], self.grid), grid, out=steps[axis])
+            else:
+                filters.block_means(self.steps[axis], np.rint(1 / ratio).astype(np.int64), steps[axis])
+            steps[axis] *= ratio[axis]
+        return Field(steps, grid)
+
+    def least_jacobians(self) -> np.ndarray:
+        """The smallest Jacobian determinant of the cells around each node."""
+        least = np.empty(self.grid.shape, float32)
+        fields.least_jacobians(self.steps, least)
+        return least
+
+    def unfolded(self) -> "Field":
+        """This field, relaxed wherever it would crush or fold a cell."""
+        result, taps = self, gaussians(self.grid, 1.0)
+        for attempt in range(1000):
+            crushed = result.least_jacobians() < LEAST_JACOBIAN
+            if not crushed.any():
+                break
+            both = np.concatenate([result.steps, crushed[None]], dtype=float32)
+            filters.smooth(both, *taps)
+            # Smoothing leaves a linear fold as it is, so a stubborn field is also shrunk.
+            share, shrink = np.minimum(10 * both[3], 1), float32(1 if attempt < 30 else 0.95)
+            result = Field(shrink * (result.steps + share * (both[:3] - result.steps)), self.grid)
+        return result
+
+
+def _mixed(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Multiply ``(3, ...)`` vectors by an affine's linear part. BLAS would round by its thread count."""
+    return np.einsum("ij,j...->i...", matrix[:3, :3].astype(float32), vectors, dtype=float32, order="C")
+
+
+def placement(
+    image: Grid, onto: Grid, matrix: np.ndarray | None, nodes: Grid
+) -> tuple[np.ndarray, np.ndarray]:
+    """For `warp.warp`: from positions on ``onto``, and from steps of ``nodes``, to positions in the image."""
+    to_image = np.linalg.inv(image.affine) if matrix is None else np.linalg.solve(image.affine, matrix)
+    return to_image @ onto.affine, to_image[:3, :3] @ nodes.affine[:3, :3]
+
+
+def resample(
+    image: Image,
+    onto: Grid,
+    matrix: np.ndarray | None = None,
+    field: Field | None = None,
+    *,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """The image at ``matrix @ field(p)`` for each voxel ``p``. The field's nodes are blocks of ``onto``."""
+    out = np.empty(onto.shape, float32) if out is None else out
+    steps, nodes = (STILL, onto) if field is None else (field.steps, field.grid)
+    block = _ONE_TO_ONE if field is None else np.rint(nodes.spacing / onto.spacing).astype(np.int64)
+    to_image, basis = placement(image.grid, onto, matrix, nodes)
+    warp.warp(image.values, to_image, steps, basis, block, out)
+    return out

@@ -1,0 +1,153 @@
+"""Registering one pair of images."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from tonguearray.errors import InputError
+from tonguearray.grid import Grid, grid_of, voxels
+from tonguearray.registration import affine as affine_stage
+from tonguearray.registration import syn
+from tonguearray.registration.field import Field
+from tonguearray.registration.pyramid import Image, Level, intensity_range, levels
+from tonguearray.registration.similarity import METRICS
+from tonguearray.registration.transform import Transform, blank
+
+MOST_VOXELS = 512**3
+_LEAST_SIDE = 6
+
+
+def register(
+    fixed: xr.DataArray,
+    moving: xr.DataArray,
+    *,
+    affine: bool = True,
+    metric: str = "cc",
+    fixed_mask: xr.DataArray | None = None,
+    moving_mask: xr.DataArray | None = None,
+    initial: Transform | None = None,
+    smoothness: float = 1.0,
+) -> Transform:
+    """Register two volumes, or two single slices: an affine stage, then SyN (Woo et al., eq. 3-5).
+
+    Parameters
+    ----------
+    fixed, moving
+        ``(z, y, x)`` volumes with their geometry, on any grids. NaN voxels are left out.
+    affine
+        False trusts the headers, as for two frames of one movie.
+    metric
+        ``"cc"``, local correlation; ``"mi"``, mutual information, for unlike contrasts; or ``"ssd"``.
+    fixed_mask, moving_mask
+        Only voxels where these are not 0 count. Leave a margin around an outline that is to be matched.
+    initial
+        An earlier result for a fixed image on the same grid, to start from in place of the affine stage.
+    smoothness
+        Scales the width of the smoothing. Larger values give stiffer maps.
+
+    Returns
+    -------
+    Transform
+        From LPS points of ``fixed`` to LPS points of ``moving``. It does not fold.
+    """
+    check_options(metric, smoothness)
+    first, second = _prepared(fixed, fixed_mask, "fixed"), _prepared(moving, moving_mask, "moving")
+    check_alike({"The fixed image": first.grid, "the moving image": second.grid})
+    ladder = levels(first.grid)
+    if affine and initial is None:
+        matrix, field, similarity = find(first, second, ladder, metric=metric, smoothness=smoothness)
+    else:
+        start, matrix = (None, np.eye(4)) if initial is None else _warm_start(initial, ladder[0])
+        plan = syn.schedule(ladder)
+        field, similarity = syn.deform(
+            first, second, matrix, plan, start=start, metric=metric, smoothness=smoothness
+        )
+    if similarity == 0:
+        raise InputError(
+            "The two images have nothing in common where they overlap. Check their headers and masks."
+        )
+    return Transform((field, matrix), blank(fixed), blank(moving), similarity)
+
+
+def find(
+    fixed: Image,
+    moving: Image,
+    ladder: Sequence[Level],
+    *,
+    metric: str,
+    smoothness: float = 1.0,
+    wide: bool = False,
+) -> tuple[np.ndarray, Field, float]:
+    """The affine, field and similarity for normalised images, knowing nothing of how they lie."""
+    best = affine_stage.candidates(fixed, moving, ladder, metric=metric, wide=wide)[0]
+    matrix = affine_stage.refine(fixed, moving, ladder, best, metric=metric)
+    return matrix, *syn.deform(
+        fixed, moving, matrix, syn.schedule(ladder), metric=metric, smoothness=smoothness
+    )
+
+
+def check_options(metric: str, smoothness: float) -> None:
+    """Refuse settings that the solver does not have."""
+    if metric not in METRICS:
+        raise InputError(f"Unknown metric {metric!r}. Choose one of {', '.join(METRICS)}.")
+    if not 0.25 <= smoothness <= 10:
+        raise InputError(f"smoothness must lie between 0.25 and 10, but is {smoothness}.")
+
+
+def check_grid(grid: Grid, name: str) -> None:
+    """Refuse an image too small or too large to register."""
+    if sorted(grid.shape)[1] < _LEAST_SIDE:
+        raise InputError(
+            f"{name} is too small to register: it has {grid.shape} voxels, and needs at least {_LEAST_SIDE} along two axes."
+        )
+    if np.prod(grid.shape) > MOST_VOXELS:
+        raise InputError(
+            f"{name} has {grid.shape} voxels, over the limit of 512³. Crop it, or take every other voxel."
+        )
+
+
+def check_contrast(values: np.ndarray, name: str) -> None:
+    """Refuse an image that shows nothing."""
+    dark, bright = intensity_range(values)
+    if dark == bright:
+        raise InputError(
+            f"{name} is constant or all NaN, so there is nothing to register. Check the file and any mask."
+        )
+
+
+def check_alike(grids: dict[str, Grid]) -> None:
+    """Refuse a mixture of single slices and volumes."""
+    examples = {min(grid.shape) == 1: name for name, grid in grids.items()}
+    if len(examples) == 2:
+        raise InputError(
+            f"{examples[True]} is a single slice, but {examples[False]} is a volume. Select the matching slice of the volume."
+        )
+
+
+def _prepared(volume: xr.DataArray, mask: xr.DataArray | None, role: str) -> Image:
+    grid, name = grid_of(volume), f"The {role} image"
+    check_grid(grid, name)
+    values = voxels(volume)
+    usable = np.isfinite(values)
+    if mask is not None:
+        if not grid_of(mask).matches(grid):
+            raise InputError(
+                f"The {role} mask is not on the grid of the {role} image. Resample it, or use the matching file."
+            )
+        usable &= np.nan_to_num(voxels(mask)) != 0
+    if not usable.all():
+        values = np.where(usable, values, np.float32(np.nan))
+    check_contrast(values, name)
+    return Image.of(values, grid).normalised()
+
+
+def _warm_start(initial: Transform, finest: Level) -> tuple[Field | None, np.ndarray]:
+    match initial.steps:
+        case (np.ndarray() as matrix,):
+            return None, matrix
+        case (Field() as field, np.ndarray() as matrix) if field.grid.matches(finest.nodes):
+            return field, matrix
+    raise InputError(
+        "initial must be one affine, or a result of register for a fixed image on the same grid."
+    )

@@ -1,0 +1,138 @@
+"""Images made ready for the kernels, and the ladder of grids on which they are compared.
+
+Every size here is relative to the finest voxel side, so scaling all spacings changes nothing.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from tonguearray.grid import Grid, transposed
+from tonguearray.registration.kernels import filters
+
+_COARSEST = 14  # voxels along a typical side of the coarsest level
+_THIN = 16
+
+
+def finest_side(grid: Grid) -> float:
+    """The smallest spacing, in mm, along an axis with more than one voxel."""
+    return float(grid.spacing[grid.size > 1].min())
+
+
+def _factors(grid: Grid, side: float) -> np.ndarray:
+    """Powers of two that bring each spacing nearest to ``side``, and leave a thin axis three voxels."""
+    wanted = np.floor(np.log2(side / grid.spacing) + 0.5)
+    return 2 ** np.minimum(wanted, np.floor(np.log2(grid.size / 2.5))).clip(0).astype(int)
+
+
+def working_order(grid: Grid) -> tuple[int, ...]:
+    """The order of array axes for the kernels, which are quick on wide planes: a thin axis goes first."""
+    thinnest = int(np.argmin(grid.shape))
+    first = thinnest if grid.shape[thinnest] < _THIN else 0
+    return (first, *(axis for axis in range(3) if axis != first))
+
+
+def gaussian(sigma: float) -> np.ndarray:
+    """Taps for `filters.smooth`, with ``sigma`` in voxels."""
+    if sigma < 0.6:  # a sampled bell this narrow has too little variance
+        return np.array([1 - sigma**2, sigma**2 / 2] if sigma > 0.05 else [1], np.float32)
+    taps = np.exp(-0.5 * (np.arange(int(2.5 * sigma + 0.5) + 1) / sigma) ** 2)
+    return (taps / (2 * taps.sum() - taps[0])).astype(np.float32)
+
+
+def gaussians(grid: Grid, sigma: float) -> list[np.ndarray]:
+    """Taps along x, y and z for a round Gaussian, with ``sigma`` in units of the finest side."""
+    return [gaussian(along) for along in sigma * finest_side(grid) / grid.spacing * (grid.size > 1)]
+
+
+def blurred(values: np.ndarray, taps: list[np.ndarray]) -> np.ndarray:
+    """A smoothed copy in which gaps neither spread nor darken their surroundings."""
+    gaps = np.isnan(values)
+    if not gaps.any():
+        result = values.copy()
+        filters.smooth(result[None], *taps)
+        return result
+    both = np.stack([np.where(gaps, 0, values), ~gaps], dtype=np.float32)
+    filters.smooth(both, *taps)
+    both[1][gaps] = np.nan
+    return both[0] / both[1]
+
+
+def intensity_range(values: np.ndarray) -> tuple[float, float]:
+    """The dark and bright ends of the measured intensities, outliers aside. Equal if there is no contrast."""
+    sample = values.reshape(-1)[:: values.size // 20_000 | 1]
+    for some, share in ((sample, 1.0), (values, 0.0)):  # a small object may not show in the percentiles
+        some = some[np.isfinite(some)]
+        dark, bright = np.percentile(some, [share, 100 - share]) if some.size else (0, 0)
+        if bright > dark:
+            break
+    return float(dark), float(bright)
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """Contiguous float32 voxels, with NaN for gaps, on a grid in working order."""
+
+    values: np.ndarray
+    grid: Grid
+    _coarser: dict[tuple[int, ...], "Image"] = field(default_factory=dict, repr=False)
+
+    @staticmethod
+    def of(values: np.ndarray, grid: Grid) -> "Image":
+        """From voxels of any type and order."""
+        order = working_order(grid)
+        return Image(np.require(values.transpose(order), np.float32, "CW"), transposed(grid, order))
+
+    def normalised(self) -> "Image":
+        """With its intensity range at 0 to 1, which the solver expects."""
+        dark, bright = intensity_range(self.values)
+        return Image((self.values - np.float32(dark)) / np.float32(bright - dark or 1), self.grid)
+
+    def at(self, side: float) -> "Image":
+        """Averaged down to voxels of about ``side`` mm."""
+        factors = _factors(self.grid, side)
+        if factors.max() == 1:
+            return self
+        if (key := tuple(factors)) not in self._coarser:
+            finer, block = self.at(side / 2), factors // _factors(self.grid, side / 2)
+            grid = finer.grid.coarsened(block)
+            values = np.empty(grid.shape, np.float32)
+            filters.block_means(finer.values, block, values)
+            self._coarser[key] = Image(values, grid)
+        return self._coarser[key]
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One rung: voxels of about ``side`` mm, in blocks that share a node of the field."""
+
+    side: float
+    voxels: Grid
+    nodes: Grid
+    block: np.ndarray
+
+    @cached_property
+    def metric(self) -> np.ndarray:
+        """1 / spacing² along x, y and z, relative to the finest side."""
+        return ((finest_side(self.voxels) / self.voxels.spacing) ** 2).astype(np.float32)
+
+    @cached_property
+    def window(self) -> list[np.ndarray]:
+        """Taps over the blocks that make up a window of local correlation."""
+        box, alone = np.full(2, 1 / 3, np.float32), np.ones(1, np.float32)
+        return [box if size > 1 else alone for size in self.nodes.size]
+
+
+def levels(grid: Grid) -> list[Level]:
+    """The levels for a grid in working order, finest first. Each one's nodes are the next one's voxels."""
+    ladder: list[Level] = []
+    side, voxels = finest_side(grid), grid
+    while True:
+        block = _factors(grid, 2 * side) // _factors(grid, side)
+        nodes = voxels.coarsened(block)
+        whole_blocks = tuple(int(n) for n in nodes.shape * block[::-1])
+        ladder.append(Level(side, Grid(whole_blocks, voxels.affine), nodes, block))
+        side, voxels = 2 * side, nodes
+        if np.exp(np.log(np.sort(nodes.size)[1:]).mean()) < _COARSEST or block.max() == 1:
+            return ladder

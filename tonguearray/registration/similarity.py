@@ -1,0 +1,80 @@
+"""The three similarity measures. Each fills in what the one force kernel needs."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy import float32
+from scipy import ndimage
+
+from tonguearray.registration.kernels import filters, forces
+from tonguearray.registration.pyramid import Level
+
+P = dict(floor=1e-4, trust=0.7, exact=0.0)
+_BINS = 32
+_NO_TABLE = np.empty((2, 0, 0), float32)
+
+
+class Comparison:
+    """Two images on a level's voxels, which the caller fills, and scratch space to compare them."""
+
+    def __init__(self, level: Level, metric: str) -> None:
+        self.level, self._measure = level, METRICS[metric]
+        self.first, self.second = np.empty((2, *level.voxels.shape), float32)
+        self.local = np.empty((6, *level.nodes.shape), float32)
+        self._forces = np.empty((4, *level.nodes.shape), float32)
+        self._slopes = _NO_TABLE
+
+    def similarity(self) -> float:
+        """How well the images agree, from 0 to about 1. Voxels that either lacks count as no agreement."""
+        total, self._slopes = self._measure(self)
+        return total / self.first.size
+
+    def forces(self) -> np.ndarray:
+        """Force and stiffness on the nodes, for the images as `similarity` last saw them."""
+        level = self.level
+        forces.forces(
+            self.first, self.second, self.local, self._slopes, level.block, level.metric, self._forces
+        )
+        return self._forces
+
+
+def _local_correlation(pair: Comparison) -> tuple[float, np.ndarray]:
+    forces.moments(pair.first, pair.second, pair.level.block, pair.local)
+    filters.smooth(pair.local, *pair.level.window)
+    return forces.standardise(
+        pair.local, float32(P["floor"]), float32(P["trust"]), float32(P["exact"])
+    ), _NO_TABLE
+
+
+def _squared_differences(pair: Comparison) -> tuple[float, np.ndarray]:
+    forces.moments(pair.first, pair.second, pair.level.block, pair.local)
+    count, a, b, aa, bb, ab = pair.local.sum(axis=(1, 2, 3), dtype=float)
+    spread = aa + bb - (a + b) ** 2 / (2 * max(count, 1))
+    _uniform(pair, gain=1.0)
+    return count * max(1 - (aa + bb - 2 * ab) / max(spread, 1e-12), 0), _NO_TABLE
+
+
+def _mutual_information(pair: Comparison) -> tuple[float, np.ndarray]:
+    counts = np.zeros((_BINS, _BINS))
+    for image in (pair.first, pair.second):
+        image.clip(0, 1, out=image)
+    forces.joint_histogram(pair.first, pair.second, counts)
+    joint = ndimage.gaussian_filter(counts + 1e-2, 1.0)
+    joint /= joint.sum()
+    pointwise = np.log(joint / np.outer(joint.sum(axis=1), joint.sum(axis=0)))
+    slopes = np.stack(np.gradient(pointwise, 1 / (_BINS - 1)))
+    # The slopes' mean square is the Fisher information, which stands in for the curvature.
+    _uniform(pair, gain=np.sqrt((joint * slopes**2).sum() / 2))
+    return counts.sum() * (1 - np.exp(-2 * (joint * pointwise).sum())), slopes.astype(float32)
+
+
+def _uniform(pair: Comparison, gain: float) -> None:
+    """The same correlation, means and gains in every block."""
+    pair.local[:5] = np.array([1, 0, 0, gain, gain], float32)[:, None, None, None]
+
+
+METRICS: dict[str, Callable[[Comparison], tuple[float, np.ndarray]]] = {
+    "cc": _local_correlation,
+    "mi": _mutual_information,
+    "ssd": _squared_differences,
+}

@@ -1,0 +1,210 @@
+"""A map between the spaces of two images."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from tonguearray.errors import InputError
+from tonguearray.grid import AXES, Grid, apply_affine, grid_of, on_grid, transposed
+from tonguearray.io import warps
+from tonguearray.registration.field import Field, resample
+from tonguearray.registration.kernels import points as point_kernels
+from tonguearray.registration.pyramid import Image, working_order
+
+
+@dataclass(frozen=True)
+class Undo:
+    """The exact inverse of a field, solved at each point that is asked for."""
+
+    field: Field
+
+
+Step = np.ndarray | Field | Undo
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    """A chain of affines and fields that takes LPS points of the fixed image to the moving image.
+
+    Outside a field the displacement is that of its edge, so every point maps somewhere.
+
+    Attributes
+    ----------
+    steps
+        4 x 4 matrices and fields, in the order in which a point meets them.
+    fixed, moving
+        Blank volumes that hold the two images' grids, where those are known.
+    similarity
+        How well the images agreed in the end, from 0 to 1, if a registration found this map.
+    """
+
+    steps: tuple[Step, ...]
+    fixed: xr.DataArray | None = None
+    moving: xr.DataArray | None = None
+    similarity: float = np.nan
+
+    def __repr__(self) -> str:
+        names = ("affine" if isinstance(step, np.ndarray) else "field" for step in self.steps)
+        return f"<Transform: {', then '.join(names)}>"
+
+    @property
+    def inverse(self) -> "Transform":
+        """The map from moving to fixed."""
+        steps = tuple(_undone(step) for step in reversed(self.steps))
+        return replace(self, steps=steps, fixed=self.moving, moving=self.fixed)
+
+    def then(self, other: "Transform") -> "Transform":
+        """The map that moves points by this one, and then by ``other``."""
+        return Transform(self.steps + other.steps, self.fixed, other.moving)
+
+    def map_points(self, xyz: ArrayLike) -> np.ndarray:
+        """Take ``(..., 3)`` LPS points, in mm, from the fixed space to the moving space."""
+        given = np.asarray(xyz, dtype=float)
+        if given.shape[-1:] != (3,):
+            raise InputError(f"Expected points of shape (n, 3) in LPS mm, but got shape {given.shape}.")
+        points, pending = given.reshape(-1, 3), np.eye(4)
+        for step in self.steps:
+            if isinstance(step, np.ndarray):
+                pending = step @ pending
+                continue
+            field = step.field if isinstance(step, Undo) else step
+            points = apply_affine(np.linalg.solve(field.grid.affine, pending), points)
+            point_kernels.move(field.steps, points, isinstance(step, Undo))
+            pending = field.grid.affine
+        return apply_affine(pending, points).reshape(given.shape)
+
+    def resample(
+        self, volume: xr.DataArray, *, labels: bool = False, onto: xr.DataArray | None = None
+    ) -> xr.DataArray:
+        """Bring a volume of the moving space into the fixed space: ``volume(map_points(p))``.
+
+        Parameters
+        ----------
+        volume
+            ``(z, y, x)`` on any grid, or a series of such.
+        labels
+            Give each voxel the label that covers most of it, in place of linear interpolation.
+        onto
+            A volume on the grid that is wanted. By default the fixed image.
+
+        Returns
+        -------
+        xarray.DataArray
+            NaN where the volume has no data; 0 there for labels.
+        """
+        like = self._target(onto)
+        grid, source = grid_of(like), grid_of(volume)
+        order = working_order(grid)
+        working = transposed(grid, order)
+        matrix, field = self._as_one_field(grid, working)
+        series = volume.expand_dims([axis for axis in AXES if axis not in volume.dims]).transpose(..., *AXES)
+        sample = resample_labels if labels else resample
+        frames = [
+            sample(Image.of(values, source), working, matrix, field).transpose(np.argsort(order))
+            for values in series.values.reshape(-1, *source.shape)
+        ]
+        values = (
+            np.stack(frames)
+            .reshape(*series.shape[:-3], *grid.shape)
+            .astype(volume.dtype if labels else np.float32, copy=False)
+        )
+        coords = {**series.drop_vars(AXES).coords, **{axis: like[axis].values for axis in AXES}}
+        return xr.DataArray(values, dims=series.dims, coords=coords, name=volume.name, attrs=like.attrs)
+
+    def jacobian(self) -> xr.DataArray:
+        """Volume in the moving space per volume in the fixed space, at each fixed voxel.
+
+        The affine part is included. Above 1 the moving anatomy is the larger, however the headers are oriented.
+        """
+        like = self._target(None)
+        grid = grid_of(like)
+        thick = Grid(tuple(max(size, 2) for size in grid.shape), grid.affine)
+        mapped = (self.map_points(thick.points()) - self.map_points(grid.centre)).astype(np.float32)
+        along_z, along_y, along_x = np.gradient(mapped, axis=(0, 1, 2))
+        volumes = np.einsum("...i,...i", along_x, np.cross(along_y, along_z)) / np.float32(
+            np.linalg.det(grid.affine)
+        )
+        return like.copy(data=volumes[tuple(slice(size) for size in grid.shape)]).rename("jacobian")
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write one ITK displacement field on the fixed grid, the affine part included.
+
+        ANTs and SimpleITK apply it as `resample` does. For the other direction, save `inverse`.
+        """
+        grid = grid_of(self._target(None))
+        warps.write_warp(self._displacement(grid), grid, path, overwrite=overwrite)
+
+    def _target(self, onto: xr.DataArray | None) -> xr.DataArray:
+        like = self.fixed if onto is None else blank(onto)
+        if like is None:
+            raise InputError("This transform has no grid. Give read_transform the fixed and moving volumes.")
+        return like
+
+    def _displacement(self, grid: Grid) -> np.ndarray:
+        points = grid.points()
+        return self.map_points(points) - points
+
+    def _as_one_field(self, grid: Grid, working: Grid) -> tuple[np.ndarray | None, Field | None]:
+        """The chain as the warp kernel takes it: at most a field on blocks of the voxels, then an affine."""
+        match self.steps:
+            case (np.ndarray() as matrix,):
+                return matrix, None
+            case (Field() as field, np.ndarray() as matrix):
+                block = np.rint(field.grid.spacing / working.spacing).astype(int).clip(1)
+                if working.coarsened(block).matches(field.grid):
+                    return matrix, field
+        return None, Field.from_mm(np.moveaxis(self._displacement(grid), -1, 0), grid)
+
+
+def resample_labels(labels: Image, onto: Grid, matrix: np.ndarray | None, field: Field | None) -> np.ndarray:
+    """As `field.resample`, but each voxel gets the label with the largest interpolated share."""
+    result, largest = np.zeros((2, *onto.shape), np.float32)
+    for label in np.unique(np.nan_to_num(labels.values)):
+        share = resample(Image((labels.values == label).astype(np.float32), labels.grid), onto, matrix, field)
+        result[share > largest] = label
+        largest = np.fmax(largest, share)
+    return result
+
+
+def blank(volume: xr.DataArray) -> xr.DataArray:
+    """The labelled grid of a volume, without its data."""
+    shape = grid_of(volume).shape
+    coords = {axis: np.atleast_1d(volume[axis].values) for axis in AXES}
+    nothing = np.broadcast_to(np.float32(0), shape)
+    return xr.DataArray(nothing, dims=AXES, coords=coords, attrs={"affine": np.array(volume.attrs["affine"])})
+
+
+def _undone(step: Step) -> Step:
+    if isinstance(step, np.ndarray):
+        return np.linalg.inv(step)
+    return step.field if isinstance(step, Undo) else Undo(step)
+
+
+def read_transform(
+    paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    *,
+    fixed: xr.DataArray | None = None,
+    moving: xr.DataArray | None = None,
+) -> Transform:
+    """Read warps and affines written by ANTs, ITK, greedy's ``-o`` or `Transform.save`.
+
+    Parameters
+    ----------
+    paths
+        One file, or several in the order of ``antsApplyTransforms -t``: ``["1Warp.nii.gz", "0GenericAffine.mat"]``.
+    fixed, moving
+        Volumes on whose grids the transform and its inverse resample. By default a first warp gives the fixed grid.
+    """
+    files = [paths] if isinstance(paths, str | os.PathLike) else paths
+    read = [step for path in files for step in warps.read_steps(path)]
+    if fixed is None and read and not isinstance(read[0], np.ndarray):
+        fixed = on_grid(read[0][0][..., 0], read[0][1])
+    steps = (
+        step if isinstance(step, np.ndarray) else Field.from_mm(np.moveaxis(step[0], -1, 0), step[1])
+        for step in read
+    )
+    return Transform(tuple(steps), *(None if volume is None else blank(volume) for volume in (fixed, moving)))
