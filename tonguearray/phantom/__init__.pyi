@@ -1,0 +1,10 @@
+from .anatomy import MUSCLES as MUSCLES
+from .anatomy import tongue_points as tongue_points
+from .cine import cohort as cohort
+from .cine import movies as movies
+from .cine import speakers as speakers
+from .cine import stacks as stacks
+from .cine import structural_atlas as structural_atlas
+from .speaker import Speaker as Speaker
+from .speech import EVENTS as EVENTS
+from .speech import LESION as LESION

@@ -1,0 +1,156 @@
+"""Simulated speakers as the datasets that a study would have."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from scipy import ndimage
+
+from tonguearray.errors import InputError
+from tonguearray.grid import AXES, Grid, scaling
+from tonguearray.phantom.lattice import Lattice, smooth_noise
+from tonguearray.phantom.speaker import Speaker
+from tonguearray.phantom.speech import EVENTS
+
+_ORIENTATIONS = {"sagittal": 0, "coronal": 1, "axial": 2}
+_GAINS = (1.0, 1.25, 0.8)
+_THICKNESS = 6.0
+
+
+def speakers(
+    subjects: int = 22,
+    *,
+    frames: int = 26,
+    shape: tuple[int, int, int] = (96, 96, 64),
+    seed: int = 0,
+    patient: bool = False,
+) -> list[Speaker]:
+    """The speakers of the `cohort` with the same arguments. They hold its truth.
+
+    Cohorts of up to 1,000 with different seeds share nobody. See `Speaker` for the options.
+    """
+    return [Speaker(1000 * seed + number, frames, shape, patient) for number in range(subjects)]
+
+
+def cohort(
+    subjects: int = 22,
+    *,
+    frames: int = 26,
+    shape: tuple[int, int, int] = (96, 96, 64),
+    seed: int = 0,
+    patient: bool = False,
+) -> xr.Dataset:
+    """A lazy ``cine`` dataset of `speakers` who say "a geese", with tongue masks and event times."""
+    return movies(speakers(subjects, frames=frames, shape=shape, seed=seed, patient=patient))
+
+
+def movies(group: Sequence[Speaker]) -> xr.Dataset:
+    """A lazy ``cine`` dataset of any speakers of one shape and length, with masks and event times."""
+    grid = _shared_grid(group)
+    cine = _dataset(group, grid, grid.spacing[0], _image)
+    cine["mask"] = cine.image.dims, _lazy(group, grid, _mask, np.uint8)
+    cine["has_mask"] = ("subject", "frame"), np.ones(cine.time.shape, bool)
+    return cine
+
+
+def stacks(group: Sequence[Speaker], *, distortion: float = 0.0) -> dict[str, xr.Dataset]:
+    """The speakers as a scanner records them: three stacks of 6 mm slices, with unequal gains and noise.
+
+    Parameters
+    ----------
+    group
+        The speakers. `Speaker.signal` is the volume that a perfect reconstruction would give.
+    distortion
+        Root mean square in mm of a smooth distortion of the coronal and axial stacks, fixed over time.
+
+    Returns
+    -------
+    dict
+        Lazy ``cine`` datasets under ``"sagittal"``, ``"coronal"`` and ``"axial"``.
+    """
+    grid = _shared_grid(group)
+    return {
+        name: _dataset(group, _thick(grid, axis), _THICKNESS, partial(_stack, axis, distortion))
+        for name, axis in _ORIENTATIONS.items()
+    }
+
+
+def structural_atlas(*, shape: tuple[int, int, int] = (128, 128, 86)) -> xr.Dataset:
+    """A resting speaker who is in no cohort, on a finer grid, to stand for a labelled structural atlas.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``image``, the tongue's ``mask`` and the ``muscles``. Each is a volume that carries its geometry.
+    """
+    speaker = Speaker(2**31, shape=shape, noise=0.01)
+    volumes = {"image": speaker.image(0), "mask": speaker.mask(0), "muscles": speaker.muscles(0)}
+    return xr.Dataset({**volumes, "affine": (("row", "column"), speaker.grid.affine)})
+
+
+def _shared_grid(group: Sequence[Speaker]) -> Grid:
+    if len({(speaker.shape, speaker.frames) for speaker in group}) != 1:
+        raise InputError("A simulated cohort needs at least one speaker, and all of one shape and length.")
+    return group[0].grid
+
+
+def _dataset(group: Sequence[Speaker], grid: Grid, thickness: float, render: Callable) -> xr.Dataset:
+    count, frames = len(group), group[0].frames
+    return xr.Dataset(
+        {
+            "image": (("subject", "frame", *AXES), _lazy(group, grid, render, np.float32)),
+            "affine": (("subject", "row", "column"), np.tile(grid.affine, (count, 1, 1))),
+            "extent": (("subject", "axis"), np.tile(grid.shape, (count, 1))),
+            "length": ("subject", np.full(count, frames)),
+            "slice_thickness": ("subject", np.full(count, thickness)),
+            "event_time": (("subject", "event"), [speaker.event_frames / frames for speaker in group]),
+        },
+        coords={
+            "subject": np.array([speaker.name for speaker in group], dtype=object),
+            "frame": np.arange(frames),
+            "event": np.array(list(EVENTS), dtype=object),
+            "time": (("subject", "frame"), np.tile(np.arange(frames) / frames, (count, 1))),
+            **{axis: np.arange(size) for axis, size in zip(AXES, grid.shape, strict=True)},
+        },
+        attrs={"kind": "cine"},
+    )
+
+
+def _lazy(group: Sequence[Speaker], grid: Grid, render: Callable, dtype: type) -> da.Array:
+    chunks = ((1,) * len(group), (1,) * group[0].frames, *((size,) for size in grid.shape))
+    block = partial(_block, render, tuple(group))
+    return da.map_blocks(block, chunks=chunks, dtype=dtype, meta=np.empty((0,) * 5, dtype))
+
+
+def _block(render: Callable, group: Sequence[Speaker], block_id: tuple[int, ...] = ()) -> np.ndarray:
+    return render(group[block_id[0]], block_id[1])[None, None]
+
+
+def _image(speaker: Speaker, frame: int) -> np.ndarray:
+    return speaker.image(frame).values
+
+
+def _mask(speaker: Speaker, frame: int) -> np.ndarray:
+    return speaker.mask(frame).values
+
+
+def _thick(grid: Grid, axis: int) -> Grid:
+    """The same box in thick slices across world axis x (0), y (1) or z (2)."""
+    size, spacing = grid.size, grid.spacing
+    size[axis], spacing[axis] = max(size[axis] * spacing[axis] // _THICKNESS, 1), _THICKNESS
+    return Grid(tuple(size[::-1].tolist()), scaling(spacing, -spacing * (size - 1) / 2))
+
+
+def _stack(axis: int, distortion: float, speaker: Speaker, frame: int) -> np.ndarray:
+    grid = speaker.grid
+    sigma = _THICKNESS / 2.355 / grid.spacing[axis]  # the slice profile's FWHM is its thickness
+    blurred = ndimage.gaussian_filter1d(speaker.signal(frame), sigma, axis=2 - axis, mode="nearest")
+    points = _thick(grid, axis).points()
+    if axis and distortion:
+        field = smooth_noise(np.random.default_rng([speaker.seed, 2, axis]), (19, 19, 13, 3), 2.5)
+        points = Lattice(field * distortion / np.sqrt(3), 10).displace(points)
+    index = np.moveaxis(grid.to_index(points), -1, 0)[::-1]
+    signal = _GAINS[axis] * ndimage.map_coordinates(blurred, index, order=1, mode="nearest")
+    return speaker.with_noise(signal, np.random.default_rng([speaker.seed, 3, axis, frame]))

@@ -1,0 +1,77 @@
+"""How "a geese" moves the common anatomy. Phase runs from 0 (rest) to 1 (the end of the word)."""
+
+from functools import cache
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from tonguearray.phantom.anatomy import clearance, ellipsoid, ramp, tongue
+from tonguearray.phantom.lattice import Lattice, axes, nodes
+
+EVENTS = {"ə": 0.22, "g": 0.41, "i": 0.6, "s": 0.8}
+LESION = np.array([0.0, -32.0, 0.0])
+"""The point near the tip, in the common anatomy, within 15 mm of which a patient moves half as far."""
+
+_SHAPE, _STEP = (47, 57, 29), 3.0
+# Millimetres of each gesture at rest, at the four events and at the end.
+_SCORE = np.array(
+    [
+        # dorsum up, body forward, blade up, tip up, groove, jaw down, lips apart
+        [0, 0, 0, 0, 0, 0, 0],
+        [-2, -3, -2, -2, 0, 2.5, 1.5],
+        [12, -1, -1, -3, 0, 1, 0.5],
+        [2, 8, 7, -1, 0, 1, 2],
+        [-3, 4, 0, 8, 3, -1, 0.5],
+        [-1, 0.5, 0, 2, 1, 0, -1],
+    ]
+)
+GESTURES = _SCORE.shape[1]
+STYLES = 3
+# Each style trades some gestures against others: bunched or flat, front or back, jaw or tongue.
+_STYLES = np.array([[1, 0, -1, -0.8, 0, 0, 0], [0, 1.2, 0, 0, 0.6, 0, 0], [0.5, 0, 0.6, 0.5, 0, 0.8, 0.4]])
+
+
+def _push(points: np.ndarray, centre: tuple[float, ...], way: tuple[float, ...], reach: float) -> np.ndarray:
+    """A unit velocity at the centre that keeps volume, as muscle does: the curl of a Gaussian vortex."""
+    offset, direction = (points - centre) / reach, np.array(way) / np.linalg.norm(way)
+    squared = (offset**2).sum(axis=-1, keepdims=True)
+    return np.exp(-squared / 2) * (
+        direction * (1 - squared / 2) + offset * (offset @ direction / 2)[..., None]
+    )
+
+
+@cache
+def _gestures() -> np.ndarray:
+    """Velocity fields, ``(gesture, z, y, x, 3)``. They vanish at the palate, which the tongue cannot pass."""
+    at, points = axes(_SHAPE, _STEP), nodes(_SHAPE, _STEP)
+    x, y, z = at
+    free = 1 - ramp(tongue(at) / clearance(at), 0.1, 1.25)
+    lingual = [
+        _push(points, (0, 10, 10), (0, 0.25, 1), 24),
+        _push(points, (0, 12, -10), (0, -1, 0.1), 28),
+        _push(points, (0, -16, 8), (0, -0.35, 1), 20),
+        _push(points, (0, -38, 0), (0, -0.3, 1), 16),
+        _push(points, (0, -6, 14), (0, 0, -1), 11),
+    ]
+    chin = 1 - ramp(ellipsoid(at, (0, -35, -28), (24, 34, 22)), 0, 16)
+    jaw = (
+        (chin * ramp(-z, -10, 10))[..., None] * np.stack(np.broadcast_arrays(0 * x, 30 - z, y - 45), -1) / 95
+    )
+    lips = (1 - ramp(ellipsoid(at, (0, -65, 0), (16, 8, 12)), 0, 10)) * np.tanh(z / 5)
+    fields = np.stack([*(free[..., None] * field for field in lingual), jaw, lips[..., None] * (0, 0, 1)])
+    still_rim = np.pad(np.ones(np.subtract(_SHAPE, 2)), 1)[..., None]
+    return (fields * still_rim).astype(np.float32)
+
+
+@cache
+def _weakness() -> np.ndarray:
+    distance = np.linalg.norm(nodes(_SHAPE, _STEP) - LESION, axis=-1, keepdims=True)
+    return (0.5 + 0.5 * ramp(distance, 15, 25)).astype(np.float32)
+
+
+def motion(phase: float, effort: np.ndarray, style: np.ndarray, patient: bool) -> Lattice:
+    """The displacement from where tissue is at this phase back to where it rests."""
+    score = _SCORE * effort + np.outer([0, 0.5, 1, 1, 1, 0.3], style @ _STYLES)
+    amounts = CubicSpline([0, *EVENTS.values(), 1], score, bc_type="natural")(phase)
+    velocity = np.einsum("g,g...->...", -amounts.astype(np.float32), _gestures())
+    return Lattice(velocity * _weakness() if patient else velocity, _STEP).flow()
