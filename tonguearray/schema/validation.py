@@ -1,0 +1,121 @@
+"""Checking a dataset against its kind, and bringing it to the kind's types and order of dimensions."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import xarray as xr
+
+from tonguearray import schema
+from tonguearray.errors import InputError
+from tonguearray.schema.spec import Variable
+
+
+def validate(dataset: xr.Dataset, kind: str | None = None) -> xr.Dataset:
+    """Check a dataset against its kind. Lazy variables stay lazy.
+
+    Parameters
+    ----------
+    dataset
+        Any selection of a dataset. Variables that the kind does not declare are left as they are.
+    kind
+        The kind that it must be. By default, the one in its ``kind`` attribute.
+
+    Returns
+    -------
+    xarray.Dataset
+        The same values with the declared types, units and order of dimensions. A dimension that was
+        selected away, as by ``sel(subject="F1")``, is back with length 1.
+    """
+    kind = _kind_of(dataset, kind)
+    declared = schema.KINDS[kind].variables
+    missing = [name for name, spec in declared.items() if spec.required and name not in dataset.variables]
+    if missing:
+        raise InputError(f"A {kind} dataset needs {', '.join(missing)}, but has only {_names(dataset)}.")
+    # Extra variables of a lone subject describe that subject, so they get its dimension back as well.
+    lone = {name for name, spec in declared.items() if spec.dims == (name,) and name not in dataset.dims}
+    lone &= set(dataset.variables)
+    coords: dict[Hashable, xr.Variable] = {}
+    data: dict[Hashable, xr.Variable] = {}
+    for name, variable in dataset.variables.items():
+        spec = declared.get(str(name))
+        if spec:
+            variable = _conform(str(name), variable, spec, lone)
+        elif "subject" in lone and name in dataset.coords and not variable.dims:
+            variable = variable.set_dims(["subject"])
+        (coords if name in dataset.coords or (spec and spec.coordinate) else data)[name] = variable
+    result = xr.Dataset(data, coords, {**dataset.attrs, "kind": kind})
+    _check_labels(result, [name for name, spec in declared.items() if spec.dims == (name,)])
+    return result
+
+
+def _kind_of(dataset: xr.Dataset, wanted: str | None) -> str:
+    if not isinstance(dataset, xr.Dataset):
+        raise InputError(f"Expected a whole dataset (xarray.Dataset), but got a {type(dataset).__name__}.")
+    kind = dataset.attrs.get("kind", wanted)
+    if not isinstance(kind, str) or kind not in schema.KINDS:
+        raise InputError(
+            f'The dataset\'s attrs["kind"] is {kind!r}. It must be one of {", ".join(schema.KINDS)}.'
+        )
+    if wanted not in (None, kind):
+        raise InputError(f"Expected a dataset of kind {wanted}, but this one is of kind {kind}.")
+    return kind
+
+
+def _names(dataset: xr.Dataset) -> str:
+    return ", ".join(map(str, dataset.variables)) or "attributes"
+
+
+def _conform(name: str, variable: xr.Variable, spec: Variable, lone: set[str]) -> xr.Variable:
+    variable = variable.to_base_variable()
+    if not set(spec.dims) - lone <= set(variable.dims) <= set(spec.dims):
+        raise InputError(f"{name} must have the dimensions {spec.dims}, but has {variable.dims}.")
+    if variable.dims != spec.dims:
+        variable = variable.set_dims(spec.dims)
+    dtype = _stored_type(name, variable.dtype, spec.dtype)
+    values = variable.data if variable.chunks else variable.values
+    if spec.dtype == "text" and not variable.chunks:
+        values = as_text(values)
+    elif values.dtype != dtype and variable.chunks:
+        values = values.map_blocks(_cast, dtype, name, meta=np.empty((0,) * values.ndim, dtype))
+    elif values.dtype != dtype:
+        values = _cast(values, dtype, name)
+    return xr.Variable(spec.dims, values, ({"units": spec.units} if spec.units else {}) | variable.attrs)
+
+
+def as_text(values: np.ndarray) -> np.ndarray:
+    """An object array of ``str``, in which a missing value is empty."""
+    values = np.asarray(values)
+    if values.dtype.kind in "US":
+        return values.astype(str).astype(object)
+    if set(map(type, values.flat)) <= {str}:
+        return values.astype(object, copy=False)
+    missing = xr.Variable("item", values.ravel()).isnull().values.reshape(values.shape)
+    return np.where(missing, "", values.astype(str)).astype(object)
+
+
+def _stored_type(name: str, actual: np.dtype, declared: str) -> np.dtype:
+    if declared == "text":
+        return np.dtype(object)
+    if actual.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers ({declared}), but holds {actual}.")
+    return np.result_type(actual, np.float32) if declared == "float" else np.dtype(declared)
+
+
+def _cast(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        result = values.astype(dtype)
+    if dtype.kind != "f" and (result != values).any():
+        raise InputError(f"{name} must fit {dtype}, but holds {values[result != values].flat[0]}.")
+    return result
+
+
+def _check_labels(dataset: xr.Dataset, dims: list[str]) -> None:
+    for dim in dims:
+        labels = dataset.indexes.get(dim)
+        if labels is not None and labels.has_duplicates:
+            raise InputError(
+                f"Duplicate {dim} {labels[labels.duplicated()].tolist()[0]!r}: each {dim} may occur only once."
+            )
+    for dim in ("subject", "frame", "z", "y", "x"):
+        if dim in dims and dataset.sizes.get(dim) == 0:
+            raise InputError(f"The dataset has no {dim} left. Check the selection.")

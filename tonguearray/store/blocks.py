@@ -1,0 +1,109 @@
+"""A dataset as the arrays that a store holds, cut into one block for each file."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+
+from tonguearray.errors import InputError
+from tonguearray.schema import KINDS
+from tonguearray.schema.validation import as_text
+from tonguearray.store.layout import Index, Layout, plan, region
+from tonguearray.tasks import compute
+
+Job = tuple["Array", Index, Callable[[np.ndarray], Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """One variable. If it is lazy, its Dask blocks are its files."""
+
+    layout: Layout
+    values: np.ndarray | da.Array
+    attrs: dict[str, Any]
+
+
+def arrays_of(dataset: xr.Dataset) -> dict[str, Array]:
+    """Every variable with the type and layout that it has in a store. Any ``encoding`` is ignored."""
+    kind = KINDS.get(dataset.attrs.get("kind", ""))
+    arrays = {}
+    for name, variable in dataset.variables.items():
+        if not all(isinstance(word, str) and word for word in (name, *variable.dims)):
+            raise InputError(f"The variable {name!r} cannot be stored: names must be text. Rename it.")
+        values = variable.data if variable.chunks else _plain(variable.values)
+        dtype = np.dtype(object) if values.dtype.kind in "OUST" else values.dtype.newbyteorder("=")
+        spec = kind.variables.get(str(name)) if kind else None
+        layout = plan(tuple(map(str, variable.dims)), variable.shape, dtype, spec.run if spec else "frame")
+        if variable.chunks and variable.size:
+            values = values.rechunk(layout.shard, method="tasks")
+        arrays[str(name)] = Array(layout, values, jsonable(variable.attrs))
+    return arrays
+
+
+def map_blocks(jobs: Iterable[Job], label: str) -> list[Any]:
+    """For each ``(array, index, function)``, the function's result on that block; lazy ones by Dask."""
+    jobs = list(jobs)
+    name = f"block-{uuid4().hex}"
+    results, layer, lazy = {}, {}, {}
+    for number, (array, index, function) in enumerate(jobs):
+        call = partial(_on_block, function, array.layout, index)
+        if isinstance(array.values, da.Array):
+            layer[name, number] = (call, (array.values.name, *index))
+            lazy[array.values.name] = array.values
+        else:
+            results[number] = call(array.values[region(index, array.layout.shard)])
+    graph = HighLevelGraph.from_collections(name, layer, list(lazy.values()))
+    computed = compute([Delayed(key, graph, layer=name) for key in layer], label=label)
+    results |= {number: result for (_, number), result in zip(layer, computed, strict=True)}
+    return [results[number] for number in range(len(jobs))]
+
+
+def _on_block(function: Callable[[np.ndarray], Any], layout: Layout, index: Index, block: Any) -> Any:
+    block = as_text(block) if layout.dtype.kind == "O" else np.asarray(block, layout.dtype)
+    expected = tuple(
+        min(n, size - i * n) for i, n, size in zip(index, layout.shard, layout.shape, strict=True)
+    )
+    if block.shape != expected:
+        raise InputError(f"A lazy array gave a block of shape {block.shape} where it promised {expected}.")
+    return function(block)
+
+
+def _plain(values: np.ndarray) -> np.ndarray:
+    """Python objects that are all numbers or dates, as from a table, get a type of their own."""
+    if values.dtype.kind != "O" or not values.size:
+        return values
+    inferred = pd.api.types.infer_dtype(values.ravel())
+    if inferred in ("integer", "floating", "mixed-integer-float", "boolean"):
+        return pd.to_numeric(values.ravel()).reshape(values.shape)
+    if not all(map(pd.api.types.is_scalar, values.flat if inferred != "string" else ())):
+        raise InputError(
+            "A variable holds Python objects, which cannot be stored. Use numbers, text or dates."
+        )
+    return values
+
+
+def jsonable(value: Any) -> Any:
+    """Attributes or settings as JSON has them: arrays become lists, and NaN and infinity become null."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [jsonable(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, PurePath):
+        return value.name  # a result records no absolute path
+    if value is None or isinstance(value, str | int):
+        return value
+    raise InputError(f"An attribute of type {type(value).__name__} cannot be stored. Use text or numbers.")

@@ -1,0 +1,42 @@
+"""What a result was made from."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import tonguearray
+from tonguearray.store.blocks import arrays_of, jsonable, map_blocks
+from tonguearray.store.layout import indices
+
+
+def fingerprint(dataset: xr.Dataset | xr.DataArray) -> str:
+    """A SHA-256 of a dataset's names, dimensions, types and values.
+
+    Lazy values are read through the dataset's own Dask blocks, so a selection or any arithmetic counts,
+    while chunking, attributes and the place where it is stored do not.
+    """
+    if isinstance(dataset, xr.DataArray):
+        dataset = dataset.to_dataset(name="values")
+    arrays = dict(sorted(arrays_of(dataset).items()))
+    jobs = [(array, index, _digest) for array in arrays.values() for index in indices(array.layout.files)]
+    headings = [(name, a.layout.dims, a.layout.shape, a.layout.dtype.name) for name, a in arrays.items()]
+    return digest([headings, map_blocks(jobs, "Reading the input")])
+
+
+def provenance(settings: dict[str, Any], inputs: str) -> dict[str, Any]:
+    """The attributes of a result: its settings, the package's version and its inputs' fingerprint."""
+    return {"settings": jsonable(settings), "tonguearray_version": tonguearray.__version__, "inputs": inputs}
+
+
+def digest(document: Any) -> str:
+    """A SHA-256 of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(document, sort_keys=True, default=jsonable).encode()).hexdigest()
+
+
+def _digest(block: np.ndarray) -> str:
+    if block.dtype.kind == "O":
+        return digest(block.tolist())
+    return hashlib.sha256(np.ascontiguousarray(block).reshape(-1).view(np.uint8)).hexdigest()

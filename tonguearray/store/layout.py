@@ -1,0 +1,170 @@
+"""How a variable is cut into chunks and files, and the Zarr 3 metadata that says so."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tonguearray.errors import InputError
+
+SHARD_BYTES = 16 << 20
+TABLE_CHUNK_BYTES = 2 << 20
+IMAGE_CHUNK_BYTES = 128 << 20
+MAX_FILE_BYTES = 256 << 20  # decoded; a store that declares more in one file is refused
+MAX_SHARD_CHUNKS = 1024
+
+_SERIES = ("subject", "frame", "mode")
+_NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_CRC = {"name": "crc32c"}
+
+Index = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One array on disk. Each file holds a box of ``shard`` values, as chunks that decode on their own.
+
+    An image has one chunk for each subject and frame. A table has one chunk in each file, and no index.
+    """
+
+    dims: tuple[str, ...]
+    shape: Index
+    dtype: np.dtype
+    chunk: Index
+    shard: Index
+    image: bool
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunk) * self.dtype.itemsize
+
+    @property
+    def files(self) -> Index:
+        """Number of files along each dimension."""
+        return count(self.shape, self.shard)
+
+    @property
+    def chunks_in_file(self) -> Index:
+        return count(self.shard, self.chunk)
+
+    def metadata(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        """The array's ``zarr.json``."""
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": list(self.shape),
+            "dimension_names": list(self.dims),
+            "data_type": _type_name(self.dtype),
+            "fill_value": {"f": "NaN", "O": "", "b": False, "c": [0, 0]}.get(self.dtype.kind, 0),
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(self.shard)}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "codecs": self._codecs(),
+            "attributes": attrs,
+        }
+
+    def _codecs(self) -> list[dict[str, Any]]:
+        text = self.dtype.kind == "O"
+        blosc = {"cname": "lz4", "clevel": 5, "shuffle": "shuffle", "blocksize": 0}
+        codecs: list[dict[str, Any]] = [
+            {"name": "vlen-utf8", "configuration": {}} if text else _BYTES,
+            {"name": "blosc", "configuration": blosc | {"typesize": 1 if text else self.dtype.itemsize}},
+            _CRC,
+        ]
+        index = {"index_codecs": [_BYTES, _CRC], "index_location": "end"}
+        sharding = {"chunk_shape": list(self.chunk), "codecs": codecs} | index
+        return [{"name": "sharding_indexed", "configuration": sharding}] if self.image else codecs
+
+
+def plan(dims: tuple[str, ...], shape: Index, dtype: np.dtype, run: str = "frame") -> Layout:
+    """Choose the layout from sizes alone, so that equal data gives equal files."""
+    whole = [max(size, 1) for size in shape]
+    within = [dim not in (*_SERIES, run) for dim in dims]
+    if sum(within) < 3 or dtype.kind == "O":
+        chunk = _box(whole, TABLE_CHUNK_BYTES // dtype.itemsize)
+        return Layout(dims, shape, dtype, chunk, chunk, image=False)
+    frame = [size if inside else 1 for size, inside in zip(whole, within, strict=True)]
+    chunk = _box(frame, IMAGE_CHUNK_BYTES // dtype.itemsize)
+    most = min(max(SHARD_BYTES // (math.prod(chunk) * dtype.itemsize), 1), MAX_SHARD_CHUNKS)
+    shard = [_even(size, most) if dim == run else c for dim, size, c in zip(dims, whole, chunk, strict=True)]
+    return Layout(dims, shape, dtype, chunk, tuple(shard), image=True)
+
+
+def parse(metadata: dict[str, Any]) -> Layout:
+    """The layout that ``metadata`` states. Raises ValueError for all but what `Layout.metadata` writes."""
+    shard = metadata["chunk_grid"]["configuration"]["chunk_shape"]
+    image = metadata["codecs"][0]["name"] == "sharding_indexed"
+    chunk = metadata["codecs"][0]["configuration"]["chunk_shape"] if image else shard
+    dims, shape = metadata["dimension_names"], metadata["shape"]
+    for dim, size, outer, inner in zip(dims, shape, shard, chunk, strict=True):
+        numbers = all(type(number) is int for number in (size, outer, inner))
+        if not (isinstance(dim, str) and numbers and size >= 0 and outer >= inner > 0 and outer % inner == 0):
+            raise ValueError("its sizes are impossible")
+    layout = Layout(
+        tuple(dims), tuple(shape), _dtype(metadata["data_type"]), tuple(chunk), tuple(shard), image
+    )
+    if layout.metadata(metadata["attributes"]) != metadata or len(set(dims)) < len(dims):
+        raise ValueError("it uses an encoding that is not part of the format")
+    chunks = math.prod(layout.chunks_in_file)
+    if chunks > MAX_SHARD_CHUNKS or chunks * layout.chunk_bytes > MAX_FILE_BYTES:
+        raise ValueError(f"one file would hold over {MAX_FILE_BYTES >> 20} MiB or {MAX_SHARD_CHUNKS} chunks")
+    return layout
+
+
+def count(shape: Index, box: Index) -> Index:
+    """How many boxes cover ``shape``, along each dimension."""
+    return tuple(-(-size // step) for size, step in zip(shape, box, strict=True))
+
+
+def indices(counts: Index) -> Iterator[Index]:
+    """Every position in a grid, in C order."""
+    return itertools.product(*map(range, counts))
+
+
+def region(index: Index, box: Index) -> tuple[Any, ...]:
+    """The slices of one box in a grid of boxes. They give a view, even of an array with no dimension."""
+    return (*(slice(i * step, (i + 1) * step) for i, step in zip(index, box, strict=True)), ...)
+
+
+def file_name(folder: str, index: Index) -> str:
+    return "/".join([folder, "c", *map(str, index)])
+
+
+def _even(size: int, most: int) -> int:
+    """The length of the fewest equal runs, of at most ``most``, that cover ``size``."""
+    return -(-size // -(-size // most))
+
+
+def _box(shape: list[int], most: int) -> Index:
+    """A box of at most ``most`` values that keeps the last dimensions whole."""
+    box = []
+    for size in reversed(shape):
+        box.append(_even(size, max(most, 1)))
+        most = most // size
+    return tuple(reversed(box))
+
+
+def _type_name(dtype: np.dtype) -> Any:
+    if dtype.kind in "Mm":
+        unit = np.datetime_data(dtype)[0]
+        return {"name": f"numpy.{dtype.type.__name__}", "configuration": {"unit": unit, "scale_factor": 1}}
+    if dtype.kind != "O" and not _NUMBERS.fullmatch(dtype.name):
+        raise InputError(f"Values of type {dtype} cannot be stored. Use numbers, text or dates.")
+    return "string" if dtype.kind == "O" else dtype.name
+
+
+def _dtype(name: Any) -> np.dtype:
+    if isinstance(name, dict) and name["configuration"]["unit"] in ("s", "ms", "us", "ns"):
+        code = "M" if name["name"] == "numpy.datetime64" else "m"
+        return np.dtype(f"{code}8[{name['configuration']['unit']}]")
+    if name != "string" and not _NUMBERS.fullmatch(name):
+        raise ValueError("its data type is not part of the format")
+    return np.dtype(object if name == "string" else name)

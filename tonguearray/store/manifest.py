@@ -1,0 +1,175 @@
+"""The seal of a store: its metadata, and the size and checksums of every file."""
+
+import hashlib
+import json
+import math
+import re
+import urllib.parse
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tonguearray.errors import StoreError
+from tonguearray.store.layout import MAX_FILE_BYTES, Layout, file_name, indices, parse
+from tonguearray.store.shards import Entry, describe
+from tonguearray.store.sources import Source
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+ROOT = "zarr.json"
+MAX_JSON_BYTES = 64 << 20
+MAX_VARIABLES = 10_000
+
+# What some file system forbids in a name, or Zarr reserves.
+_UNSAFE = re.compile(
+    r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[. ]|[. ]$|^_(?=_)'
+    r"|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)|(zarr|manifest)\.json$).",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A sealed store as its two top files describe it. Arrays are listed by the name of their folder."""
+
+    source: Source
+    attrs: dict[str, Any]
+    arrays: dict[str, tuple[Layout, dict[str, Any]]]
+    coordinates: list[str]
+    files: dict[str, Entry]
+
+
+def folder_names(names: Iterable[str]) -> dict[str, str]:
+    """A safe folder for each variable, distinct even where case is ignored. URL-unquoting gives the name."""
+    folders: dict[str, str] = {}
+    taken = set()
+    for name in sorted(names):
+        folder = _UNSAFE.sub(lambda match: _escaped(match[0]), name)
+        folders[name] = _escaped(name) if folder.casefold() in taken else folder
+        taken.add(folder.casefold())
+    return folders
+
+
+def _escaped(text: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in text.encode())
+
+
+def to_json(document: Any) -> bytes:
+    return json.dumps(document, indent=1, allow_nan=False).encode()
+
+
+def manifest_bytes(files: dict[str, Entry], coordinates: list[str]) -> bytes:
+    """The manifest file, which starts with a checksum of the rest of itself."""
+    rest = {"coordinates": coordinates, "files": {name: files[name]._asdict() for name in sorted(files)}}
+    return to_json({"sha256": hashlib.sha256(to_json(rest)).hexdigest()} | rest)
+
+
+@contextmanager
+def blaming(source: Source, name: str) -> Iterator[None]:
+    """Report whatever goes wrong with one file of a store as damage to that file."""
+    remedy = "Restore the store from a copy, or make it again; `tonguearray verify` lists all damage."
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise StoreError(f"{source.url} is damaged: {name} is missing. {remedy}") from error
+    except (ValueError, OSError) as error:
+        raise StoreError(f"{source.url} is damaged: cannot read {name}, as {error}. {remedy}") from error
+    except (KeyError, IndexError, TypeError, AttributeError, RecursionError) as error:
+        raise StoreError(f"{source.url} is damaged: {name} does not follow the format. {remedy}") from error
+
+
+def read_file(source: Source, name: str, entry: Entry) -> bytes:
+    """A whole file. Raises FileNotFoundError or ValueError unless it is the one that was sealed."""
+    content = source.read(name, 0, entry.size + 1, entry.size)
+    if describe(content).sha256 != entry.sha256:
+        raise ValueError("its checksum is wrong")
+    return content
+
+
+def read_listing(source: Source) -> tuple[bytes | None, dict[str, Entry], list[str]]:
+    """The root's metadata, unchecked and perhaps absent; the manifest's files; and its coordinates."""
+    root, content = _top_file(source, ROOT), _top_file(source, MANIFEST)
+    _check_version(source, root)
+    if content is None and root is None:
+        raise StoreError(
+            f"No store at {source.url}: it does not exist, is unfinished, or is something else. "
+            "Check the name; `tonguearray import` makes a store from files."
+        )
+    if content is None:
+        raise StoreError(
+            f"{source.url} is not a sealed store: {MANIFEST} is missing. If it is a copy, copy it again. "
+            "If another program wrote it, open it with xarray.open_zarr and save it with ta.write_store."
+        )
+    with blaming(source, MANIFEST):
+        document = json.loads(content)
+        files = {name: Entry(**entry) for name, entry in document["files"].items()}
+        if manifest_bytes(files, document["coordinates"]) != content:
+            raise ValueError("its checksum is wrong")
+        for name, entry in files.items():
+            if not all(_is_safe(part) for part in name.split("/")):
+                raise ValueError(f"it names {name!r}, which could lead out of the store")
+            if type(entry.size) is not int or not 0 < entry.size <= MAX_FILE_BYTES + (1 << 20):
+                raise ValueError(f"it gives {name} an impossible size")
+        return root, files, [str(name) for name in document["coordinates"]]
+
+
+def read_manifest(source: Source) -> Manifest:
+    """Read and check the seal. All that a store declares is bounded here, before anything is allocated."""
+    root, files, coordinates = read_listing(source)
+    with blaming(source, ROOT):
+        if root is None:
+            raise FileNotFoundError(ROOT)
+        if describe(root) != files[ROOT]:
+            raise ValueError("its checksum is wrong")
+        document = json.loads(root)
+        listed = document["consolidated_metadata"]["metadata"]
+        if len(listed) > MAX_VARIABLES or document["attributes"]["format_version"] != FORMAT_VERSION:
+            raise ValueError(f"it has over {MAX_VARIABLES:,} variables, or no known format version")
+        arrays = {folder: (parse(array), dict(array["attributes"])) for folder, array in listed.items()}
+        expected = {ROOT}
+        for folder, (layout, _) in arrays.items():
+            if "/" in folder or math.prod(max(n, 1) for n in layout.files) > len(files):
+                raise ValueError(f"it declares more of {folder} than {MANIFEST} lists")
+            expected |= {f"{folder}/{ROOT}", *(file_name(folder, i) for i in indices(layout.files))}
+            if len(expected) > len(files):
+                break
+        if expected != set(files):
+            raise ValueError(f"it disagrees with {MANIFEST} about {min(expected ^ set(files))}")
+        attrs = {
+            k: v for k, v in document["attributes"].items() if k not in ("format_version", "coordinates")
+        }
+    return Manifest(source, attrs, arrays, coordinates, files)
+
+
+def variable_name(folder: str) -> str:
+    return urllib.parse.unquote(folder)
+
+
+def _is_safe(part: str) -> bool:
+    return part == ROOT or (bool(part) and not _UNSAFE.search(part.replace("%", "-")))
+
+
+def _top_file(source: Source, name: str) -> bytes | None:
+    with blaming(source, name):
+        try:
+            content = source.read(name, 0, MAX_JSON_BYTES + 1)
+        except FileNotFoundError:
+            return None
+        if len(content) > MAX_JSON_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_JSON_BYTES >> 20} MiB")
+        return content
+
+
+def _check_version(source: Source, root: bytes | None) -> None:
+    """Done before any checksum, since a newer format may seal itself in another way."""
+    try:
+        version = json.loads(root or b"")["attributes"]["format_version"]
+        newer = version > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return
+    if newer:
+        raise StoreError(
+            f"{source.url} has format version {version}, which is newer than this tonguearray reads "
+            f"({FORMAT_VERSION}). Upgrade it: pip install --upgrade tonguearray."
+        )

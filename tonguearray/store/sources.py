@@ -1,0 +1,165 @@
+"""Reading byte ranges of a store's files from a folder, a zip, HTTP or S3."""
+
+import http.client
+import os
+import stat
+import urllib.error
+import urllib.parse
+import urllib.request
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from tonguearray.errors import StoreError
+
+Url = str | os.PathLike[str]
+
+
+def locate(url: Url) -> str:
+    """A remote URL as it is, and a path made absolute so that workers elsewhere find it."""
+    text = os.fspath(url)
+    if text.startswith("file://"):
+        text = urllib.request.url2pathname(text.removeprefix("file://"))
+    return text.rstrip("/") if is_remote(text) else str(Path(text).expanduser().resolve())
+
+
+def is_remote(url: str) -> bool:
+    return "://" in url
+
+
+def is_zip(url: str) -> bool:
+    return url.lower().endswith(".zip")
+
+
+@contextmanager
+def remote(url: str) -> Iterator[tuple[Any, str]]:
+    """The fsspec file system of a URL and the path in it. Credentials come from the environment."""
+    import fsspec
+
+    try:
+        system, path = fsspec.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        raise StoreError(f"Cannot use {url}: {error}. For S3: pip install 'tonguearray[s3]'.") from error
+    try:
+        yield system, path
+    except Exception as error:
+        if not type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp")):
+            raise
+        raise StoreError(
+            f"Cannot reach {url}: {error}. Check the address and the AWS_* variables; for a public bucket, "
+            "set FSSPEC_S3_ANON=True."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a store is. It holds no handle and no credential, so it can travel in a task."""
+
+    url: str
+
+    def read(self, name: str, start: int, stop: int, size: int | None = None) -> bytes:
+        """Bytes ``start`` to ``stop`` of a file, or fewer if it ends before.
+
+        Raises FileNotFoundError, or ValueError if the file is seen not to have ``size`` bytes.
+        """
+        if is_zip(self.url) and not Path(self.url).is_dir():
+            content, actual = _from_zip(self.url, name, start, stop)
+        elif self.url.startswith(("http://", "https://")):
+            content, actual = _from_http(f"{self.url}/{urllib.parse.quote(name)}", start, stop)
+        elif is_remote(self.url):
+            with remote(self.url) as (system, path):
+                content, actual = system.cat_file(f"{path}/{name}", start=start, end=stop), None
+        else:
+            content, actual = _from_folder(Path(self.url), name, start, stop)
+        if size is not None and (actual not in (None, size) or len(content) != min(stop, size) - start):
+            raise ValueError(
+                f"it should have {size:,} bytes, but has {'another size' if actual is None else f'{actual:,}'}"
+            )
+        return content
+
+
+def _from_folder(root: Path, name: str, start: int, stop: int) -> tuple[bytes, int]:
+    path = root
+    for part in name.split("/"):
+        path = path / part
+        try:
+            status = path.lstat()
+        except NotADirectoryError as error:
+            raise FileNotFoundError(name) from error
+        if stat.S_ISLNK(status.st_mode):
+            raise ValueError("it is a link, which could lead out of the store")
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("it is not a plain file")
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(max(min(stop, status.st_size) - start, 0)), status.st_size
+
+
+def _from_http(url: str, start: int, stop: int) -> tuple[bytes, int | None]:
+    request = urllib.request.Request(url, headers={"Range": f"bytes={start}-{stop - 1}"})
+    try:
+        with urllib.request.urlopen(request, timeout=60) as response:
+            if response.status == http.HTTPStatus.PARTIAL_CONTENT:
+                total = response.headers.get("Content-Range", "").rpartition("/")[2]
+            else:  # a simple server ignores the range
+                total = response.headers.get("Content-Length", "")
+                response.read(start)
+            return response.read(stop - start), int(total) if total.isdecimal() else None
+    except urllib.error.HTTPError as error:
+        error.close()
+        if error.code == http.HTTPStatus.NOT_FOUND:
+            raise FileNotFoundError(url) from error
+        if error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return b"", None
+        raise StoreError(f"Cannot read {url}: {error}. Check the address and your access.") from error
+    except (OSError, http.client.HTTPException) as error:
+        raise StoreError(f"Cannot read {url}: {error}. Check the address and the connection.") from error
+
+
+def _from_zip(url: str, name: str, start: int, stop: int) -> tuple[bytes, int]:
+    version = None if is_remote(url) else Path(url).stat().st_mtime_ns
+    try:
+        member = _zip_members(url, version)[name]
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
+            raise ValueError("it is encrypted, or packed by a method other than deflate")
+        with _binary(url) as file:
+            file.seek(member.header_offset + 26)
+            lengths = file.read(4)  # of the name and the extra field, after which the data starts
+            file.seek(int.from_bytes(lengths[:2], "little") + int.from_bytes(lengths[2:], "little"), 1)
+            if member.compress_type == zipfile.ZIP_DEFLATED:
+                packed = file.read(min(member.compress_size, 2 * stop + 65536))
+                return zlib.decompressobj(-15).decompress(packed, max(stop, 1))[start:], member.file_size
+            file.seek(start, 1)
+            return file.read(max(min(stop, member.file_size) - start, 0)), member.file_size
+    except KeyError as error:
+        raise FileNotFoundError(name) from error
+    except zlib.error as error:
+        raise ValueError("it does not unpack") from error
+
+
+@lru_cache(maxsize=8)
+def _zip_members(url: str, version: int | None) -> dict[str, zipfile.ZipInfo]:
+    """A zip's files by their names in the store, which may lie in a folder inside it."""
+    try:
+        with _binary(url) as file, zipfile.ZipFile(file) as archive:
+            members = {member.filename: member for member in archive.infolist()}
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
+        raise StoreError(f"{url} is damaged: it is not a whole zip file. Fetch it again.") from error
+    roots = [name.removesuffix("zarr.json") for name in members if name.split("/")[-1] == "zarr.json"]
+    root = min(roots, key=len, default="")
+    return {name.removeprefix(root): member for name, member in members.items() if name.startswith(root)}
+
+
+@contextmanager
+def _binary(url: str) -> Iterator[Any]:
+    if is_remote(url):
+        with remote(url) as (system, path), system.open(path, "rb", cache_type="none") as file:
+            yield file
+    else:
+        with Path(url).open("rb") as file:
+            yield file

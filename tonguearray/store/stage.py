@@ -1,0 +1,172 @@
+"""Making a store: one writer, work in ``NAME.partial`` that a rerun picks up, and a rename at the end."""
+
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dask
+import locket
+import xarray as xr
+from dask.delayed import Delayed
+
+import tonguearray
+from tonguearray.errors import InputError, StoreError
+from tonguearray.schema import validate
+from tonguearray.store import targets
+from tonguearray.store.identity import digest
+from tonguearray.store.parts import Parts
+from tonguearray.store.reading import open_store
+from tonguearray.store.sources import Url, locate
+from tonguearray.store.writing import write_files
+from tonguearray.tasks import compute
+
+_LOCK = "tonguearray.lock"
+_REPLACED = "replaced"
+_NO_RECIPE = "run"
+
+
+def write_store(dataset: xr.Dataset, url: Url, *, overwrite: bool = False) -> xr.Dataset:
+    """Save a dataset as a sealed store, which appears whole or not at all.
+
+    Parameters
+    ----------
+    dataset
+        Of any kind, or any selection of one. Lazy variables are computed by Dask, a shard a task.
+    url
+        A folder, a ``.zip`` file or an ``s3://`` address. After an interruption, the same call keeps the
+        files that already hold the right bytes.
+    overwrite
+        Replace an earlier store, once the new one is whole. It may be the one that ``dataset`` reads from.
+
+    Returns
+    -------
+    xarray.Dataset
+        The store, opened.
+    """
+    dataset = validate(dataset)
+    with staging(url, overwrite=overwrite) as stage:
+        return stage.seal(dataset)
+
+
+@contextmanager
+def staging(url: Url, *, overwrite: bool = False) -> Iterator["Stage"]:
+    """Reserve ``url`` for a long job. An existing output, or a second live writer, is refused at once."""
+    place = locate(url)
+    folder = targets.partial_folder(place)
+    targets.check_free(place, overwrite=overwrite)
+    with _locked(folder, place):
+        targets.recover(place, folder / _REPLACED)
+        targets.check_free(place, overwrite=overwrite)  # another writer may have finished meanwhile
+        stage = Stage(place, folder, overwrite)
+        try:
+            yield stage
+        except InputError:
+            shutil.rmtree(folder / _NO_RECIPE, ignore_errors=True)  # the same call would only fail again
+            raise
+        finally:
+            targets.recover(place, folder / _REPLACED)
+
+
+class Stage:
+    """The work towards one store. Made by `staging`."""
+
+    def __init__(self, url: str, folder: Path, overwrite: bool) -> None:
+        self.url = url
+        self._folder = folder
+        self._overwrite = overwrite
+        self._run: Path | None = None
+
+    @property
+    def parts(self) -> Parts:
+        """The finished parts. Tasks may carry this and load from it."""
+        return Parts(self._run or self._start(_NO_RECIPE))
+
+    def resume(self, recipe: Mapping[str, Any]) -> None:
+        """Keep an interrupted run's work if it had the same ``recipe``: settings and input fingerprints."""
+        self._start(digest([tonguearray.__version__, recipe])[:24])
+
+    def run(self, label: str, tasks: Mapping[str, Delayed | Callable[[], Mapping[str, Any]]]) -> None:
+        """Run the tasks whose part is not finished. Each gives a dict of arrays, saved under its name."""
+        parts = self.parts
+        calls = [
+            dask.delayed(partial(parts.save, name))(task)
+            if isinstance(task, Delayed)
+            else dask.delayed(partial(_make_part, parts, name, task))()
+            for name, task in tasks.items()
+            if not parts.has(name)
+        ]
+        compute(calls, label=label)
+
+    def discard(self, prefix: str) -> None:
+        """Free the disk of the parts named ``prefix`` or ``prefix/...``. `run` would make them again."""
+        for path in self.parts.under(prefix):
+            path.unlink()
+
+    def seal(self, dataset: xr.Dataset) -> xr.Dataset:
+        """Write the store, put it in place and remove the parts. Lazy variables may read parts."""
+        run = self.parts.folder
+        self.install(write_files(validate(dataset), run, trusted=run.name != _NO_RECIPE))
+        return open_store(self.url)
+
+    def install(self, store: Path) -> None:
+        """Put a finished store, a folder among this run's files, in place."""
+        targets.check_free(self.url, overwrite=self._overwrite)
+        try:
+            targets.install(store, self.url, self._folder / _REPLACED)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot write {self.url}: {error}. Finished work is kept for when you run the same command again."
+            ) from error
+        shutil.rmtree(self.parts.folder, ignore_errors=True)
+
+    def _start(self, name: str) -> Path:
+        """Each recipe has its own folder, so a worker left over from another run cannot add to this one."""
+        self._run = run = self._folder / name
+        for other in self._folder.iterdir():
+            if other.is_dir() and other != run:
+                shutil.rmtree(other, ignore_errors=True)
+        run.mkdir(exist_ok=True)
+        for scratch in run.glob("*.tmp"):
+            scratch.unlink(missing_ok=True)
+        if name == _NO_RECIPE:
+            self.discard("")
+        self.parts.drop_damaged()
+        return run
+
+
+def _make_part(parts: Parts, name: str, task: Callable[[], Mapping[str, Any]]) -> None:
+    parts.save(name, task())
+
+
+@contextmanager
+def _locked(folder: Path, url: str) -> Iterator[None]:
+    """Hold the operating system's lock on the folder, which ends with the process however that ends."""
+    path = folder / _LOCK
+    if folder.is_symlink() or (
+        folder.exists() and not path.exists() and (folder.is_file() or any(folder.iterdir()))
+    ):
+        raise StoreError(f"{folder} is in the way, and is not unfinished work of tonguearray. Move it.")
+    busy = StoreError(f"Another process is writing {url}. Wait for it to end, or choose another name.")
+    lock = locket.lock_file(str(path), timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except locket.LockError:
+        raise busy from None
+    except OSError as error:
+        raise StoreError(f"Cannot write in {folder}: {error.strerror}. Choose another place.") from error
+    try:
+        if not path.exists():  # its last holder was just removing it
+            raise busy
+        yield
+    finally:
+        empty = not any(file.is_file() and file != path for file in folder.rglob("*"))
+        if empty:
+            shutil.rmtree(folder, ignore_errors=True)
+        lock.release()
+        if empty and sys.platform == "win32":  # where an open file cannot be removed
+            shutil.rmtree(folder, ignore_errors=True)

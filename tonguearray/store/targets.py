@@ -1,0 +1,138 @@
+"""Putting a finished store in its place: a folder, a zip file or a bucket. Nothing else is ever replaced."""
+
+import shutil
+import zipfile
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import dask
+
+from tonguearray.errors import StoreError
+from tonguearray.store.identity import digest
+from tonguearray.store.manifest import MANIFEST, MAX_JSON_BYTES, ROOT, blaming, read_file, read_listing
+from tonguearray.store.shards import Entry
+from tonguearray.store.sources import Source, is_remote, is_zip, remote
+from tonguearray.tasks import compute
+
+_CLUTTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+_UPLOADING = "unfinished"
+
+
+def partial_folder(url: str) -> Path:
+    """Where the work for ``url`` is done: beside it, or for a bucket in the current folder."""
+    if is_remote(url):
+        return Path.cwd() / f"upload-{digest(url)[:12]}.partial"
+    return Path(f"{url}.partial")
+
+
+def check_free(url: str, *, overwrite: bool) -> None:
+    """Refuse a place that holds anything but a store which the user asked to replace."""
+    if is_remote(url):
+        return _check_bucket(url)
+    path = Path(url)
+    for parent in path.parents:
+        if (parent / MANIFEST).is_file() and (parent / ROOT).is_file():
+            raise StoreError(f"{url} lies inside the store {parent}. Choose a place outside it.")
+    if not path.exists() or (path.is_dir() and not is_zip(url) and not any(path.iterdir())):
+        if path == Path.cwd():
+            raise StoreError(f"{url} is the current folder. Name a store inside it, such as result.zarr.")
+        return None
+    try:
+        files = {*read_listing(Source(url))[1], MANIFEST}
+    except StoreError as error:
+        raise StoreError(
+            f"{url} already exists and is not a whole store, so it is never overwritten. Choose another "
+            "name, or remove it yourself."
+        ) from error
+    if not overwrite:
+        raise StoreError(
+            f"{url} already exists. Choose another name, or replace it with --overwrite (overwrite=True)."
+        )
+    for other in path.rglob("*"):
+        if (
+            not other.is_dir()
+            and other.name not in _CLUTTER
+            and other.relative_to(path).as_posix() not in files
+        ):
+            raise StoreError(
+                f"{other} is not part of the store, and overwriting would delete it. Move it first."
+            )
+    return None
+
+
+def install(store: Path, url: str, spare: Path) -> None:
+    """Make the finished folder ``store`` appear at ``url``. What it replaces is moved to ``spare``."""
+    if is_zip(url):
+        packed = _pack(store)
+        if is_remote(url):
+            with remote(url) as (system, path):
+                system.put_file(str(packed), path)
+        else:
+            packed.replace(url)
+    elif is_remote(url):
+        upload(Source(str(store)), url)
+    else:
+        if Path(url).exists():
+            Path(url).rename(spare)
+        store.rename(url)
+
+
+def recover(url: str, spare: Path) -> None:
+    """If a writer died between the two renames of `install`, put the old store back."""
+    if spare.exists() and not Path(url).exists():
+        spare.rename(url)
+    shutil.rmtree(spare, ignore_errors=True)
+
+
+def upload(source: Source, url: str) -> None:
+    """Copy a store to a bucket, skipping what is there already. It opens only once its last file is there."""
+    files = read_listing(source)[1]
+    with remote(url) as (system, path):
+        system.pipe_file(f"{path}/{_UPLOADING}", b"An upload is going on, or was interrupted.\n")
+        there = {name.removeprefix(f"{path}/") for name in system.find(path)}
+        send = partial(_send, source, url)
+        jobs = [partial(send, name, entry, name in there) for name, entry in files.items() if name != ROOT]
+        compute([dask.delayed(job)() for job in jobs], label="Uploading")
+        for name in there - {*files, _UPLOADING}:
+            system.rm_file(f"{path}/{name}")
+        send(ROOT, files[ROOT], False)
+        system.pipe_file(f"{path}/{MANIFEST}", source.read(MANIFEST, 0, MAX_JSON_BYTES))
+        system.rm_file(f"{path}/{_UPLOADING}")
+
+
+def _send(source: Source, url: str, name: str, entry: Entry, there: bool) -> None:
+    if there:
+        with suppress(ValueError, OSError):
+            read_file(Source(url), name, entry)
+            return
+    with blaming(source, name):
+        content = read_file(source, name, entry)
+    with remote(url) as (system, path):
+        system.pipe_file(f"{path}/{name}", content)
+    with blaming(Source(url), name):
+        read_file(Source(url), name, entry)
+
+
+def _check_bucket(url: str) -> None:
+    if url.startswith(("http://", "https://")):
+        raise StoreError(f"Cannot write to {url}: HTTP is read-only. Write to a folder, a zip file or S3.")
+    with remote(url) as (system, path):
+        system.invalidate_cache()
+        interrupted = system.exists(f"{path}/{_UPLOADING}") and not system.exists(f"{path}/{MANIFEST}")
+        if not interrupted and system.find(path):
+            raise StoreError(
+                f"{url} already exists. A bucket cannot swap two stores in one step, so nothing there is "
+                "overwritten. Choose another name, or remove it yourself."
+            )
+
+
+def _pack(store: Path) -> Path:
+    """One zip of a store, with fixed dates. Chunks are compressed already, and stay readable by range."""
+    packed = store.with_suffix(".zip")
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name in [*read_listing(Source(str(store)))[1], MANIFEST]:
+            member = zipfile.ZipInfo(name)
+            member.external_attr = 0o100644 << 16
+            archive.writestr(member, (store / name).read_bytes())
+    return packed

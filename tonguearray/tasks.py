@@ -1,0 +1,153 @@
+"""Running Dask tasks: on the current client or on threads, one thread a task, with progress on request."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any
+
+import dask
+import dask.callbacks
+import dask.local
+import dask.system
+import dask.threaded
+from dask.highlevelgraph import HighLevelGraph
+from threadpoolctl import ThreadpoolController
+
+from tonguearray.errors import TongueArrayError
+
+Listener = Callable[[str, int, int], None]
+ITK_THREADS = "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_thread = threading.local()
+
+
+def compute(objects: Sequence[Any], *, label: str = "") -> list[Any]:
+    """Compute Dask objects together, on the current ``distributed.Client`` or else on threads.
+
+    Parameters
+    ----------
+    objects
+        Delayed calls, or lazy arrays and datasets.
+    label
+        What to call this work when showing progress. Without one, none is shown.
+
+    Returns
+    -------
+    list
+        One result for each object. An error in a task is raised here as it was raised there.
+    """
+    calls = [dask.delayed(item) for item in objects]
+    if not calls:
+        return []
+    # One graph, merged once: dask.compute optimises each object's graph apart, in quadratic time.
+    graphs = {id(call.dask): call.dask for call in calls}
+    keys = [call.key for call in calls]
+    graph = HighLevelGraph.merge(*graphs.values()).cull(set(keys))
+    listener = _listener.get() if label else None
+
+    def report(done: int, total: int) -> None:
+        if listener:
+            listener(label, done, total)
+
+    if _inside_task():
+        return list(dask.local.get_sync(graph, keys))
+    get = dask.base.get_scheduler() or dask.threaded.get
+    client = getattr(get, "__self__", None)
+    if hasattr(client, "scheduler_info"):
+        return _on_cluster(client, graph, keys, report)
+    return _on_this_machine(get, graph, keys, report)
+
+
+@contextmanager
+def reporting(listener: Listener) -> Iterator[None]:
+    """Call ``listener(label, done, total)`` as the labelled work inside this block goes on."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def _inside_task() -> bool:
+    """Whether a task is asking. It must not wait for the workers, which may all be waiting likewise."""
+    worker = sys.modules.get("distributed.worker")
+    return getattr(_thread, "pooled", False) or hasattr(getattr(worker, "thread_state", None), "key")
+
+
+def _on_this_machine(get: Any, graph: Any, keys: list, report: Callable[[int, int], None]) -> list[Any]:
+    def finished(key: Any, result: Any, tasks: Any, state: dict, worker: Any) -> None:
+        done = len(state["finished"])
+        report(done, done + len(state["waiting"]) + len(state["ready"]) + len(state["running"]))
+
+    with ExitStack() as stack:
+        stack.enter_context(one_thread())
+        options: dict[str, Any] = {
+            "callbacks": [*dask.callbacks.Callback.active, (None, None, None, finished, None)]
+        }
+        if get is dask.threaded.get:
+            # A pool of our own, so that after a failure no task is still writing when we return.
+            size = dask.config.get("num_workers", None) or dask.system.CPU_COUNT
+            pool = ThreadPoolExecutor(size, initializer=setattr, initargs=(_thread, "pooled", True))
+            options["pool"] = stack.enter_context(pool)
+        return list(get(graph, keys, **options))
+
+
+def _on_cluster(client: Any, graph: Any, keys: list, report: Callable[[int, int], None]) -> list[Any]:
+    import distributed
+
+    class OneThread(distributed.WorkerPlugin):
+        idempotent = True
+
+        def setup(self, worker: Any) -> None:
+            worker.thread_limits = ExitStack()
+            worker.thread_limits.enter_context(one_thread())
+
+    client.register_plugin(OneThread(), name="tonguearray-one-thread")
+    futures = client.get(graph, keys, sync=False)
+    try:
+        report(0, len(keys))
+        for done, future in enumerate(distributed.as_completed(futures), start=1):
+            if future.status == "error":
+                future.result()
+            report(done, len(keys))
+        return list(client.gather(futures))
+    except distributed.KilledWorker as error:
+        raise TongueArrayError(
+            "Several workers died on the same task, most often for lack of memory. Give each worker more "
+            "and run the same command again: finished work is kept."
+        ) from error
+    except distributed.client.FutureCancelledError as error:
+        raise TongueArrayError(
+            "The scheduler was lost or the work was cancelled. Run the same command again: finished work "
+            "is kept."
+        ) from error
+    finally:
+        for future in futures:
+            future.release()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep BLAS and ITK to one thread: Dask is the parallelism, and sums differ with the thread count."""
+    with ExitStack() as stack:
+        stack.enter_context(_libraries(len(sys.modules)).limit(limits=1))
+        if itk := sys.modules.get("SimpleITK"):
+            threads = itk.ProcessObject.GetGlobalDefaultNumberOfThreads()
+            stack.callback(itk.ProcessObject.SetGlobalDefaultNumberOfThreads, threads)
+            itk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
+        for name in {ITK_THREADS, "OPENBLAS_NUM_THREADS"} - set(os.environ):  # for what a task imports
+            os.environ[name] = "1"
+            stack.callback(os.environ.pop, name, None)
+        yield
+
+
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """The loaded thread pools. Finding them is slow, so it is done again only after an import."""
+    return ThreadpoolController()
