@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from tonguearray import __version__
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES
 from tonguearray.io.cohort import TABLES, read_cohort
@@ -70,17 +70,17 @@ def read_cine(
     """
     options = {"series": series, "mask_frame": mask_frame, "frame_rate": frame_rate, "events": events}
     options |= {"slice_thickness": slice_thickness, "mm_per_pixel": mm_per_pixel, "facing": facing}
-    return _open_cohort(paths, subject=subject, tier=tier, **options)[0]
+    return open_cohort(paths, subject=subject, tier=tier, **options)[0]
 
 
-def _open_cohort(
+def open_cohort(
     paths: FilePath | Iterable[FilePath],
     *,
     subject: str | None = None,
     tier: str | None = None,
     **options: Any,
 ) -> tuple[xr.Dataset, list[Movie]]:
-    """The dataset, and the movies and masks behind it."""
+    """The dataset of `read_cine`, and what it reads: a movie for each subject, and then the masks."""
     sources, covariates = _find(paths)
     for source in sources:
         source.options = {
@@ -109,7 +109,7 @@ def _open_cohort(
         cine = cine.assign_coords(event=table.columns.to_numpy(object))
         cine["event_time"] = ("subject", "event"), table.to_numpy()
         assumed += notes
-    cine.attrs = {"kind": "cine", "version": __version__, "assumed": list(dict.fromkeys(assumed))}
+    cine.attrs = {"kind": "cine", "assumed": list(dict.fromkeys(assumed))}
     return cine, movies + [mask[0] for mask in masks if mask]
 
 
@@ -153,11 +153,12 @@ def _names(sources: list[Source], movies: list[Movie], subject: str | None) -> l
         return [subject]
     owners: dict[str, Movie] = {}
     for source, movie in zip(sources, movies, strict=True):
-        name = source.name or movie.code
+        codes = (f"{movie.code}-{turn}" if turn > 1 else movie.code for turn in count(1))
+        name = source.name or next(code for code in codes if code not in owners)
         if owners.setdefault(name, movie) is not movie:
             raise InputError(
-                f"{owners[name].source} and {movie.source} give a duplicate subject, {name!r}. Leave one out, "
-                "or name them in a cohort table with the columns subject and image."
+                f"{owners[name].source} and {movie.source} give a duplicate subject, {name!r}. Leave one "
+                "out, or name them in a cohort table with the columns subject and image."
             )
     return list(owners)
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tonguearray.errors import InputError
 from tonguearray.io.sources import listing, stem
-from tonguearray.io.tables import read_table, to_numbers
+from tonguearray.io.tables import column_name, read_cells, read_table, to_numbers
 from tonguearray.io.textgrid import read_textgrid, read_tier
 from tonguearray.io.volume import has_suffix
 
@@ -64,8 +64,10 @@ def _from_table(path: Path, times: dict[str, np.ndarray]) -> dict[str, Events]:
     """A row for each event (subject, event, and time or frame), or a column for each event."""
     table = read_table(path, required=("subject",))
     if "event" not in table:
-        wide = read_table(path, required=("subject",), keep_case=True)
-        table = wide.melt("subject", var_name="event", value_name="time", ignore_index=False)
+        cells = read_cells(path)  # the header as it was typed, since case matters in phonetic labels
+        header = cells[cells.index < min(table.index, default=np.inf)].iloc[-1]
+        table = table.melt("subject", var_name="event", value_name="time", ignore_index=False)
+        table["event"] = table["event"].map({column_name(cell): cell for cell in header})
     unit = next((name for name in ("time", "time (s)", "time_s", "seconds", "frame") if name in table), None)
     if unit is None:
         raise InputError(f"{path} has an event column but no time column. Add time (s), or frame (from 0).")

@@ -1,5 +1,7 @@
 """NIfTI-1 and NIfTI-2, through nibabel, which accepts the slightly sheared grids that ITK refuses."""
 
+import json
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,9 +52,19 @@ def open_nifti(path: Path) -> Movie:
         partial(_load, path.absolute(), grid.shape, dtype, layout),
         partial(digest_of, path.absolute()),
         time=time,
+        thickness=_sidecar_thickness(path),
         seekable=path.suffix.lower() != ".gz",
         assumed=assumed,
     )
+
+
+def _sidecar_thickness(path: Path) -> float | None:
+    """NIfTI holds only the spacing of slices. Converters put their thickness in a JSON file beside it."""
+    sidecar = path.with_name(re.sub(r"\.nii(\.gz)?$", ".json", path.name, flags=re.IGNORECASE))
+    if not sidecar.is_file():
+        return None
+    with readable(sidecar, AttributeError, TypeError):
+        return float(json.loads(sidecar.read_bytes()).get("SliceThickness") or 0) or None
 
 
 def _decimal(value: np.floating) -> float:

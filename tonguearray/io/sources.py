@@ -145,7 +145,11 @@ def open_source(source: Source) -> Movie:
     if has_suffix(first, VIDEOS) and len(source.image) == 1:
         from tonguearray.io.video import open_video
 
-        return open_video(first, options.get("mm_per_pixel"), options.get("facing", "left"))
+        return open_video(first, options.get("mm_per_pixel"), options.get("facing"))
+    if not all(has_suffix(path, IMAGES) and path.is_file() for path in source.image):
+        from tonguearray.io.dicom import open_dicom
+
+        return open_dicom(source.image, str(options["series"]) if "series" in options else None)
     return open_image(first) if len(source.image) == 1 else _open_frames(source.image)
 
 

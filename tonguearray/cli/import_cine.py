@@ -1,0 +1,59 @@
+"""``tonguearray import cine``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tonguearray as ta
+from tonguearray.cli.app import Cluster, Output, Overwrite, import_app
+from tonguearray.cli.session import session
+
+
+@import_app.command("cine")
+def import_cine(
+    paths: Annotated[
+        list[Path], typer.Argument(help="Files, folders, or a cohort table: subject,image[,mask,...].")
+    ],
+    output: Output,
+    subject: Annotated[str | None, typer.Option(help="The name, when there is one subject.")] = None,
+    series: Annotated[
+        str | None,
+        typer.Option(help="Which DICOM series: a number, a range, a word of its name, or its plane."),
+    ] = None,
+    mask_frame: Annotated[
+        int | None, typer.Option(help="The frame, from 0, that a mask of one volume shows.")
+    ] = None,
+    frame_rate: Annotated[float | None, typer.Option(help="Frames a second. Default: the files'.")] = None,
+    slice_thickness: Annotated[float | None, typer.Option(help="In mm. Default: the files'.")] = None,
+    mm_per_pixel: Annotated[float | None, typer.Option(help="Size of a video's pixels.")] = None,
+    facing: Annotated[str | None, typer.Option(help="Where a video's face looks: left or right.")] = None,
+    events: Annotated[
+        Path | None, typer.Option(help="Event times: a table, a TextGrid, or a folder of TextGrids.")
+    ] = None,
+    tier: Annotated[str | None, typer.Option(help="The TextGrids' tier of events.")] = None,
+    overwrite: Overwrite = False,
+    cluster: Cluster = None,
+) -> None:
+    """Read cine MRI and masks from NIfTI, NRRD, MetaImage, DICOM or video."""
+    with session(cluster):
+        cine, sources = ta.io.import_cine(
+            paths,
+            output,
+            overwrite=overwrite,
+            subject=subject,
+            series=series,
+            mask_frame=mask_frame,
+            frame_rate=frame_rate,
+            slice_thickness=slice_thickness,
+            mm_per_pixel=mm_per_pixel,
+            facing=facing,
+            events=events,
+            tier=tier,
+        )
+    from tonguearray.cli.cine_summary import print_subjects
+
+    print_subjects(cine, sources)
+    for note in cine.attrs["assumed"]:
+        print(f"Assumed: {note}.")
+    print(f"Wrote {output}: {len(sources)} subject{'s' * (len(sources) > 1)}.")
