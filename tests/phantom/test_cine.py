@@ -32,7 +32,7 @@ def test_images_and_masks_move_with_the_tissue():
     rest, image = sample(speaker.image(0), 0), speaker.image(frame)
     assert np.corrcoef(rest, sample(image, EVENTS["i"]))[0, 1] > 0.9
     assert np.corrcoef(rest, sample(image, 0))[0, 1] < 0.5
-    assert (sample(speaker.mask(frame), EVENTS["i"]) > 0.5).mean() > 0.98
+    assert (sample(speaker.mask(frame), EVENTS["i"]) > 0.1).all()
     assert np.unique(speaker.muscles(frame)).tolist() == [0, 1, 2]
     assert not speaker.muscles(frame).values[speaker.mask(frame).values == 0].any()
 

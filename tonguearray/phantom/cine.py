@@ -138,7 +138,7 @@ def _mask(speaker: Speaker, frame: int) -> np.ndarray:
 
 def _thick(grid: Grid, axis: int) -> Grid:
     """The same box in thick slices across world axis x (0), y (1) or z (2)."""
-    size, spacing = grid.size, grid.spacing
+    size, spacing = grid.size.copy(), grid.spacing.copy()
     size[axis], spacing[axis] = max(size[axis] * spacing[axis] // _THICKNESS, 1), _THICKNESS
     return Grid(tuple(size[::-1].tolist()), scaling(spacing, -spacing * (size - 1) / 2))
 
