@@ -3,6 +3,7 @@
 import sys
 
 from tonguearray.cli import import_cine  # noqa: F401
+from tonguearray.cli import import_traces  # noqa: F401
 from tonguearray.cli.app import app
 from tonguearray.errors import TongueArrayError
 

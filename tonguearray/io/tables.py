@@ -83,7 +83,8 @@ def read_table(path: FilePath, *, required: Sequence[str] = ()) -> pd.DataFrame:
     """
     cells = read_cells(path)
     head = [{column_name(cell) for cell in row} - {""} for row in cells.to_numpy()[:HEAD_ROWS]]
-    header = max(range(len(head)), key=lambda row: len(head[row] & set(required) if required else head[row]))
+    half = max(map(len, head)) / 2  # a title fills few of the columns
+    header = max(range(len(head)), key=lambda row: (len(head[row] & set(required)), len(head[row]) > half))
     if absent := [name for name in required if name not in head[header]]:
         found = ", ".join(cell for cell in cells.iloc[header, :12] if cell)
         raise InputError(f"{path} has no column {absent[0]!r}; its header is: {found}. Add or rename one.")
@@ -156,12 +157,12 @@ def _split(text: str, separator: str, quoting: int) -> tuple[list[str], list[int
     """All cells in one list, which is far lighter than a list a row; each row's width; and its line."""
     source: Iterable[str] = io.StringIO(text)
     if separator == " ":
-        source = (line.replace("\t", " ").strip() + "\n" for line in source)
+        source = (line.replace("\t", " ").strip().partition("# ")[0] + "\n" for line in source)
     reader = csv.reader(source, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)  # type: ignore[arg-type]
     cells, widths, lines = [], [], []
     for row in reader:
         row = [*map(str.strip, row)]
-        if any(row) and not _REMARK.match(row[0]):
+        if any(row) and not (_REMARK.match(row[0]) and not any(map(is_number, row))):
             cells += row
             widths.append(len(row))
             lines.append(reader.line_num)

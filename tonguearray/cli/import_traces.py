@@ -1,0 +1,115 @@
+"""``tonguearray import contours`` and ``import ema``."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import tonguearray as ta
+from tonguearray.cli.app import Output, Overwrite, import_app
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Paths = Annotated[list[Path], typer.Argument(help="Files, folders, or a cohort table: subject,file[,...].")]
+Subject = Annotated[str | None, typer.Option(help="The subject of all files. Default: as the files say.")]
+Separate = Annotated[bool, typer.Option("--separate", help="Make each file a subject of its own.")]
+Units = Annotated[str | None, typer.Option(help="Of tables and matrices: mm, cm, m or um. Default: mm.")]
+Forward = Annotated[str | None, typer.Option(help="The files' axis that points to the lips, such as -x.")]
+Up = Annotated[str | None, typer.Option(help="The files' axis that points up, such as -y.")]
+FrameRate = Annotated[float | None, typer.Option(help="Frames a second, for files that hold no times.")]
+Palate = Annotated[Path | None, typer.Option(help="A file with a trace of the palate.")]
+TextGrid = Annotated[
+    Path | None, typer.Option(help="A TextGrid, or a folder of them. Default: one beside each file.")
+]
+Tier = Annotated[str | None, typer.Option(help="The tier that labels the frames. Default: the phones.")]
+
+_SUBJECTS_LISTED = 40
+
+
+@import_app.command("contours")
+def import_contours(
+    paths: Paths,
+    output: Output,
+    mm_per_pixel: Annotated[float | None, typer.Option(help="The scale of pixel formats.")] = None,
+    subject: Subject = None,
+    separate: Separate = False,
+    units: Units = None,
+    forward: Forward = None,
+    up: Up = None,
+    frame_rate: FrameRate = None,
+    spline: Annotated[str | None, typer.Option(help="Which spline, individual or variable to read.")] = None,
+    columns: Annotated[
+        str, typer.Option(help="The leading columns if there is no header: speaker,time,date,prompt,label.")
+    ] = "",
+    points: Annotated[int | None, typer.Option(help="Resample to this many points by arc length.")] = None,
+    palate: Palate = None,
+    textgrid: TextGrid = None,
+    tier: Tier = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Read tongue contours from AAA, DeepLabCut, EdgeTrak, SLURP, GetContours, tables or matrices."""
+    _import(ta.io.read_contours, **locals())
+
+
+@import_app.command("ema")
+def import_ema(
+    paths: Paths,
+    output: Output,
+    sensors: Annotated[str | None, typer.Option(help="Keep and name these sensors: TT=7,TB=6,TD=5.")] = None,
+    subject: Subject = None,
+    separate: Separate = False,
+    units: Units = None,
+    forward: Forward = None,
+    up: Up = None,
+    frame_rate: FrameRate = None,
+    palate: Palate = None,
+    textgrid: TextGrid = None,
+    tier: Tier = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Read fleshpoints from Carstens, NDI Wave, MVIEW, MOCHA, mngu0, X-ray microbeam, tables or matrices."""
+    _import(ta.io.read_ema, **locals())
+
+
+def _import(
+    read: Callable[..., "xr.Dataset"], paths: list[Path], output: str, overwrite: bool, **options: Any
+) -> None:
+    from tonguearray.store import fingerprint, provenance, staging
+
+    with staging(output, overwrite=overwrite) as stage:
+        dataset = read(paths, **options)
+        settings = {
+            name: value.name if isinstance(value, Path) else value for name, value in options.items() if value
+        }
+        stage.seal(dataset.assign_attrs(provenance(settings, fingerprint(dataset))))
+    print_subjects(dataset)
+    for note in dataset.attrs["assumed"]:
+        print(f"Assumed: {note}.")
+    if "contour" in dataset:
+        points = f"{dataset.sizes['point']} points"
+    else:
+        points = "sensors " + ", ".join(dataset["point"].values)
+    print(
+        f"Wrote {output}: {dataset.sizes['subject']} subject{'s' * (dataset.sizes['subject'] > 1)}, {points}."
+    )
+
+
+def print_subjects(dataset: "xr.Dataset") -> None:
+    """A line for each subject: its frames, recordings, missing points and palate."""
+    main = "contour" if "contour" in dataset else "position"
+    for row in range(min(dataset.sizes["subject"], _SUBJECTS_LISTED)):
+        own = dataset.isel(subject=row)
+        missing = own[main][..., 0].isnull().values
+        real = own["recording"].values != "" if "recording" in own.coords else ~missing.all(axis=1)
+        facts = [f"{real.sum():,} frames"]
+        if "recording" in own.coords:
+            count = len(set(own["recording"].values[real]))
+            facts[0] += f" in {count} recording{'s' * (count > 1)}"
+        facts.append(f"{missing[real].sum() / max(missing[real].size, 1):.0%} of points missing")
+        if "palate" in own and own["palate"].notnull().any():
+            facts.append("a palate")
+        print(f"{own['subject'].item()}: {', '.join(facts)}")
+    if dataset.sizes["subject"] > _SUBJECTS_LISTED:
+        print(f"and {dataset.sizes['subject'] - _SUBJECTS_LISTED} more subjects")

@@ -1,0 +1,212 @@
+"""Exports of Articulate Assistant Advanced (AAA), and other tables with a row a frame."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tonguearray.curves import find_fan, present
+from tonguearray.errors import InputError
+from tonguearray.io.tables import HEAD_ROWS, column_name, is_missing, is_number, to_numbers, under_header
+from tonguearray.io.traces.base import Options, Traces, choose, from_polar
+from tonguearray.io.traces.columns import PALATE, frame_columns, pairs, roles
+
+FAN_LINES = 42
+_NAMED = re.compile(r"(x|y|r|radius|a|angle|theta|c|conf|confidence)[_ ]?(\d+)(?: (.*))?")
+_GROUP = re.compile(
+    r'(x,y|r mm|r ?%|angle|confidence|number of points)(?: values)? of spline ["“]?([^"”]*).*'
+)
+_DATE = re.compile(r".*\d[-/. ]+\w+[-/. ]+\d.*\d[:.]\d\d.*|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}")
+
+# Each spline's cells: x,y pairs under "x", and radii, angles and confidences under "r", "a" and "c".
+_Splines = dict[str, dict[str, pd.DataFrame]]
+
+
+def is_named(names: list[str]) -> bool:
+    """Whether a header has a name for each coordinate, like ``X0 Tongue`` or ``x1``."""
+    return sum(bool(match and match[1][0] in "xr") for match in map(_NAMED.fullmatch, names)) >= 2
+
+
+def is_grouped(names: list[str]) -> bool:
+    """Whether a header has one name for each run of values."""
+    return any(map(_GROUP.fullmatch, names))
+
+
+def is_headerless(cells: pd.DataFrame, path: Path) -> bool:
+    """Whether a table with no header is AAA's, rather than a bare matrix."""
+    head, leading = cells.iloc[:HEAD_ROWS], cells.shape[1] - 2 * FAN_LINES
+    if leading < 0:
+        return False
+    if leading % 2 or not all(
+        cell == "" or is_number(cell) for cell in head.iloc[:, :leading].to_numpy().flat
+    ):
+        return True
+    values = to_numbers(head, path)
+    if _is_polar(values[:, leading:]) or (head == "*").any(axis=None):
+        return True
+    # Numbers alone: leading columns show by lying off the fan that the rest lie on.
+    curves = values.reshape(len(head), -1, 2)
+    fan = find_fan(curves[:, -FAN_LINES:])
+    if fan is None or not leading:
+        return fan is not None
+    rays = curves[present(curves[:, 0]), 0] - fan.origin
+    return not rays.size or bool(np.ptp(np.arctan2(*rays.T)) > 1e-3)
+
+
+def read_named(cells: pd.DataFrame, header: int, path: Path, options: Options) -> Traces:
+    """Read a table with a name for each column."""
+    table = under_header(cells, header, path)
+    found: dict[str, dict[str, list[tuple[int, str, str]]]] = {}
+    for name in table:
+        if match := _NAMED.fullmatch(name):
+            part = {"y": "x", "t": "a"}.get(name[0], name[0])
+            found.setdefault(match[3] or "", {}).setdefault(part, []).append((int(match[2]), match[1], name))
+    splines = {
+        spline: {part: table[[name for *_, name in sorted(names)]] for part, names in parts.items()}
+        for spline, parts in found.items()
+        if parts.keys() & {"x", "r"}
+    }
+    used = [name for parts in splines.values() for part in parts.values() for name in part]
+    traces = _traces("AAA with a name for each column", splines, table.drop(columns=used), path, options)
+    if list(splines) == [""]:
+        traces.format, traces.unit = "table with a row a frame", ""
+    return traces
+
+
+def read_grouped(cells: pd.DataFrame, header: int, path: Path, options: Options) -> Traces:
+    """Read a table in which one header cell stands for all of a spline's radii, angles or coordinates."""
+    names = [name for name in map(column_name, cells.iloc[header]) if name]
+    rows = cells.iloc[header + 1 :]
+    groups = [_GROUP.fullmatch(name) for name in names]
+    per_point = [0 if not g or g[1].startswith("number") else 1 + (g[1] == "x,y") for g in groups]
+    width = 1 + max(np.flatnonzero((rows != "").any()), default=0)
+    even_share = -((per_point.count(0) - width) // max(sum(per_point), 1))
+    counts: dict[str, int] = {}
+    splines: _Splines = {}
+    leading, start = {}, 0
+    for name, group, size in zip(names, groups, per_point, strict=True):
+        stop = start + (size * counts.get(group[2], even_share) if group and size else 1)
+        if not start < stop <= rows.shape[1]:
+            break
+        if not group:
+            leading[name] = rows.iloc[:, start]
+        elif not size:
+            counts[group[2]] = int(np.nanmax(to_numbers(rows.iloc[:, start], path), initial=0))
+        elif "%" not in group[1]:
+            splines.setdefault(group[2], {}).setdefault(name[0], rows.iloc[:, start:stop])
+        start = stop
+    if stop != start or stop < width:
+        raise InputError(
+            f"{path}: its {width} columns do not fit its header. Export one spline at a time, with its number "
+            "of points."
+        )
+    return _traces("AAA with a group header", splines, pd.DataFrame(leading, rows.index), path, options)
+
+
+def read_headerless(cells: pd.DataFrame, path: Path, options: Options) -> Traces:
+    """Read leading columns and then 42 fan lines: X,Y pairs, or radii and then angles."""
+    parts = {}
+    last = cells.iloc[:HEAD_ROWS, -FAN_LINES:].to_numpy().ravel()
+    if cells.shape[1] >= 3 * FAN_LINES and any(map(str.isdecimal, last)) and all(map(_is_count, last)):
+        cells, parts["c"] = cells.iloc[:, :-FAN_LINES], cells.iloc[:, -FAN_LINES:]
+    start = max(cells.shape[1] - 2 * FAN_LINES, len(options.columns))
+    leading, spline = cells.iloc[:, :start], cells.iloc[:, start:]
+    half = spline.shape[1] // 2
+    if _is_polar(to_numbers(spline.iloc[:: 1 + len(spline) // HEAD_ROWS], path)):
+        parts |= {"r": spline.iloc[:, :half], "a": spline.iloc[:, half:]}
+    else:
+        parts["x"] = spline
+    names = dict(enumerate(map(column_name, options.columns))) or _guess_columns(leading, path)
+    names = {place: name for place, name in sorted(names.items()) if name.strip("-_") and place < start}
+    if len(set(names.values())) < len(names):
+        raise InputError("--columns holds a name twice. Use - for the columns to leave out.")
+    table = leading.iloc[:, list(names)].set_axis(list(names.values()), axis=1)
+    traces = _traces("AAA with no header", {"": parts}, table, path, options)
+    traces.notes.append(
+        f"columns {', '.join(f'{i + 1} {name}' for i, name in names.items()) or 'none'} (--columns)"
+    )
+    return traces
+
+
+def _traces(form: str, splines: _Splines, leading: pd.DataFrame, path: Path, options: Options) -> Traces:
+    name = choose(list(splines), options, path)
+    values, notes = _points(splines[name], path)
+    frames = frame_columns(leading.drop(columns=roles(list(leading)).get("point", [])), path)
+    traces = Traces(form, values, frames=frames, tip=-1 if name.startswith("dlc") else None, notes=notes)
+    if "c" in splines[name] and splines[name]["c"].shape[1] == values.shape[1]:
+        traces.points["confidence"] = (to_numbers(splines[name]["c"], path) / 100).clip(0, 1)
+    if len(splines) > 1:
+        traces.notes.append(f"spline {name!r} of {', '.join(splines)} (--spline)")
+    for other in filter(PALATE.search, splines.keys() - {name}):
+        palates = _points(splines[other], path)[0]
+        subjects = frames.get("subject", np.full(len(values), ""))
+        for row in np.argsort(-present(palates).sum(axis=1), kind="stable"):
+            traces.palates.setdefault(subjects[row], palates[row])
+    return traces
+
+
+def _points(parts: dict[str, pd.DataFrame], path: Path) -> tuple[np.ndarray, list[str]]:
+    if "x" in parts:
+        return pairs(parts["x"], path), []
+    if "r" not in parts or "a" not in parts or parts["r"].shape != parts["a"].shape:
+        raise InputError(
+            f"{path} holds no whole spline. Export X,Y values, or radii in mm with their angles."
+        )
+    values, note = from_polar(to_numbers(parts["r"], path), to_numbers(parts["a"], path))
+    return values, [note]
+
+
+def _is_count(cell: str) -> bool:
+    return cell.isdecimal() or is_missing(cell)
+
+
+def _is_polar(values: np.ndarray) -> bool:
+    """Angles run one way along a fan, which alternating x and y never do."""
+    half = values.shape[1] // 2
+    steps = np.diff(values[:, half:], axis=1)
+    steps = steps[np.isfinite(steps)]
+    return steps.size > 2 and abs(np.sign(steps).mean()) > 0.9 and not (values[:, :half] < 0).any()
+
+
+def _guess_columns(leading: pd.DataFrame, path: Path) -> dict[int, str]:
+    """Users choose the order of AAA's columns, so tell them by what they hold."""
+    names: dict[int, str] = {}
+    times, texts = {}, {}
+    for place, (_, cells) in enumerate(leading.items()):
+        values = [value for value in cells.unique()[:200] if not is_missing(value)]
+        if not values:
+            continue
+        if not all(map(is_number, values)) or (place == 0 and all(map(str.isdecimal, values))):
+            if "recording" not in names.values() and all(map(_DATE.fullmatch, values)):
+                names[place] = "recording"
+            else:
+                texts[place] = cells
+        elif not any(value[0] in "-−" for value in values):
+            times[place] = (all(map(str.isdecimal, values)), np.nanmedian(to_numbers(cells, path)))
+    date = next(iter(names), None)
+    if times:
+        names[min(times, key=lambda i: (times[i][0], abs(i - (date or 0)), times[i][1]))] = "time"
+
+    def is_steady(cells: pd.Series) -> bool:
+        return date is None or cells.groupby(leading.iloc[:, date]).nunique().max() == 1
+
+    def is_code(cells: pd.Series) -> bool:
+        return all(re.fullmatch(r"\S*\d\S*", value) for value in cells.unique())
+
+    steady = [place for place, cells in texts.items() if is_steady(cells)]
+    # A speaker's rows come together, under a name that is one word, or a surname and a comma.
+    speakers = [
+        place
+        for place in steady
+        if (texts[place] != texts[place].shift()).sum() == texts[place].nunique()
+        and (is_code(texts[place]) or (place == 0 and (len(texts) > 2 or texts[0].nunique() == 1)))
+    ]
+    if speakers:
+        usual_order = (names.get(1), date, speakers[0]) == ("time", 2, 0)
+        names[0 if usual_order else max(speakers, key=lambda place: is_code(texts[place]))] = "speaker"
+    if prompts := [place for place in steady if place not in names]:
+        names[max(prompts, key=lambda place: texts[place].str.count(" ").mean())] = "prompt"
+    if labels := [place for place in texts if place not in names]:
+        names[labels[0]] = "label"
+    return names

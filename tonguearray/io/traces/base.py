@@ -1,0 +1,122 @@
+"""What every reader takes and gives."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from tonguearray.errors import InputError
+
+MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001, "0.01 mm": 0.01}
+MAX_VALUES = 500_000_000  # coordinates in one dataset, padding included
+_AXES = [sign + axis for sign in "+-" for axis in "xyz"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a file may leave open. See `read_contours` and `read_ema`."""
+
+    subject: str | None = None
+    mm_per_pixel: float | None = None
+    units: str | None = None
+    forward: str | None = None
+    up: str | None = None
+    frame_rate: float | None = None
+    spline: str | None = None
+    columns: tuple[str, ...] = ()
+    palate: Path | None = None
+    textgrid: Path | None = None
+    tier: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("mm_per_pixel", "frame_rate"):
+            if (value := getattr(self, name)) is not None and not 0 < value < np.inf:
+                raise InputError(f"--{name.replace('_', '-')} must be a positive number, not {value}.")
+        if self.units not in (None, *MM_PER_UNIT):
+            raise InputError(f"--units must be mm, cm, m or um, not {self.units!r}.")
+        for name in ("forward", "up"):
+            if (axis := getattr(self, name)) is not None:
+                object.__setattr__(self, name, axis.lower().rjust(2, "+"))
+                if getattr(self, name) not in _AXES:
+                    raise InputError(f"--{name} must be one of {', '.join(_AXES)}, not {axis!r}.")
+
+
+@dataclass
+class Traces:
+    """The curves or sensors of one file.
+
+    ``values`` is ``(frame, point, space)``. A reader leaves it as the file has it, and describes it by ``unit``
+    (a key of `MM_PER_UNIT`, ``"px"``, or empty if the format leaves it open), ``forward`` and ``up``.
+    """
+
+    format: str
+    values: np.ndarray
+    unit: str = "mm"
+    forward: str = "+x"
+    up: str = "+y"
+    frames: dict[str, np.ndarray] = field(default_factory=dict)  # subject, time, label...: a value a frame
+    points: dict[str, np.ndarray] = field(default_factory=dict)  # confidence, sd: shaped like values
+    sensors: list[str] = field(default_factory=list)
+    palates: dict[str, np.ndarray] = field(default_factory=dict)  # by subject; "" is the file's own
+    tip: int | None = None  # 0 or -1, if the format says which end it is
+    freehand: bool = False  # each curve may have been drawn from either end
+    ragged: bool = False  # each curve has its own point count, and is padded
+    notes: list[str] = field(default_factory=list)
+
+    def take(self, rows: np.ndarray) -> "Traces":
+        """These frames alone."""
+        return replace(
+            self,
+            values=self.values[rows],
+            frames={name: column[rows] for name, column in self.frames.items()},
+            points={name: array[rows] for name, array in self.points.items()},
+            notes=list(self.notes),
+        )
+
+    def convert(self, values: np.ndarray, options: Options) -> np.ndarray:
+        """``(..., space)`` values in these units and axes as mm forward, up and, if 3D, to the right."""
+        size = values.shape[-1]
+        forward, up = (np.eye(3)["xyz".index(a[1])] * int(a[0] + "1") for a in (self.forward, self.up))
+        rotation = np.array([forward, up, np.cross(forward, up)])[:size, :size]
+        if not rotation.any(axis=1).all() or forward @ up:
+            raise InputError(
+                f"Forward is {self.forward} and up is {self.up}, but they must be two different axes of "
+                f"{', '.join('xyz'[:size])}. Give both --forward and --up."
+            )
+        scale = options.mm_per_pixel if self.unit == "px" else MM_PER_UNIT[self.unit]
+        return values[..., np.abs(rotation).argmax(axis=1)] * (rotation.sum(axis=1) * scale)
+
+
+def check_size(shape: tuple[int, ...], what: object) -> None:
+    """Refuse an array too large to hold, before it is made."""
+    if np.prod(shape, dtype=float) > MAX_VALUES:
+        raise InputError(
+            f"{what} would hold {' x '.join(map(str, shape))} values, over the limit of {MAX_VALUES:,}. "
+            "Import fewer files or subjects into one store."
+        )
+
+
+def choose(names: list[str], options: Options, path: Path, what: str = "spline") -> str:
+    """The name that ``--spline`` gives, or the only one, or the one with "tongue" in it."""
+    if options.spline is not None and names != [""]:
+        found = [name for name in names if name.lower() == options.spline.lower()]
+    else:
+        found = [name for name in names if name.lower() == "tongue" or len(names) == 1]
+        found = found or [name for name in names if "tongue" in name.lower()]
+    if len(found) != 1:
+        raise InputError(f"{path} holds these {what}s: {', '.join(names)}. Name one of them with --spline.")
+    return found[0]
+
+
+def from_polar(radius: np.ndarray, angle: np.ndarray) -> tuple[np.ndarray, str]:
+    """Cartesian points about the origin, and a note on how the angles were read.
+
+    A tongue lies above the probe, so angles centred near zero start from the vertical.
+    """
+    measured = angle[np.isfinite(angle)] if np.isfinite(angle).any() else np.zeros(1)
+    degrees = np.abs(measured).max() > 2 * np.pi
+    scale = np.pi / 180 if degrees else 1.0
+    vertical = abs(np.median(measured)) * scale < np.pi / 4
+    pair = [np.sin(angle * scale), np.cos(angle * scale)]
+    points = np.where(radius > 0, radius, np.nan)[..., None] * np.stack(pair if vertical else pair[::-1], -1)
+    return points, f"angles in {'degrees' if degrees else 'radians'} from {'up' if vertical else 'forward'}"

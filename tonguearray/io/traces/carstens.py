@@ -1,0 +1,67 @@
+"""Carstens AG500 and AG501 position files."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from tonguearray.errors import InputError
+from tonguearray.io.tables import check_file
+from tonguearray.io.traces.base import Options, Traces
+
+_FIELDS = 7  # x, y, z, two angles, the fit's error and a spare
+
+
+def read_binary(path: Path, options: Options) -> Traces:
+    """Read a ``.pos`` file. The AG501 writes a header; the AG500 has 12 channels at 200 Hz, and none."""
+    check_file(path)
+    content = path.read_bytes()
+    device, start, channels, rate = "AG500", 0, 12, options.frame_rate or 200.0
+    if header := re.match(rb"AG50xDATA\S*\s+(\d+)", content):
+        device, start = "AG501", int(header[1])
+        fields = dict(re.findall(rb"(\w+)=(\d+(?:\.\d+)?)", content[:start]))
+        channels = int(float(fields.get(b"NumberOfChannels", 16)))
+        rate = float(fields.get(b"SamplingFrequencyHz", 250))
+    if not channels * rate or len(content) <= start or (len(content) - start) % (4 * _FIELDS * channels):
+        raise InputError(
+            f"{path} does not hold whole samples of {channels} {device} channels. It is cut short, or is no "
+            "position file: copy or export it again."
+        )
+    values = np.frombuffer(content, "<f4", offset=start).reshape(-1, channels, _FIELDS)[..., :3]
+    if (np.abs(values) > 1e4).mean() > 0.02:
+        raise InputError(f"{path} does not hold positions in mm. Import the .pos file that CalcPos writes.")
+    traces = from_channels(values.astype(float), list(range(1, channels + 1)), path, options)
+    traces.format = f"Carstens {device} at {rate:g} Hz"
+    traces.frames["time"] = np.arange(len(values)) / rate
+    return traces
+
+
+def from_channels(values: np.ndarray, channels: list[int], path: Path, options: Options) -> Traces:
+    """Traces of numbered channels, in which unused channels are zero and z is up."""
+    values[(values == 0).all(axis=2)] = np.nan
+    forward = options.forward or _forward(values, path)
+    return Traces("Carstens text", values, forward=forward, up="+z", sensors=[f"Ch{n}" for n in channels])
+
+
+def _forward(values: np.ndarray, path: Path) -> str:
+    """Labs correct head movement to different axes, so find the face from where the sensors are.
+
+    The reference sensors behind the ears are a head's width apart, and all others lie in front of them.
+    """
+    values = values[:: 1 + len(values) // 1000, :, :2]
+    used = np.isfinite(values).all(axis=2).any(axis=0)
+    if used.sum() < 4:
+        return "+x"
+    places = np.nanmedian(values[:, used], axis=0)
+    offsets = places - np.median(places, axis=0)
+    for ahead, across in ((0, 1), (1, 0)):
+        ears = offsets[[offsets[:, across].argmin(), offsets[:, across].argmax()]]
+        if (ears[:, across] * [-1, 1] > 35).all() and abs(np.sign(ears[:, ahead]).sum()) == 2:
+            if np.abs(ears[:, ahead]).min() > 50:
+                return "+-"[bool(ears[0, ahead] > 0)] + "xy"[ahead]
+    spread = np.median(np.abs(offsets), axis=0)
+    if spread[1] > max(3 * spread[0], 8):
+        raise InputError(
+            f"{path}: the sensors lie along y, but the face may be at either end. Give --forward +y or -y."
+        )
+    return "+x"

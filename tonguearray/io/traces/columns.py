@@ -1,0 +1,125 @@
+"""What the columns of a table mean."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tonguearray.errors import InputError
+from tonguearray.io.tables import HEAD_ROWS, column_name, is_missing, is_number, to_numbers
+from tonguearray.io.tidy import unescape
+
+# For each role, its usual names, best first, as `identifier` spells them.
+_ROLES = {
+    "subject": ["subject(_id|_name)?", "speaker(_id|_name)?", "participant(_id)?|subj|spk|talker|client.*"],
+    "recording": [
+        "recording",
+        "date.*recording|rec_date|date(_?time)?",
+        "file(_?name)?|video|sweep|utterance",
+    ],
+    "time": ["time", "time_of_sample_in_recording|seconds|time_?stamp|audiotime|secs?"],
+    "prompt": ["prompt", "sentence"],
+    "label": ["label", "annotation(_title|_label)?|note|phone|phoneme|segment"],
+    "frame": ["frame", "(unique_?)?frame(_?(id|no|num|number|index))?"],
+    "point": ["point", "(point|fan_?line|knot|sensor|pellet)(_?(id|no|num|number|index))?|pt|fan"],
+    "confidence": ["confidence", "conf|likelihood"],
+}
+_UNIT = re.compile(r"(.+?)[ _]*[ _(\[](mm|cm|m|um|µm|px|pixels?|s|sec|ms|deg|degrees|rad|radians)[)\]]?")
+_UNIT_NAMES = {"µm": "um", "pixel": "px", "pixels": "px"}
+_TEXT = ("subject", "speaker", "recording", "prompt", "label")
+PALATE = re.compile(r"(?<![a-z])(pal|palate|roof)(?![a-z])", re.IGNORECASE)
+
+
+def identifier(name: str) -> str:
+    """A column's name as it can stand in a dataset, a store and R."""
+    return re.sub(r"\W+", "_", name.lower()).strip("_")[:80]
+
+
+def split_unit(name: str) -> tuple[str, str]:
+    """``"x (mm)"`` as ``("x", "mm")``; the unit is empty if the name states none."""
+    match = _UNIT.fullmatch(name)
+    return (identifier(match[1]), _UNIT_NAMES.get(match[2], match[2])) if match else (identifier(name), "")
+
+
+def roles(names: list[str]) -> dict[str, str]:
+    """The column that plays each role that some column plays."""
+    found: dict[str, str] = {}
+    plain = {name: split_unit(name)[0] for name in names}
+    for role, patterns in _ROLES.items():
+        if matches := [name for pattern in patterns for name in names if re.fullmatch(pattern, plain[name])]:
+            found[role] = matches[0]
+    return found
+
+
+def frame_columns(table: pd.DataFrame, path: Path) -> dict[str, np.ndarray]:
+    """A table with a row a frame as `Traces.frames`. Columns with no role are kept, as numbers if they are."""
+    role_of = {name: role for role, name in roles(list(table)).items()}
+    frames: dict[str, np.ndarray] = {}
+    for name, cells in table.items():
+        role = role_of.get(name, identifier(name))
+        if role == "time":
+            frames[role] = to_numbers(cells, path) / (1000 if split_unit(name)[1] == "ms" else 1)
+        elif role:
+            frames["file_frame" if role == "frame" else role] = typed(cells, path, text=role in _TEXT)
+    if "subject" in frames:
+        frames["subject"] = np.array([name.rstrip(", ") for name in frames["subject"]], object)
+        if (nameless := frames["subject"] == "").any() and not nameless.all():
+            raise InputError(f"{path}, line {table.index[nameless][0]}: the speaker is missing. Fill it in.")
+    return frames
+
+
+def typed(cells: pd.Series, path: Path, *, text: bool = False) -> np.ndarray:
+    """A column as numbers if it holds nothing else, and otherwise as text. Codes like ``007`` are text."""
+    codes, values = pd.factorize(cells.to_numpy(object))
+    filled = [value for value in values if not is_missing(value)]
+    if not text and filled and all(is_number(value) and not re.match(r"0\d", value) for value in filled):
+        return to_numbers(cells, path)
+    return np.array([unicodedata.normalize("NFC", unescape(value)) for value in values], object)[codes]
+
+
+def find_header(cells: pd.DataFrame, test: Callable[[list[str]], object]) -> int | None:
+    """The position of the first row whose lower-case cells pass the test."""
+    rows = enumerate(cells.iloc[:HEAD_ROWS].to_numpy())
+    return next(
+        (i for i, row in rows if not all(map(_is_value, row)) and test([*map(column_name, row)])), None
+    )
+
+
+def without_titles(cells: pd.DataFrame) -> pd.DataFrame:
+    """A table with no header, less any title above it and the empty column after a trailing separator."""
+    head = cells.iloc[:HEAD_ROWS].to_numpy()
+    model = max(head, key=lambda row: sum(map(is_number, row)))
+
+    def is_title(row: np.ndarray) -> bool:
+        filled = sum(map(bool, row))
+        wordy = any(is_number(usual) and not _is_value(cell) for usual, cell in zip(model, row, strict=True))
+        short = filled <= 2 and not _is_value(row[0]) and row[0] != model[0]
+        return short or (wordy and filled <= len(row) / 3)
+
+    cells = cells.iloc[next((i for i, row in enumerate(head) if not is_title(row)), 0) :]
+    empty = 0
+    while empty < cells.shape[1] - 1 and (cells.iloc[:, -1 - empty] == "").all():
+        empty += 1
+    if not (head == "*").any():  # then an empty pair of columns may be a point that is never seen
+        empty %= 2
+    return cells.iloc[:, : cells.shape[1] - empty]
+
+
+def pairs(cells: pd.DataFrame, path: Path) -> np.ndarray:
+    """Columns x, y, x, y... as ``(row, pair, 2)``. Half a pair means that cells have shifted or been cut off."""
+    if cells.shape[1] % 2:
+        raise InputError(f"{path} has {cells.shape[1]} columns of numbers, which cannot be pairs of x and y.")
+    values = to_numbers(cells, path).reshape(len(cells), cells.shape[1] // 2, 2)
+    if (halves := (np.isnan(values[..., 0]) != np.isnan(values[..., 1])).any(axis=1)).any():
+        raise InputError(
+            f"{path}, line {cells.index[halves][0]}: a point has only one of x and y. "
+            "Check that the line is whole and that no cell has moved."
+        )
+    return values
+
+
+def _is_value(cell: str) -> bool:
+    return is_missing(cell) or is_number(cell)

@@ -1,0 +1,265 @@
+"""Tongue contours from any of their formats, in the one geometry."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from tonguearray import curves
+from tonguearray.errors import InputError
+from tonguearray.io.tables import FilePath, is_missing, is_number, read_cells
+from tonguearray.io.traces import aaa, deeplabcut, long, matrices
+from tonguearray.io.traces.base import Options, Traces, check_size
+from tonguearray.io.traces.columns import find_header, without_titles
+from tonguearray.io.traces.gather import Part, add_palates, assemble, split
+from tonguearray.io.traces.sources import find_sources
+
+_SUFFIXES = (".tsv", ".csv", ".txt", ".con", ".dat", *matrices.SUFFIXES)
+_HEADED = [
+    (deeplabcut.is_header, deeplabcut.read),
+    (aaa.is_grouped, aaa.read_grouped),
+    (long.is_header, long.read),
+    (aaa.is_named, aaa.read_named),
+]
+_LONGEST_TONGUE = 200.0  # mm from end to end, with a wide margin
+_SAME_FAN = 0.5  # mm between points and their rays
+
+
+def read_contours(
+    paths: FilePath | Iterable[FilePath],
+    *,
+    subject: str | None = None,
+    separate: bool = False,
+    mm_per_pixel: float | None = None,
+    units: str | None = None,
+    forward: str | None = None,
+    up: str | None = None,
+    frame_rate: float | None = None,
+    spline: str | None = None,
+    columns: Sequence[str] = (),
+    points: int | None = None,
+    palate: FilePath | None = None,
+    textgrid: FilePath | None = None,
+    tier: str | None = None,
+) -> xr.Dataset:
+    """Read tongue contours: AAA, DeepLabCut, EdgeTrak, SLURP, GetContours, long tables and matrices.
+
+    Parameters
+    ----------
+    paths
+        Files, folders, or a cohort table with the columns ``subject`` and ``file``.
+    subject
+        The subject of all files. By default it is the speaker named in a file, or else the file's name.
+    separate
+        Make each file a subject of its own, with a ``speaker``, instead of pooling a speaker's files.
+    mm_per_pixel
+        The scale of pixel formats, which need it. It marks plain tables as pixels with y down.
+    units
+        ``"mm"``, ``"cm"``, ``"m"`` or ``"um"``, for plain tables and matrices.
+    forward, up
+        The file's axis that points that way, such as ``"-x"``.
+    frame_rate
+        Frames a second, for files that hold no times.
+    spline
+        Which spline, individual or variable to read, of several.
+    columns
+        Names for the leading columns of a table with no header; ``"-"`` leaves one out.
+    points
+        Resample to this many points by arc length, so that files with different counts can share a dataset.
+    palate
+        A file with a trace of the palate.
+    textgrid, tier
+        A TextGrid or a folder of them, and the tier that labels the frames. By default a TextGrid beside a
+        file and of its name is used, and the tier of phones.
+
+    Returns
+    -------
+    Dataset
+        ``contour(subject, frame, point, space)`` in mm, tip first, x forward and y up, with frames in the
+        files' order. ``attrs["assumed"]`` lists what was assumed.
+    """
+    options = Options(
+        subject=subject,
+        mm_per_pixel=mm_per_pixel,
+        units=units,
+        forward=forward,
+        up=up,
+        frame_rate=frame_rate,
+        spline=spline,
+        columns=tuple(columns.split(",") if isinstance(columns, str) else columns),
+        palate=Path(palate) if palate else None,
+        textgrid=Path(textgrid) if textgrid else None,
+        tier=tier,
+    )
+    if points is not None and not 2 <= points <= long.MAX_POINTS:
+        raise InputError(f"--points must be from 2 to {long.MAX_POINTS}, not {points}.")
+    sources, palates = find_sources(paths, _SUFFIXES, options)
+    parts = [part for s in sources for part in split(read_file(s.path, s.options), s, separate=separate)]
+    for part in parts:
+        _standardise(part, points)
+    _check_fans(parts)
+    add_palates(parts, palates, read_file)
+    return assemble(parts, "contours", np.arange(_equalise(parts, points)))
+
+
+def read_file(path: Path, options: Options) -> Traces:
+    """One file's traces, whichever its format."""
+    if path.suffix.lower() in matrices.SUFFIXES:
+        return matrices.read_array(matrices.load(path), path, options)
+    cells = read_cells(path)
+    for is_header, read in _HEADED:
+        if (header := find_header(cells, is_header)) is not None:
+            return read(cells, header, path, options)
+    cells = without_titles(cells)
+    if path.suffix.lower() == ".con":
+        return matrices.read_con(cells, path)
+    if any(map(is_number, cells.iloc[0])) or cells.iloc[0, -1] in ("", "*"):
+        if options.columns or aaa.is_headerless(cells, path):
+            return aaa.read_headerless(cells, path, options)
+    if all(is_number(cell) or is_missing(cell) for cell in cells.iloc[0]):
+        return matrices.read_text(cells, path)
+    raise InputError(
+        f"{path} is in no known contour format; line {cells.index[0]} starts: {', '.join(cells.iloc[0, :8])[:120]}. "
+        "A header needs x and y, or x1, y1, x2...; with no header, name the leading columns with --columns. "
+        "For sensors, use 'tonguearray import ema'."
+    )
+
+
+def _standardise(part: Part, points: int | None) -> None:
+    """Bring a part to mm, x forward, y up and tip first."""
+    traces, options, path = part.traces, part.source.options, part.source.path
+    if traces.ragged:
+        _resample_ragged(traces, points, path)
+    stated = bool(traces.unit)
+    traces.unit = traces.unit or options.units or ("px" if options.mm_per_pixel else "mm")
+    if traces.unit == "px" and not options.mm_per_pixel:
+        raise InputError(f"{path} is in pixels ({traces.format}). Give their size with --mm-per-pixel.")
+    first, last = (end[np.isfinite(end[:, 0])] for end in curves.ends(traces.values))
+    if not first.size:
+        raise InputError(f"{path} holds no measured point of {part.subject!r}. Take that subject's rows out.")
+    if traces.tip is not None and np.median((first - last)[:, 0]) * (1 + 2 * traces.tip) < 0:
+        traces.forward = "-x"
+    sags = _sag(traces.values) > 0.05
+    down = sags if traces.format == "matrix" else traces.unit == "px"
+    traces.forward, traces.up = options.forward or traces.forward, options.up or traces.up or "+-"[down] + "y"
+    scale = f"pixels of {options.mm_per_pixel:g} mm" if traces.unit == "px" else traces.unit
+    scale += "" if stated else " (--units, --mm-per-pixel)"
+    traces.notes.append(f"{scale}; forward is {traces.forward} (--forward) and up is {traces.up} (--up)")
+    if sags and traces.up == "+y":
+        traces.notes.append("the contours sag instead of arching: if y grows downwards, add --up -y")
+    traces.values = traces.convert(traces.values, options)
+    traces.values[~curves.present(traces.values)] = np.nan
+    traces.palates = {name: traces.convert(curve, options) for name, curve in traces.palates.items()}
+    if "sd" in traces.points:
+        traces.points["sd"] = np.abs(traces.convert(traces.points["sd"], options))
+    if "confidence" in traces.points and (unsure := traces.points["confidence"] == 0).any():
+        traces.values[unsure] = np.nan
+        traces.notes.append("points with a confidence of zero are missing")
+    _put_tip_first(traces, path)
+
+
+def _sag(values: np.ndarray) -> float:
+    """How far curves typically hang below the line between their ends, as a share of its length."""
+    values = values[:: 1 + len(values) // 1000]
+    values = values[curves.present(values).sum(axis=1) > 2, :, :2]
+    if not values.size:
+        return 0.0
+    first, last = curves.ends(values)
+    chord, bulge = last - first, np.nanmean(values, axis=1) - first
+    cross = (chord[:, 1] * bulge[:, 0] - chord[:, 0] * bulge[:, 1]) * np.sign(chord[:, 0])
+    return float(np.quantile(cross / np.maximum((chord**2).sum(axis=1), 1e-12), 0.25))
+
+
+def _put_tip_first(traces: Traces, path: Path) -> None:
+    first, last = curves.ends(traces.values)
+    chord = np.nan_to_num(first - last)
+    measured = chord.any(axis=1)
+    if not measured.any():
+        return
+    if (length := np.median(np.linalg.norm(chord[measured], axis=1))) > _LONGEST_TONGUE:
+        raise InputError(
+            f"{path}: its contours would be {length:.0f} mm from end to end, too long for a tongue. "
+            "If they are in pixels, give the right --mm-per-pixel; otherwise give --units."
+        )
+    backwards = np.full(len(chord), np.median(chord[measured, 0]) < 0)
+    if traces.freehand:
+        whole = curves.present(traces.values[:, [0, -1]]).all(axis=1)
+        clear = whole & (np.abs(chord[:, 0]) > np.linalg.norm(chord, axis=1) / 2)
+        backwards[clear] = chord[clear, 0] < 0
+    for array in (traces.values, *traces.points.values()):
+        array[backwards] = array[backwards, ::-1]
+    if backwards.any():
+        traces.notes.append("points reversed, to put the forward end first")
+
+
+def _resample_ragged(traces: Traces, points: int | None, path: Path) -> None:
+    counts = traces.values.shape[1] - curves.present(traces.values)[:, ::-1].argmax(axis=1)
+    if points is None:
+        if np.ptp(counts) or counts[0] < traces.values.shape[1]:
+            raise _mixed_counts(f"{path} has curves of {counts.min()} to {traces.values.shape[1]} points")
+        return
+    check_size((len(counts), points, 2), path)
+    values = np.full((len(counts), points, traces.values.shape[2]), np.nan)
+    for count in np.unique(counts[counts > 1]):
+        values[counts == count] = curves.resample(traces.values[counts == count, :count], points)
+    traces.values, traces.points = values, {}
+
+
+def _equalise(parts: list[Part], points: int | None) -> int:
+    """The one point count of all parts, which are resampled to ``points`` if that is given."""
+    if points is None:
+        counts = {part.traces.values.shape[1]: part.source.path for part in parts}
+        if len(counts) > 1:
+            raise _mixed_counts(" and ".join(f"{path} has {count} points" for count, path in counts.items()))
+        return next(iter(counts))
+    subjects: dict[tuple[str, int], list[Traces]] = {}
+    for part in parts:
+        subjects.setdefault((part.subject, part.traces.values.shape[1]), []).append(part.traces)
+    for (subject, _), group in subjects.items():  # a subject's files share one span, so that points match
+        pooled = np.concatenate([traces.values for traces in group])
+        check_size((len(pooled), points, 2), subject)
+        first, last = curves.usual_span(pooled[~curves.collapsed(pooled)])
+        for traces in group:
+            if not traces.ragged:
+                traces.values, traces.points = curves.resample(traces.values[:, first : last + 1], points), {}
+            traces.notes.append(f"points {first} to {last} resampled to {points} by arc length")
+    return points
+
+
+def _mixed_counts(fact: str) -> InputError:
+    return InputError(
+        f"{fact}, but a store has one point count. Resample by arc length: add --points 24 to this import. "
+        "Stores that differ are joined by 'tonguearray contours prepare STORE... --points 24 -o OUT'."
+    )
+
+
+def _check_fans(parts: list[Part]) -> None:
+    """Refuse to pool a subject's files if the points of one do not lie on the fan of another."""
+    subjects: dict[str, list[Part]] = {}
+    for part in parts:
+        subjects.setdefault(part.subject, []).append(part)
+    for subject, group in subjects.items():
+        group = sorted(group, key=lambda part: -len(part.traces.values)) * (len(group) > 1)
+        fans = ((part, fan) for part in group if (fan := curves.find_fan(part.traces.values)))
+        model, fan = next(fans, (None, None))
+        if model is None or fan is None:
+            continue
+        for part in group:
+            if (offset := _offset(part.traces.values, model.traces.values, fan)) > _SAME_FAN:
+                raise InputError(
+                    f"{model.source.path} and {part.source.path} are both of {subject!r}, but their fans lie in "
+                    f"different coordinate frames ({offset:.1f} mm apart), so they cannot be pooled. Export both "
+                    "relative to the same bite plane, or add --separate to keep each file as its own subject."
+                )
+
+
+def _offset(values: np.ndarray, model: np.ndarray, fan: curves.Fan) -> float:
+    """How far curves lie from the frame of the model, which has this fan."""
+    if values.shape[1] == model.shape[1]:
+        return fan.distance(values)
+    if own := curves.find_fan(values):
+        return float(np.linalg.norm(own.origin - fan.origin))
+    # Off any fan, only a tongue that is somewhere else altogether gives the frame away.
+    apart = float(np.linalg.norm(np.nanmean(values[..., :2], (0, 1)) - np.nanmean(model[..., :2], (0, 1))))
+    return apart if apart > 30 else 0.0

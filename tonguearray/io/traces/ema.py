@@ -1,0 +1,209 @@
+"""Sensor and pellet tracks from any of their formats, in the one geometry."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from tonguearray.errors import InputError
+from tonguearray.io.tables import FilePath, column_name, read_cells, to_numbers, under_header
+from tonguearray.io.traces import carstens, est, long, matrices, microbeam, mview, ndi
+from tonguearray.io.traces.base import MM_PER_UNIT, Options, Traces
+from tonguearray.io.traces.columns import find_header, frame_columns, roles, split_unit, without_titles
+from tonguearray.io.traces.gather import Part, add_palates, assemble, split
+from tonguearray.io.traces.sources import find_sources
+
+_SUFFIXES = (".pos", ".ema", ".txy", ".tsv", ".csv", ".txt", ".dat", *matrices.SUFFIXES)
+_SENSOR_COLUMN = re.compile(r"(.+?)[_. ]?([xyz])(?: ?[_(\[]\w+[)\]]?)?", re.IGNORECASE)
+_CORPORA = ("MOCHA", "mngu0", "X-ray microbeam", "MVIEW")  # their files are named SPEAKER_RECORDING
+_WIDEST_HEAD = 1000.0  # mm, with room for a sensor left lying in the field
+
+
+def read_ema(
+    paths: FilePath | Iterable[FilePath],
+    *,
+    subject: str | None = None,
+    separate: bool = False,
+    sensors: Sequence[str] | Mapping[str, str | int] | None = None,
+    units: str | None = None,
+    forward: str | None = None,
+    up: str | None = None,
+    frame_rate: float | None = None,
+    palate: FilePath | None = None,
+    textgrid: FilePath | None = None,
+    tier: str | None = None,
+) -> xr.Dataset:
+    """Read fleshpoints: Carstens, NDI Wave, MVIEW, MOCHA, mngu0, X-ray microbeam, tables and matrices.
+
+    Parameters
+    ----------
+    paths
+        Files, folders, or a cohort table with the columns ``subject`` and ``file``.
+    sensors
+        The sensors to keep, or new names for them as in ``{"TT": 7, "TB": "Ch6"}``. By default all are kept.
+    subject, separate, units, forward, up, frame_rate, palate, textgrid, tier
+        As for `read_contours`.
+
+    Returns
+    -------
+    Dataset
+        ``position(subject, frame, point, space)`` in mm, with x forward, y up and any z to the speaker's
+        right. ``point`` names the sensors. ``attrs["assumed"]`` lists what was assumed.
+    """
+    options = Options(
+        subject=subject,
+        units=units,
+        forward=forward,
+        up=up,
+        frame_rate=frame_rate,
+        palate=Path(palate) if palate else None,
+        textgrid=Path(textgrid) if textgrid else None,
+        tier=tier,
+    )
+    sources, palates = find_sources(paths, _SUFFIXES, options)
+    parts = []
+    for source in sources:
+        traces = _read_file(source.path, source.options)
+        if traces.format in _CORPORA and "_" in source.path.stem[1:]:
+            source.name = source.path.stem.partition("_")[0]
+        elif traces.format.startswith("Carstens") and source.path.stem.isdecimal():  # a session's sweeps
+            source.name = source.folder
+        parts += split(traces, source, separate=separate)
+    for part in parts:
+        _standardise(part)
+        if sensors:
+            _select(part, sensors)
+    add_palates(parts, palates, _read_palate)
+    return assemble(parts, "ema", _align_sensors(parts))
+
+
+def _read_file(path: Path, options: Options) -> Traces:
+    if path.suffix.lower() in matrices.SUFFIXES:
+        variables = matrices.load(path)
+        if signals := mview.find(variables):
+            return mview.read(signals, path)
+        return _with_names(matrices.read_array(variables, path, options))
+    if est.is_track(path):
+        return est.read(path)
+    if path.suffix.lower() == ".pos":
+        return carstens.read_binary(path, options)
+    cells = read_cells(path)
+    if (header := find_header(cells, ndi.is_header)) is not None:
+        return ndi.read(cells, header, path)
+    if (header := find_header(cells, lambda n: long.is_header(n) and "point" in roles(n))) is not None:
+        return long.read(cells, header, path, options, sensors=True)
+    if (header := find_header(cells, _sensor_columns)) is not None:
+        return _read_wide(cells, header, path, options)
+    cells = without_titles(cells)
+    if cells.shape[1] == microbeam.COLUMNS:
+        return microbeam.from_rows(to_numbers(cells, path))
+    if cells.shape[1] == 2 + len(est.MOCHA_CHANNELS) and np.isin(to_numbers(cells[1], path), (0, 1)).all():
+        return est.from_rows(to_numbers(cells, path), est.MOCHA_CHANNELS, path)
+    raise InputError(
+        f"{path} is in no known fleshpoint format; line {cells.index[0]} has {cells.shape[1]} columns and starts: "
+        f"{', '.join(cells.iloc[0, :8])[:120]}. Give it a header such as time, TT_x, TT_y, TB_x, TB_y."
+    )
+
+
+def _sensor_columns(names: list[str]) -> dict[str, dict[str, str]]:
+    """For each sensor, the column of each axis, among names like ``TT_x`` and ``Ch1_X``."""
+    found: dict[str, dict[str, str]] = {}
+    for name in names:
+        if match := _SENSOR_COLUMN.fullmatch(name):
+            found.setdefault(match[1], {})[match[2].lower()] = column_name(name)
+    return {sensor: axes for sensor, axes in found.items() if len(axes) > 1}
+
+
+def _read_wide(cells: pd.DataFrame, header: int, path: Path, options: Options) -> Traces:
+    table, sensors = under_header(cells, header, path), _sensor_columns(list(cells.iloc[header]))
+    axes = sorted({axis for own in sensors.values() for axis in own})
+    if lacking := [sensor for sensor, own in sensors.items() if len(own) < len(axes)]:
+        raise InputError(
+            f"{path}: sensor {lacking[0]} lacks one of the columns {', '.join(axes)}. Export it again."
+        )
+    numbered = all(re.fullmatch(r"ch\d+", name.lower()) for name in sensors) and len(axes) == 3
+    names = sorted(sensors, key=lambda name: int(name[2:])) if numbered else list(sensors)
+    columns = [sensors[name][axis] for name in names for axis in axes]
+    values = to_numbers(table[columns], path).reshape(len(table), len(names), len(axes))
+    if numbered:
+        traces = carstens.from_channels(values, [int(name[2:]) for name in names], path, options)
+    else:
+        unit = split_unit(columns[0])[1]
+        traces = Traces("table with a row a frame", values, unit * (unit in MM_PER_UNIT), sensors=names)
+    others = [name for name in table if not name.startswith(tuple(s.lower() + "_" for s in sensors))]
+    traces.frames = frame_columns(table[[name for name in others if name not in columns]], path)
+    return traces
+
+
+def _with_names(traces: Traces) -> Traces:
+    """Eight pairs are the microbeam's pellets. Other matrices' points are numbered."""
+    if traces.values.shape[1:] == (len(microbeam.PELLETS), 2):
+        return replace(traces, format="matrix of X-ray microbeam pellets", sensors=microbeam.PELLETS)
+    return replace(traces, sensors=[f"P{number + 1}" for number in range(traces.values.shape[1])])
+
+
+def _read_palate(path: Path, options: Options) -> Traces:
+    """The corpora's palates are not in their tracks' units: MOCHA's are in mm, and the microbeam's in µm."""
+    cells = read_cells(path)
+    if (header := find_header(cells, long.is_header)) is not None:
+        traces = long.read(cells, header, path, options)
+    else:
+        traces = matrices.read_text(without_titles(cells), path)
+    huge = (np.abs(traces.values) > _WIDEST_HEAD).any()
+    return replace(traces, unit=traces.unit or options.units or ("um" if huge else "mm"))
+
+
+def _standardise(part: Part) -> None:
+    """Bring a part to mm, x forward and y up."""
+    traces, options = part.traces, part.source.options
+    traces.unit = options.units or (traces.unit if traces.unit in MM_PER_UNIT else "mm")
+    traces.forward, traces.up = options.forward or traces.forward, options.up or traces.up or "+y"
+    traces.notes.append(
+        f"{traces.unit} (--units); forward is {traces.forward} (--forward) and up is {traces.up} (--up)"
+    )
+    traces.values = traces.convert(traces.values, options)
+    traces.values[~np.isfinite(traces.values).all(axis=2)] = np.nan
+    traces.palates = {name: traces.convert(curve, options) for name, curve in traces.palates.items()}
+    traces.points = {}
+    x = traces.values[..., 0][np.isfinite(traces.values[..., 0])]
+    if x.size and (width := np.ptp(np.quantile(x, [0.1, 0.9]))) > _WIDEST_HEAD:
+        raise InputError(
+            f"{part.source.path}: its sensors would lie {width:.0f} mm apart. Give the right --units."
+        )
+
+
+def _select(part: Part, wanted: Sequence[str] | Mapping[str, str | int]) -> None:
+    """Keep these sensors. ``TT=7`` gives the name TT to the sensor that is called, or numbered, 7."""
+    if not isinstance(wanted, Mapping):
+        entries = wanted.split(",") if isinstance(wanted, str) else wanted
+        wanted = {entry.partition("=")[0].strip(): entry.rpartition("=")[2].strip() for entry in entries}
+    traces = part.traces
+    places = {re.sub(r"^(ch|sensor|p)(?=\d)", "", name.lower()): i for i, name in enumerate(traces.sensors)}
+    places |= {name.lower(): place for place, name in enumerate(traces.sensors)}
+    if unknown := [old for old in wanted.values() if str(old).lower() not in places]:
+        raise InputError(
+            f"{part.source.path} has no sensor {unknown[0]!r}; it has {', '.join(traces.sensors)}. "
+            "Name sensors as in --sensors TT=7,TB=6."
+        )
+    traces.values = traces.values[:, [places[str(old).lower()] for old in wanted.values()]]
+    traces.sensors = list(wanted)
+
+
+def _align_sensors(parts: list[Part]) -> np.ndarray:
+    """Give every part all the sensors that any has, matched by name in any letter case."""
+    names: dict[str, str] = {}
+    for part in parts:
+        for sensor in part.traces.sensors:
+            names.setdefault(sensor.lower(), sensor)
+    for part in parts:
+        own, old = [sensor.lower() for sensor in part.traces.sensors], part.traces.values
+        if len(set(own)) < len(own):
+            raise InputError(f"{part.source.path} has two sensors of one name. Rename one.")
+        if own != list(names):
+            part.traces.values = np.full((len(old), len(names), old.shape[2]), np.nan)
+            part.traces.values[:, [list(names).index(sensor) for sensor in own]] = old
+    return np.array(list(names.values()), object)

@@ -1,0 +1,255 @@
+"""From each file's traces to one dataset: subjects, times, labels, palates and padding."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from tonguearray.curves import present
+from tonguearray.errors import InputError
+from tonguearray.io.textgrid import labels_at, read_tier
+from tonguearray.io.traces.base import Options, Traces, check_size
+from tonguearray.io.traces.sources import Source
+from tonguearray.schema import KINDS
+
+_STANDARD = ("time", "recording", "prompt", "label")
+_TAKEN = {"palate_point", *KINDS["contours"].variables, *KINDS["ema"].variables} - set(_STANDARD)
+
+
+@dataclass
+class Part:
+    """One subject's frames from one file."""
+
+    subject: str
+    source: Source
+    traces: Traces
+
+
+def split(traces: Traces, source: Source, *, separate: bool) -> list[Part]:
+    """A file's frames by subject, each with a time, a recording and its labels."""
+    path, count = source.path, len(traces.values)
+    if not traces.values.size or not present(traces.values).any():
+        raise InputError(f"{path} holds no measured point. Check the export, or leave the file out.")
+    names = traces.frames.pop("subject", np.full(count, "", object))
+    groups = pd.Series(names).groupby(names, sort=False).indices
+    if (chosen := source.options.subject) and len(groups) > 1:
+        if chosen not in groups:
+            raise InputError(
+                f"{path} holds {', '.join(groups)}, so it cannot all be {chosen!r}. Name one of them."
+            )
+        groups = {chosen: groups[chosen]}
+    parts = []
+    for name, rows in groups.items():
+        own, subject = traces.take(rows), chosen or name or source.name
+        own.palates = {"": traces.palates[name]} if name in traces.palates else {}
+        if not chosen and not name:
+            own.notes.append("subjects named after files or folders (--subject)")
+        own.frames |= {column: _filled(value, len(rows)) for column, value in source.columns.items()}
+        if separate:
+            own.frames.setdefault("speaker", _filled(subject, len(rows)))
+            subject = (
+                source.title if subject in source.title and len(groups) == 1 else f"{subject}_{source.title}"
+            )
+        _add_time_and_labels(own, source)
+        parts.append(Part(subject, source, own))
+    return parts
+
+
+def add_palates(parts: list[Part], found: list[Source], read: Callable[[Path, Options], Traces]) -> None:
+    """Give each palate file to its subject, in the axes that the subject's own files turned out to have."""
+    listed: dict[Path, list[Part]] = {}
+    for part in parts:
+        if part.source.options.palate:
+            listed.setdefault(part.source.options.palate, []).append(part)
+    for path, candidates in ({source.path: parts for source in found} | listed).items():
+        palates = read(path, replace(candidates[0].source.options, spline=None))
+        names = palates.frames.get("subject", np.full(len(palates.values), "", object))
+        for name in pd.unique(names):
+            curves = palates.values[names == name]
+            for part in _owners(path, name, candidates, several=len(set(names)) > 1, told=path in listed):
+                axes = replace(part.traces, unit=palates.unit or part.traces.unit)
+                if curves.shape[2] == 2:  # a sagittal trace, whatever the third axis of the sensors
+                    axes = (
+                        replace(axes, forward=axes.forward[0] + "x", up=axes.up[0] + "y")
+                        if "z" in axes.up
+                        else axes
+                    )
+                fullest = curves[present(curves).sum(axis=1).argmax()]
+                part.traces.palates = {"": axes.convert(fullest, part.source.options)}
+                part.traces.notes.append(f"palate from {path.name}")
+
+
+def assemble(parts: list[Part], kind: str, points: np.ndarray) -> xr.Dataset:
+    """The dataset of converted parts that all have these points. A subject's files follow one another."""
+    if len(sizes := {part.traces.values.shape[2]: part.source.path for part in parts}) > 1:
+        raise InputError(
+            f"{sizes[2]} has 2D points and {sizes[3]} has 3D points. Import them into two stores."
+        )
+    lengths: dict[str, int] = {}
+    starts = []
+    for part in parts:
+        starts.append(lengths.get(part.subject, 0))
+        lengths[part.subject] = starts[-1] + len(part.traces.values)
+    row = {subject: index for index, subject in enumerate(lengths)}
+    shape, space = (len(lengths), max(lengths.values())), list("xyz"[: next(iter(sizes))])
+    check_size((*shape, len(points), len(space)), "The dataset")
+
+    def padded(arrays: list[np.ndarray | None]) -> tuple[tuple[str, ...], np.ndarray]:
+        given = [array for array in arrays if array is not None]
+        text = any(array.dtype == object for array in given)
+        result = np.full((*shape, *given[0].shape[1:]), "" if text else np.nan, object if text else float)
+        for part, start, array in zip(parts, starts, arrays, strict=True):
+            if array is not None:
+                result[row[part.subject], start : start + len(array)] = _as_text(array) if text else array
+        return ("subject", "frame", "point", "space")[: result.ndim], result
+
+    variables = {
+        "contour" if kind == "contours" else "position": padded([part.traces.values for part in parts])
+    }
+    for name in dict.fromkeys(name for part in parts for name in part.traces.points):
+        variables[name] = padded([part.traces.points.get(name) for part in parts])
+    coords = {"subject": np.array(list(lengths), object), "frame": np.arange(shape[1]), "point": points}
+    dataset = xr.Dataset(
+        variables, coords | {"space": np.array(space, object)}, {"kind": kind, "assumed": _notes(parts)}
+    )
+    for name in dict.fromkeys(name for part in parts for name in part.traces.frames):
+        dims, values = padded([part.traces.frames.get(name) for part in parts])
+        column = name + "_" if name in _TAKEN else name
+        if name == "speaker":
+            dataset.coords[name] = ("subject", _speakers(values, lengths))
+        elif name not in (*_STANDARD, "file_frame") and _is_steady(values, lengths):
+            dataset.coords[column] = ("subject", values[:, 0])
+        elif name != "file_frame" or not _counts_frames(values):
+            dataset.coords[column] = (dims, values)
+    return _with_palates(dataset, parts)
+
+
+def _filled(value: object, count: int) -> np.ndarray:
+    return np.full(count, value, object if isinstance(value, str) else float)
+
+
+def _as_text(array: np.ndarray) -> np.ndarray:
+    return (
+        array
+        if array.dtype == object
+        else np.array(["" if np.isnan(v) else f"{v:.15g}" for v in array], object)
+    )
+
+
+def _is_steady(values: np.ndarray, lengths: dict[str, int]) -> bool:
+    return all(
+        len(pd.unique(row[:length])) == 1 for row, length in zip(values, lengths.values(), strict=True)
+    )
+
+
+def _counts_frames(values: np.ndarray) -> bool:
+    """Whether a file's frame numbers say no more than ``frame`` does."""
+    return values.dtype != object and bool(((values == np.arange(values.shape[1])) | np.isnan(values)).all())
+
+
+def _speakers(values: np.ndarray, lengths: dict[str, int]) -> np.ndarray:
+    speakers = []
+    for subject, row in zip(lengths, values, strict=True):
+        if len(names := sorted(set(row) - {""})) > 1:
+            raise InputError(
+                f"Subject {subject!r} has the speakers {', '.join(names)}. Give each its own subject."
+            )
+        speakers.append(names[0] if names else subject)
+    return np.array(speakers, object)
+
+
+def _add_time_and_labels(traces: Traces, source: Source) -> None:
+    frames, options, count = traces.frames, source.options, len(traces.values)
+    for name in ("recording", "prompt", "label"):
+        frames.setdefault(name, _filled("", count))
+    frames["recording"] = np.where(frames["recording"] == "", source.path.stem, frames["recording"])
+    recordings = pd.Series(frames["recording"]).groupby(frames["recording"], sort=False)
+    if "time" not in frames or np.isnan(frames["time"]).all():
+        number = frames.get("file_frame")
+        number = recordings.cumcount().to_numpy() if number is None or number.dtype == object else number
+        frames["time"] = number / (options.frame_rate or np.nan)
+        traces.notes.append(
+            f"{options.frame_rate:g} frames a second" if options.frame_rate else "no times (--frame-rate)"
+        )
+    single = options.textgrid if options.textgrid and not options.textgrid.is_dir() else None
+    if single and recordings.ngroups > 1:
+        raise InputError(
+            f"{source.path} holds {recordings.ngroups} recordings, but {single} labels one. Give --textgrid a "
+            "folder with a file named after each recording."
+        )
+    # Corpora put the speaker before a recording's name, and trackers put their own name after it.
+    stem = source.path.stem.lower()
+    aliases = [stem, re.sub(r"_splines$|_?dlc_.*", "", stem), stem.partition("_")[2]] * (
+        recordings.ngroups == 1
+    )
+    labelled = False
+    for recording, rows in recordings.indices.items():
+        names = [re.sub(r"[/:]", "-", recording.lower()), *aliases]
+        file = single or next((source.labels[name] for name in names if name in source.labels), None)
+        if file and np.isfinite(frames["time"]).any():
+            tier, entries = read_tier(file, tier=options.tier)
+            frames["label"][rows], labelled = labels_at(entries, frames["time"][rows]), True
+            traces.notes.append(f"labels from the tier {tier!r} of {file.suffix} files (--tier)")
+        elif file and options.textgrid:
+            raise InputError(
+                f"{source.path} has no times to match with {file}. Give its frame rate with --frame-rate."
+            )
+    if options.textgrid and not labelled:
+        traces.notes.append("no TextGrid is named after it, so no labels were added")
+
+
+def _owners(path: Path, name: str, parts: list[Part], *, several: bool, told: bool) -> list[Part]:
+    """The parts to which a palate belongs: by the speaker in the file, the file's name or its folder."""
+
+    def is_named(part: Part) -> bool:
+        names = {part.subject, *part.traces.frames.get("speaker", [])[:1]}
+        return name in names if name else any(re.match(rf"{re.escape(n)}[-_. ]", path.name) for n in names)
+
+    owners = list(filter(is_named, parts))
+    if owners or several:
+        return owners
+    listed = told and all(part.source.options.subject for part in parts)
+    owners = parts if told else [part for part in parts if part.source.path.parent == path.parent] or parts
+    if not listed and (name or len({part.subject for part in owners}) > 1):
+        raise InputError(
+            f"{path} is a palate{f' of {name!r}' if name else ''}, but of none of the subjects by name. Start its "
+            "name with the subject's, or list it in a 'palate' column of a cohort table."
+        )
+    return owners
+
+
+def _with_palates(dataset: xr.Dataset, parts: list[Part]) -> xr.Dataset:
+    curves = {part.subject: part.traces.palates[""] for part in reversed(parts) if part.traces.palates}
+    curves = {subject: curve[present(curve)] for subject, curve in curves.items() if present(curve).any()}
+    if not curves:
+        return dataset
+    palate = np.full(
+        (dataset.sizes["subject"], max(map(len, curves.values())), dataset.sizes["space"]), np.nan
+    )
+    for row, subject in enumerate(dataset["subject"].values):
+        if subject in curves:
+            curve = curves[subject][
+                :: 1 if curves[subject][0, 0] >= curves[subject][-1, 0] else -1, : palate.shape[2]
+            ]
+            palate[row, : len(curve), : curve.shape[1]] = curve
+    return dataset.assign(palate=(("subject", "palate_point", "space"), palate))
+
+
+def _notes(parts: list[Part]) -> list[str]:
+    """What was assumed. A note that does not hold for every file names those for which it does."""
+    files: dict[str, dict[Path, None]] = {}
+    for part in parts:
+        for note in [f"read as {part.traces.format}", *part.traces.notes]:
+            files.setdefault(note, {})[part.source.path] = None
+    total = len({part.source.path for part in parts})
+    notes = []
+    for note, paths in files.items():
+        names = ", ".join(path.name for path in list(paths)[:3]) + f" and {len(paths) - 3} more" * (
+            len(paths) > 3
+        )
+        notes.append(note if len(paths) == total else f"{names}: {note}")
+    return notes

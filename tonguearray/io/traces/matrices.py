@@ -1,0 +1,76 @@
+"""Bare arrays: MATLAB, NumPy and text matrices, and the ``.con`` files of EdgeTrak and SLURP."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.io
+
+from tonguearray.errors import InputError
+from tonguearray.io.tables import check_file, to_numbers
+from tonguearray.io.traces.base import Options, Traces, choose
+from tonguearray.io.traces.columns import pairs
+
+SUFFIXES = (".mat", ".npy", ".npz")
+
+
+def load(path: Path) -> dict[str, Any]:
+    """The variables of a MATLAB or NumPy file, by name."""
+    check_file(path)
+    try:
+        with path.open("rb") as file:
+            if path.suffix.lower() == ".mat":
+                variables = scipy.io.loadmat(file, simplify_cells=True)
+                return {name: value for name, value in variables.items() if not name.startswith("__")}
+            loaded = np.load(file)
+            return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (
+        *(ValueError, TypeError, LookupError, OSError, EOFError, NotImplementedError, MemoryError),
+        *(scipy.io.matlab.MatReadError, zipfile.BadZipFile, zlib.error),
+    ) as error:
+        raise InputError(
+            f"{path} is damaged, or of a form that cannot be read. Save plain numbers again, with "
+            "save(..., '-v7') in MATLAB or numpy.save in Python."
+        ) from error
+
+
+def read_array(variables: dict[str, Any], path: Path, options: Options) -> Traces:
+    """Read rows of x1, y1, x2..., or a ``(frame, point, space)`` or ``(point, 2, frame)`` array."""
+    arrays = {name: curves for name, value in variables.items() if (curves := _as_curves(value)) is not None}
+    if not arrays:
+        shapes = ", ".join(
+            f"{name} {getattr(value, 'shape', '')}".strip() for name, value in variables.items()
+        )
+        raise InputError(f"{path} holds no matrix with a row a frame, x1, y1, x2, y2...; it holds: {shapes}.")
+    matrices = [name for name in arrays if variables[name].ndim > 1 or options.spline]
+    values = arrays[choose(matrices or list(arrays), options, path, "variable")].astype(float)
+    return Traces("matrix", np.where(np.isfinite(values), values, np.nan), unit="", up="")
+
+
+def read_text(cells: pd.DataFrame, path: Path) -> Traces:
+    """Read rows of x1, y1, x2..., or one curve as rows of x, y and perhaps z."""
+    if cells.shape[1] in (2, 3):
+        return Traces("table of one curve", to_numbers(cells, path)[None], unit="")
+    return Traces("matrix", pairs(cells, path), unit="", up="")
+
+
+def read_con(cells: pd.DataFrame, path: Path) -> Traces:
+    """Read rows that are points, and pairs of columns that are frames."""
+    values = pairs(cells, path).swapaxes(0, 1)
+    values[(values <= 0).all(axis=-1)] = np.nan  # no pixel lies there: the frame was not tracked
+    return Traces("EdgeTrak or SLURP", values, "px", up="-y", freehand=True)
+
+
+def _as_curves(value: Any) -> np.ndarray | None:
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "fiu" or value.size < 4:
+        return None
+    if value.ndim == 3 and value.shape[2] in (2, 3):
+        return value
+    if value.ndim == 3 and value.shape[1] == 2:
+        return value.transpose(2, 0, 1)
+    if value.ndim == 2 and value.shape[1] == 2:
+        return value[None]
+    return value.reshape(-1, value.shape[-1] // 2, 2) if value.ndim < 3 and value.shape[-1] % 2 == 0 else None

@@ -1,0 +1,16 @@
+"""Pellet tracks of the Wisconsin X-ray microbeam database."""
+
+import numpy as np
+
+from tonguearray.io.traces.base import Traces
+
+PELLETS = ["UL", "LL", "T1", "T2", "T3", "T4", "MNI", "MNM"]
+COLUMNS = 1 + 2 * len(PELLETS)
+_MISSING = 1_000_000
+
+
+def from_rows(rows: np.ndarray) -> Traces:
+    """Traces of rows that hold the time in µs, and each pellet's x and y in µm."""
+    values = rows[:, 1:].reshape(len(rows), -1, 2)
+    values = np.where(np.abs(values) >= _MISSING, np.nan, values)
+    return Traces("X-ray microbeam", values, "um", frames={"time": rows[:, 0] / 1e6}, sensors=PELLETS)

@@ -1,0 +1,33 @@
+"""Text exports of the NDI Wave."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from tonguearray.errors import InputError
+from tonguearray.io.tables import column_name, to_numbers
+from tonguearray.io.traces.base import Traces
+from tonguearray.io.traces.columns import split_unit
+
+
+def is_header(names: list[str]) -> bool:
+    """Whether a header has each sensor's quaternion."""
+    return "q0" in names and "qx" in names
+
+
+def read(cells: pd.DataFrame, header: int, path: Path) -> Traces:
+    """Read the positions. Column names repeat, so a sensor is its X, Y and Z, and the id before them."""
+    names = [column_name(cell) for cell in cells.iloc[header]]
+    plain = [split_unit(name)[0] for name in names]
+    starts = [place for place in range(2, len(plain)) if plain[place : place + 3] == ["x", "y", "z"]]
+    if not starts or len(starts) != plain.count("x"):
+        raise InputError(f"{path} does not have X, Y and Z side by side for each sensor. Export it again.")
+    rows = cells.iloc[header + 1 :]
+    values = to_numbers(rows.iloc[:, [start + axis for start in starts for axis in range(3)]], path)
+    values[values < -1e28] = float("nan")  # how NDI's own programs mark a missing value
+    numbers = [re.search(r"\d+", " ".join(names[start - 2 : start])) for start in starts]
+    sensors = [f"Sensor{number[0] if number else place + 1}" for place, number in enumerate(numbers)]
+    clock = next((place for place, name in enumerate(names) if "time" in name), 0)
+    frames = {"time": to_numbers(rows.iloc[:, clock], path)}
+    return Traces("NDI Wave", values.reshape(len(rows), len(starts), 3), frames=frames, sensors=sensors)
