@@ -51,11 +51,12 @@ def collapsed(curves: np.ndarray) -> np.ndarray:
 def usual_span(curves: np.ndarray) -> tuple[int, int]:
     """The first and last of the run of points that is usually seen.
 
-    Both are seen at least 0.9 times as often as the best-seen point, and none between under half as often.
+    Both are seen at least 0.9 times as often as a well-seen point, and none between under half as often.
     """
     counts = present(curves).sum(axis=0)
-    good = np.flatnonzero(counts >= 0.9 * counts.max())
-    run = np.cumsum(counts < 0.5 * counts.max())[good]
+    well = np.quantile(counts[counts > 0], 0.75) if counts.any() else 0
+    good = np.flatnonzero(counts >= 0.9 * well)
+    run = np.cumsum(counts < 0.5 * well)[good]
     good = good[run == np.bincount(run).argmax()]
     return int(good[0]), int(good[-1])
 

@@ -66,7 +66,8 @@ def read(cells: pd.DataFrame, header: int, path: Path, options: Options, *, sens
     traces.frames = frame_columns(others.iloc[first][keys], path)
     traces.values = _scatter(traces.values, curve, point, path)
     traces.points = {name: _scatter(array, curve, point, path) for name, array in traces.points.items()}
-    return _in_order(_without_palates(traces, palate[first], point[~palate]))
+    traces = _without_palates(traces, palate[first], point[~palate])
+    return traces if "file_frame" in table else _in_order(traces)  # our own tables are in order already
 
 
 def _coordinates(names: list[str]) -> dict[str, str]:

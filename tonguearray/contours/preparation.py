@@ -1,0 +1,205 @@
+"""Traced contours made ready for a model: cleaned, turned to the bite plane, and evenly resampled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from tonguearray import curves
+from tonguearray.errors import InputError
+from tonguearray.schema import validate
+from tonguearray.schema.validation import as_text
+from tonguearray.store import fingerprint, provenance
+
+_MAX_POINTS = 1000
+_POSITIONS = ("subject", "frame", "point", "space")
+
+
+def prepare(
+    contours: xr.Dataset | Sequence[xr.Dataset],
+    *,
+    points: int | None = 24,
+    span: tuple[int, int] | None = None,
+    min_confidence: float = 0.0,
+    bite_plane: float | xr.Dataset | None = None,
+    polar: bool = False,
+    origin: tuple[float, float] | None = None,
+) -> xr.Dataset:
+    """Drop stray end points and collapsed splines, and resample by arc length, keeping gaps as gaps.
+
+    Parameters
+    ----------
+    contours
+        A ``contours`` dataset, or several with different subjects, whose point counts may differ.
+    points
+        How many points, at equal arc length. None keeps the points as they are.
+    span
+        The first and last ``point`` to keep. By default, resampling takes each subject's run of points that
+        is usually seen.
+    min_confidence
+        Points of lower ``confidence``, from 0 to 1, become missing.
+    bite_plane
+        The angle in degrees by which the bite plane rises towards the lips, or a ``contours`` dataset of
+        traces of it, by subject. Contours and palates turn about (0, 0) until it is level.
+    polar
+        Add each point's ``radius`` (mm) and ``angle`` (radians from forward towards up) about ``origin``.
+    origin
+        The polar origin before any turning. By default it is where the rays of the subject's fan meet.
+
+    Returns
+    -------
+    Dataset
+        The same frames, with what was dropped as NaN. For each subject it counts the ``unsure_points``,
+        ``stray_points`` and ``collapsed_splines``, and gives ``first_point`` and ``last_point`` of the span.
+    """
+    datasets = [
+        validate(d, "contours") for d in ([contours] if isinstance(contours, xr.Dataset) else contours)
+    ]
+    _check(datasets, points, min_confidence)
+    subjects, angles = [], {}
+    for dataset in datasets:
+        for name in dataset["subject"].values:
+            own = _clean(dataset.sel(subject=[name]).compute(), min_confidence)
+            own = _with_origin(own, origin, needed=polar)
+            angles[name] = _bite_angle(bite_plane, own)
+            own = _turn(_resample(own, points, span), angles[name])
+            subjects.append(_with_polar(own) if polar else own)
+    settings = {"points": points, "span": span, "min_confidence": min_confidence, "origin": origin}
+    record = provenance(settings | {"bite_plane": angles}, " ".join(map(fingerprint, datasets)))
+    return validate(_join(subjects).assign_attrs(record), "contours")
+
+
+def _check(datasets: list[xr.Dataset], points: int | None, min_confidence: float) -> None:
+    if points is not None and not 2 <= points <= _MAX_POINTS:
+        raise InputError(f"--points must be from 2 to {_MAX_POINTS}, not {points}.")
+    if not 0 <= min_confidence <= 1:
+        raise InputError(f"--min-confidence must be from 0 to 1, not {min_confidence}. For 50%, give 0.5.")
+    if min_confidence and not any("confidence" in dataset for dataset in datasets):
+        raise InputError(
+            "These contours have no confidences. Leave out --min-confidence, or export them too."
+        )
+    if len({dataset.sizes["space"] for dataset in datasets}) != 1:
+        raise InputError("Give one or more stores, whose points are all 2D or all 3D.")
+    names = [name for dataset in datasets for name in dataset["subject"].values]
+    if repeated := [name for name in set(names) if names.count(name) > 1]:
+        raise InputError(
+            f"Subject {min(repeated)!r} is in two of the stores. Import its files together, which checks that they "
+            "share a coordinate frame, or under two names with --subject."
+        )
+
+
+def _clean(own: xr.Dataset, min_confidence: float) -> xr.Dataset:
+    values = own["contour"].values[0].copy()
+    seen = curves.present(values)
+    unsure = seen & (own["confidence"].values[0] < min_confidence if "confidence" in own else False)
+    collapsed = curves.collapsed(values)
+    values[collapsed] = np.nan
+    stray = curves.stray_ends(values)
+    values[unsure | stray] = np.nan
+    if not curves.present(values).any():
+        raise InputError(
+            f"No point of {own['subject'].item()!r} is left. Lower --min-confidence, or leave it out."
+        )
+    counts = {"unsure_points": unsure, "stray_points": stray & ~unsure, "collapsed_splines": collapsed}
+    own = own.drop_vars(["sd", "radius", "angle"], errors="ignore").assign(contour=(_POSITIONS, values[None]))
+    return own.assign({name: ("subject", [dropped.sum()]) for name, dropped in counts.items()})
+
+
+def _with_origin(own: xr.Dataset, origin: tuple[float, float] | None, *, needed: bool) -> xr.Dataset:
+    """The fan's origin is kept with the contours, because resampled points no longer show it."""
+    if origin is None and "origin" in own and own["origin"].notnull().any():
+        return own
+    fan = curves.find_fan(own["contour"].values[0]) if origin is None else None
+    if (place := fan.origin if fan else origin) is not None:
+        return own.assign(origin=(("subject", "space"), [[*place, 0.0][: own.sizes["space"]]]))
+    if needed:
+        raise InputError(
+            f"The points of {own['subject'].item()!r} do not lie on a fan. Give the polar origin with --origin X Y."
+        )
+    return own
+
+
+def _resample(own: xr.Dataset, points: int | None, span: tuple[int, int] | None) -> xr.Dataset:
+    labels = own["point"].values
+    if span is not None and not (span[0] < span[1] and np.isin(span, labels).all()):
+        raise InputError(
+            f"--span must be two rising point numbers from {labels[0]} to {labels[-1]}, not {span}."
+        )
+    first, last = span or labels[list(curves.usual_span(own["contour"].values[0])) if points else [0, -1]]
+    own = own.sel(point=slice(first, last)).assign(
+        first_point=("subject", [first]), last_point=("subject", [last])
+    )
+    if points is None:
+        return own
+    if first == last:
+        raise InputError(f"{own['subject'].item()!r} has no run of points that is usually seen. Give --span.")
+    values = curves.resample(own["contour"].values[0], points)
+    return (
+        own.drop_dims("point")
+        .assign(contour=(_POSITIONS, values[None]))
+        .assign_coords(point=np.arange(points))
+    )
+
+
+def _bite_angle(bite_plane: float | xr.Dataset | None, own: xr.Dataset) -> float:
+    """The bite plane's slope in degrees: as given, or the median direction of the subject's traces of it."""
+    if not isinstance(bite_plane, xr.Dataset):
+        if not abs(bite_plane or 0) <= 90:
+            raise InputError(f"--bite-plane must be from -90 to 90 degrees, not {bite_plane}.")
+        return float(bite_plane or 0)
+    traced = list(bite_plane["subject"].values)
+    names = [own[name].item() for name in ("subject", "speaker") if name in own.coords]
+    name = next((name for name in names if name in traced), None)
+    if name is None:
+        raise InputError(
+            f"There is no bite plane for {names[0]!r}, only for {', '.join(traced)}. Add its trace."
+        )
+    traces = bite_plane["contour"].sel(subject=name).values[..., :2]
+    traces = np.where(curves.stray_ends(traces)[..., None], np.nan, traces)
+    first, last = curves.ends(traces)
+    traces = traces[np.linalg.norm(first - last, axis=1) > 0]
+    if not traces.size:
+        raise InputError(f"The bite plane of {name!r} has fewer than two points. Trace it again.")
+    x, y = np.moveaxis(np.nan_to_num(traces - np.nanmean(traces, axis=1, keepdims=True)), -1, 0)
+    return float(np.degrees(np.median(np.arctan2(2 * (x * y).sum(axis=1), (x * x - y * y).sum(axis=1)) / 2)))
+
+
+def _turn(own: xr.Dataset, degrees: float) -> xr.Dataset:
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    for name in {"contour", "palate", "origin"} & set(own.data_vars) if degrees else ():
+        values = own[name].values.copy()
+        values[..., :2] = values[..., :2] @ [[cos, -sin], [sin, cos]]
+        own = own.assign({name: own[name].copy(data=values)})
+    return own
+
+
+def _with_polar(own: xr.Dataset) -> xr.Dataset:
+    x, y = np.moveaxis((own["contour"].values - own["origin"].values[0])[..., :2], -1, 0)
+    angle = np.pi / 2 - np.arctan2(x, y)  # so that the jump lies below the probe, not across the root
+    return own.assign(radius=(_POSITIONS[:3], np.hypot(x, y)), angle=(_POSITIONS[:3], angle))
+
+
+def _join(subjects: list[xr.Dataset]) -> xr.Dataset:
+    """One dataset of subjects from different stores, which need not have the same variables or lengths."""
+    if len(counts := {own.sizes["point"] for own in subjects}) > 1:
+        raise InputError(
+            f"The stores have {' and '.join(map(str, sorted(counts)))} points, but a store has one point count. "
+            "Resample them with 'tonguearray contours prepare STORE... --points 24 -o OUT'."
+        )
+    if any("speaker" in own.coords for own in subjects):
+        speakers = [own.get("speaker", own["subject"]).values for own in subjects]
+        subjects = [
+            own.assign_coords(speaker=("subject", s)) for own, s in zip(subjects, speakers, strict=True)
+        ]
+    coords = {name for own in subjects for name in own.coords}
+    subjects = [own.reset_coords() for own in subjects]
+    for own in subjects:
+        if "palate" in own:
+            own.coords["palate_point"] = np.arange(own.sizes["palate_point"])
+    text = {name: "" for own in subjects for name, array in own.items() if array.dtype.kind in "OUT"}
+    joined = xr.concat(
+        subjects, "subject", data_vars="all", join="outer", fill_value=text, combine_attrs="drop"
+    )
+    for name in text:  # absent from some subjects, or numbers there
+        joined[name] = joined[name].copy(data=as_text(joined[name].values))
+    return joined.set_coords(sorted(coords, key=str)).drop_vars("palate_point", errors="ignore")
