@@ -5,6 +5,8 @@ from .cine import movies as movies
 from .cine import speakers as speakers
 from .cine import stacks as stacks
 from .cine import structural_atlas as structural_atlas
+from .contours import contour_cohort as contour_cohort
+from .contours import contour_sensors as contour_sensors
 from .speaker import Speaker as Speaker
 from .speech import EVENTS as EVENTS
 from .speech import LESION as LESION

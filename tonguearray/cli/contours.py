@@ -1,0 +1,242 @@
+"""``tonguearray contours fit``, ``adapt``, ``predict``, ``fill``, ``place`` and ``evaluate``."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import tonguearray as ta
+from tonguearray.cli.app import Cluster, Output, Overwrite, contours_app
+from tonguearray.cli.session import session
+from tonguearray.errors import InputError, StoreError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Contours = Annotated[str, typer.Argument(help="A contours store.")]
+Traces = Annotated[str, typer.Argument(help="A contours or ema store.")]
+Model = Annotated[str, typer.Argument(help="A model store, from fit or adapt.")]
+Subjects = Annotated[str | None, typer.Option("--subject", help="Use only these subjects, such as F1,F2.")]
+Landmarks = Annotated[
+    str | None,
+    typer.Option(help="Points counted from 0, such as 1,8,18. Default: spread over what is well seen."),
+]
+Sensors = Annotated[
+    str | None, typer.Option(help="For EMA: the tongue's sensors front to back, such as TT,TB,TD.")
+]
+
+
+@contours_app.command()
+def fit(
+    store: Contours,
+    output: Output,
+    landmarks: Landmarks = None,
+    subject: Subjects = None,
+    method: Annotated[str, typer.Option(help="rbf, linear, or paper.")] = "rbf",
+    centres: Annotated[int, typer.Option(help="The most basis functions to use.")] = 300,
+    cluster: Cluster = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Learn a model from one speaker's contours, or a reference from many."""
+    data, points = _open(store, "contours", subject), _numbers(landmarks, "--landmarks")
+    with _job(store, output, overwrite, cluster) as stage:
+        model = stage.seal(ta.contours.fit(data, landmarks=points, method=method, centres=centres))
+    _describe(model, output)
+
+
+@contours_app.command()
+def adapt(
+    model: Model,
+    store: Traces,
+    output: Output,
+    subject: Subjects = None,
+    method: Annotated[str, typer.Option(help="For contours: regularised, or paper.")] = "regularised",
+    sensors: Sensors = None,
+    tip_offset: Annotated[float, typer.Option(help="For EMA: mm from the tip to the first sensor.")] = 10.0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Adapt a model to a new speaker, from a few contours or from EMA alone (under its palate, if any)."""
+    reference, data = ta.open_store(model, kind="contour-model"), _open(store, ("contours", "ema"), subject)
+    with _job(store, output, overwrite) as stage:
+        adapted = stage.seal(
+            ta.contours.adapt(reference, data, method=method, sensors=_names(sensors), tip_offset=tip_offset)
+        )
+    _describe(adapted, output)
+
+
+@contours_app.command()
+def predict(
+    model: Model,
+    store: Traces,
+    output: Output,
+    subject: Subjects = None,
+    sensors: Sensors = None,
+    cluster: Cluster = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Predict whole contours, with error bars, from the landmarks or sensors in a store."""
+    fitted, data = ta.open_store(model, kind="contour-model"), _open(store, ("contours", "ema"), subject)
+    with _job(store, output, overwrite, cluster) as stage:
+        _save(stage, ta.contours.predict(fitted, data, sensors=_names(sensors)), data, output)
+
+
+@contours_app.command()
+def fill(
+    model: Model,
+    store: Contours,
+    output: Output,
+    subject: Subjects = None,
+    cluster: Cluster = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fill the gaps of traced contours, with error bars, from whichever points they have."""
+    fitted, data = ta.open_store(model, kind="contour-model"), _open(store, "contours", subject)
+    with _job(store, output, overwrite, cluster) as stage:
+        _save(stage, ta.contours.fill(fitted, data), data, output)
+
+
+@contours_app.command()
+def place(
+    store: Contours,
+    count: Annotated[int, typer.Option(help="How many sensors.")] = 3,
+    among: Annotated[str | None, typer.Option(help="The points within reach, such as 1-13.")] = None,
+    subject: Subjects = None,
+) -> None:
+    """Find where to glue sensors: the points that best predict the rest."""
+    data, allowed = _open(store, "contours", subject), _numbers(among, "--among")
+    with _about(store):
+        points = ta.contours.place_landmarks(data, count=count, among=allowed)
+    print(f"Best landmarks: {_listed(points)}")
+
+
+@contours_app.command()
+def evaluate(
+    store: Contours,
+    output: Output,
+    reference: Annotated[
+        str | None,
+        typer.Option(help="The subject, or other contours store, to adapt. Default: the first subject."),
+    ] = None,
+    landmarks: Landmarks = None,
+    subject: Subjects = None,
+    contours: Annotated[str, typer.Option(help="The numbers of contours to learn from.")] = "5,10,30,60,120",
+    repeats: Annotated[int, typer.Option(help="Random draws of each condition.")] = 5,
+    figures: Annotated[
+        Path | None, typer.Option(help="Folder for figures. Default: beside the output.")
+    ] = None,
+    cluster: Cluster = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run the contour paper's experiments, and draw its Figures 3 to 5."""
+    from tonguearray.report.contour_experiments import FIGURES
+
+    data, points = _open(store, "contours", subject), _numbers(landmarks, "--landmarks")
+    named = reference is None or reference in data["subject"].values
+    source = reference if named else _open(str(reference), "contours", None)
+    local = Path(PurePosixPath(output).name if "://" in output else output)
+    folder = figures or local.with_name(f"{local.stem}-figures")
+    paths = {folder / f"{name}.png": draw for name, draw in FIGURES.items()}
+    if not overwrite and any(path.exists() for path in paths):
+        raise StoreError(
+            f"{folder} already has figures. Pass --overwrite, or choose another --figures folder."
+        )
+    sizes = _numbers(contours, "--contours") or []
+    with _job(store, output, overwrite, cluster) as stage:
+        result = stage.seal(
+            ta.contours.evaluate(data, reference=source, landmarks=points, contours=sizes, repeats=repeats)
+        ).load()
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, draw in paths.items():
+        draw(result).savefig(path, dpi=150)
+    _tabulate(result)
+    print(f"Wrote {output}, and figures in {folder}")
+
+
+def _open(url: str, kind: str | tuple[str, ...], subjects: str | None) -> "xr.Dataset":
+    data = ta.open_store(url, kind=kind)
+    if subjects is None:
+        return data
+    known = data["subject"].values.tolist()
+    wanted = [subjects] if subjects in known else _names(subjects) or []
+    if not wanted or not set(wanted) <= set(known):
+        raise InputError(f"{url} has no subject {subjects}. It has {', '.join(known)}.")
+    return data.sel(subject=list(dict.fromkeys(wanted)))
+
+
+def _names(text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _numbers(text: str | None, option: str) -> list[int] | None:
+    if text is None:
+        return None
+    try:
+        runs = [[int(end) for end in part.split("-", 1)] for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"{option} takes whole numbers, such as 1,8,18 or 1-13, not {text!r}.") from None
+    if not runs or max(map(max, runs)) > 100_000:
+        raise InputError(f"{option} needs at least one number, and none over 100,000.")
+    return [number for run in runs for number in range(run[0], run[-1] + 1)]
+
+
+def _listed(values: Any) -> str:
+    return ",".join(map(str, values))
+
+
+@contextmanager
+def _about(url: str) -> Iterator[None]:
+    """Put the store's name on what the library refuses."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{url}: {error}") from error
+
+
+@contextmanager
+def _job(source: str, output: str, overwrite: bool, cluster: str | None = None) -> Iterator[Any]:
+    from tonguearray.store import staging
+
+    with staging(output, overwrite=overwrite) as stage, session(cluster), _about(source):
+        yield stage
+
+
+def _save(stage: Any, result: "xr.Dataset", source: "xr.Dataset", output: str) -> None:
+    from tonguearray.store import fingerprint
+
+    result.attrs["inputs"] += f" {fingerprint(source)}"
+    stage.resume(result.attrs)
+    sizes = stage.seal(result).sizes
+    print(
+        f"Wrote {output}: contour and sd of {sizes['point']} points, {sizes['subject']} x {sizes['frame']:,} frames"
+    )
+
+
+def _describe(model: "xr.Dataset", output: str) -> None:
+    facts = model.attrs
+    print(f"Used {facts['frames_used']:,} of {facts['frames_given']:,} frames")
+    sensors = f" (sensors {_listed(model['sensor'].values)})" if "sensor" in model else ""
+    print(f"Landmarks: {_listed(model['landmarks'].values)}{sensors}")
+    if "subject" in model.dims:
+        print(f"Pooled {model.sizes['subject']} subjects")
+    if "scale" in facts:
+        print(f"Size: {facts['scale']:.2f} times the reference's")
+    if "palate" in model:
+        print("Contours will stay under the palate")
+    if "held_out_error" in facts:
+        print(f"Held-out error: {facts['held_out_error']:.2f} mm a point")
+    if len(unseen := model["point"].values[model["variance"].isnull().any("space").values]):
+        print(f"Never seen, so not predicted: points {_listed(unseen)}")
+    print(f"Wrote {output}")
+
+
+def _tabulate(result: "xr.Dataset") -> None:
+    from tonguearray.report.contour_experiments import against_contours
+
+    share = float(result["missing"].where(result["gaps"] == "random").max())
+    table = (
+        against_contours(result, "random", share).mean(["subject", "repeat"]).to_pandas().T.dropna(how="all")
+    )
+    print(f"Mean error in mm, with {share:.0%} of the other points missing")
+    print(table.to_string(float_format="{:.2f}".format, na_rep=""))

@@ -1,0 +1,74 @@
+"""Gaussian conditioning of contours with gaps: the one compiled kernel of the contour models."""
+
+import numpy as np
+
+from tonguearray.jit import kernel
+
+
+def pattern_order(values: np.ndarray) -> np.ndarray:
+    """An order of the rows in which those with the same gaps are neighbours."""
+    return np.lexsort(np.packbits(np.isnan(values), axis=1).T)
+
+
+@kernel
+def condition(
+    values: np.ndarray, order: np.ndarray, mean: np.ndarray, covariance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Condition one Gaussian on the values present in each row.
+
+    This is a Cholesky elimination that stops after the present values, so what is left is the conditional
+    covariance. It is redone only where the gaps change from one row of ``order`` to the next.
+
+    Gives for each row the conditional mean and variance, the squared Mahalanobis distance of its present
+    values and the log determinant of their covariance; and the sum of the conditional covariances.
+    """
+    rows, size = values.shape
+    filled, variance = np.empty((rows, size)), np.empty((rows, size))
+    distance, volume = np.zeros(rows), np.zeros(rows)
+    left, factor, total = np.empty((size, size)), np.empty((size, size)), np.zeros((size, size))
+    present = np.zeros(size, np.bool_)
+    log_determinant = 0.0
+    for position in range(rows):
+        row = order[position]
+        changed = position == 0
+        for i in range(size):
+            seen = not np.isnan(values[row, i])
+            changed |= seen != present[i]
+            present[i] = seen
+            filled[row, i] = mean[i]
+        if changed:
+            log_determinant = _eliminate(covariance, present, left, factor)
+        for i in range(size):
+            if present[i]:
+                surprise = (values[row, i] - filled[row, i]) / factor[i, i]
+                distance[row] += surprise * surprise
+                for j in range(size):
+                    filled[row, j] += surprise * factor[i, j]
+        volume[row] = log_determinant
+        for i in range(size):
+            variance[row, i] = 0.0 if present[i] else left[i, i]
+            if not present[i]:
+                for j in range(size):
+                    total[i, j] += left[i, j]
+    return filled, variance, distance, volume, total
+
+
+@kernel
+def _eliminate(covariance: np.ndarray, present: np.ndarray, left: np.ndarray, factor: np.ndarray) -> float:
+    size = len(present)
+    for i in range(size):
+        for j in range(size):
+            left[i, j] = covariance[i, j]
+    log_determinant = 0.0
+    for i in range(size):
+        if present[i]:
+            log_determinant += np.log(left[i, i])
+            scale = 1.0 / np.sqrt(left[i, i])
+            for j in range(size):
+                factor[i, j] = left[i, j] * scale
+            for j in range(size):
+                if j > i or not present[j]:
+                    weight = factor[i, j]
+                    for k in range(size):
+                        left[j, k] -= weight * factor[i, k]
+    return log_determinant

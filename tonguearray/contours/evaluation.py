@@ -1,0 +1,230 @@
+"""The paper's experiments (section 3) on any contours, as one Dask graph."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+import xarray as xr
+
+from tonguearray.contours import frames, gaps
+from tonguearray.contours.adaptation import adaptable, adapted_network
+from tonguearray.contours.frames import Sample
+from tonguearray.contours.landmarks import choose, presence, spread
+from tonguearray.contours.model import Model
+from tonguearray.contours.network import Network
+from tonguearray.contours.prediction import check_point_count
+from tonguearray.contours.training import SAMPLE, pooled, train
+from tonguearray.errors import InputError
+from tonguearray.store import fingerprint, provenance
+from tonguearray.tasks import compute, one_thread
+
+_IMPUTATIONS = {"mean imputation": gaps.mean_imputed, "spline imputation": gaps.spline_imputed}
+APPROACHES = (
+    "baseline",
+    "adaptation",
+    "paper's adaptation",
+    "retraining",
+    *(f"{how} after {imputation}" for how in ("adaptation", "retraining") for imputation in _IMPUTATIONS),
+)
+VERSIONS = ("whole", "traced", *_IMPUTATIONS, "model")
+_CENTRES, _FEWEST, _CONTOURS_AGAINST_K = 300, 25, 30
+
+
+class Case(NamedTuple):
+    contours: int
+    landmark_count: int
+    gaps: str
+    missing: float
+
+
+@one_thread()
+def evaluate(
+    contour: xr.DataArray | xr.Dataset,
+    *,
+    reference: xr.DataArray | xr.Dataset | str | None = None,
+    landmarks: Sequence[int] | None = None,
+    contours: Sequence[int] = (5, 10, 30, 60, 120),
+    landmark_counts: Sequence[int] = (2, 3, 4, 5),
+    missing: Sequence[float] = (0.0, 0.2, 0.4, 0.6),
+    repeats: int = 5,
+    seed: int = 0,
+) -> xr.Dataset:
+    """Error against the number of contours N, of landmarks K, and the share of points missing.
+
+    Each repeat tests on another fifth of a speaker's recordings, and draws N contours from the rest.
+
+    Parameters
+    ----------
+    contour
+        (frame, point, space) in mm, with or without ``subject``.
+    reference
+        Whose model is adapted: a subject's name, or other contours with as many points. By default the first
+        subject. With one subject and no reference, only the methods that train are run.
+    landmarks
+        For the experiments against N. By default three, spread over what is well seen.
+    contours, landmark_counts, missing
+        The values of N, K and the share hidden at random. K is varied at the N nearest to 30. Runs of 8 points
+        and the imputations are compared at every N, the latter for runs and for the largest share.
+
+    Returns
+    -------
+    xarray.Dataset
+        Of kind ``contour-evaluation``: ``error`` (subject, repeat, case, approach) in mm, where a case has the
+        coordinates ``contours``, ``landmark_count``, ``gaps`` and ``missing``.
+    """
+    array = frames.cohort(contour)
+    points, usual = array["point"].values, 3 if landmarks is None else len(landmarks)
+    if frames.is_named(array):
+        raise InputError("the experiments need contours, and these are EMA")
+    if min(repeats, *contours, *landmark_counts) < 1 or not all(0 <= share < 1 for share in missing):
+        raise InputError(
+            "repeats, contours and landmark counts must be 1 or more, and shares from 0 to below 1"
+        )
+    source, targets = _speakers(array, reference)
+    cases = _cases(contours, [k for k in landmark_counts if k < len(points)], missing, usual, len(points))
+    held = dask.delayed(source, traverse=False)
+    reference_model = cache(lambda chosen: dask.delayed(_trained)(held, np.array(chosen)) if source else None)
+
+    trials, example = [], None
+    for number, sample in enumerate(targets.values()):
+        share = np.minimum(presence(sample.contour), presence((source or sample).contour))
+        sets = {case.landmark_count: spread(share, case.landmark_count) for case in cases}
+        sets[usual] = sets[usual] if landmarks is None else choose(landmarks, points, sample.contour)
+        shared, folds = dask.delayed(sample, traverse=False), sample.folds()
+        baseline = {
+            (fold, k): dask.delayed(_trained)(shared[~test], chosen)
+            for (fold, test), (k, chosen) in product(enumerate(folds), sets.items())
+        }
+        for repeat, case in product(range(repeats), cases):
+            fold, k = repeat % len(folds), case.landmark_count
+            thorough = k == usual and (case.gaps == "runs" or case.missing == max(missing))
+            models = baseline[fold, k], reference_model(tuple(sets[k]))
+            trials.append(
+                dask.delayed(_trial)(shared, folds[fold], *models, case, thorough, [seed, number, repeat])
+            )
+        if example is None:
+            example = dask.delayed(_examples)(shared[folds[0]], baseline[0, usual], max(missing), seed)
+    *errors, examples = compute([*trials, example], label="Evaluating")
+
+    error = np.reshape(errors, (len(targets), repeats, len(cases), len(APPROACHES)))
+    settings = {
+        "reference": reference if isinstance(reference, str) else None,
+        "landmarks": landmarks,
+        "seed": seed,
+    }
+    inputs = fingerprint(array) + ("" if isinstance(reference, str | None) else f" {fingerprint(reference)}")
+    return xr.Dataset(
+        {
+            "error": (("subject", "repeat", "case", "approach"), error, {"units": "mm"}),
+            "example": (("version", "sample", "point", "space"), examples, {"units": "mm"}),
+        },
+        {
+            "subject": list(targets),
+            "repeat": range(repeats),
+            "case": range(len(cases)),
+            "approach": list(APPROACHES),
+        }
+        | {
+            name: ("case", list(values))
+            for name, values in zip(Case._fields, zip(*cases, strict=True), strict=True)
+        }
+        | {"version": list(VERSIONS)},
+        {"kind": "contour-evaluation", **provenance(settings, inputs)},
+    )
+
+
+def _speakers(array: xr.DataArray, reference: Any) -> tuple[Sample | None, dict[str, Sample]]:
+    """The reference's frames, and those of each subject to be tested."""
+    names = [str(name) for name in array["subject"].values]
+    targets = {name: frames.read_sample(array.isel(subject=[i]), SAMPLE)[0] for i, name in enumerate(names)}
+    for name, sample in targets.items():
+        if len(sample.contour) < _FEWEST:
+            raise InputError(
+                f"subject {name} has {len(sample.contour)} contours, and the experiments need {_FEWEST}"
+            )
+    if not isinstance(reference, str | None):
+        other = frames.cohort(reference, array.sizes["space"])
+        check_point_count(array, other.sizes["point"])
+        return pooled(frames.read_sample(other, SAMPLE)[0], other)[0], targets
+    if reference is not None and (reference not in targets or len(targets) == 1):
+        raise InputError(
+            f"the reference must be one of two or more subjects ({', '.join(names)}), not {reference}"
+        )
+    return (targets.pop(reference or names[0]) if len(targets) > 1 else None), targets
+
+
+def _cases(
+    contours: Sequence[int], counts: Sequence[int], missing: Sequence[float], usual: int, points: int
+) -> list[Case]:
+    patterns = [("random", float(share)) for share in missing]
+    middle = min(contours, key=lambda n: abs(n - _CONTOURS_AGAINST_K))
+    against_n = [
+        Case(n, usual, *pattern) for pattern in [*patterns, ("runs", gaps.RUN / points)] for n in contours
+    ]
+    return list(
+        dict.fromkeys(against_n + [Case(middle, k, *pattern) for pattern in patterns for k in counts])
+    )
+
+
+def _trained(sample: Sample, landmarks: np.ndarray) -> Model:
+    return train(sample, landmarks, "rbf", _CENTRES).model
+
+
+def _trial(
+    sample: Sample,
+    test: np.ndarray,
+    baseline: Model,
+    reference: Model | None,
+    case: Case,
+    thorough: bool,
+    seed: list[int],
+) -> np.ndarray:
+    """Every method's error, all from one draw of contours and gaps."""
+    landmarks, random = baseline.landmarks, np.random.default_rng(seed)
+    whole = np.isfinite(sample.contour[:, landmarks]).all(axis=(1, 2))
+    drawn = sample[np.sort(random.permutation(np.flatnonzero(~test & whole))[: case.contours])]
+    traced = gaps.hide(drawn.contour, case.gaps, case.missing, landmarks.tolist(), random)
+    errors = dict.fromkeys(APPROACHES, np.nan)
+    if len(traced) < case.contours or not (test & whole).any():
+        return np.array(list(errors.values()))
+    truth = sample.contour[test & whole]
+    errors["baseline"] = _error(baseline.network, landmarks, truth)
+    versions = {"": traced} | {f" after {name}": f(traced) for name, f in _IMPUTATIONS.items() if thorough}
+    for suffix, values in versions.items():
+        given = replace(drawn, contour=values)
+        with suppress(InputError):  # too few contours for a model
+            errors[f"retraining{suffix}"] = _error(_trained(given, landmarks).network, landmarks, truth)
+            methods = {"adaptation": "regularised"} | ({} if suffix else {"paper's adaptation": "paper"})
+            for name, method in methods.items():
+                if reference:
+                    network = adapted_network(reference, adaptable(reference, given, method).contour, method)[
+                        0
+                    ]
+                    errors[name + suffix] = _error(network, landmarks, truth)
+    return np.array(list(errors.values()))
+
+
+def _error(network: Network, landmarks: np.ndarray, truth: np.ndarray) -> float:
+    predicted = network(truth[:, landmarks].reshape(len(truth), -1)).reshape(truth.shape)
+    predicted[:, landmarks] = truth[:, landmarks]
+    return float(np.nanmean(np.linalg.norm(predicted - truth, axis=-1)))
+
+
+def _examples(test: Sample, model: Model, share: float, seed: int) -> np.ndarray:
+    """Six held-out contours in each of ``VERSIONS``: three with random gaps, and three with a run."""
+    random = np.random.default_rng(seed)
+    fullest = np.argsort(np.isnan(test.contour).sum(axis=(1, 2)) + random.random(len(test.contour)))
+    whole, keep = test.contour[np.resize(fullest, 6)], model.landmarks.tolist()
+    traced = np.concatenate(
+        [
+            gaps.hide(part, pattern, share, keep, random)
+            for part, pattern in ((whole[:3], "random"), (whole[3:], "runs"))
+        ]
+    )
+    at_mean = np.where(np.isnan(traced), model.mean, traced)
+    return np.stack([whole, traced, at_mean, gaps.spline_imputed(traced), model.complete(traced)[0]])

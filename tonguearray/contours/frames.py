@@ -1,0 +1,151 @@
+"""From the arrays that users give to checked frames, read in blocks so that any number of them fits."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+
+from tonguearray.errors import InputError
+from tonguearray.tasks import compute
+
+DIMS = ("subject", "frame", "point", "space")
+BLOCK_VALUES = 1_000_000
+MAX_COORDINATES = 900  # of one contour: covariances grow with its square, and their factors with its cube
+FOLDS = 5
+
+
+def positions(data: xr.DataArray | xr.Dataset, space: int | None = None) -> xr.DataArray:
+    """The ``(..., point, space)`` array of a dataset or array; with ``space``, only the axes of a model."""
+    if isinstance(data, xr.Dataset):
+        name = next((name for name in ("contour", "position") if name in data), None)
+        if name is None:
+            raise InputError(f"expected contours or EMA, not a dataset of kind {data.attrs.get('kind')!r}")
+        data = data[name]
+    if not isinstance(data, xr.DataArray) or not {"point", "space"} <= set(data.dims):
+        raise InputError(
+            f"expected an xarray.DataArray with dimensions (frame, point, space), not "
+            f"{getattr(data, 'dims', type(data).__name__)}: wrap it in xarray.DataArray(values, dims=...)"
+        )
+    axes = list("xyz"[: space or data.sizes["space"]])
+    if "space" in data.coords and set(axes) <= set(data["space"].values.tolist()):
+        data = data if data["space"].values.tolist() == axes else data.sel(space=axes)
+    if data.sizes["space"] not in ((space,) if space else (2, 3)):
+        raise InputError(
+            f"points must have {space or '2 or 3'} coordinates, and these have {data.sizes['space']}"
+        )
+    return data.transpose(..., "point", "space")
+
+
+def cohort(data: xr.DataArray | xr.Dataset, space: int | None = None) -> xr.DataArray:
+    """As ``positions``, with exactly the dimensions (subject, frame, point, space) and labelled points."""
+    array = positions(data, space)
+    if "frame" not in array.dims or not set(array.dims) <= set(DIMS):
+        raise InputError(
+            f"expected dimensions (frame, point, space), with or without subject, not {array.dims}"
+        )
+    if array.sizes["point"] * array.sizes["space"] > MAX_COORDINATES:
+        raise InputError(
+            f"contours of {array.sizes['point']} points are over the limit of {MAX_COORDINATES} coordinates: "
+            "resample them with `tonguearray contours prepare --points N`"
+        )
+    if array.size == 0:
+        raise InputError(f"there are no contours to learn from: the sizes are {dict(array.sizes)}")
+    array = array if "subject" in array.dims else array.expand_dims("subject")
+    return array.transpose(*DIMS).assign_coords(point=array["point"].values)
+
+
+def is_named(array: xr.DataArray) -> bool:
+    """Whether the points are sensors, which have names, rather than places along a contour."""
+    return array["point"].dtype.kind not in "iuf"
+
+
+def measured(values: np.ndarray) -> np.ndarray:
+    """As float64, with a point wholly NaN unless all its coordinates are finite."""
+    values = np.array(values, dtype=float, order="C")
+    values[~np.isfinite(values @ np.ones(values.shape[-1]))] = np.nan
+    return values
+
+
+def blocks(array: xr.DataArray) -> Iterator[tuple[int, slice, Any]]:
+    """Subject, frames and (delayed) values of each block of a cohort."""
+    size = BLOCK_VALUES // (array.sizes["point"] * array.sizes["space"])
+    for subject, values in enumerate(array.data):
+        runs = [slice(start, start + size) for start in range(0, len(values), size)]
+        lazy = dask.is_dask_collection(values)
+        parts = values.rechunk((size, -1, -1)).to_delayed().ravel() if lazy else [values[run] for run in runs]
+        yield from ((subject, run, part) for run, part in zip(runs, parts, strict=True))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Frames in memory. Those of one ``group`` are too alike to be both trained and tested on."""
+
+    contour: np.ndarray
+    subject: np.ndarray
+    group: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, contour: np.ndarray, group: np.ndarray) -> "Sample":
+        return cls(contour, np.zeros(len(contour), int), group, np.ones(len(contour)))
+
+    def __getitem__(self, frames: np.ndarray) -> "Sample":
+        return Sample(*(part[frames] for part in (self.contour, self.subject, self.group, self.weight)))
+
+    def folds(self) -> list[np.ndarray]:
+        """Which frames each fold holds out: whole groups, or blocks of time if there is only one."""
+        _, group = np.unique(self.group, return_inverse=True)
+        fold = group % FOLDS if group.any() else np.arange(len(group)) * FOLDS // len(group)
+        return [fold == number for number in np.unique(fold)]
+
+
+def read_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray]:
+    """About ``limit`` frames, evenly spread over each subject; and how many each subject has in all.
+
+    Frames with no point are left out. Groups are speakers if there are several, and otherwise recordings.
+    Weights make speakers count equally.
+    """
+    if array.sizes["subject"] * array.sizes["frame"] <= limit:
+        array = array.compute()
+    parts = list(blocks(array))
+    traced = np.concatenate(_each(_traced, [(values,) for *_, values in parts])).reshape(array.shape[:2])
+    totals = traced.sum(axis=1)
+    if not totals.any():
+        raise InputError("there are no contours to learn from: every point of every frame is missing")
+    quota = max(limit // np.count_nonzero(totals), 50) if totals.sum() > limit else limit
+    chosen = np.zeros_like(traced)
+    for row, total, picks in zip(traced, totals, chosen, strict=True):
+        picks[np.flatnonzero(row)[np.linspace(0, total - 1, min(quota, total)).round().astype(int)]] = True
+    contour = np.concatenate(_each(_rows, [(values, chosen[s, run]) for s, run, values in parts]))
+    subject, frame = np.nonzero(chosen)
+    speaker = _numbered(array, "speaker", subject, frame) if "speaker" in array.coords else subject
+    sample = Sample(contour, subject, speaker, 1 / np.bincount(speaker)[speaker])
+    if len(np.unique(speaker)) == 1:
+        sample = replace(sample, group=_numbered(array, "recording", subject, frame))
+    return replace(sample, weight=sample.weight / sample.weight.mean()), totals
+
+
+def _each(function: Any, arguments: Sequence[tuple[Any, ...]]) -> list[np.ndarray]:
+    if dask.is_dask_collection(arguments[0][0]):
+        return compute([dask.delayed(function)(*row) for row in arguments], label="Reading contours")
+    return [function(*row) for row in arguments]
+
+
+def _traced(values: np.ndarray) -> np.ndarray:
+    return np.isfinite(values).all(axis=2).any(axis=1)
+
+
+def _rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return measured(values[rows])
+
+
+def _numbered(array: xr.DataArray, name: str, subject: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    """A number for each distinct value of a coordinate, at these frames."""
+    if name not in array.coords:
+        return np.zeros(len(frame), int)
+    picks = {"subject": xr.Variable("pick", subject), "frame": xr.Variable("pick", frame)}
+    values = array[name].variable.isel(picks, missing_dims="ignore").values
+    return np.unique(np.broadcast_to(values, frame.shape).astype(object).astype(str), return_inverse=True)[1]

@@ -1,0 +1,73 @@
+"""The size and pose of ``(point, space)`` shapes, and how shapes vary when nothing more is known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+
+def radius(shape: np.ndarray) -> np.ndarray:
+    """Root mean square distance of the points from their centroid: about 27 mm for a tongue."""
+    return np.sqrt(shape.var(axis=-2).sum(axis=-1))
+
+
+def resolution(shape: np.ndarray) -> float:
+    """The variance below which no coordinate of such a shape is known."""
+    return float(1e-3 * radius(shape)) ** 2
+
+
+def columns(points: np.ndarray, space: int) -> np.ndarray:
+    """Where these points' coordinates are in a flat contour."""
+    return (np.asarray(points)[:, None] * space + np.arange(space)).ravel()
+
+
+def smooth_covariance(shape: np.ndarray) -> np.ndarray:
+    """Unit-variance displacements that are smooth over the shape (Matérn 3/2), for curves and surfaces."""
+    distance = np.sqrt(3) * cdist(shape, shape) / radius(shape)
+    return np.kron((1 + distance) * np.exp(-distance) + 1e-5 * np.eye(len(shape)), np.eye(shape.shape[1]))
+
+
+def speaker_covariance(shape: np.ndarray) -> np.ndarray:
+    """How far another speaker's mean contour may lie from this one, pose and scale apart."""
+    return (0.15 * radius(shape)) ** 2 * smooth_covariance(shape)
+
+
+def regress(covariance: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The slopes of all coordinates on the ``given`` ones, and the covariance that is left."""
+    slopes = np.linalg.solve(covariance[np.ix_(given, given)], covariance[given])
+    return slopes, covariance - covariance[:, given] @ slopes
+
+
+@dataclass(frozen=True)
+class Pose:
+    """The similarity ``point @ matrix + shift``."""
+
+    matrix: np.ndarray
+    shift: np.ndarray
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        return points @ self.matrix + self.shift
+
+    @property
+    def scale(self) -> float:
+        return float(np.linalg.norm(self.matrix[0]))
+
+    def flat(self, points: int) -> np.ndarray:
+        """The matrix that does the same to a flat row of so many points."""
+        return np.kron(np.eye(points), self.matrix)
+
+
+def procrustes(source: np.ndarray, target: np.ndarray, *, mirror: bool = True) -> Pose:
+    """The pose that lays ``source`` on ``target``, over the points that both have.
+
+    It mirrors only if that halves the misfit: a tongue is arched, so this tells a y axis that points down.
+    """
+    shared = np.isfinite(source + target).all(axis=1)
+    source, target = source[shared], target[shared]
+    a, b = ((shape - shape.mean(axis=0)) / radius(shape) for shape in (source, target))
+    left, strengths, right = np.linalg.svd(a.T @ b / len(a))
+    misfit = max(1 - strengths.sum(), 0.01)  # points nearly in a line or plane tell nothing of handedness
+    if np.linalg.det(left @ right) < 0 and not (mirror and 2 * strengths[-1] > misfit):
+        left[:, -1] *= -1
+    matrix = left @ right * radius(target) / radius(source)
+    return Pose(matrix, target.mean(axis=0) - source.mean(axis=0) @ matrix)

@@ -1,0 +1,78 @@
+"""The mapping f from landmarks to a contour: a bias, a linear term and Gaussian basis functions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Network:
+    """``f(x) = [1, u, φ(u)] @ weights`` with ``u = (x - origin) @ metric``; x and f(x) are flat rows.
+
+    An adaptation's landmark maps fold into ``origin`` and ``metric`` and its contour maps into ``weights``,
+    so an adapted model is a network like any other. A linear model has no centres.
+    """
+
+    origin: np.ndarray
+    metric: np.ndarray
+    centres: np.ndarray
+    width: np.ndarray  # one a centre
+    weights: np.ndarray
+
+    def inputs(self, landmarks: np.ndarray) -> np.ndarray:
+        return (landmarks - self.origin) @ self.metric
+
+    def __call__(self, landmarks: np.ndarray) -> np.ndarray:
+        return features(self.inputs(landmarks), self.centres, self.width) @ self.weights
+
+    def between(self, a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> "Network":
+        """The network of ``f(x @ a + b) @ c + d``: the paper's adapted mapping, with a and c block-diagonal."""
+        weights = self.weights @ c
+        weights[0] += d
+        origin = np.linalg.lstsq(a.T, self.origin - b, rcond=None)[0]
+        return replace(self, origin=origin, metric=a @ self.metric, weights=weights)
+
+    def pull_back(self, landmarks: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """A gradient with respect to ``f(x)``, as one with respect to ``x``."""
+        inputs = self.inputs(landmarks)
+        _, linear, radial = np.split(gradient @ self.weights.T, [1, 1 + len(self.origin)], axis=1)
+        radial = radial * gaussians(inputs, self.centres, self.width) / self.width**2
+        return (linear + radial @ self.centres - radial.sum(axis=1, keepdims=True) * inputs) @ self.metric.T
+
+
+def squared_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """From each row to each centre, by one matrix product."""
+    left = np.column_stack([rows, (rows**2).sum(axis=1), np.ones(len(rows))])
+    right = np.column_stack([-2 * centres, np.ones(len(centres)), (centres**2).sum(axis=1)])
+    return left @ right.T
+
+
+def gaussians(inputs: np.ndarray, centres: np.ndarray, width: np.ndarray | float) -> np.ndarray:
+    values = squared_distances(inputs, centres)
+    values *= -0.5 / width**2
+    return np.exp(np.maximum(values, -60, out=values), out=values)  # denormal numbers are very slow
+
+
+def features(inputs: np.ndarray, centres: np.ndarray, width: np.ndarray | float) -> np.ndarray:
+    return np.column_stack([np.ones(len(inputs)), inputs, gaussians(inputs, centres, width)])
+
+
+def whitener(centres: np.ndarray, width: float) -> np.ndarray:
+    """``Φ(μ)^(-1/2)``, less its null space. After it, the paper's penalty ``λ Φ(μ)`` is a plain ridge."""
+    values, vectors = np.linalg.eigh(gaussians(centres, centres, width))
+    kept = values > 1e-9 * values.max(initial=0)
+    return vectors[:, kept] / np.sqrt(values[kept])
+
+
+def k_means(rows: np.ndarray, count: int) -> np.ndarray:
+    """At most ``count`` centres: a few of Lloyd's steps from a fixed random start."""
+    if count == 0:
+        return rows[:0]
+    distinct = np.unique(rows, axis=0)
+    centres = distinct[np.random.default_rng(0).permutation(len(distinct))[:count]]
+    for _ in range(5):
+        nearest = squared_distances(rows, centres).argmin(axis=1)
+        members = np.bincount(nearest)
+        sums = np.stack([np.bincount(nearest, column) for column in rows.T], axis=1)
+        centres = sums[members > 0] / members[members > 0, None]
+    return centres

@@ -1,0 +1,190 @@
+"""Whole contours from landmarks, or from whichever points a tracing has."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from tonguearray.contours import checks, frames
+from tonguearray.contours.geometry import radius
+from tonguearray.contours.model import Model, from_dataset
+from tonguearray.errors import InputError
+from tonguearray.store import provenance
+
+_ROWS = 1024  # frames at a time: their features stay in the processor's cache
+_UNADAPTED_SCALE = 1.35  # sensors may stand for a contour's landmarks only if they are spaced like them
+
+
+def predict(
+    model: xr.Dataset, landmarks: xr.DataArray | xr.Dataset, *, sensors: Sequence[str] | None = None
+) -> xr.Dataset:
+    """Whole contours from their landmarks, with error bars. Lazy if the landmarks are.
+
+    Parameters
+    ----------
+    model
+        From ``fit`` or ``adapt``.
+    landmarks
+        (..., point, space) in mm: the model's landmarks in its order, whole contours (of which only the
+        landmarks are read), or EMA. Any may be NaN; a frame that has none gives NaN.
+    sensors
+        For EMA, the sensor at each landmark. By default those that the model was adapted to.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``contour`` and its standard deviation ``sd``, both (..., point, space) in mm, with the input's other
+        coordinates. Landmarks are kept as given.
+    """
+    shape = from_dataset(model)
+    array = frames.positions(landmarks, shape.mean.shape[1])
+    tolerance = _UNADAPTED_SCALE if frames.is_named(array) and not shape.sensors else checks.SPEAKER_SCALE
+    array = _landmarks_in(array, model, sensors or shape.sensors)
+    return _completed(model, shape, array, shape.landmarks, tolerance, landmarks)
+
+
+def fill(model: xr.Dataset, contour: xr.DataArray | xr.Dataset) -> xr.Dataset:
+    """Fill the gaps of traced contours from whichever points they have. Lazy if they are.
+
+    Parameters
+    ----------
+    model
+        Fitted or adapted to this speaker. It may have been fitted to these very contours.
+    contour
+        (..., point, space) in mm, with the model's points.
+
+    Returns
+    -------
+    xarray.Dataset
+        As from ``predict``. Traced points are kept, and points that the model has never seen stay NaN.
+    """
+    shape = from_dataset(model)
+    array = frames.positions(contour, shape.mean.shape[1])
+    check_point_count(array, len(shape.mean))
+    return _completed(model, shape, array, np.arange(len(shape.mean)), checks.SPEAKER_SCALE, contour)
+
+
+def check_point_count(array: xr.DataArray, expected: int) -> None:
+    if frames.is_named(array) or array.sizes["point"] != expected:
+        raise InputError(
+            f"the model has contours of {expected} points, and the input has {array.sizes['point']} points: "
+            f"resample with `tonguearray contours prepare STORE --points {expected} -o OUTPUT`"
+        )
+
+
+def select_sensors(array: xr.DataArray, sensors: Sequence[str]) -> xr.DataArray:
+    """The named sensors, in that order. Letter case does not matter where it is not needed."""
+    names = [str(name) for name in array["point"].values]
+    places = {name.casefold(): place for place, name in enumerate(names)} | {
+        n: i for i, n in enumerate(names)
+    }
+    chosen = [places.get(str(sensor), places.get(str(sensor).casefold(), -1)) for sensor in sensors]
+    if -1 in chosen or len(set(chosen)) < len(chosen):
+        raise InputError(
+            f"sensors {', '.join(map(str, sensors))} must be different ones among {', '.join(names)}: "
+            "name the tongue's sensors with --sensors, front to back"
+        )
+    return array.isel(point=chosen)
+
+
+def _landmarks_in(array: xr.DataArray, model: xr.Dataset, sensors: Sequence[str]) -> xr.DataArray:
+    wanted, points = model["landmarks"].values.tolist(), model["point"].values.tolist()
+    if frames.is_named(array):
+        array = select_sensors(array, sensors) if len(sensors) else array
+        if array.sizes["point"] == len(wanted):
+            return array
+        raise InputError(
+            f"the model has {len(wanted)} landmarks, and there are {array.sizes['point']} sensors: first adapt "
+            "it with `tonguearray contours adapt MODEL EMA --sensors TT,TB,TD`, naming the tongue's sensors"
+        )
+    labels = array["point"].values.tolist()
+    if sorted(labels) == sorted(wanted) and "point" in array.coords:
+        return array.isel(point=[labels.index(label) for label in wanted])
+    if len(labels) == len(wanted):
+        if labels != list(range(len(labels))):
+            raise InputError(f"the model's landmarks are points {wanted}, and points {labels} were given")
+        return array
+    check_point_count(array, len(points))
+    return array.isel(point=[points.index(label) for label in wanted])
+
+
+def _completed(
+    model: xr.Dataset,
+    shape: Model,
+    array: xr.DataArray,
+    given: np.ndarray,
+    tolerance: float,
+    source: xr.DataArray | xr.Dataset,
+) -> xr.Dataset:
+    whole = array.sizes["point"] == len(shape.mean) and "point" in array.coords
+    points = array["point"].values if whole and (np.diff(given) > 0).all() else model["point"].values
+    names = list(shape.sensors) or [f"point {label}" for label in model["landmarks"].values]
+    array = array.drop_vars([name for name, c in array.coords.items() if {"point", "space"} & set(c.dims)])
+    if array.chunks:
+        most = frames.BLOCK_VALUES * 4 // shape.mean.size  # the result is far larger than the landmarks
+        split = {"frame": most} if max(array.chunksizes.get("frame", [0])) > most else {}
+        array = array.chunk({"point": -1, "space": -1} | split)
+    dtype = np.result_type(array.dtype, np.float32)
+    contour, sd = xr.apply_ufunc(
+        partial(_complete_block, shape, given, tolerance, names, dtype),
+        array.rename(point="given"),
+        _speaker_numbers(shape, array),
+        input_core_dims=[["given", "space"], []],
+        output_core_dims=[["point", "space"]] * 2,
+        dask="parallelized",
+        output_dtypes=[dtype] * 2,
+        dask_gufunc_kwargs={"output_sizes": {"point": len(points)}},
+        keep_attrs=False,
+    )
+    attrs = provenance({"given": points[given].tolist()}, shape.digest())
+    result = xr.Dataset({"contour": contour, "sd": sd}, attrs={"kind": "contours", **attrs})
+    result = result.assign_coords(point=points, space=model["space"].values)
+    if isinstance(source, xr.Dataset) and "palate" in source:
+        result["palate"] = source["palate"].sel(space=result["space"])
+    return result
+
+
+def _speaker_numbers(shape: Model, array: xr.DataArray) -> xr.Variable:
+    """Which of a pooled model's speakers each subject is, or -1."""
+    if not shape.speakers or "subject" not in array.coords:
+        return xr.Variable((), -1)
+    known = {name: number for number, name in enumerate(shape.speakers.names)}
+    subject = array["subject"].variable
+    return xr.Variable(subject.dims, np.vectorize(lambda name: known.get(str(name), -1))(subject.values))
+
+
+def _complete_block(
+    model: Model,
+    given: np.ndarray,
+    tolerance: float,
+    names: list[str],
+    dtype: np.dtype,
+    block: np.ndarray,
+    speaker: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    values = block.reshape(-1, *block.shape[-2:])
+    speaker = np.broadcast_to(speaker, block.shape[:-2]).ravel()
+    sample = checks.complete_frames(values[:, [list(given).index(point) for point in model.landmarks]])
+    if len(sample) and len(model.landmarks) > 1:
+        checks.check_units(sample, float(radius(model.mean[model.landmarks])), tolerance)
+        checks.check_order(sample, model.mean[model.landmarks], names)
+    contour, sd = (np.empty((len(values), *model.mean.shape), dtype) for _ in range(2))
+    for start in range(0, len(values), _ROWS):
+        rows = slice(start, start + _ROWS)
+        known = np.full(contour[rows].shape, np.nan)
+        known[:, given] = frames.measured(values[rows])
+        contour[rows], variance = _complete(model, known, speaker[rows])
+        sd[rows] = np.sqrt(variance)
+    sizes = block.shape[:-2] + model.mean.shape
+    return contour.reshape(sizes), sd.reshape(sizes)
+
+
+def _complete(model: Model, known: np.ndarray, speaker: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if not model.speakers:
+        return model.complete(known)
+    if (speaker < 0).any():
+        speaker = np.where(speaker < 0, model.speakers.likeliest(known, model.covariance), speaker)
+    common = model.complete(model.speakers.to_common(known, speaker))
+    contour, variance = model.speakers.from_common(*common, speaker)
+    return np.where(np.isnan(known), contour, known), variance
