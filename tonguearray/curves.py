@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+SAME_FAN = 0.5  # mm between points and the rays on which they are still taken to lie
 _BLOCK = 4096  # frames at a time, so that temporaries stay in the cache
 
 
@@ -101,7 +102,7 @@ def find_fan(curves: np.ndarray) -> Fan | None:
     normals = axes[straight, :, 0]
     heights = (normals * centres[straight]).sum(axis=1)
     origin, _, _, strengths = np.linalg.lstsq(normals, heights)
-    if strengths[1] < 0.02 * strengths[0] or np.median(np.abs(normals @ origin - heights)) > 0.5:
+    if strengths[1] < 0.02 * strengths[0] or np.median(np.abs(normals @ origin - heights)) > SAME_FAN:
         return None
     rays = np.where(seen.any(axis=0), centres - origin, np.nan)
     return Fan(origin, rays[:, ::-1] * [-1, 1] / np.linalg.norm(rays, axis=1, keepdims=True))

@@ -83,8 +83,8 @@ def _check(datasets: list[xr.Dataset], points: int | None, min_confidence: float
     names = [name for dataset in datasets for name in dataset["subject"].values]
     if repeated := [name for name in set(names) if names.count(name) > 1]:
         raise InputError(
-            f"Subject {min(repeated)!r} is in two of the stores. Import its files together, which checks that they "
-            "share a coordinate frame, or under two names with --subject."
+            f"Subject {min(repeated)!r} is in two of the stores. Import its files together, which "
+            "checks that they share a coordinate frame, or under two names with --subject."
         )
 
 
@@ -114,7 +114,7 @@ def _with_origin(own: xr.Dataset, origin: tuple[float, float] | None, *, needed:
         return own.assign(origin=(("subject", "space"), [[*place, 0.0][: own.sizes["space"]]]))
     if needed:
         raise InputError(
-            f"The points of {own['subject'].item()!r} do not lie on a fan. Give the polar origin with --origin X Y."
+            f"The points of {own['subject'].item()!r} lie on no fan. Give the polar origin: --origin X Y."
         )
     return own
 
@@ -183,8 +183,8 @@ def _join(subjects: list[xr.Dataset]) -> xr.Dataset:
     """One dataset of subjects from different stores, which need not have the same variables or lengths."""
     if len(counts := {own.sizes["point"] for own in subjects}) > 1:
         raise InputError(
-            f"The stores have {' and '.join(map(str, sorted(counts)))} points, but a store has one point count. "
-            "Resample them with 'tonguearray contours prepare STORE... --points 24 -o OUT'."
+            f"The stores have {' and '.join(map(str, sorted(counts)))} points, but a store has one "
+            "point count. Resample them with 'tonguearray contours prepare STORE... --points 24 -o OUT'."
         )
     if any("speaker" in own.coords for own in subjects):
         speakers = [own.get("speaker", own["subject"]).values for own in subjects]

@@ -22,6 +22,7 @@ HEAD_ROWS = 50  # the header, and enough rows to tell the separator, lie within 
 
 _MISSING = dict.fromkeys(["", "*", "NA", "na", "N/A", "n/a", "#N/A", "NULL", "null", "None"], "nan")
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|nan", re.IGNORECASE)
+_THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2},\d{3}(?!\d)")
 _REMARK = re.compile(r"#\s|sep=|[-=_]{3,}$")
 
 
@@ -37,7 +38,9 @@ def read_text(path: FilePath) -> str:
     """The text of a file in UTF-8, UTF-16 or Windows-1252, with plain line ends."""
     check_file(path)
     encodings = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-    match = charset_normalizer.from_path(Path(path), cp_isolation=encodings, threshold=1.0).best()
+    matches = charset_normalizer.from_path(Path(path), cp_isolation=encodings, threshold=np.inf)
+    # Valid UTF-8 is UTF-8, however odd its IPA looks to the library.
+    match = min(matches, key=lambda m: ("\0" in str(m), "utf_8" not in m.could_be_from_charset), default=None)
     if match is None or "\0" in str(match):
         raise InputError(f"{path} is not a text file. Save it as UTF-8 text, such as CSV.")
     return str(match).replace("\r\n", "\n").replace("\r", "\n")
@@ -57,6 +60,8 @@ def read_cells(path: FilePath) -> pd.DataFrame:
             cells, widths, lines = _split(text, separator, csv.QUOTE_NONE)
         except csv.Error as error:
             raise InputError(f"{path} is not a table ({error}). Save it as CSV.") from error
+    if lines and cells[-widths[-1]].lower() == "total":
+        del cells[-widths.pop() :], lines[-1]
     if not lines:
         raise InputError(f"{path} is empty. Export it again.")
     if len(lines) * max(widths) > MAX_CELLS:
@@ -95,6 +100,9 @@ def under_header(cells: pd.DataFrame, header: int, path: FilePath) -> pd.DataFra
     """The rows below the one at position ``header``, under its names. Nameless columns are left out."""
     names = pd.Index([column_name(cell) for cell in cells.iloc[header]])
     rows, named = cells.iloc[header + 1 :], names != ""
+    if len(rows) and named[:-1].all() and not named[-1] and (rows.iloc[:, -1] != "").all():
+        shift = int(rows.iloc[:, 0].is_unique and all(map(str.isdecimal, rows.iloc[:, 0])))
+        names, named = pd.Index(np.roll(names, shift)), np.roll(named, shift)  # R's row names have no header
     if (repeated := names[names.duplicated() & named]).size:
         raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename or delete one.")
     if (spilt := (rows.to_numpy()[:, np.flatnonzero(named)[-1] + 1 :] != "").any(axis=1)).any():
@@ -129,15 +137,14 @@ def to_numbers(cells: pd.Series | pd.DataFrame, path: FilePath) -> np.ndarray:
     try:
         values = _floats(flat)
     except ValueError:
-        # A mix of points and commas means that one of them groups thousands.
-        table = {"−": "-"} | ({} if any("." in cell for cell in flat) else {",": "."})
-        plain = "\0".join(flat).translate(str.maketrans(table)).split("\0")
+        text = "\0".join(flat).replace("−", "-")
+        if "." in text:  # then the comma of 1,234 may group thousands
+            text = _THOUSANDS.sub("?", text)
+        plain = text.replace(",", ".").split("\0")
         try:
             values = _floats(plain)
         except ValueError:
-            values = np.array(
-                [0 if is_missing(c) or (is_number(c) and "," not in c) else np.inf for c in plain]
-            )
+            values = np.array([0 if is_missing(cell) or is_number(cell) else np.inf for cell in plain])
     if (bad := np.flatnonzero(np.isinf(values))).size:
         row, column = divmod(bad[0], len(flat) // len(cells))
         name = cells.name if isinstance(cells, pd.Series) else cells.columns[column]
@@ -174,12 +181,20 @@ def _separator(text: str) -> str:
     head = islice(filter(str.strip, io.StringIO(text[:1_000_000])), HEAD_ROWS)
     lines = [re.sub(r'"[^"]*[^"\d.,+-][^"]*"', "text", line[:2000]).replace('"', "") for line in head]
 
-    def merit(separator: str) -> tuple[int, int]:
-        rows = [line.split(separator) for line in lines]
-        if separator == " ":  # spaces are also found inside text
-            spaced = [(line.split(), re.search(r"[\t;|,]", line)) for line in lines]
-            rows = [row for row, other in spaced if not other or all(map(is_number, row))]
+    numeric = [len(line.split()) > 1 and all(map(is_number, line.split())) for line in lines]
+    spaced = sum(bool(re.search(r"[\t;|,]", line)) for line in lines) <= len(lines) / 2
+
+    def merit(separator: str) -> tuple[int, float]:
+        if separator == " ":  # spaces are also found inside text, and would close up empty cells
+            rows = [line.split() for line, plain in zip(lines, numeric, strict=True) if plain or spaced]
+        else:
+            rows = [
+                line.split(separator)
+                for line, plain in zip(lines, numeric, strict=True)
+                if not plain or separator != ","
+            ]
         rows = [row for row in rows if len(row) > 1]
-        return sum(is_number(cell.strip()) for row in rows for cell in row), len(rows)
+        numbers = sum(is_number(cell.strip()) for row in rows for cell in row)
+        return numbers, min(len(rows), 0.5) if separator == " " else len(rows)
 
     return max("\t;| ,", key=merit)

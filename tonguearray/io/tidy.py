@@ -45,8 +45,8 @@ def write_tables(
 ) -> list[Path]:
     """Write named tables with `write_csv`, or none of them if one is in the way.
 
-    If ``path`` is ``NAME.csv``, the first goes there and the others to ``NAME-TABLE.csv``. If it has no suffix,
-    or is a folder, each goes to ``TABLE.csv`` in it.
+    If ``path`` is ``NAME.csv``, the first goes there and the others to ``NAME-TABLE.csv``. If it has no
+    suffix, or is a folder, each goes to ``TABLE.csv`` in it.
     """
     path = Path(path)
     if path.is_dir() or not path.suffix:

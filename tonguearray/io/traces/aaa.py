@@ -98,8 +98,8 @@ def read_grouped(cells: pd.DataFrame, header: int, path: Path, options: Options)
         start = stop
     if stop != start or stop < width:
         raise InputError(
-            f"{path}: its {width} columns do not fit its header. Export one spline at a time, with its number "
-            "of points."
+            f"{path}: its {width} columns do not fit its header. Export one spline at a time, with its "
+            "number of points."
         )
     return _traces("AAA with a group header", splines, pd.DataFrame(leading, rows.index), path, options)
 
@@ -177,7 +177,7 @@ def _guess_columns(leading: pd.DataFrame, path: Path) -> dict[int, str]:
         values = [value for value in cells.unique()[:200] if not is_missing(value)]
         if not values:
             continue
-        if not all(map(is_number, values)) or (place == 0 and all(map(str.isdecimal, values))):
+        if sum(map(is_number, values)) <= len(values) / 2 or (place == 0 and all(map(str.isdecimal, values))):
             if "recording" not in names.values() and all(map(_DATE.fullmatch, values)):
                 names[place] = "recording"
             else:

@@ -45,7 +45,7 @@ class Options:
 class Traces:
     """The curves or sensors of one file.
 
-    ``values`` is ``(frame, point, space)``. A reader leaves it as the file has it, and describes it by ``unit``
+    ``values`` is ``(frame, point, space)``. A reader leaves it as in the file, and describes it by ``unit``
     (a key of `MM_PER_UNIT`, ``"px"``, or empty if the format leaves it open), ``forward`` and ``up``.
     """
 
@@ -73,15 +73,17 @@ class Traces:
             notes=list(self.notes),
         )
 
-    def convert(self, values: np.ndarray, options: Options) -> np.ndarray:
+    def convert(self, values: np.ndarray, options: Options, path: Path) -> np.ndarray:
         """``(..., space)`` values in these units and axes as mm forward, up and, if 3D, to the right."""
+        if self.unit == "px" and not options.mm_per_pixel:
+            raise InputError(f"{path} is in pixels ({self.format}). Give their size with --mm-per-pixel.")
         size = values.shape[-1]
         forward, up = (np.eye(3)["xyz".index(a[1])] * int(a[0] + "1") for a in (self.forward, self.up))
         rotation = np.array([forward, up, np.cross(forward, up)])[:size, :size]
         if not rotation.any(axis=1).all() or forward @ up:
             raise InputError(
-                f"Forward is {self.forward} and up is {self.up}, but they must be two different axes of "
-                f"{', '.join('xyz'[:size])}. Give both --forward and --up."
+                f"{path}: forward is {self.forward} and up is {self.up}, but they must be two different "
+                f"axes of {', '.join('xyz'[:size])}. Give both --forward and --up."
             )
         scale = options.mm_per_pixel if self.unit == "px" else MM_PER_UNIT[self.unit]
         return values[..., np.abs(rotation).argmax(axis=1)] * (rotation.sum(axis=1) * scale)

@@ -56,9 +56,9 @@ def _forward(values: np.ndarray, path: Path) -> str:
     offsets = places - np.median(places, axis=0)
     for ahead, across in ((0, 1), (1, 0)):
         ears = offsets[[offsets[:, across].argmin(), offsets[:, across].argmax()]]
-        if (ears[:, across] * [-1, 1] > 35).all() and abs(np.sign(ears[:, ahead]).sum()) == 2:
-            if np.abs(ears[:, ahead]).min() > 50:
-                return "+-"[bool(ears[0, ahead] > 0)] + "xy"[ahead]
+        apart = (ears[:, across] * [-1, 1] > 35).all()
+        if apart and ((ears[:, ahead] > 50).all() or (ears[:, ahead] < -50).all()):
+            return "+-"[bool(ears[0, ahead] > 0)] + "xy"[ahead]
     spread = np.median(np.abs(offsets), axis=0)
     if spread[1] > max(3 * spread[0], 8):
         raise InputError(

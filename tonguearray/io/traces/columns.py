@@ -55,7 +55,7 @@ def roles(names: list[str]) -> dict[str, str]:
 
 
 def frame_columns(table: pd.DataFrame, path: Path) -> dict[str, np.ndarray]:
-    """A table with a row a frame as `Traces.frames`. Columns with no role are kept, as numbers if they are."""
+    """A table with a row a frame as `Traces.frames`. Columns with no role are kept under their names."""
     role_of = {name: role for role, name in roles(list(table)).items()}
     frames: dict[str, np.ndarray] = {}
     for name, cells in table.items():
@@ -109,15 +109,19 @@ def without_titles(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def pairs(cells: pd.DataFrame, path: Path) -> np.ndarray:
-    """Columns x, y, x, y... as ``(row, pair, 2)``. Half a pair means that cells have shifted or been cut off."""
+    """Columns x, y, x, y... as ``(row, pair, 2)``, unless cells have shifted or the file is cut off."""
     if cells.shape[1] % 2:
         raise InputError(f"{path} has {cells.shape[1]} columns of numbers, which cannot be pairs of x and y.")
     values = to_numbers(cells, path).reshape(len(cells), cells.shape[1] // 2, 2)
-    if (halves := (np.isnan(values[..., 0]) != np.isnan(values[..., 1])).any(axis=1)).any():
+    halves = (np.isnan(values[..., 0]) != np.isnan(values[..., 1])).any(axis=1)
+    if halves.sum() > max(len(halves) / 5, 1):
         raise InputError(
-            f"{path}, line {cells.index[halves][0]}: a point has only one of x and y. "
-            "Check that the line is whole and that no cell has moved."
+            f"{path}, line {cells.index[halves][0]} and others: a point has only one of x and y. "
+            "Check that no column was added or has moved."
         )
+    ends_early = cells.size and cells.iloc[-1, -1] == "" and cells.iloc[-1, 0] != ""
+    if ends_early and (halves[-1] or (cells.iloc[:HEAD_ROWS] == "*").any(axis=None)):
+        raise InputError(f"{path} stops in the middle of line {cells.index[-1]}. Copy or export it again.")
     return values
 
 

@@ -23,7 +23,6 @@ _HEADED = [
     (aaa.is_named, aaa.read_named),
 ]
 _LONGEST_TONGUE = 200.0  # mm from end to end, with a wide margin
-_SAME_FAN = 0.5  # mm between points and their rays
 
 
 def read_contours(
@@ -114,15 +113,15 @@ def read_file(path: Path, options: Options) -> Traces:
     cells = without_titles(cells)
     if path.suffix.lower() == ".con":
         return matrices.read_con(cells, path)
-    if any(map(is_number, cells.iloc[0])) or cells.iloc[0, -1] in ("", "*"):
-        if options.columns or aaa.is_headerless(cells, path):
-            return aaa.read_headerless(cells, path, options)
+    starts_with_data = any(map(is_number, cells.iloc[0])) or is_missing(cells.iloc[0, -1])
+    if starts_with_data and (options.columns or aaa.is_headerless(cells, path)):
+        return aaa.read_headerless(cells, path, options)
     if all(is_number(cell) or is_missing(cell) for cell in cells.iloc[0]):
         return matrices.read_text(cells, path)
     raise InputError(
-        f"{path} is in no known contour format; line {cells.index[0]} starts: {', '.join(cells.iloc[0, :8])[:120]}. "
-        "A header needs x and y, or x1, y1, x2...; with no header, name the leading columns with --columns. "
-        "For sensors, use 'tonguearray import ema'."
+        f"{path} is in no known contour format; line {cells.index[0]} starts: "
+        f"{', '.join(cells.iloc[0, :8])[:120]}. A header needs x and y, or x1, y1, x2...; with no header, "
+        "name the leading columns with --columns. For sensors, use 'tonguearray import ema'."
     )
 
 
@@ -133,26 +132,24 @@ def _standardise(part: Part, points: int | None) -> None:
         _resample_ragged(traces, points, path)
     stated = bool(traces.unit)
     traces.unit = traces.unit or options.units or ("px" if options.mm_per_pixel else "mm")
-    if traces.unit == "px" and not options.mm_per_pixel:
-        raise InputError(f"{path} is in pixels ({traces.format}). Give their size with --mm-per-pixel.")
     first, last = (end[np.isfinite(end[:, 0])] for end in curves.ends(traces.values))
     if not first.size:
         raise InputError(f"{path} holds no measured point of {part.subject!r}. Take that subject's rows out.")
     if traces.tip is not None and np.median((first - last)[:, 0]) * (1 + 2 * traces.tip) < 0:
         traces.forward = "-x"
-    sags = _sag(traces.values) > 0.05
+    sags = _sag(traces.values) > 0.02
     down = sags if traces.format == "matrix" else traces.unit == "px"
     traces.forward, traces.up = options.forward or traces.forward, options.up or traces.up or "+-"[down] + "y"
-    scale = f"pixels of {options.mm_per_pixel:g} mm" if traces.unit == "px" else traces.unit
+    scale = f"pixels of {options.mm_per_pixel} mm" if traces.unit == "px" else traces.unit
     scale += "" if stated else " (--units, --mm-per-pixel)"
     traces.notes.append(f"{scale}; forward is {traces.forward} (--forward) and up is {traces.up} (--up)")
     if sags and traces.up == "+y":
         traces.notes.append("the contours sag instead of arching: if y grows downwards, add --up -y")
-    traces.values = traces.convert(traces.values, options)
+    traces.values = traces.convert(traces.values, options, path)
     traces.values[~curves.present(traces.values)] = np.nan
-    traces.palates = {name: traces.convert(curve, options) for name, curve in traces.palates.items()}
+    traces.palates = {name: traces.convert(curve, options, path) for name, curve in traces.palates.items()}
     if "sd" in traces.points:
-        traces.points["sd"] = np.abs(traces.convert(traces.points["sd"], options))
+        traces.points["sd"] = np.abs(traces.convert(traces.points["sd"], options, path))
     if "confidence" in traces.points and (unsure := traces.points["confidence"] == 0).any():
         traces.values[unsure] = np.nan
         traces.notes.append("points with a confidence of zero are missing")
@@ -246,11 +243,12 @@ def _check_fans(parts: list[Part]) -> None:
         if model is None or fan is None:
             continue
         for part in group:
-            if (offset := _offset(part.traces.values, model.traces.values, fan)) > _SAME_FAN:
+            if (offset := _offset(part.traces.values, model.traces.values, fan)) > curves.SAME_FAN:
                 raise InputError(
-                    f"{model.source.path} and {part.source.path} are both of {subject!r}, but their fans lie in "
-                    f"different coordinate frames ({offset:.1f} mm apart), so they cannot be pooled. Export both "
-                    "relative to the same bite plane, or add --separate to keep each file as its own subject."
+                    f"{model.source.path} and {part.source.path} are both of {subject!r}, but their fans "
+                    f"lie in different coordinate frames ({offset:.1f} mm apart), so they cannot be pooled. "
+                    "Export both relative to the same bite plane, or add --separate to keep each file as its "
+                    "own subject."
                 )
 
 

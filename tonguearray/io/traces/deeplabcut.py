@@ -51,7 +51,9 @@ def read(cells: pd.DataFrame, header: int, path: Path, options: Options) -> Trac
         traces.tip = 0 if "tip" in names[0] else -1
     if left_out := [part for part in pd.unique(parts[numeric]) if part not in names]:
         traces.notes.append(f"not on the contour: {', '.join(left_out)}")
-    traces.frames = _frames(["/".join(row).strip("/") for row in rows.iloc[:, : numeric.argmax()].to_numpy()])
+    traces.frames = _frames(
+        ["/".join(row).strip("/") for row in rows.loc[:, np.isin(coords, ["coords", ""])].to_numpy()]
+    )
     return traces
 
 

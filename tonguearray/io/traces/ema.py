@@ -100,12 +100,12 @@ def _read_file(path: Path, options: Options) -> Traces:
         return _read_wide(cells, header, path, options)
     cells = without_titles(cells)
     if cells.shape[1] == microbeam.COLUMNS:
-        return microbeam.from_rows(to_numbers(cells, path))
+        return microbeam.from_rows(to_numbers(cells, path), path)
     if cells.shape[1] == 2 + len(est.MOCHA_CHANNELS) and np.isin(to_numbers(cells[1], path), (0, 1)).all():
         return est.from_rows(to_numbers(cells, path), est.MOCHA_CHANNELS, path)
     raise InputError(
-        f"{path} is in no known fleshpoint format; line {cells.index[0]} has {cells.shape[1]} columns and starts: "
-        f"{', '.join(cells.iloc[0, :8])[:120]}. Give it a header such as time, TT_x, TT_y, TB_x, TB_y."
+        f"{path} is in no known fleshpoint format; line {cells.index[0]} has {cells.shape[1]} columns "
+        f"and starts: {', '.join(cells.iloc[0, :8])[:120]}. Give it a header like time, TT_x, TT_y."
     )
 
 
@@ -134,7 +134,7 @@ def _read_wide(cells: pd.DataFrame, header: int, path: Path, options: Options) -
     else:
         unit = split_unit(columns[0])[1]
         traces = Traces("table with a row a frame", values, unit * (unit in MM_PER_UNIT), sensors=names)
-    others = [name for name in table if not name.startswith(tuple(s.lower() + "_" for s in sensors))]
+    others = [name for name in table if re.split("[_. ]", name)[0] not in map(str.lower, sensors)]
     traces.frames = frame_columns(table[[name for name in others if name not in columns]], path)
     return traces
 
@@ -159,21 +159,19 @@ def _read_palate(path: Path, options: Options) -> Traces:
 
 def _standardise(part: Part) -> None:
     """Bring a part to mm, x forward and y up."""
-    traces, options = part.traces, part.source.options
+    traces, options, path = part.traces, part.source.options, part.source.path
     traces.unit = options.units or (traces.unit if traces.unit in MM_PER_UNIT else "mm")
     traces.forward, traces.up = options.forward or traces.forward, options.up or traces.up or "+y"
     traces.notes.append(
         f"{traces.unit} (--units); forward is {traces.forward} (--forward) and up is {traces.up} (--up)"
     )
-    traces.values = traces.convert(traces.values, options)
+    traces.values = traces.convert(traces.values, options, path)
     traces.values[~np.isfinite(traces.values).all(axis=2)] = np.nan
-    traces.palates = {name: traces.convert(curve, options) for name, curve in traces.palates.items()}
+    traces.palates = {name: traces.convert(curve, options, path) for name, curve in traces.palates.items()}
     traces.points = {}
     x = traces.values[..., 0][np.isfinite(traces.values[..., 0])]
     if x.size and (width := np.ptp(np.quantile(x, [0.1, 0.9]))) > _WIDEST_HEAD:
-        raise InputError(
-            f"{part.source.path}: its sensors would lie {width:.0f} mm apart. Give the right --units."
-        )
+        raise InputError(f"{path}: its sensors would lie {width:.0f} mm apart. Give the right --units.")
 
 
 def _select(part: Part, wanted: Sequence[str] | Mapping[str, str | int]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.curves import present
+from tonguearray.curves import SAME_FAN, find_fan, present
 from tonguearray.errors import InputError
 from tonguearray.io.textgrid import labels_at, read_tier
 from tonguearray.io.traces.base import Options, Traces, check_size
@@ -70,17 +70,24 @@ def add_palates(parts: list[Part], found: list[Source], read: Callable[[Path, Op
         names = palates.frames.get("subject", np.full(len(palates.values), "", object))
         for name in pd.unique(names):
             curves = palates.values[names == name]
+            fullest = curves[present(curves).sum(axis=1).argmax()]
             for part in _owners(path, name, candidates, several=len(set(names)) > 1, told=path in listed):
-                axes = replace(part.traces, unit=palates.unit or part.traces.unit)
-                if curves.shape[2] == 2:  # a sagittal trace, whatever the third axis of the sensors
-                    axes = (
-                        replace(axes, forward=axes.forward[0] + "x", up=axes.up[0] + "y")
-                        if "z" in axes.up
-                        else axes
-                    )
-                fullest = curves[present(curves).sum(axis=1).argmax()]
-                part.traces.palates = {"": axes.convert(fullest, part.source.options)}
+                part.traces.palates = {"": _converted(fullest, palates, part, path)}
                 part.traces.notes.append(f"palate from {path.name}")
+
+
+def _converted(curve: np.ndarray, file: Traces, part: Part, path: Path) -> np.ndarray:
+    axes = replace(part.traces, unit=file.unit or part.traces.unit)
+    if curve.shape[1] == 2 and "z" in axes.forward + axes.up:  # a sagittal trace beside 3D sensors
+        axes = replace(axes, forward=axes.forward[0] + "x", up=axes.up[0] + "y")
+    curve = axes.convert(curve, part.source.options, path)
+    comparable = file.format.startswith("AAA") and len(curve) == part.traces.values.shape[1]
+    if comparable and (fan := find_fan(part.traces.values)) and fan.distance(curve[None]) > SAME_FAN:
+        raise InputError(
+            f"The palate {path} does not lie on the fan of {part.source.path}, so they are in different "
+            "coordinate frames. Export both relative to the same bite plane, or leave the palate out."
+        )
+    return curve
 
 
 def assemble(parts: list[Part], kind: str, points: np.ndarray) -> xr.Dataset:
@@ -178,8 +185,8 @@ def _add_time_and_labels(traces: Traces, source: Source) -> None:
     single = options.textgrid if options.textgrid and not options.textgrid.is_dir() else None
     if single and recordings.ngroups > 1:
         raise InputError(
-            f"{source.path} holds {recordings.ngroups} recordings, but {single} labels one. Give --textgrid a "
-            "folder with a file named after each recording."
+            f"{source.path} holds {recordings.ngroups} recordings, but {single} labels one. Give --textgrid "
+            "a folder with a file named after each recording."
         )
     # Corpora put the speaker before a recording's name, and trackers put their own name after it.
     stem = source.path.stem.lower()
@@ -216,8 +223,8 @@ def _owners(path: Path, name: str, parts: list[Part], *, several: bool, told: bo
     owners = parts if told else [part for part in parts if part.source.path.parent == path.parent] or parts
     if not listed and (name or len({part.subject for part in owners}) > 1):
         raise InputError(
-            f"{path} is a palate{f' of {name!r}' if name else ''}, but of none of the subjects by name. Start its "
-            "name with the subject's, or list it in a 'palate' column of a cohort table."
+            f"{path} is a palate{f' of {name!r}' if name else ''}, but of none of the subjects by name. "
+            "Start its name with the subject's, or list it in a 'palate' column of a cohort table."
         )
     return owners
 

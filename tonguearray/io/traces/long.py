@@ -8,14 +8,14 @@ import pandas as pd
 
 from tonguearray.curves import present
 from tonguearray.errors import InputError
-from tonguearray.io.tables import is_number, to_numbers, under_header
+from tonguearray.io.tables import is_missing, is_number, to_numbers, under_header
 from tonguearray.io.traces.base import MM_PER_UNIT, Options, Traces, check_size, choose, from_polar
 from tonguearray.io.traces.columns import PALATE, frame_columns, roles, split_unit, typed
 
 _COORDINATES = {
     **{name: name for name in ("x", "y", "z", "mmx", "mmy", "sd_x", "sd_y", "sd_z")},
     **dict.fromkeys(["r", "radius", "rho"], "r"),
-    **dict.fromkeys(["t", "theta", "angle", "phi"], "angle"),
+    **dict.fromkeys(["t", "phi", "theta", "angle"], "angle"),
 }
 MAX_POINTS = 5000
 
@@ -31,9 +31,14 @@ def read(cells: pd.DataFrame, header: int, path: Path, options: Options, *, sens
     table = under_header(cells, header, path)
     if table.empty:
         raise InputError(f"{path} has a header but no rows. Export it again.")
-    if "time" not in roles(list(table)) and "r" not in _coordinates(list(table)):
+    if "time" not in roles(list(table)) and _coordinates([n for n in table if n != "t"]).keys() & {
+        "r",
+        "angle",
+    } != {"r"}:
         table = table.rename(columns={"t": "time"})
     axes, role = _coordinates(list(table)), roles(list(table))
+    if "x" not in axes:  # with no angle, a row cannot say which point is missing
+        table = table[~table[axes["angle"]].map(is_missing).astype(bool)]
     palate = _is_palate(table.drop(columns=[*axes.values()]))
     if "spline" in table and not palate.all():
         name = choose(list(table["spline"][~palate].unique()), options, path)
@@ -48,6 +53,7 @@ def read(cells: pd.DataFrame, header: int, path: Path, options: Options, *, sens
     if point is None and angle is not None:
         point = _fan_lines(angle, curve, subject)
     if point is None:
+        curve = _split_jumps(curve, traces.values)
         point = pd.Series(curve).groupby(curve).cumcount().to_numpy()
         traces.ragged = np.ptp(np.bincount(curve)[curve[~palate | palate.all()]]) > 0
     else:
@@ -56,8 +62,8 @@ def read(cells: pd.DataFrame, header: int, path: Path, options: Options, *, sens
     traces.freehand = angle is None
     if point.max() >= MAX_POINTS:
         raise InputError(
-            f"{path} has a curve of over {MAX_POINTS:,} points. Add a column, such as 'frame', that tells curves "
-            "apart, and number each curve's points from 0 or 1."
+            f"{path} has a curve of over {MAX_POINTS:,} points. Add a column, such as 'frame', that tells "
+            "curves apart, and number each curve's points from 0 or 1."
         )
     if "confidence" in role:
         confidence = to_numbers(table[role["confidence"]], path)
@@ -71,9 +77,9 @@ def read(cells: pd.DataFrame, header: int, path: Path, options: Options, *, sens
 
 
 def _coordinates(names: list[str]) -> dict[str, str]:
-    """The column of each coordinate. Beside x and y, ``t`` is an angle only if there is a radius."""
-    found = {_COORDINATES[plain]: name for name in names if (plain := split_unit(name)[0]) in _COORDINATES}
-    return found | {"angle": name for name in names if split_unit(name)[0] in ("theta", "angle")}
+    """The column of each coordinate. Of two names for one, the later in `_COORDINATES` wins."""
+    plain = {split_unit(name)[0]: name for name in names}
+    return {axis: plain[name] for name, axis in _COORDINATES.items() if name in plain}
 
 
 def _coordinates_of_rows(
@@ -191,6 +197,17 @@ def _split_repeats(curve: np.ndarray, point: np.ndarray) -> np.ndarray:
     rows["run"] = restart.groupby(curve).cumsum()
     rows["twin"] = rows.groupby(["curve", "run", "point"]).cumcount()
     return rows.groupby(["curve", "run", "twin"], sort=False).ngroup().to_numpy()
+
+
+def _split_jumps(curve: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """With no point numbers, such curves part where the rows leap back to the other end of the tongue."""
+    rows = pd.DataFrame(values).groupby(curve)
+    step = np.linalg.norm(rows.diff(), axis=1)
+    if np.isnan(step).all():
+        return curve
+    extent = np.linalg.norm(rows.max() - rows.min(), axis=1)[curve]
+    run = pd.Series((step > 0.6 * extent) & (step > 5 * np.nanmedian(step))).groupby(curve).cumsum()
+    return pd.factorize(curve * (run.max() + 1) + run.to_numpy())[0]
 
 
 def _counts_differ(curve: np.ndarray, point: np.ndarray, subject: np.ndarray) -> bool:

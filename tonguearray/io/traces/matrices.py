@@ -59,7 +59,7 @@ def read_text(cells: pd.DataFrame, path: Path) -> Traces:
 
 def read_con(cells: pd.DataFrame, path: Path) -> Traces:
     """Read rows that are points, and pairs of columns that are frames."""
-    values = pairs(cells, path).swapaxes(0, 1)
+    values = pairs(cells.loc[:, : cells.columns[(cells != "").any()][-1]], path).swapaxes(0, 1)
     values[(values <= 0).all(axis=-1)] = np.nan  # no pixel lies there: the frame was not tracked
     return Traces("EdgeTrak or SLURP", values, "px", up="-y", freehand=True)
 

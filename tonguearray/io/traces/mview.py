@@ -30,7 +30,8 @@ def read(signals: _Signals, path: Path) -> Traces:
         raise InputError(
             f"{path} has no sensors, or they differ in sampling rate. Resample them to one rate."
         )
-    size = min(3, *(sensor["SIGNAL"].shape[1] for sensor in sensors))
+    size = min(3, max(sensor["SIGNAL"].shape[1] for sensor in sensors))
+    sensors = [sensor for sensor in sensors if sensor["SIGNAL"].shape[1] >= size]
     values = np.full((max(len(sensor["SIGNAL"]) for sensor in sensors), len(sensors), size), np.nan)
     for place, sensor in enumerate(sensors):
         values[: len(sensor["SIGNAL"]), place] = sensor["SIGNAL"][:, :size]

@@ -19,7 +19,7 @@ def is_header(names: list[str]) -> bool:
 def read(cells: pd.DataFrame, header: int, path: Path) -> Traces:
     """Read the positions. Column names repeat, so a sensor is its X, Y and Z, and the id before them."""
     names = [column_name(cell) for cell in cells.iloc[header]]
-    plain = [split_unit(name)[0] for name in names]
+    plain = [split_unit(name)[0].removeprefix("t") for name in names]
     starts = [place for place in range(2, len(plain)) if plain[place : place + 3] == ["x", "y", "z"]]
     if not starts or len(starts) != plain.count("x"):
         raise InputError(f"{path} does not have X, Y and Z side by side for each sensor. Export it again.")
