@@ -1,10 +1,12 @@
 from . import atlas as atlas
 from . import cine as cine
+from . import cluster as cluster
 from . import contours as contours
 from . import io as io
 from . import phantom as phantom
 from . import registration as registration
 from . import report as report
+from . import store as store
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError
 from .errors import TongueArrayError as TongueArrayError

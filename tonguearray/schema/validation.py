@@ -114,7 +114,7 @@ def _check_labels(dataset: xr.Dataset, dims: list[str]) -> None:
         labels = dataset.indexes.get(dim)
         if labels is not None and labels.has_duplicates:
             raise InputError(
-                f"Duplicate {dim} {labels[labels.duplicated()].tolist()[0]!r}: each {dim} may occur only once."
+                f"Duplicate {dim} {labels[labels.duplicated()].tolist()[0]!r}: each may occur only once."
             )
     for dim in ("subject", "frame", "z", "y", "x"):
         if dim in dims and dataset.sizes.get(dim) == 0:

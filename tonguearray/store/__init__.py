@@ -1,7 +1,6 @@
 """Sealed, checksummed Zarr stores: a store is whole or it is absent."""
 
-from tonguearray.store.identity import fingerprint, provenance
-from tonguearray.store.reading import open_store
-from tonguearray.store.stage import Stage, staging, write_store
+import lazy_loader
 
-__all__ = ["Stage", "fingerprint", "open_store", "provenance", "staging", "write_store"]
+# Lazy, so that describing a store does not wait for xarray and Dask.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -171,5 +171,5 @@ def _check_version(source: Source, root: bytes | None) -> None:
     if newer:
         raise StoreError(
             f"{source.url} has format version {version}, which is newer than this tonguearray reads "
-            f"({FORMAT_VERSION}). Upgrade it: pip install --upgrade tonguearray."
+            f"({FORMAT_VERSION}). Upgrade tonguearray."
         )

@@ -19,6 +19,8 @@ from tonguearray.errors import StoreError
 
 Url = str | os.PathLike[str]
 
+_STEP = 1 << 20
+
 
 def locate(url: Url) -> str:
     """A remote URL as it is, and a path made absolute so that workers elsewhere find it."""
@@ -30,6 +32,10 @@ def locate(url: Url) -> str:
 
 def is_remote(url: str) -> bool:
     return "://" in url
+
+
+def is_http(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
 
 
 def is_zip(url: str) -> bool:
@@ -44,7 +50,7 @@ def remote(url: str) -> Iterator[tuple[Any, str]]:
     try:
         system, path = fsspec.url_to_fs(url)
     except (ImportError, ValueError) as error:
-        raise StoreError(f"Cannot use {url}: {error}. For S3: pip install 'tonguearray[s3]'.") from error
+        raise StoreError(f"Cannot use {url}: {error}. S3 needs tonguearray's [s3] extra.") from error
     try:
         yield system, path
     except Exception as error:
@@ -69,7 +75,7 @@ class Source:
         """
         if is_zip(self.url) and not Path(self.url).is_dir():
             content, actual = _from_zip(self.url, name, start, stop)
-        elif self.url.startswith(("http://", "https://")):
+        elif is_http(self.url):
             content, actual = _from_http(f"{self.url}/{urllib.parse.quote(name)}", start, stop)
         elif is_remote(self.url):
             with remote(self.url) as (system, path):
@@ -77,9 +83,7 @@ class Source:
         else:
             content, actual = _from_folder(Path(self.url), name, start, stop)
         if size is not None and (actual not in (None, size) or len(content) != min(stop, size) - start):
-            raise ValueError(
-                f"it should have {size:,} bytes, but has {'another size' if actual is None else f'{actual:,}'}"
-            )
+            raise ValueError(f"it does not have the {size:,} bytes that it was sealed with")
         return content
 
 
@@ -108,7 +112,8 @@ def _from_http(url: str, start: int, stop: int) -> tuple[bytes, int | None]:
                 total = response.headers.get("Content-Range", "").rpartition("/")[2]
             else:  # a simple server ignores the range
                 total = response.headers.get("Content-Length", "")
-                response.read(start)
+                for skipped in range(0, start, _STEP):
+                    response.read(min(_STEP, start - skipped))
             return response.read(stop - start), int(total) if total.isdecimal() else None
     except urllib.error.HTTPError as error:
         error.close()
@@ -122,12 +127,12 @@ def _from_http(url: str, start: int, stop: int) -> tuple[bytes, int | None]:
 
 
 def _from_zip(url: str, name: str, start: int, stop: int) -> tuple[bytes, int]:
-    version = None if is_remote(url) else Path(url).stat().st_mtime_ns
     try:
-        member = _zip_members(url, version)[name]
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
-            raise ValueError("it is encrypted, or packed by a method other than deflate")
         with _binary(url) as file:
+            version = file.seek(0, os.SEEK_END), None if is_remote(url) else Path(url).stat().st_mtime_ns
+            member = _zip_members(url, version)[name]
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
+                raise ValueError("it is encrypted, or packed by a method other than deflate")
             file.seek(member.header_offset + 26)
             lengths = file.read(4)  # of the name and the extra field, after which the data starts
             file.seek(int.from_bytes(lengths[:2], "little") + int.from_bytes(lengths[2:], "little"), 1)
@@ -143,7 +148,7 @@ def _from_zip(url: str, name: str, start: int, stop: int) -> tuple[bytes, int]:
 
 
 @lru_cache(maxsize=8)
-def _zip_members(url: str, version: int | None) -> dict[str, zipfile.ZipInfo]:
+def _zip_members(url: str, version: tuple) -> dict[str, zipfile.ZipInfo]:
     """A zip's files by their names in the store, which may lie in a folder inside it."""
     try:
         with _binary(url) as file, zipfile.ZipFile(file) as archive:
@@ -157,9 +162,31 @@ def _zip_members(url: str, version: int | None) -> dict[str, zipfile.ZipInfo]:
 
 @contextmanager
 def _binary(url: str) -> Iterator[Any]:
-    if is_remote(url):
+    if is_http(url):
+        yield _WebFile(url)
+    elif is_remote(url):
         with remote(url) as (system, path), system.open(path, "rb", cache_type="none") as file:
             yield file
     else:
         with Path(url).open("rb") as file:
             yield file
+
+
+class _WebFile:
+    """As much of a file as `zipfile` needs, read by HTTP ranges."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.position = 0
+        self.size = _from_http(url, 0, 1)[1] or 0
+
+    def tell(self) -> int:
+        return self.position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = max((0, self.position, self.size)[whence] + offset, 0)
+        return self.position
+
+    def read(self, count: int = -1) -> bytes:
+        start, self.position = self.position, self.size if count < 0 else self.position + count
+        return _from_http(self.url, start, self.position)[0] if self.position > start else b""

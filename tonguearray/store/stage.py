@@ -119,7 +119,8 @@ class Stage:
             targets.install(store, self.url, self._folder / _REPLACED)
         except OSError as error:
             raise StoreError(
-                f"Cannot write {self.url}: {error}. Finished work is kept for when you run the same command again."
+                f"Cannot write {self.url}: {error}. Finished work is kept for when you run the same "
+                "command again."
             ) from error
         shutil.rmtree(self.parts.folder, ignore_errors=True)
 

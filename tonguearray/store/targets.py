@@ -12,7 +12,7 @@ from tonguearray.errors import StoreError
 from tonguearray.store.identity import digest
 from tonguearray.store.manifest import MANIFEST, MAX_JSON_BYTES, ROOT, blaming, read_file, read_listing
 from tonguearray.store.shards import Entry
-from tonguearray.store.sources import Source, is_remote, is_zip, remote
+from tonguearray.store.sources import Source, is_http, is_remote, is_zip, remote
 from tonguearray.tasks import compute
 
 _CLUTTER = (".DS_Store", "Thumbs.db", "desktop.ini")
@@ -115,7 +115,7 @@ def _send(source: Source, url: str, name: str, entry: Entry, there: bool) -> Non
 
 
 def _check_bucket(url: str) -> None:
-    if url.startswith(("http://", "https://")):
+    if is_http(url):
         raise StoreError(f"Cannot write to {url}: HTTP is read-only. Write to a folder, a zip file or S3.")
     with remote(url) as (system, path):
         system.invalidate_cache()

@@ -1,0 +1,108 @@
+import shutil
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import tonguearray as ta
+from tests.store.cohorts import cine, contents, traces
+from tonguearray.grid import grid_of
+from tonguearray.store import copy, merge
+
+
+def test_a_copy_through_a_zip_is_the_same_bytes(tmp_path, stored, cli):
+    assert cli("copy", stored, "-o", tmp_path / "one.zip")[0] == 0
+    assert cli("copy", tmp_path / "one.zip", tmp_path / "back.zarr")[0] == 0
+    assert contents(tmp_path / "back.zarr") == contents(stored)
+
+
+def test_a_folder_zipped_by_another_program_opens(tmp_path, stored):
+    packed = shutil.make_archive(tmp_path / "sent", "zip", tmp_path, "cine.zarr")
+    xr.testing.assert_identical(ta.open_store(packed).isel(frame=3), cine().isel(frame=3))
+
+
+def test_damage_stops_a_copy_and_the_rerun_keeps_what_was_copied(tmp_path, stored):
+    chunk = stored / "image/c/1/0/0/0/0"
+    sound = chunk.read_bytes()
+    chunk.write_bytes(sound[::-1])
+    with pytest.raises(ta.StoreError, match="image/c/1/0/0/0/0"):
+        copy(stored, tmp_path / "copy.zarr")
+    assert not (tmp_path / "copy.zarr").exists()
+    kept = {path.stat().st_ino for path in tmp_path.glob("*.partial/*/store/**/*") if path.is_file()}
+    chunk.write_bytes(sound)
+    xr.testing.assert_identical(copy(stored, tmp_path / "copy.zarr"), cine())
+    assert kept <= {path.stat().st_ino for path in (tmp_path / "copy.zarr").rglob("*")}
+
+
+def test_chosen_subjects_carry_nothing_of_the_others(tmp_path):
+    ours = cine(["ann"], frames=3, shape=(4, 4, 4)).assign_attrs(assumed=["ann: 25 frames a second"])
+    theirs = cine(["secret"], seed=1).assign_attrs(assumed=["secret: 1 mm"])
+    theirs = theirs.assign(event_time=(("subject", "event"), [[0.1]])).assign_coords(event=["seizure"])
+    merge([theirs, ours], tmp_path / "both.zarr")
+    result = copy(tmp_path / "both.zarr", tmp_path / "ann.zarr", subjects=["ann"])
+    assert result.sizes["event"] == 0
+    xr.testing.assert_identical(result.drop_dims("event"), ours)
+    assert not any(b"secret" in content for content in contents(tmp_path / "ann.zarr").values())
+
+
+def test_chosen_variables_leave_covariates_behind(tmp_path, stored, cli):
+    assert (
+        cli("copy", stored, "-o", tmp_path / "part.zarr", "--variables", "image", "--subjects", "cyd,ann")[0]
+        == 0
+    )
+    expected = cine().sel(subject=["cyd", "ann"]).drop_vars(["mask", "has_mask", "age"])
+    xr.testing.assert_identical(ta.open_store(tmp_path / "part.zarr"), expected)
+    for option in ("--subjects", "--variables"):
+        status, printed = cli("copy", stored, "-o", tmp_path / "none.zarr", option, "dan")
+        assert status == 1
+        assert "'dan'" in printed
+
+
+def test_merging_pads_and_marks_what_a_lab_lacks(tmp_path, stored, cli):
+    other = cine(["dan"], frames=7, shape=(3, 8, 4), seed=1).drop_vars(["mask", "has_mask", "age"])
+    ta.write_store(other.assign_coords(speaker=("subject", ["D"])), tmp_path / "other.zip")
+    assert cli("merge", stored, tmp_path / "other.zip", "-o", tmp_path / "all.zarr")[0] == 0
+    merged = ta.open_store(tmp_path / "all.zarr").load()
+    assert merged.image.shape == (4, 7, 6, 8, 4)
+    np.testing.assert_array_equal(merged.image[:3, :5, :, :5], cine().image)
+    np.testing.assert_array_equal(merged.image[3:, :, :3], other.image)
+    np.testing.assert_array_equal(merged.mask[:3, :5, :, :5], cine().mask, strict=True)
+    assert merged.image.count() == cine().image.size + other.image.size
+    assert merged.has_mask.sum("frame").values.tolist() == [5, 5, 5, 0]
+    assert merged.length.values.tolist() == [5, 5, 5, 7]
+    assert merged.speaker.values.tolist() == ["ann", "bob", "cyd", "D"]
+    np.testing.assert_array_equal(merged.age, [20, 21, 22, np.nan])
+
+
+def test_merging_a_strided_selection_keeps_its_place_in_the_scanner(tmp_path):
+    strided = cine(["dan"], seed=1).isel(z=slice(1, None, 2), y=slice(None, None, -1), frame=slice(2, None))
+    dan = merge([cine(), strided], tmp_path / "all.zarr").sel(subject="dan").isel(z=slice(3), frame=slice(3))
+    assert grid_of(dan).matches(grid_of(strided.isel(subject=0)))
+    np.testing.assert_array_equal(dan.image, strided.image[0])
+    assert (dan.length, dan.extent.values.tolist()) == (3, [3, 5, 4])
+
+
+def test_merging_matches_sensors_by_name(tmp_path):
+    first, second = (
+        traces("ema", ["a"], ["TT", "TB"]),
+        traces("ema", ["b"], ["UL", "TB", "TT"], frames=6, seed=1),
+    )
+    merged = merge([first.chunk(), second.chunk()], tmp_path / "all.zarr")
+    for part in (first, second):
+        xr.testing.assert_equal(merged.sel(subject=part.subject, frame=part.frame, point=part.point), part)
+    xr.testing.assert_equal(copy(tmp_path / "all.zarr", tmp_path / "a.zarr", subjects=["a"]), first)
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ([cine(), cine(["dan", "bob"])], "Duplicate subject 'bob'"),
+        ([cine(), traces("ema", ["a"], ["TT"])], "one kind"),
+        ([traces("contours", ["a"], [0, 1]), traces("contours", ["b"], [0, 1, 2])], "differ in point"),
+        ([cine().assign(gain=1), cine(["dan"]).assign(gain=2)], "gain belongs to no subject"),
+    ],
+)
+def test_what_cannot_be_merged_is_refused(tmp_path, parts, message):
+    with pytest.raises(ta.InputError, match=message):
+        merge(parts, tmp_path / "all.zarr")
+    assert not any(tmp_path.iterdir())

@@ -1,0 +1,56 @@
+import threading
+import time
+
+import dask
+import dask.array as da
+import pytest
+import SimpleITK as sitk
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import tonguearray as ta
+from tonguearray.tasks import compute, reporting
+
+
+def test_results_come_in_order_and_progress_is_reported():
+    seen = []
+    with reporting(lambda *event: seen.append(event)):
+        results = compute([da.ones(4, chunks=2).sum(), dask.delayed(abs)(-3), 7], label="Adding")
+    assert results == [4, 3, 7]
+    assert seen[-1][0] == "Adding"
+    assert seen[-1][1] == seen[-1][2]
+
+
+def test_a_task_has_one_thread_and_the_limits_return_afterwards():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    itk = sitk.ProcessObject.GetGlobalDefaultNumberOfThreads
+    with threadpool_limits(2):
+        before = threads(), itk()
+        assert compute([dask.delayed(threads)(), dask.delayed(itk, name="itk", pure=False)()]) == [{1}, 1]
+        assert (threads(), itk()) == before
+
+
+def test_after_an_error_no_task_is_left_running():
+    started, ended = threading.Event(), []
+
+    def slow():
+        started.set()
+        time.sleep(0.1)
+        ended.append(True)
+
+    def fail():
+        started.wait(10)
+        raise ta.InputError("clear")
+
+    with dask.config.set(num_workers=2), pytest.raises(ta.InputError, match=r"^clear$"):
+        compute([dask.delayed(slow)(), dask.delayed(fail)()])
+    assert ended
+
+
+def test_a_task_that_computes_stays_on_its_thread():
+    def outer():
+        return threading.get_ident(), compute([dask.delayed(threading.get_ident)()])[0]
+
+    ((own, inner),) = compute([dask.delayed(outer)()])
+    assert own == inner

@@ -1,0 +1,71 @@
+"""Commands for any kind of store: info, verify, copy and merge."""
+
+from typing import Annotated
+
+import typer
+
+import tonguearray as ta
+from tonguearray.cli.app import Cluster, Output, Overwrite, app
+from tonguearray.cli.session import session
+
+Store = Annotated[str, typer.Argument(help="A folder, a .zip file, or an s3:// or http(s):// address.")]
+
+
+@app.command()
+def info(store: Store) -> None:
+    """Show what a store holds."""
+    print(ta.store.summary(store))
+
+
+@app.command()
+def verify(store: Store, cluster: Cluster = None) -> None:
+    """Check every file of a store, and name each one that is missing or damaged."""
+    with session(cluster):
+        faults = ta.store.verify(store)
+    for name, fault in faults.items():
+        print(f"{name}: {fault}")
+    if faults:
+        raise ta.StoreError(f"{store} is damaged in {len(faults)} of its files. Restore those from a copy.")
+    print(f"{store} is intact: every file matches its checksum.")
+
+
+@app.command()
+def copy(
+    store: Store,
+    destination: Annotated[str | None, typer.Argument(help="The same as --output.")] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", help="A folder, .zip file or s3:// address.")
+    ] = None,
+    subjects: Annotated[list[str] | None, typer.Option(help="Only these, with commas between.")] = None,
+    variables: Annotated[
+        list[str] | None, typer.Option(help="Of the optional variables and covariates, only these.")
+    ] = None,
+    overwrite: Overwrite = False,
+    cluster: Cluster = None,
+) -> None:
+    """Copy a store or a part of it, checking every file. Run it again to finish an interrupted copy."""
+    target = output or destination
+    if not target or (output and destination):
+        raise ta.InputError("Give one destination: tonguearray copy STORE -o COPY.")
+    with session(cluster):
+        result = ta.store.copy(
+            store, target, subjects=_names(subjects), variables=_names(variables), overwrite=overwrite
+        )
+    print(f"Copied to {target}: {result.attrs['kind']}, with {', '.join(map(str, result.data_vars))}.")
+
+
+@app.command()
+def merge(
+    stores: Annotated[list[str], typer.Argument(help="Cine, contours or ema stores, all of one kind.")],
+    output: Output,
+    overwrite: Overwrite = False,
+    cluster: Cluster = None,
+) -> None:
+    """Join the subjects of several stores."""
+    with session(cluster):
+        result = ta.store.merge(stores, output, overwrite=overwrite)
+    print(f"Wrote {output}: {result.sizes['subject']} subjects from {len(stores)} stores.")
+
+
+def _names(options: list[str] | None) -> list[str] | None:
+    return [name.strip() for option in options for name in option.split(",")] if options else None

@@ -1,0 +1,173 @@
+"""Workers from a batch system such as SLURM or PBS, described by a dask-jobqueue profile."""
+
+import asyncio
+import getpass
+import math
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import dask
+import yaml
+from dask.utils import parse_timedelta
+from distributed import Adaptive, Client
+from distributed.deploy.utils import nprocesses_nthreads
+
+from tonguearray.errors import InputError, TongueArrayError
+
+LOOPBACK = "127.0.0.1:0"
+SYSTEMS = {
+    name.lower(): f"{name}Cluster" for name in ("SLURM", "PBS", "SGE", "LSF", "OAR", "Moab", "HTCondor")
+}
+
+_DEFAULT_JOBS = 8
+_FAILED_STARTS = 3
+_IDLE_CHECKS = 60  # of a second each: a worker outlasts the pause between two stages, and is not queued anew
+
+
+@contextmanager
+def batch_client(profile: str) -> Iterator[Client]:
+    """A client of a cluster that grows and shrinks with the work, up to the profile's limit."""
+    with configured(profile) as system, start(system, profile) as cluster, Client(cluster) as client:
+        processes = cluster.new_spec["options"]["processes"]
+        most = dask.config.get("distributed.adaptive.maximum")
+        most = _DEFAULT_JOBS * processes if math.isinf(most) else max(most, processes)
+        try:
+            cluster.scale(jobs=1)
+            cluster.sync(cluster._correct_state)  # so that a job which is refused is an error, not a wait
+        except (OSError, RuntimeError, ValueError) as error:
+            cluster.scale(jobs=0)
+            raise TongueArrayError(f"{profile}: {system} did not take a worker's job. {error}") from error
+        supervisor = cluster.adapt(_Supervisor, minimum=processes, maximum=most, wait_count=_IDLE_CHECKS)
+        try:
+            yield client
+        except Exception as error:
+            if supervisor.failure:
+                raise TongueArrayError(f"{profile}: {supervisor.failure}") from error
+            raise
+
+
+@contextmanager
+def configured(profile: str) -> Iterator[str]:
+    """Put a profile into Dask's configuration, and give the name of its batch system."""
+    try:
+        import dask_jobqueue  # noqa: F401  (its import adds its defaults to the configuration)
+    except ImportError as error:
+        raise InputError("A batch system needs dask-jobqueue: install tonguearray's [hpc] extra.") from error
+    if profile in SYSTEMS:
+        yield profile
+        return
+    try:
+        document = yaml.safe_load(Path(profile).read_bytes())
+        (system,) = document["jobqueue"]
+        known = {key.replace("_", "-") for key in dask.config.get(f"jobqueue.{system}")}
+        unknown = {key.replace("_", "-") for key in document["jobqueue"][system]} - known
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read the profile {profile}: {error}") from error
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{profile} needs `jobqueue:` with one section, of {', '.join(SYSTEMS)}.") from error
+    if unknown or system not in SYSTEMS:
+        raise InputError(f"{profile}: {min(unknown, default=system)} is not a setting of a {system} profile.")
+    with dask.config.set(dask.config.merge({key: dask.config.get(key, {}) for key in document}, document)):
+        yield system
+
+
+def start(system: str, profile: str) -> Any:
+    """The configured cluster with its scheduler running, and no job yet."""
+    import dask_jobqueue
+
+    def setting(key: str) -> Any:
+        return dask.config.get(f"jobqueue.{system}.{key}", None)
+
+    if not setting("cores") or not setting("memory"):
+        raise InputError(f"{profile} must give the cores and memory of one job. See the examples in deploy/.")
+    if not isinstance(setting("walltime") or "", str):  # YAML reads 12:00:00 as 43200, and SLURM as minutes
+        raise InputError(f'{profile}: put the walltime in quotes, as in walltime: "12:00:00".')
+    scheduler = {key.replace("-", "_"): value for key, value in (setting("scheduler-options") or {}).items()}
+    if not setting("interface") and "interface" not in scheduler:
+        scheduler.setdefault("host", socket.gethostname())
+    scheduler.setdefault("dashboard", "dashboard_address" in scheduler)
+    host, _, port = str(scheduler.get("dashboard_address") or LOOPBACK).rpartition(":")
+    scheduler["dashboard_address"] = f"{host or '127.0.0.1'}:{port}"
+    try:
+        return getattr(dask_jobqueue, SYSTEMS[system])(
+            processes=setting("processes") or nprocesses_nthreads(setting("cores"))[0],
+            python=setting("python") or shlex.quote(sys.executable),
+            security=True,
+            shared_temp_directory=setting("shared-temp-directory") or "~",
+            scheduler_options=scheduler,
+            worker_extra_args=[
+                "--dashboard-address",
+                LOOPBACK,
+                "--no-dashboard",
+                *setting("worker-extra-args"),
+            ],
+            silence_logs="critical",
+        )
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"Cannot start a cluster from {profile}: {error}") from error
+
+
+class _Supervisor(Adaptive):
+    """Dask's adaptive scaling, which here also notices jobs that have ended.
+
+    Dask itself waits for ever for a job that dies before it connects, or that had several processes.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.failure = ""
+        self.failed_starts = 0
+        self.connected: set[str] = set()
+        self.last_seen: dict[str, float] = {}
+        self.asked = 0.0
+
+    async def adapt(self) -> None:
+        if not self._adapting and not self.failure:
+            self._adapting = True
+            try:
+                await self._forget_ended_jobs()
+            finally:
+                self._adapting = False
+            await super().adapt()
+
+    async def _forget_ended_jobs(self) -> None:
+        cluster, now = self.cluster, time.monotonic()
+        patience = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
+        workers = {str(worker.name) for worker in cluster.scheduler.workers.values()}
+        live = workers | {name.rpartition("-")[0] for name in workers}  # a job's processes are NAME-0, ...
+        for name in cluster.worker_spec:
+            if name in live or name not in self.last_seen:
+                self.last_seen[name] = now
+        self.connected |= live
+        silent = {name for name in cluster.worker_spec if now - self.last_seen[name] > patience}
+        waiting = silent - self.connected
+        stillborn = set()
+        if waiting and now - self.asked > patience:
+            self.asked = now
+            jobs = {name: cluster.workers[name].job_id for name in waiting if name in cluster.workers}
+            queue = await asyncio.to_thread(_slurm_queue) if cluster.job_cls.config_name == "slurm" else None
+            stillborn = {name for name, job in jobs.items() if queue is not None and job not in queue}
+            stillborn |= waiting - set(jobs)  # refused, as when over the site's limit on jobs
+        for name in (silent - waiting) | stillborn:
+            cluster.worker_spec.pop(name, None)
+        self.failed_starts = 0 if workers else self.failed_starts + bool(stillborn)
+        if self.failed_starts >= _FAILED_STARTS:
+            self.failure = (
+                "the workers' jobs end before they connect. Read their logs (log-directory in the profile), "
+                "and check its interface and job-script-prologue."
+            )
+            await cluster.scheduler.close()
+
+
+def _slurm_queue() -> list[str] | None:
+    """The user's jobs that wait or run, or None if SLURM does not answer."""
+    command = ["squeue", "--noheader", "--format=%i", f"--user={getpass.getuser()}"]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    return None if answer.returncode else answer.stdout.split()

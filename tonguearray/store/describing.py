@@ -1,0 +1,137 @@
+"""What a store holds, in words. It reads small tables only, and needs neither xarray nor Dask."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tonguearray.store.arrays import stored_array
+from tonguearray.store.manifest import FORMAT_VERSION, Manifest, read_manifest, variable_name
+from tonguearray.store.sources import Source, Url, locate
+
+_MOST_BYTES = 16 << 20
+_MOST_ITEMS = 12
+_MOST_CHARACTERS = 600
+
+Table = Callable[[str], Any]
+
+
+def summary(url: Url) -> str:
+    """Describe a store of any kind: its sizes, subjects, variables and provenance."""
+    manifest = read_manifest(Source(locate(url)))
+    arrays = manifest.arrays
+    sizes = {
+        dim: n for layout, _ in arrays.values() for dim, n in zip(layout.dims, layout.shape, strict=True)
+    }
+
+    def table(name: str) -> Any:
+        array = stored_array(manifest, name) if name in arrays else None
+        return array.read_all(_MOST_BYTES) if array and array.cost <= _MOST_BYTES else None
+
+    stored = sum(entry.size for entry in manifest.files.values())
+    values = sum(layout.nbytes for layout, _ in arrays.values())
+    facts = [
+        ("kind", f"{manifest.attrs.get('kind')} (format {FORMAT_VERSION})"),
+        ("size", f"{in_bytes(stored)} in {len(manifest.files) + 1:,} files; {in_bytes(values)} in memory"),
+        ("dimensions", ", ".join(f"{dim} {sizes[dim]:,}" for dim in sorted(sizes, key=_dimension_order))),
+        *_contents(manifest, table),
+    ]
+    attrs = [(key, _text(value)) for key, value in manifest.attrs.items() if key != "kind" and value != []]
+    sections = [facts, _subjects(manifest, table), list(_variables(manifest)), attrs]
+    return "\n\n".join(_columns(rows) for rows in sections if rows)
+
+
+def in_bytes(count: float) -> str:
+    """A size as people say it."""
+    power = min((len(str(int(count))) - 1) // 3, 4)
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def _contents(manifest: Manifest, table: Table) -> Iterator[tuple[str, str]]:
+    for name in ("subject", "event", "method", "landmarks", "sensor"):
+        if (labels := table(name)) is not None:
+            yield name, _some(labels.ravel())
+    if manifest.attrs.get("kind") == "ema" and (sensors := table("point")) is not None:
+        yield "sensors", _some(sensors.ravel())
+    for name in ("recording", "prompt", "label"):
+        if (labels := table(name)) is not None and (used := set(labels.flat) - {""}):
+            yield f"{name}s", _some(sorted(used))
+    if (affine := table("affine")) is not None and affine.shape == (4, 4):
+        yield "voxel", _spacing(affine, table) + " mm (x, y, z)"
+    if (errors := table("cv_error")) is not None and np.isfinite(errors).any():
+        yield "held-out error", f"{np.nanmin(errors):.3g} mm"
+
+
+def _subjects(manifest: Manifest, table: Table) -> list[tuple[str, ...]]:
+    """A row for each of the first subjects: its grid if it has one, and its covariates."""
+    names = table("subject")
+    if names is None or names.ndim != 1:
+        return []
+    columns: dict[str, Iterable[Any]] = {"subject": names}
+    if manifest.attrs.get("kind") == "cine":
+        for title, name, show in (
+            ("voxels (x, y, z)", "extent", lambda extent: " x ".join(map(str, extent[::-1]))),
+            ("spacing (mm)", "affine", lambda affine: _spacing(affine, table)),
+            ("frames", "length", str),
+            ("frames/s", "time", _rate),
+            ("traced", "has_mask", np.sum),
+        ):
+            if (values := table(name)) is not None:
+                columns[title] = map(show, values)
+    for name in sorted(set(manifest.coordinates) - {"subject"}):
+        if name in manifest.arrays and manifest.arrays[name][0].dims == ("subject",):
+            columns[name] = values if (values := table(name)) is not None else [""] * len(names)
+    rows = [tuple(map(str, row[1:])) for row in zip(range(_MOST_ITEMS), *columns.values(), strict=False)]
+    more = [(f"and {len(names) - len(rows):,} more",)] if len(names) > len(rows) else []
+    return [tuple(columns), *rows, *more] if len(columns) > 1 else []
+
+
+def _variables(manifest: Manifest) -> Iterator[tuple[str, ...]]:
+    yield "variable", "dimensions", "type", "units"
+    for folder, (layout, attrs) in sorted(manifest.arrays.items(), key=lambda item: -item[1][0].nbytes):
+        if layout.dims != (name := variable_name(folder),):
+            dtype = "text" if layout.dtype.kind == "O" else layout.dtype.name
+            yield name, ", ".join(layout.dims), dtype, str(attrs.get("units", ""))
+
+
+def _dimension_order(dim: str) -> int:
+    first = ("subject", "frame", "z", "y", "x", "point", "space")
+    return first.index(dim) if dim in first else len(first)
+
+
+def _spacing(affine: np.ndarray, table: Table) -> str:
+    """Along x, y and z, with any stride that the store's voxel indices have."""
+    indices = [table(axis) for axis in "xyz"]
+    steps = [abs(index[1] - index[0]) if np.size(index) > 1 else 1 for index in indices]
+    return " x ".join(f"{size:.3g}" for size in np.linalg.norm(affine[:3, :3], axis=0) * steps)
+
+
+def _rate(time: np.ndarray) -> str:
+    time = time[np.isfinite(time)]
+    return f"{(time.size - 1) / np.ptp(time):.3g}" if time.size and np.ptp(time) else ""
+
+
+def _some(items: Any) -> str:
+    more = f" and {len(items) - _MOST_ITEMS:,} more" if len(items) > _MOST_ITEMS else ""
+    return ", ".join(map(str, items[:_MOST_ITEMS])) + more
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={json.dumps(item, ensure_ascii=False)}" for key, item in value.items())
+    return "; ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _columns(rows: list[Any]) -> str:
+    cells = [
+        [printable(cell if len(cell) < _MOST_CHARACTERS else cell[:_MOST_CHARACTERS] + "...") for cell in row]
+        for row in rows
+    ]
+    widths = [max(len(row[i]) for row in cells if i < len(row)) for i in range(len(cells[0]))]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def printable(text: str) -> str:
+    """A store's text must not steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

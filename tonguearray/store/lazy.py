@@ -1,0 +1,79 @@
+"""A stored array as a Dask array that reads only what is selected from it."""
+
+import itertools
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from tonguearray.store.arrays import Selection, StoredArray
+from tonguearray.store.identity import digest
+
+_FRAME_WORTH_A_TASK = 512 << 10  # bytes; smaller frames share the task of their shard
+
+
+class _Selectable(da.Array):
+    """Positions and slices of this array make new reading tasks.
+
+    Dask would read each block whole and then cut it, so one small frame would fetch all of its shard.
+    """
+
+    origin: tuple[str, StoredArray, str, Selection]
+
+    def __getitem__(self, key: Any) -> da.Array:
+        name, array, token, selection = self.origin
+        parts = _as_slices(da.slicing.normalize_index(key, self.shape))
+        if parts is None or name != self.name:  # the name changes if values are assigned to
+            return super().__getitem__(key)
+        remaining = iter(parts)
+        narrowed = [chosen[next(remaining)] if isinstance(chosen, range) else chosen for chosen in selection]
+        empty = any(isinstance(chosen, range) and not chosen for chosen in narrowed)
+        return super().__getitem__(key) if empty else _select(array, token, narrowed)
+
+
+def lazy_array(array: StoredArray) -> da.Array:
+    """All of ``array``, which must not be empty."""
+    token = digest([array.source.url, array.folder, str(array.layout), list(array.entries.values())])
+    return _select(array, token, [range(size) for size in array.layout.shape])
+
+
+def _as_slices(key: tuple[Any, ...]) -> list[int | slice] | None:
+    """A key as positions and slices, or None if it is more than that. A list of one position is a slice."""
+    lists = [part for part in key if not isinstance(part, int | np.integer | slice)]
+    if len(lists) > 1 or not all(isinstance(part, np.ndarray) and part.shape == (1,) for part in lists):
+        return None
+    return [slice(part[0], part[0] + 1) if isinstance(part, np.ndarray) else part for part in key]
+
+
+def _select(array: StoredArray, token: str, selection: Selection) -> da.Array:
+    layout = array.layout
+    box = layout.chunk if layout.chunk_bytes >= _FRAME_WORTH_A_TASK else layout.shard
+    pieces = [_cut(chosen, step) for chosen, step in zip(selection, box, strict=True)]
+    chunks = tuple(tuple(map(len, cut)) for cut in pieces if isinstance(cut[0], range))
+    name = "read-" + digest([token, str(selection)])[:32]
+    graph = {}
+    blocks = itertools.product(*(range(len(sizes)) for sizes in chunks))
+    for block, piece in zip(blocks, itertools.product(*pieces), strict=True):
+        first = (chosen[0] if isinstance(chosen, range) else chosen for chosen in piece)
+        index = tuple(i // step for i, step in zip(first, layout.shard, strict=True))
+        # A task carries the entry of its own file alone, so it does not grow with the cohort.
+        alone = replace(array, entries={index: array.entries[index]})
+        graph[name, *block] = (partial(alone.read, piece),)
+    result = _Selectable(graph, name, chunks, meta=np.empty((0,) * len(chunks), layout.dtype))
+    result.origin = (name, array, token, selection)
+    return result
+
+
+def _cut(chosen: int | range, step: int) -> list[Any]:
+    """Split a range wherever it passes from one box of ``step`` positions to the next."""
+    if isinstance(chosen, int):
+        return [chosen]
+    pieces = []
+    while chosen:
+        room = step - 1 - chosen[0] % step if chosen.step > 0 else chosen[0] % step
+        count = room // abs(chosen.step) + 1
+        pieces.append(chosen[:count])
+        chosen = chosen[count:]
+    return pieces

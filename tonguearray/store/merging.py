@@ -1,0 +1,175 @@
+"""Joining the subjects of several stores."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from tonguearray.errors import InputError
+from tonguearray.grid import AXES, scaling
+from tonguearray.schema import KINDS, validate
+from tonguearray.schema.validation import as_text
+from tonguearray.store.reading import open_store
+from tonguearray.store.sources import Url
+from tonguearray.store.stage import write_store
+
+COHORT_KINDS = ("cine", "contours", "ema")
+
+
+def merge(sources: Sequence[Url | xr.Dataset], destination: Url, *, overwrite: bool = False) -> xr.Dataset:
+    """Write one store with the subjects of several, in the order given.
+
+    Parameters
+    ----------
+    sources
+        Stores or datasets of one kind: cine, contours or ema. No subject's name may occur twice. Smaller
+        grids and shorter recordings are padded, and what a source lacks is marked as not measured.
+    destination
+        A folder, a ``.zip`` file or an ``s3://`` address.
+    overwrite
+        Replace an earlier store, which may be one of the sources, once the new one is whole.
+
+    Returns
+    -------
+    xarray.Dataset
+        The merged store, opened.
+    """
+    parts = [validate(s) if isinstance(s, xr.Dataset) else open_store(s) for s in sources]
+    _check(parts, [f"dataset {i}" if isinstance(s, xr.Dataset) else str(s) for i, s in enumerate(sources)])
+    parts = [_from_zero(part) for part in parts]
+    labels = {
+        dim: pd.unique(np.concatenate([part[dim].values for part in parts if dim in part.indexes]))
+        for dim in dict.fromkeys(dim for part in parts for dim in part.indexes)
+    }
+    sizes = {dim: max(part.sizes.get(dim, 0) for part in parts) for other in parts for dim in other.dims}
+    sizes |= {dim: len(values) for dim, values in labels.items()}
+    names = dict.fromkeys(name for part in parts for name in part.variables if name not in labels)
+    joined = {name: _join(name, parts, labels, sizes) for name in names}
+    coords = {name: joined.pop(name) for name in names if any(name in part.coords for part in parts)}
+    return write_store(xr.Dataset(joined, labels | coords, _common(parts)), destination, overwrite=overwrite)
+
+
+def _check(parts: list[xr.Dataset], names: list[str]) -> None:
+    kinds = sorted({part.attrs["kind"] for part in parts})
+    if len(kinds) != 1 or kinds[0] not in COHORT_KINDS:
+        raise InputError(f"Merging needs stores of one kind, cine, contours or ema, but got {kinds}.")
+    owners: dict[str, str] = {}
+    for part, name in zip(parts, names, strict=True):
+        for subject in part.subject.values:
+            if subject in owners:
+                raise InputError(
+                    f"Duplicate subject {subject!r}: it is in {owners[subject]} and in {name}. Leave one out "
+                    "with `tonguearray copy --subjects`, or rename it with assign_coords in Python."
+                )
+            owners[subject] = name
+        for dim in {"contours": ("point", "space"), "ema": ("space",)}.get(kinds[0], ()):
+            if not np.array_equal(part[dim], parts[0][dim]):
+                raise InputError(
+                    f"{names[0]} and {name} differ in {dim} ({parts[0].sizes[dim]} and {part.sizes[dim]} "
+                    "values). Bring them to the same points first, with `tonguearray contours prepare`."
+                )
+
+
+def _from_zero(part: xr.Dataset) -> xr.Dataset:
+    """Number a selection's frames and voxels from 0 again, keeping their places, so padding goes last."""
+    if part.attrs["kind"] == "cine":
+        indices = [part[axis].values for axis in AXES[::-1]]
+        if any(len(set(np.diff(index))) > 1 for index in indices):
+            raise InputError("The z, y and x coordinates must be evenly spaced. Select by slices.")
+        steps = [index[1] - index[0] if index.size > 1 else 1 for index in indices]
+        extent = [_filled(part[axis].values, part.extent.values[:, i]) for i, axis in enumerate(AXES)]
+        part = part.assign(
+            affine=part.affine.copy(
+                data=part.affine.values @ scaling(steps, [index[0] for index in indices])
+            ),
+            extent=part.extent.copy(data=np.stack(extent, axis=1)),
+            length=part.length.copy(data=_filled(part.frame.values, part.length.values)),
+        )
+    return part.assign_coords(
+        {dim: np.arange(part.sizes[dim]) for dim in ("frame", *AXES) if dim in part.dims}
+    )
+
+
+def _filled(index: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """For each subject, the number of positions up to the last one that is not padding."""
+    return ((index < sizes[:, None]) * np.arange(1, index.size + 1)).max(axis=1)
+
+
+def _join(name: Hashable, parts: list[xr.Dataset], labels: dict, sizes: dict) -> xr.Variable:
+    present = [part.variables[name] for part in parts if name in part.variables]
+    first = present[0]
+    units = {str(variable.attrs["units"]) for variable in present if "units" in variable.attrs}
+    if any(set(variable.dims) != set(first.dims) for variable in present) or len(units) > 1:
+        raise InputError(
+            f"{name} has different dimensions or units in the stores. Make them agree, or drop it."
+        )
+    dtype = _common_type(name, parts, sizes)
+    pieces = [_piece(name, part, first.dims, dtype, labels, sizes) for part in parts]
+    if "subject" in first.dims:
+        return xr.Variable(first.dims, np.concatenate(pieces, first.dims.index("subject")), first.attrs)
+    if not all(xr.Variable(first.dims, piece).equals(xr.Variable(first.dims, pieces[0])) for piece in pieces):
+        raise InputError(
+            f"{name} belongs to no subject and differs between the stores. Make it agree, or drop it."
+        )
+    return xr.Variable(first.dims, pieces[0], first.attrs)
+
+
+def _common_type(name: Hashable, parts: list[xr.Dataset], sizes: dict) -> np.dtype:
+    present = [part.variables[name] for part in parts if name in part.variables]
+    kinds = {"n" if variable.dtype.kind in "biufc" else variable.dtype.kind for variable in present}
+    if len(kinds) > 1 or kinds & set("OUS"):
+        return np.dtype(object)
+    dtype = np.result_type(*(variable.dtype for variable in present))
+    padded = any(v.sizes[dim] < sizes[dim] for v in present for dim in v.dims if dim != "subject")
+    declared = name in KINDS[parts[0].attrs["kind"]].variables
+    if dtype.kind in "biu" and not declared and (padded or len(present) < len(parts)):
+        return np.result_type(dtype, np.float32)  # an unknown age is NaN, not 0
+    return dtype
+
+
+def _piece(name: Hashable, part: xr.Dataset, dims: tuple, dtype: np.dtype, labels: dict, sizes: dict) -> Any:
+    """One source's values, grown to the merged size along every dimension but ``subject``."""
+    shape = [part.sizes[dim] if dim == "subject" else sizes[dim] for dim in dims]
+    fill = np.array({"f": np.nan, "c": np.nan, "O": "", "M": "NaT", "m": "NaT"}.get(dtype.kind, 0), dtype)
+    if name not in part.variables:
+        if name == "speaker":  # or they would all count as one person
+            return part.subject.values
+        return (
+            da.full(shape, fill, dtype=dtype, chunks=(1, 1, *shape[2:]))
+            if len(dims) > 3
+            else np.full(shape, fill, dtype)
+        )
+    values = part.variables[name].transpose(*dims).data
+    values = as_text(values) if dtype.kind == "O" else values.astype(dtype)
+    for axis, dim in enumerate(dims):
+        if missing := shape[axis] - values.shape[axis]:
+            padding = (*values.shape[:axis], missing, *values.shape[axis + 1 :])
+            if isinstance(values, da.Array):
+                chunks = (
+                    *values.chunks[:axis],
+                    max(*values.chunks[axis], 1 if dim == "frame" else missing),
+                    *values.chunks[axis + 1 :],
+                )
+                values = da.concatenate([values, da.full(padding, fill, dtype=dtype, chunks=chunks)], axis)
+            else:
+                values = np.concatenate([values, np.full(padding, fill, dtype)], axis)
+        if dim != "subject" and dim in part.indexes:  # labels, such as sensors, may come in another order
+            order = pd.Index(labels[dim]).get_indexer(pd.unique(np.concatenate([part[dim], labels[dim]])))
+            if (order != np.arange(order.size)).any():
+                values = values[*[slice(None)] * axis, np.argsort(order)]
+    return values
+
+
+def _common(parts: list[xr.Dataset]) -> dict[Any, Any]:
+    """The attributes on which the sources agree, and all their notes of what was assumed."""
+    first = parts[0].attrs
+    attrs = {
+        key: value
+        for key, value in first.items()
+        if all(np.array_equal(p.attrs.get(key), value) for p in parts)
+    }
+    assumed = list(dict.fromkeys(note for part in parts for note in part.attrs.get("assumed", [])))
+    return attrs | ({"assumed": assumed} if assumed else {})

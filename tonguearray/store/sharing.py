@@ -1,0 +1,184 @@
+"""Verifying and copying stores."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+
+from tonguearray.errors import InputError
+from tonguearray.schema import KINDS
+from tonguearray.store import targets
+from tonguearray.store.manifest import MANIFEST, blaming, manifest_bytes, read_file, read_listing
+from tonguearray.store.merging import COHORT_KINDS
+from tonguearray.store.reading import open_store
+from tonguearray.store.shards import Entry
+from tonguearray.store.sources import Source, Url, is_remote, is_zip, locate
+from tonguearray.store.stage import staging, write_store
+from tonguearray.store.writing import put
+from tonguearray.tasks import compute
+
+
+def verify(url: Url) -> dict[str, str]:
+    """Check every file of a store against its manifest.
+
+    Returns
+    -------
+    dict
+        What is wrong with each missing or damaged file, by its name in the store. Empty if all is well.
+        Without a sound manifest nothing can be checked, and `StoreError` is raised.
+    """
+    source = Source(locate(url))
+    files = read_listing(source)[1]
+    faults = compute(
+        [dask.delayed(partial(_fault, source, *file))() for file in files.items()], label="Verifying"
+    )
+    if not any(faults):
+        open_store(url)
+    return {name: fault for name, fault in zip(files, faults, strict=True) if fault}
+
+
+def copy(
+    source: Url,
+    destination: Url,
+    *,
+    subjects: Sequence[str] | None = None,
+    variables: Sequence[str] | None = None,
+    overwrite: bool = False,
+) -> xr.Dataset:
+    """Copy a store, checking all that is read. The same call finishes an interrupted copy.
+
+    Parameters
+    ----------
+    source, destination
+        Folders, ``.zip`` files or ``s3://`` addresses. The source may also be on HTTP.
+    subjects
+        Copy only these. No value, name, label or size of another subject goes with them.
+    variables
+        Of the optional variables and the covariates, copy only these.
+    overwrite
+        Replace an earlier store, once the copy is whole.
+
+    Returns
+    -------
+    xarray.Dataset
+        The copy, opened.
+    """
+    dataset = open_store(source)
+    if subjects is None and variables is None:
+        _copy_files(Source(locate(source)), destination, overwrite)
+        return open_store(destination)
+    if subjects is not None:
+        dataset = _only_subjects(dataset, [subjects] if isinstance(subjects, str) else list(subjects))
+    if variables is not None:
+        dataset = _only_variables(dataset, {variables} if isinstance(variables, str) else set(variables))
+    return write_store(dataset, destination, overwrite=overwrite)
+
+
+def _fault(source: Source, name: str, entry: Entry) -> str:
+    try:
+        read_file(source, name, entry)
+    except FileNotFoundError:
+        return "missing"
+    except (ValueError, OSError) as error:
+        return f"damaged, as {error}"
+    return ""
+
+
+def _copy_files(source: Source, destination: Url, overwrite: bool) -> None:
+    _, files, coordinates = read_listing(source)
+    with staging(destination, overwrite=overwrite) as stage:
+        if is_remote(stage.url) and not is_zip(stage.url):
+            targets.upload(source, stage.url)
+            return
+        stage.resume({"copy": files})
+        run = stage.parts.folder
+        compute(
+            [dask.delayed(partial(_fetch, source, run, *file))() for file in files.items()], label="Copying"
+        )
+        put(run, run / "store" / MANIFEST, manifest_bytes(files, coordinates))
+        stage.install(run / "store")
+
+
+def _fetch(source: Source, run: Path, name: str, entry: Entry) -> None:
+    copied = Source(str(run / "store"))
+    with suppress(ValueError, OSError):
+        read_file(copied, name, entry)
+        return
+    with blaming(source, name):
+        content = read_file(source, name, entry)
+    put(run, run / "store" / name, content)
+
+
+def _only_subjects(dataset: xr.Dataset, names: list[str]) -> xr.Dataset:
+    kind = dataset.attrs["kind"]
+    if kind not in COHORT_KINDS:
+        raise InputError(
+            f"All subjects have shaped this {kind}, so leaving some out would not remove their data. Make it "
+            "again from those that you can share; for an atlas, see `tonguearray atlas publish`."
+        )
+    known = dataset.subject.values.tolist()
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"The store has no subject {unknown[0]!r}. It has {', '.join(known[:20])}.")
+    chosen = _without_padding(dataset.sel(subject=names))
+    others = [name for name in known if name not in names]
+    if others:
+        mention = re.compile(r"(?<![^\W_])(" + "|".join(map(re.escape, others)) + r")(?![^\W_])")
+        chosen.attrs = _without_mention(chosen.attrs, mention) | {"kind": kind}
+        for variable in chosen.variables.values():
+            variable.attrs = _without_mention(variable.attrs, mention)
+    return chosen
+
+
+def _without_padding(dataset: xr.Dataset) -> xr.Dataset:
+    """Drop the room, and the names of events and sensors, that only other subjects needed."""
+    if dataset.attrs["kind"] == "cine":
+        sizes = zip(
+            ("frame", "z", "y", "x"),
+            [dataset.length.values.max(), *dataset.extent.values.max(0)],
+            strict=True,
+        )
+        used = {dim: dataset[dim].values < size for dim, size in sizes}
+        measured = {"event": "event_time"}
+    else:
+        main = "contour" if "contour" in dataset else "position"
+        used = {}
+        measured = {"frame": main, "palate_point": "palate"} | ({"point": main} if main == "position" else {})
+    for dim, name in measured.items():
+        if name in dataset:
+            used[dim] = dataset[name].notnull().any([d for d in dataset[name].dims if d != dim]).values
+    if "time" in dataset.coords and dataset.attrs["kind"] != "cine":
+        used["frame"] = used["frame"] | dataset.time.notnull().any("subject").values
+    keep: dict[str, Any] = {}
+    for dim, flags in used.items():
+        found = np.flatnonzero(flags)
+        keep[dim] = found if dim in ("event", "point") else slice(found.max(initial=0) + 1)
+    return dataset.isel(keep)
+
+
+def _without_mention(attrs: dict[Any, Any], mention: re.Pattern[str]) -> dict[Any, Any]:
+    def is_clean(value: Any) -> bool:
+        return not mention.search(json.dumps(value, ensure_ascii=False))
+
+    lists = {key: list(filter(is_clean, value)) for key, value in attrs.items() if isinstance(value, list)}
+    return {key: value for key, value in (attrs | lists).items() if is_clean([key, value])}
+
+
+def _only_variables(dataset: xr.Dataset, names: set[str]) -> xr.Dataset:
+    if unknown := names - set(dataset.variables):
+        raise InputError(
+            f"The store has no variable {min(unknown)!r}. `tonguearray info` lists those it has."
+        )
+    declared = KINDS[dataset.attrs["kind"]].variables
+    needed = {
+        name for name, spec in declared.items() if spec.required or (spec.coordinate and spec.dims != (name,))
+    }
+    keep = (names | needed | ({"has_mask"} if "mask" in names else set())) & set(dataset.variables)
+    dims = {dim for name in keep for dim in dataset[name].dims}
+    return dataset.drop_vars(set(dataset.variables) - keep - dims)
