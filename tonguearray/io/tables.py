@@ -16,7 +16,7 @@ from tonguearray.errors import InputError
 
 FilePath = str | PathLike[str]
 
-MAX_BYTES = 500_000_000
+MAX_BYTES = 250_000_000
 MAX_CELLS = 100_000_000
 HEAD_ROWS = 50  # the header, and enough rows to tell the separator, lie within these
 
@@ -167,8 +167,12 @@ def _split(text: str, separator: str, quoting: int) -> tuple[list[str], list[int
         source = (line.replace("\t", " ").strip().partition("# ")[0] + "\n" for line in source)
     reader = csv.reader(source, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)  # type: ignore[arg-type]
     cells, widths, lines = [], [], []
+    shared: dict[str, str] = {}  # a long table repeats most of its text from row to row: hold that once
     for row in reader:
         row = [*map(str.strip, row)]
+        if len(row) < 32:
+            shared = shared if len(shared) < 4096 else {}
+            row = [*map(shared.setdefault, row, row)]
         if any(row) and not (_REMARK.match(row[0]) and not any(map(is_number, row))):
             cells += row
             widths.append(len(row))

@@ -13,6 +13,7 @@ from tonguearray.io.tables import FilePath, read_cells, read_text, to_numbers
 # The names in Praat's long form. praatio drops minus signs and refuses exponents there, but not in the
 # short form, which is the same without these. Quoted text is matched first, and kept.
 _NAMES = re.compile(r'("[^"]*")|^[ \t]*\w+ ?\[\d*\]:?[ \t]*\n|^[^"\n=]*= *', re.MULTILINE)
+_SIZES = re.compile(r'"(?:Interval|Text)Tier"\s+".*"\s+\S+\s+\S+\s+(\d+)')
 
 
 def read_textgrid(path: FilePath) -> dict[str, pd.DataFrame]:
@@ -24,12 +25,15 @@ def read_textgrid(path: FilePath) -> dict[str, pd.DataFrame]:
         For each tier's name, in the file's order, its labelled entries: ``start`` and ``end`` in seconds,
         and ``label``. A point's start and end are equal. Of tiers that share a name the first is given.
     """
-    text = read_text(path)
+    text = _NAMES.sub(r"\1", read_text(path).lstrip() + "\n").replace("ooTextFile", "ooTextFile short", 1)
     try:
-        tiers = textgrid_io.parseTextgridStr(_NAMES.sub(r"\1", text.lstrip() + "\n"))["tiers"]
-        entries = [[(float(e[0]), float(e[-2]), e[-1]) for e in tier["entries"]] for tier in tiers]
+        tiers = textgrid_io.parseTextgridStr(text, includeEmptyIntervals=True)["tiers"]
+        entries = [[(float(e[0]), float(e[-2]), e[-1]) for e in tier["entries"] if e[-1]] for tier in tiers]
+        # praatio stops quietly at an entry that it cannot read, so count them.
+        if [len(tier["entries"]) for tier in tiers] != [*map(int, _SIZES.findall(text))]:
+            raise ValueError("entries are missing")
     except (ValueError, LookupError, AttributeError, errors.PraatioException) as error:
-        raise InputError(f"{path} is not a TextGrid. In Praat, use 'Save as text file'.") from error
+        raise InputError(f"{path} is not a whole TextGrid. In Praat, use 'Save as text file'.") from error
     result: dict[str, pd.DataFrame] = {}
     for tier, rows in zip(tiers, entries, strict=True):
         result.setdefault(tier["name"], pd.DataFrame(rows, columns=["start", "end", "label"]))

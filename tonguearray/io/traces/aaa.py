@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tonguearray.curves import find_fan, present
+from tonguearray.curves import present
 from tonguearray.errors import InputError
 from tonguearray.io.tables import HEAD_ROWS, column_name, is_missing, is_number, to_numbers, under_header
 from tonguearray.io.traces.base import Options, Traces, choose, from_polar
@@ -45,13 +45,12 @@ def is_headerless(cells: pd.DataFrame, path: Path) -> bool:
     values = to_numbers(head, path)
     if _is_polar(values[:, leading:]) or (head == "*").any(axis=None):
         return True
-    # Numbers alone: leading columns show by lying off the fan that the rest lie on.
-    curves = values.reshape(len(head), -1, 2)
-    fan = find_fan(curves[:, -FAN_LINES:])
-    if fan is None or not leading:
-        return fan is not None
-    rays = curves[present(curves[:, 0]), 0] - fan.origin
-    return not rays.size or bool(np.ptp(np.arctan2(*rays.T)) > 1e-3)
+    # Numbers alone: taken for a point, the last two leading columns would lie far from the curve.
+    steps = np.linalg.norm(np.diff(values.reshape(len(head), -1, 2), axis=1), axis=2)
+    joins = steps[:, -FAN_LINES:][:, 0]
+    if not leading or np.isnan(joins).all():
+        return False
+    return bool(np.nanmedian(joins) > 5 * np.nanmedian(steps))
 
 
 def read_named(cells: pd.DataFrame, header: int, path: Path, options: Options) -> Traces:
@@ -194,14 +193,15 @@ def _guess_columns(leading: pd.DataFrame, path: Path) -> dict[int, str]:
     def is_code(cells: pd.Series) -> bool:
         return all(re.fullmatch(r"\S*\d\S*", value) for value in cells.unique())
 
+    def is_speaker(place: int, cells: pd.Series) -> bool:
+        """A speaker's rows come together or fill whole recordings, under a code or in the first column."""
+        signs = [(cells != cells.shift()).sum() == cells.nunique(), place in steady]
+        if place == 0:
+            return any(signs) and (is_code(cells) or len(texts) > 2 or cells.nunique() == 1)
+        return all(signs) and is_code(cells)
+
     steady = [place for place, cells in texts.items() if is_steady(cells)]
-    # A speaker's rows come together, under a name that is one word, or a surname and a comma.
-    speakers = [
-        place
-        for place in steady
-        if (texts[place] != texts[place].shift()).sum() == texts[place].nunique()
-        and (is_code(texts[place]) or (place == 0 and (len(texts) > 2 or texts[0].nunique() == 1)))
-    ]
+    speakers = [place for place, cells in texts.items() if is_speaker(place, cells)]
     if speakers:
         usual_order = (names.get(1), date, speakers[0]) == ("time", 2, 0)
         names[0 if usual_order else max(speakers, key=lambda place: is_code(texts[place]))] = "speaker"

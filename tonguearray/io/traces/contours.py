@@ -86,7 +86,7 @@ def read_contours(
         up=up,
         frame_rate=frame_rate,
         spline=spline,
-        columns=tuple(columns.split(",") if isinstance(columns, str) else columns),
+        columns=tuple(columns.split(",") if columns and isinstance(columns, str) else columns),
         palate=Path(palate) if palate else None,
         textgrid=Path(textgrid) if textgrid else None,
         tier=tier,

@@ -1,0 +1,89 @@
+import csv
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tonguearray import InputError
+from tonguearray.io import tables
+from tonguearray.io.tables import read_cells, read_table, to_numbers
+
+ROWS = [["Subject", " Image ", "AGE"], ["007", "é, b.nii", "1.5"], ["NA", "c d.nii", ""], ["#1", "e", "-20"]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_a_table_reads_the_same_however_it_is_saved(tmp_path, separator, encoding):
+    rows = [[cell.replace("1.5", "1,5") if separator != "," else cell for cell in row] for row in ROWS]
+    with (path := tmp_path / "t.csv").open("w", encoding=encoding, newline="") as file:
+        above = [["Study 2"], ["Exported", "2020"], ["# a remark"], []]
+        csv.writer(file, delimiter=separator).writerows([*above, *rows[:2], ["", "", ""], *rows[2:]])
+    table = read_table(path, required=["subject", "image"])
+    assert list(table) == ["subject", "image", "age"]
+    assert table["subject"].tolist() == ["007", "NA", "#1"]
+    assert table["image"].tolist() == ["é, b.nii", "c d.nii", "e"]
+    assert table.index.tolist() == [6, 8, 9]
+    np.testing.assert_array_equal(to_numbers(table["age"], path), [1.5, np.nan, -20])
+
+
+@pytest.mark.parametrize("text", ["ʃ̃ɕʑ", "e\u0301", "a\xa0b", "−", "张"])
+def test_odd_utf8_is_not_taken_for_another_encoding(tmp_path, text):
+    (path := tmp_path / "t.csv").write_bytes(f"a,b\n{text},1\n".encode())
+    assert read_table(path)["a"].item() == text
+
+
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        ("# one\n# two\n1\t2\t3\n4\t\t6\n", [["1", "2", "3"], ["4", "", "6"]]),
+        ("Session 3\n1\t2\t3\n4\t\t6\n", [["Session 3", "", ""], ["1", "2", "3"], ["4", "", "6"]]),
+        (" 3,5   -8,7\n 4,5   1,0\n", [["3,5", "-8,7"], ["4,5", "1,0"]]),
+        ("0.0\t1 \t6.3 2.5 \n", [["0.0", "1", "6.3", "2.5"]]),
+        ('a\t"say\t1\nb\t"say\t2\n', [["a", '"say', "1"], ["b", '"say', "2"]]),
+        ("a,1\nTotal,1\n", [["a", "1"]]),
+    ],
+)
+def test_cells(tmp_path, text, cells):
+    (path := tmp_path / "t.txt").write_text(text)
+    assert read_cells(path).to_numpy().tolist() == cells
+
+
+def test_row_names_of_r_are_left_out(tmp_path):
+    (path := tmp_path / "t.txt").write_text('"x" "word"\n"1" 2.5 "a b"\n"2" NA "c"\n')
+    assert read_table(path).to_dict("list") == {"x": ["2.5", "NA"], "word": ["a b", "c"]}
+
+
+@given(st.lists(st.floats(allow_infinity=False), min_size=1), st.booleans())
+def test_numbers_keep_every_digit(tmp_path_factory, values, comma):
+    text = "name;value\n" + "".join(f"a;{value!r}\n" for value in values)
+    path = tmp_path_factory.getbasetemp() / "numbers.csv"
+    path.write_text(text.replace(".", ",") if comma else text)
+    np.testing.assert_array_equal(to_numbers(read_table(path)["value"], path), values)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a;b\n1;2\n1;3 mm\n", "line 3, column 'b': '3 mm' is not a number"),
+        ("a;b\n1;2.5\n1;1,234\n", "line 3.*'1,234'"),
+        ("a;b\n1;inf\n", "'inf' is not"),
+        ("a;c\n1;2\n", "no column 'b'; its header is: a, c"),
+        ("a;b;B\n1;2;3\n", "two columns named 'b'"),
+        ("a,b\nx,2\ny,2,5\n", "line 3: more cells"),
+        ("\n\n", "is empty"),
+        ("a\0\0\0\0b\0\0\0", "not a text file"),
+    ],
+)
+def test_faults_are_named(tmp_path, text, message):
+    (path := tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        to_numbers(read_table(path, required=["a", "b"])["b"], path)
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS"])
+def test_size_limits(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(tables, limit, 3)
+    (path := tmp_path / "t.csv").write_text("a,b\n1,2\n")
+    with pytest.raises(InputError, match="Split it"):
+        read_table(path)

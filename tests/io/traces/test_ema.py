@@ -1,0 +1,176 @@
+"""Each fleshpoint format, written from known tracks, gives them back in mm with x forward and y up."""
+
+import numpy as np
+import pytest
+import scipy.io
+from numpy.testing import assert_allclose
+
+import tonguearray as ta
+from tests.trace_files import numbers, save, textgrid
+from tonguearray.io import read_ema
+
+# Forward, up and right of three tongue sensors, two lips, the jaw, and two references behind the ears.
+PLACES = [
+    [-12, 0, 1],
+    [-28, 8, 0],
+    [-44, 7, -1],
+    [9, 5, 0],
+    [8, -20, 1],
+    [0, -22, 0],
+    [-115, 8, 68],
+    [-120, 9, -66],
+]
+TRACKS = PLACES + np.random.default_rng(0).normal(size=(5, 8, 3)).round(2)
+FORWARD, UP, RIGHT = np.moveaxis(TRACKS, -1, 0)
+
+
+def check(dataset, truth, time):
+    assert_allclose(dataset["position"].values[0], truth, atol=1e-4)
+    assert_allclose(dataset["time"].values[0], time, atol=1e-6)
+
+
+def channels(count, *axes):
+    values = np.zeros((5, count, 7), "<f4")
+    values[:, : axes[0].shape[1], :3] = np.stack(axes, axis=-1)
+    return values
+
+
+def unused(count):
+    return np.pad(TRACKS, ((0, 0), (0, count - 8), (0, 0)), constant_values=np.nan)
+
+
+def test_ag501(tmp_path):
+    header = b"AG50xDATA_V003\n00000128\nNumberOfChannels=24\nSamplingFrequencyHz=1250\n".ljust(128, b"\0")
+    (path := tmp_path / "0001.pos").write_bytes(header + channels(24, FORWARD, -RIGHT, UP).tobytes())
+    check(read_ema(path), unused(24), np.arange(5) / 1250)
+    named = read_ema(path, sensors={"TD": 3, "TT": "ch1"})
+    assert_allclose(named["position"].sel(point=["TT", "TD"])[0], TRACKS[:, [0, 2]], atol=1e-4)
+    with pytest.raises(ta.InputError, match="no sensor '25'; it has Ch1, Ch2"):
+        read_ema(path, sensors=["TT=25"])
+    path.write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(ta.InputError, match="cut short"):
+        read_ema(path)
+
+
+@pytest.mark.parametrize(
+    ("x", "y"), [(FORWARD, -RIGHT), (-RIGHT, -FORWARD), (RIGHT, FORWARD), (-FORWARD, RIGHT)]
+)
+def test_ag500_finds_the_face_from_the_references(tmp_path, x, y):
+    channels(12, x, y, UP).tofile(path := tmp_path / "0001.pos")
+    check(read_ema(path), unused(12), np.arange(5) / 200)
+
+
+def test_ag500_asks_where_the_face_is_without_references(tmp_path):
+    channels(12, -RIGHT[:, :6], -FORWARD[:, :6], UP[:, :6]).tofile(path := tmp_path / "0001.pos")
+    with pytest.raises(ta.InputError, match="--forward"):
+        read_ema(path)
+    assert_allclose(read_ema(path, forward="-y")["position"][0, :, :6], TRACKS[:, :6], atol=1e-4)
+
+
+def test_carstens_text(tmp_path):
+    header = [
+        f"Ch{n}_{name}" for n in range(1, 13) for name in ("X", "Y", "Z", "phi", "theta", "RMS", "Extra")
+    ]
+    path = save(tmp_path / "a.txt", [header, *map(numbers, channels(12, FORWARD, -RIGHT, UP))])
+    check(dataset := read_ema(path, frame_rate=250), unused(12), np.arange(5) / 250)
+    assert "ch1_phi" not in dataset.coords
+
+
+def test_ndi_wave(tmp_path):
+    header, time, truth = (
+        ["AudioTime[s]", "MeasId", "WavId"],
+        [0, 0.01, 0.021, 0.03, 0.05],
+        TRACKS[:, :2].copy(),
+    )
+    truth[1, 0] = np.nan
+    for number in (1, 3):
+        header += [
+            f"Sensor {number} Id",
+            f"Sensor {number} Status",
+            "X[mm]",
+            "Y[mm]",
+            "Z[mm]",
+            "Q0",
+            "Qx",
+            "Qy",
+            "Qz",
+        ]
+    values = np.pad(truth, ((0, 0), (0, 0), (2, 4)), constant_values=55)
+    rows = [[t, 7, 425, *numbers(frame, "")] for t, frame in zip(time, values, strict=True)]
+    check(dataset := read_ema(save(tmp_path / "a.tsv", [header, *rows])), truth, time)
+    assert dataset["point"].values.tolist() == ["Sensor1", "Sensor3"]
+
+
+def test_mview(tmp_path):
+    phones = np.array([("sp", [0, 0.02]), ("DH", [0.02, 0.04])], [("LABEL", "O"), ("OFFS", "O")])
+    signals = [("AUDIO", 44100, np.zeros((99, 1)), "The end.", phones)]
+    for i, name in enumerate(["TT", "TB"]):
+        signals.append((name, 100, np.c_[FORWARD[:, i], -RIGHT[:, i], UP[:, i], np.ones((5, 3))], [], []))
+    fields = [(name, "O") for name in ("NAME", "SRATE", "SIGNAL", "SENTENCE", "PHONES")]
+    scipy.io.savemat(tmp_path / "F01_B01.mat", {"F01_B01": np.array(signals, fields)})
+    check(dataset := read_ema(tmp_path), TRACKS[:, :2], np.arange(5) / 100)
+    assert dataset["label"].sel(subject="F01").values.tolist() == ["sp", "sp", "DH", "DH", ""]
+    assert (dataset["prompt"] == "The end.").all()
+
+
+def track(path, names, values, form):
+    rows = np.c_[np.arange(5) / 500, [1, 1, 1, 1, 0], values]
+    header = f"EST_File Track\nDataType {'ascii' if form == 'ascii' else 'binary'}\nNumFrames 5\n"
+    header += f"ByteOrder {'10' if form == '>f4' else '01'}\nNumChannels {len(names)}\nBreaksPresent true\n\n"
+    header += "".join(f"Channel_{i} {name}\n" for i, name in enumerate(names)) + "EST_Header_End\n"
+    text = "".join(" ".join(numbers(row)) + "\n" for row in rows).encode()
+    body = text if form in ("ascii", "bare") else rows.astype(form).tobytes()
+    path.write_bytes(header.encode() * (form != "bare") + body)
+    return path
+
+
+@pytest.mark.parametrize("form", ["<f4", ">f4", "ascii", "bare"])
+def test_mocha_with_its_labels_and_palate(tmp_path, form):
+    names = (
+        "ui_x li_x ul_x ll_x tt_x ui_y li_y ul_y ll_y tt_y tb_x td_x v_x **** bn_x tb_y td_y v_y **** bn_y"
+    )
+    values = np.ones((5, 20))
+    values[:, [4, 10, 11]], values[:, [9, 15, 16]] = -100 * FORWARD[:, :3], 100 * UP[:, :3]
+    track(tmp_path / "fsew0_001.ema", names.split(), values, form)
+    save(tmp_path / "fsew0_001.lab", [[0, 0.003, "sil"], [0.003, 1, "@"]], " ")
+    save(tmp_path / "fsew0_pal.dat", [[40.5, 14], [5, 2]], "   ")
+    dataset = read_ema(tmp_path, sensors="TT,TB,TD")
+    check(dataset, np.r_[TRACKS[:4, :3, :2], np.full((1, 3, 2), np.nan)], np.arange(5) / 500)
+    assert dataset["label"].sel(subject="fsew0").values.tolist() == ["sil", "sil", "@", "@", "@"]
+    assert dataset["palate"].values.tolist() == [[[-5, 2], [-40.5, 14]]]
+
+
+def test_mngu0(tmp_path):
+    names = [f"T{n}_{field}" for n in (1, 2) for field in ("px", "py", "pz", "ox", "oy", "oz", "rms")]
+    values = channels(2, -RIGHT[:, :2], -FORWARD[:, :2], UP[:, :2]).reshape(5, -1) / 10
+    path = track(tmp_path / "mngu0_s1_0001.ema", names, values, "<f4")
+    assert_allclose(read_ema(path)["position"].sel(point=["T1", "T2"])[0, :4], TRACKS[:4, :2], atol=1e-4)
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(ta.InputError, match="do not match its header"):
+        read_ema(path)
+
+
+def test_microbeam(tmp_path):
+    values, truth = (TRACKS[..., :2] * 1000).round().astype(int), TRACKS[..., :2].copy()
+    values[0, 2], truth[0, 2] = 1000000, np.nan
+    path = save(tmp_path / "jw11_tp005.txy", np.c_[6866 * np.arange(5), values.reshape(5, -1)])
+    textgrid(tmp_path / "tp005.TextGrid", {"phone": [(0.01, 0.02, "P")]})
+    dataset = read_ema(path, palate=save(tmp_path / "roof.dat", [[-4000, 4433], [-5500, 5467]], " "))
+    check(dataset, truth, np.arange(5) * 0.006866)
+    assert dataset["label"].sel(subject="jw11").values.tolist() == ["", "", "P", "", ""]
+    assert_allclose(dataset["palate"][0], [[-4, 4.433], [-5.5, 5.467]])
+    with pytest.raises(ta.InputError, match="too small to be in µm"):
+        read_ema(save(path, np.c_[np.arange(5), TRACKS[..., :2].reshape(5, -1)]))
+    np.save(tmp_path / "jw11.npy", truth.reshape(5, -1))
+    assert_allclose(read_ema(tmp_path / "jw11.npy")["position"].sel(point="T2")[0], truth[:, 3])
+
+
+def test_tables_with_different_sensors_share_a_store(tmp_path):
+    save(tmp_path / "a.csv", [["Time (ms)", "TT_x", "TT_y", "TB_x", "TB_y"], [10, 1, 2, 3, 4]], ",")
+    save(tmp_path / "b.csv", [["tb_x", "tb_y", "UL_x", "UL_y"], [5, 6, 7, 8]], ",")
+    dataset = read_ema(tmp_path, units="cm")
+    assert dataset["point"].values.tolist() == ["TT", "TB", "UL"]
+    assert_allclose(dataset["position"][:, 0, :, 0], [[10, 30, np.nan], [np.nan, 50, 70]])
+    assert_allclose(dataset["time"][:, 0], [0.01, np.nan])
+    with pytest.raises(ta.InputError, match="--units"):
+        read_ema(tmp_path, units="m")
