@@ -10,13 +10,14 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dask
 import yaml
 from dask.utils import parse_timedelta
-from distributed import Adaptive, Client
+from distributed import Adaptive, Client, Future, Status
 from distributed.deploy.utils import nprocesses_nthreads
 
 from tonguearray.errors import InputError, TongueArrayError
@@ -38,18 +39,18 @@ def batch_client(profile: str) -> Iterator[Client]:
         processes = cluster.new_spec["options"]["processes"]
         most = dask.config.get("distributed.adaptive.maximum")
         most = _DEFAULT_JOBS * processes if math.isinf(most) else max(most, processes)
-        try:
-            cluster.scale(jobs=1)
-            cluster.sync(cluster._correct_state)  # so that a job which is refused is an error, not a wait
-        except (OSError, RuntimeError, ValueError) as error:
-            cluster.scale(jobs=0)
-            raise TongueArrayError(f"{profile}: {system} did not take a worker's job. {error}") from error
-        supervisor = cluster.adapt(_Supervisor, minimum=processes, maximum=most, wait_count=_IDLE_CHECKS)
+        cluster.sync(_submit_first_job, cluster, profile)
+        supervisor = cluster.adapt(
+            partial(_Supervisor, client), minimum=processes, maximum=most, wait_count=_IDLE_CHECKS
+        )
         try:
             yield client
         except Exception as error:
-            if supervisor.failure:
-                raise TongueArrayError(f"{profile}: {supervisor.failure}") from error
+            if supervisor.failed_starts >= _FAILED_STARTS:
+                raise TongueArrayError(
+                    "The workers' jobs end before they connect. Read their logs, and check the interface "
+                    f"and job-script-prologue in {profile}."
+                ) from error
             raise
 
 
@@ -114,22 +115,40 @@ def start(system: str, profile: str) -> Any:
         raise InputError(f"Cannot start a cluster from {profile}: {error}") from error
 
 
+async def _submit_first_job(cluster: Any, profile: str) -> None:
+    """As ``scale``, but a job that is refused is an error for the caller, and not a line in a log."""
+    cluster.worker_spec.update(cluster.new_worker_spec())
+    try:
+        await cluster
+    except (OSError, RuntimeError, ValueError) as error:
+        for job in cluster.workers.values():
+            job.status = Status.failed  # or the cluster will not close
+        reason = " ".join(str(error).rpartition("stderr:")[2].split())
+        raise TongueArrayError(
+            f"Cannot submit a worker's job: {reason}. Check {profile}, and that this machine can submit jobs."
+        ) from error
+
+
 class _Supervisor(Adaptive):
     """Dask's adaptive scaling, which here also notices jobs that have ended.
 
     Dask itself waits for ever for a job that dies before it connects, or that had several processes.
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, client: Client, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.failure = ""
+        self.client = client
         self.failed_starts = 0
         self.connected: set[str] = set()
         self.last_seen: dict[str, float] = {}
         self.asked = 0.0
 
     async def adapt(self) -> None:
-        if not self._adapting and not self.failure:
+        if self.failed_starts >= _FAILED_STARTS:
+            await self.client.cancel(
+                [Future(key, self.client) for key in list(self.client.futures)], asynchronous=True
+            )
+        elif not self._adapting:
             self._adapting = True
             try:
                 await self._forget_ended_jobs()
@@ -138,14 +157,15 @@ class _Supervisor(Adaptive):
             await super().adapt()
 
     async def _forget_ended_jobs(self) -> None:
-        cluster, now = self.cluster, time.monotonic()
+        cluster: Any = self.cluster
+        now = time.monotonic()
         patience = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
         workers = {str(worker.name) for worker in cluster.scheduler.workers.values()}
         live = workers | {name.rpartition("-")[0] for name in workers}  # a job's processes are NAME-0, ...
-        for name in cluster.worker_spec:
-            if name in live or name not in self.last_seen:
-                self.last_seen[name] = now
-        self.connected |= live
+        self.last_seen = {
+            name: now if name in live else self.last_seen.get(name, now) for name in cluster.worker_spec
+        }
+        self.connected = (self.connected | live) & set(cluster.worker_spec)
         silent = {name for name in cluster.worker_spec if now - self.last_seen[name] > patience}
         waiting = silent - self.connected
         stillborn = set()
@@ -154,16 +174,14 @@ class _Supervisor(Adaptive):
             jobs = {name: cluster.workers[name].job_id for name in waiting if name in cluster.workers}
             queue = await asyncio.to_thread(_slurm_queue) if cluster.job_cls.config_name == "slurm" else None
             stillborn = {name for name, job in jobs.items() if queue is not None and job not in queue}
-            stillborn |= waiting - set(jobs)  # refused, as when over the site's limit on jobs
+            stillborn |= {name for name, job in jobs.items() if job is None}  # refused, as over a limit
         for name in (silent - waiting) | stillborn:
-            cluster.worker_spec.pop(name, None)
+            if name in cluster.workers:
+                cluster.workers[name].status = Status.failed
+            del cluster.worker_spec[name], self.last_seen[name]
+            self.connected.discard(name)
+            await cluster  # cancels the job, before its replacement takes its name
         self.failed_starts = 0 if workers else self.failed_starts + bool(stillborn)
-        if self.failed_starts >= _FAILED_STARTS:
-            self.failure = (
-                "the workers' jobs end before they connect. Read their logs (log-directory in the profile), "
-                "and check its interface and job-script-prologue."
-            )
-            await cluster.scheduler.close()
 
 
 def _slurm_queue() -> list[str] | None:

@@ -38,6 +38,8 @@ def validate(dataset: xr.Dataset, kind: str | None = None) -> xr.Dataset:
     data: dict[Hashable, xr.Variable] = {}
     for name, variable in dataset.variables.items():
         spec = declared.get(str(name))
+        if variable.ndim > 3 and not (variable.chunks or variable._in_memory):
+            variable = variable.chunk("auto")  # opened by xarray without Dask, and perhaps larger than memory
         if spec:
             variable = _conform(str(name), variable, spec, lone)
         elif "subject" in lone and name in dataset.coords and not variable.dims:

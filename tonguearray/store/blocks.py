@@ -40,7 +40,7 @@ def arrays_of(dataset: xr.Dataset) -> dict[str, Array]:
     for name, variable in dataset.variables.items():
         if not all(isinstance(word, str) and word for word in (name, *variable.dims)):
             raise InputError(f"The variable {name!r} cannot be stored: names must be text. Rename it.")
-        values = variable.data if variable.chunks else _plain(variable.values)
+        values: Any = variable.data if variable.chunks else _plain(variable.values)
         dtype = np.dtype(object) if values.dtype.kind in "OUST" else values.dtype.newbyteorder("=")
         spec = kind.variables.get(str(name)) if kind else None
         layout = plan(tuple(map(str, variable.dims)), variable.shape, dtype, spec.run if spec else "frame")
@@ -54,7 +54,9 @@ def map_blocks(jobs: Iterable[Job], label: str) -> list[Any]:
     """For each ``(array, index, function)``, the function's result on that block; lazy ones by Dask."""
     jobs = list(jobs)
     name = f"block-{uuid4().hex}"
-    results, layer, lazy = {}, {}, {}
+    results: dict[int, Any] = {}
+    layer: dict[Any, Any] = {}
+    lazy: dict[str, Any] = {}
     for number, (array, index, function) in enumerate(jobs):
         call = partial(_on_block, function, array.layout, index)
         if isinstance(array.values, da.Array):

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tonguearray.store.arrays import stored_array
-from tonguearray.store.manifest import FORMAT_VERSION, Manifest, read_manifest, variable_name
+from tonguearray.store.manifest import FORMAT_VERSION, ROOT, Manifest, blaming, read_manifest, variable_name
 from tonguearray.store.sources import Source, Url, locate
 
 _MOST_BYTES = 16 << 20
@@ -20,11 +21,17 @@ Table = Callable[[str], Any]
 def summary(url: Url) -> str:
     """Describe a store of any kind: its sizes, subjects, variables and provenance."""
     manifest = read_manifest(Source(locate(url)))
+    with blaming(manifest.source, ROOT):  # nothing has checked that its tables have their kind's shapes
+        return _describe(manifest)
+
+
+def _describe(manifest: Manifest) -> str:
     arrays = manifest.arrays
     sizes = {
         dim: n for layout, _ in arrays.values() for dim, n in zip(layout.dims, layout.shape, strict=True)
     }
 
+    @cache
     def table(name: str) -> Any:
         array = stored_array(manifest, name) if name in arrays else None
         return array.read_all(_MOST_BYTES) if array and array.cost <= _MOST_BYTES else None
@@ -38,7 +45,7 @@ def summary(url: Url) -> str:
         *_contents(manifest, table),
     ]
     attrs = [(key, _text(value)) for key, value in manifest.attrs.items() if key != "kind" and value != []]
-    sections = [facts, _subjects(manifest, table), list(_variables(manifest)), attrs]
+    sections: list[list[Any]] = [facts, _subjects(manifest, table), list(_variables(manifest)), attrs]
     return "\n\n".join(_columns(rows) for rows in sections if rows)
 
 
@@ -70,10 +77,14 @@ def _subjects(manifest: Manifest, table: Table) -> list[tuple[str, ...]]:
         return []
     columns: dict[str, Iterable[Any]] = {"subject": names}
     if manifest.attrs.get("kind") == "cine":
+
+        def kept(dim: str, size: int) -> str:  # a store may be a selection, and sizes refer to its labels
+            return str(size if table(dim) is None else np.sum(table(dim) < size))
+
         for title, name, show in (
-            ("voxels (x, y, z)", "extent", lambda extent: " x ".join(map(str, extent[::-1]))),
+            ("voxels (x, y, z)", "extent", lambda extent: " x ".join(map(kept, "xyz", extent[::-1]))),
             ("spacing (mm)", "affine", lambda affine: _spacing(affine, table)),
-            ("frames", "length", str),
+            ("frames", "length", lambda length: kept("frame", length)),
             ("frames/s", "time", _rate),
             ("traced", "has_mask", np.sum),
         ):

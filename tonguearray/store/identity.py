@@ -16,13 +16,16 @@ def fingerprint(dataset: xr.Dataset | xr.DataArray) -> str:
     """A SHA-256 of a dataset's names, dimensions, types and values.
 
     Lazy values are read through the dataset's own Dask blocks, so a selection or any arithmetic counts,
-    while chunking, attributes and the place where it is stored do not.
+    while chunking, the place where it is stored and attributes other than a volume's ``affine`` do not.
     """
     if isinstance(dataset, xr.DataArray):
         dataset = dataset.to_dataset(name="values")
     arrays = dict(sorted(arrays_of(dataset).items()))
     jobs = [(array, index, _digest) for array in arrays.values() for index in indices(array.layout.files)]
-    headings = [(name, a.layout.dims, a.layout.shape, a.layout.dtype.name) for name, a in arrays.items()]
+    headings = [
+        (name, a.layout.dims, a.layout.shape, a.layout.dtype.name, a.attrs.get("affine"))
+        for name, a in arrays.items()
+    ]
     return digest([headings, map_blocks(jobs, "Reading the input")])
 
 
@@ -39,4 +42,4 @@ def digest(document: Any) -> str:
 def _digest(block: np.ndarray) -> str:
     if block.dtype.kind == "O":
         return digest(block.tolist())
-    return hashlib.sha256(np.ascontiguousarray(block).reshape(-1).view(np.uint8)).hexdigest()
+    return hashlib.sha256(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data).hexdigest()

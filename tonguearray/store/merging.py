@@ -169,7 +169,7 @@ def _common(parts: list[xr.Dataset]) -> dict[Any, Any]:
     attrs = {
         key: value
         for key, value in first.items()
-        if all(np.array_equal(p.attrs.get(key), value) for p in parts)
+        if all(np.array_equal(p.attrs.get(key, []), value) for p in parts)
     }
     assumed = list(dict.fromkeys(note for part in parts for note in part.attrs.get("assumed", [])))
     return attrs | ({"assumed": assumed} if assumed else {})

@@ -73,6 +73,7 @@ class Source:
 
         Raises FileNotFoundError, or ValueError if the file is seen not to have ``size`` bytes.
         """
+        actual: int | None
         if is_zip(self.url) and not Path(self.url).is_dir():
             content, actual = _from_zip(self.url, name, start, stop)
         elif is_http(self.url):

@@ -1,7 +1,9 @@
 """Putting a finished store in its place: a folder, a zip file or a bucket. Nothing else is ever replaced."""
 
+import os
 import shutil
 import zipfile
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -69,11 +71,13 @@ def install(store: Path, url: str, spare: Path) -> None:
             with remote(url) as (system, path):
                 system.put_file(str(packed), path)
         else:
+            _flush([packed])
             packed.replace(url)
     elif is_remote(url):
         upload(Source(str(store)), url)
     else:
         if Path(url).exists():
+            _flush(path for path in store.rglob("*") if path.is_file())
             Path(url).rename(spare)
         store.rename(url)
 
@@ -125,6 +129,13 @@ def _check_bucket(url: str) -> None:
                 f"{url} already exists. A bucket cannot swap two stores in one step, so nothing there is "
                 "overwritten. Choose another name, or remove it yourself."
             )
+
+
+def _flush(files: Iterable[Path]) -> None:
+    """Wait until files are on the disk, so that a power cut cannot take both them and what they replace."""
+    for path in files:
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
 
 
 def _pack(store: Path) -> Path:

@@ -1,0 +1,24 @@
+import subprocess
+import sys
+
+import tonguearray as ta
+from tests.store.cohorts import cine
+
+
+def test_info_describes_subjects_and_keeps_their_text_as_text(tmp_path, cli):
+    ta.write_store(cine(["ann", "b\x1b[2Job"]).isel(x=slice(None, None, 2)), tmp_path / "cine.zarr")
+    status, printed = cli("info", tmp_path / "cine.zarr")
+    assert status == 0
+    rows = [" ".join(line.split()) for line in printed.splitlines()]
+    assert "ann 2 x 5 x 6 4 x 1.5 x 1 5 25 5 20" in rows
+    assert "image subject, frame, z, y, x float32" in rows
+    assert "\x1b" not in printed
+
+
+def test_info_needs_none_of_the_slow_imports(tmp_path):
+    ta.write_store(cine(), tmp_path / "cine.zarr")
+    command = [sys.executable, "-X", "importtime", "-m", "tonguearray", "info", tmp_path / "cine.zarr"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "numpy" in imported
+    assert not imported & {"xarray", "dask", "pandas", "zarr", "numba", "scipy"}
