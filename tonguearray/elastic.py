@@ -1,0 +1,226 @@
+"""Fisher-Rao alignment of vector-valued signals in time (Woo et al., section 3.4.1).
+
+A warp maximises the inner product of square-root velocities. Three additions make that hold up on speech:
+the signals' values are compared as well, since one syllable's velocity looks like the next one's; each
+speaker's channels are mixed a little towards the others', since no two articulate alike; and a speaker is
+matched to the mean of the others only, since a mean that holds the speaker's own error confirms it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy import float32
+from numpy.typing import ArrayLike
+from scipy.interpolate import CubicSpline
+
+from tonguearray.errors import InputError
+from tonguearray.jit import kernel
+
+PENALTY = 0.2
+MOST_FRAMES = 5000  # time and memory grow with the square of the length
+
+_STEEPEST = 5  # the most that a warp speeds a signal up, beyond its overall rate
+_ROUNDS, _PLAIN_ROUNDS = 8, 2  # channels are mixed only once the timing is roughly right
+_RIDGE = 0.25
+
+
+def align(
+    signals: Sequence[ArrayLike], frames: int, *, weights: ArrayLike | None = None, penalty: float = PENALTY
+) -> tuple[np.ndarray, np.ndarray]:
+    """Align signals to their Karcher mean. Their order, offsets and overall scales do not matter.
+
+    Parameters
+    ----------
+    signals
+        One ``(frame, channel)`` or ``(frame,)`` array a subject, of any lengths. NaN frames are bridged.
+    frames
+        Length of the common time axis.
+    weights
+        Each subject's say in the mean. By default equal.
+    penalty
+        Cost of a warp's Fisher-Rao distance from even time. It keeps noise from being aligned.
+
+    Returns
+    -------
+    warps : numpy.ndarray
+        ``(subject, frame)``: the subject's own fractional frame at each common frame. Non-decreasing from
+        its first frame to its last. As fractions of the lengths, their weighted mean is even time.
+    mean : numpy.ndarray
+        ``(frame, channel)``: the weighted mean of the aligned signals, for `align_to`.
+    """
+    clean = _checked(signals)
+    shares = np.ones(len(clean)) if weights is None else np.asarray(weights, dtype=float)
+    if frames < 1 or shares.shape != (len(clean),) or not (shares > 0).all():
+        raise InputError("Alignment needs at least one frame, and one positive weight for each signal.")
+    shares = shares / shares.sum()
+    nodes = max(int(np.median([len(signal) for signal in clean])), 2)
+    found = _karcher_warps([_curve(signal, nodes) for signal in clean], shares, nodes, penalty)
+    fractions = _at(found.T, np.linspace(0, 1, frames)).T
+    aligned = [_at(signal, warp) for signal, warp in zip(clean, fractions, strict=True)]
+    lengths = np.array([len(signal) for signal in clean])
+    return fractions * (lengths[:, None] - 1), np.average(aligned, axis=0, weights=shares)
+
+
+def align_to(signal: ArrayLike, mean: ArrayLike, *, penalty: float = PENALTY) -> np.ndarray:
+    """The signal's own fractional frame at each frame of a ``mean`` that `align` gave."""
+    own, target = _checked([signal, mean])
+    nodes = max(len(target), 2)
+    warp = np.linspace(0, 1, nodes)
+    curve, values = _curve(own, nodes), _unit(_at(target, warp) - target.mean(axis=0))
+    velocity = _unit(_root_velocity(values))
+    for turn in range(_ROUNDS // 2):
+        mixed = _mixed(curve, warp, values) if turn else curve
+        warp = _match(mixed, _integral(mixed), values, velocity, penalty)
+    return warp[: len(target)] * (len(own) - 1)
+
+
+def _checked(signals: Sequence[ArrayLike]) -> list[np.ndarray]:
+    """The signals as ``(frame, channel)``, with a straight line across any frames that were not measured."""
+    clean = []
+    for number, given in enumerate(signals):
+        signal = np.asarray(given, dtype=float)
+        signal = signal[:, None] if signal.ndim == 1 else signal
+        if signal.ndim != 2 or not (seen := np.flatnonzero(np.isfinite(signal).all(axis=1))).size:
+            raise InputError(f"Signal {number} must be (frame, channel), with at least one measured frame.")
+        if len(signal) > MOST_FRAMES:
+            raise InputError(f"Cannot align {len(signal)} frames. Select at most {MOST_FRAMES}.")
+        clean.append(np.stack([np.interp(np.arange(len(signal)), seen, c[seen]) for c in signal.T], axis=1))
+    if len({signal.shape[1] for signal in clean}) != 1:
+        raise InputError("Alignment needs at least one signal, and the same channels in all.")
+    return clean
+
+
+def _karcher_warps(curves: list[np.ndarray], shares: np.ndarray, nodes: int, penalty: float) -> np.ndarray:
+    """Centred warps ``(subject, node)``, as fractions of each subject's length."""
+    even = np.linspace(0, 1, nodes)
+    warps = np.tile(even, (len(curves), 1))
+    for turn in range(_ROUNDS if len(curves) > 1 else 0):
+        values = _others([_at(*pair) for pair in zip(curves, warps, strict=True)], shares)
+        mixed = curves if turn < _PLAIN_ROUNDS else list(map(_mixed, curves, warps, values))
+        integrals = [_integral(curve) for curve in mixed]
+        velocities = _others(list(map(_warped_velocity, integrals, warps)), shares)
+        for warp, share, *pair in zip(warps, shares, mixed, integrals, values, velocities, strict=True):
+            # The others come this subject's way too, so it stops short of them by its own share.
+            warp += (1 - share) * (_match(*pair, penalty) - warp)  # type: ignore[call-arg]
+        centre = shares @ warps
+        warps = np.array([np.interp(even, centre, warp) for warp in warps])
+        warps[:, 0], warps[:, -1] = 0, 1
+    return warps
+
+
+def _others(arrays: list[np.ndarray], shares: np.ndarray) -> np.ndarray:
+    """For each subject, the weighted mean of all the others."""
+    weighted = np.array(arrays) * shares[:, None, None]
+    return (weighted.sum(axis=0) - weighted) / (1 - shares[:, None, None])
+
+
+def _at(samples: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """Rows interpolated linearly, at fractions of the way from the first to the last."""
+    position = fractions * (len(samples) - 1)
+    before = position.astype(int)
+    after = np.minimum(before + 1, len(samples) - 1)
+    return samples[before] + (position - before)[:, None] * (samples[after] - samples[before])
+
+
+def _unit(samples: np.ndarray) -> np.ndarray:
+    return samples / (_size(samples) or 1)
+
+
+def _size(samples: np.ndarray) -> float:
+    return float(np.sqrt(np.square(samples).sum() / len(samples)))
+
+
+def _curve(signal: np.ndarray, nodes: int) -> np.ndarray:
+    """The signal, centred and of unit size, at every position that a warp may choose."""
+    positions = np.linspace(0, 1, (nodes - 1) * int(np.clip(400 // nodes, 4, 16)) + 1)
+    if not np.ptp(signal, axis=0).any():
+        return np.zeros((len(positions), signal.shape[1]))
+    return _unit(CubicSpline(np.linspace(0, 1, len(signal)), signal - signal.mean(axis=0))(positions))
+
+
+def _root_velocity(samples: np.ndarray) -> np.ndarray:
+    steps = np.diff(samples, axis=0)
+    return steps / np.sqrt(np.linalg.norm(steps, axis=1, keepdims=True) + 1e-12)
+
+
+def _integral(curve: np.ndarray) -> np.ndarray:
+    """The running integral of the unit square-root velocity, over a time from 0 to 1."""
+    velocity = _unit(_root_velocity(curve))
+    return np.concatenate([np.zeros_like(curve[:1]), np.cumsum(velocity, axis=0) / len(velocity)])
+
+
+def _warped_velocity(integral: np.ndarray, warp: np.ndarray) -> np.ndarray:
+    """The mean of ``q(γ) √γ'`` between each two nodes."""
+    return np.diff(_at(integral, warp), axis=0) / np.sqrt(np.diff(warp) / (len(warp) - 1) + 1e-12)[:, None]
+
+
+def _mixed(curve: np.ndarray, warp: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The curve after a ridge regression towards the target, which also frees its offset and gain."""
+    own = _at(curve, warp)
+    centre, channels = own.mean(axis=0), own.shape[1]
+    own, wanted = own - centre, _unit(target - target.mean(axis=0))
+    gram = own.T @ own + _RIDGE * len(own) / channels * np.eye(channels)
+    mixing = np.eye(channels) + np.linalg.solve(gram, own.T @ (wanted - own))
+    return (curve - centre) @ mixing / (_size(own @ mixing) or 1) + target.mean(axis=0) / (_size(target) or 1)
+
+
+def _match(
+    curve: np.ndarray, integral: np.ndarray, values: np.ndarray, velocity: np.ndarray, penalty: float
+) -> np.ndarray:
+    """The best warp of one curve to a target. Where the others do not agree, the penalty prevails."""
+    segments, agreement = len(velocity), _size(velocity)
+    if not (agreement and curve.any()):
+        return np.linspace(0, 1, segments + 1)
+    fineness = (len(curve) - 1) // segments
+    slopes = np.arange(_STEEPEST * fineness + 1) / fineness
+    gains = np.r_[0, segments / np.sqrt(slopes[1:])]
+    # Minus half the squared distance to the target's value, less a constant, is this inner product.
+    lifted = np.c_[curve, -0.5 * np.square(curve).sum(axis=1)]
+    wanted = agreement * np.c_[_unit(values), np.ones(len(values))]
+    arrays = integral.T, velocity, lifted.T, wanted, gains, penalty * (1 - np.sqrt(slopes)) ** 2
+    return _programme(*(np.ascontiguousarray(array, float32) for array in arrays)) / (len(curve) - 1)
+
+
+@kernel
+def _project(weights: np.ndarray, rows: np.ndarray, total: np.ndarray) -> None:
+    for row in range(len(weights)):
+        weight, values = weights[row], rows[row]
+        for j in range(len(total)):
+            total[j] += weight * values[j]
+
+
+@kernel
+def _programme(
+    integral: np.ndarray,
+    velocity: np.ndarray,
+    lifted: np.ndarray,
+    wanted: np.ndarray,
+    gains: np.ndarray,
+    costs: np.ndarray,
+) -> np.ndarray:
+    """The position for each node. A segment's inner product is a difference of the running integral."""
+    segments, size = len(velocity), integral.shape[1]
+    best = np.full((segments + 1, size), -1e30, float32)
+    best[0, 0] = 0
+    along = np.empty(size, float32)
+    for node in range(segments):
+        along[:] = 0
+        _project(velocity[node], integral, along)
+        before = best[node]
+        for step in range(min(len(gains), size)):
+            after, ahead, gain, cost = best[node + 1, step:], along[step:], gains[step], costs[step]
+            for j in range(size - step):
+                offer = before[j] + (ahead[j] - along[j]) * gain - cost
+                after[j] = offer if offer > after[j] else after[j]
+        _project(wanted[node + 1], lifted, best[node + 1])
+    # Finding each step again on the way back lets the loop above keep maxima only, which vectorises.
+    path = np.full(segments + 1, size - 1)
+    for node in range(segments - 1, -1, -1):
+        along[:] = 0
+        _project(velocity[node], integral, along)
+        end, most = path[node + 1], -np.inf
+        for step in range(min(len(gains), end + 1)):
+            offer = best[node, end - step] + (along[end] - along[end - step]) * gains[step] - costs[step]
+            if offer > most:
+                most, path[node] = offer, end - step
+    return path
