@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 
-def print_subjects(cine: xr.Dataset, remarks: dict[str, str]) -> None:
+def print_subjects(cine: xr.Dataset, remarks: dict[str, str], url: str) -> None:
     """A line for each subject, which ends with its remark; then the covariates and events."""
     table = cine.drop_vars(["image", "mask"], errors="ignore").compute()
     for name, remark in remarks.items():
@@ -22,3 +22,6 @@ def print_subjects(cine: xr.Dataset, remarks: dict[str, str]) -> None:
     if "event_time" in table:
         counts = zip(table.event.values, table.event_time.count("subject").values, strict=True)
         print(f"Events (subjects): {', '.join(f'{event} ({count})' for event, count in counts)}.")
+    for note in cine.attrs.get("assumed", ()):
+        print(f"Assumed: {note}.")
+    print(f"Wrote {url}: {len(remarks)} subject{'s' * (len(remarks) > 1)}.")

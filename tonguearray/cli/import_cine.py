@@ -53,7 +53,4 @@ def import_cine(
         )
     from tonguearray.cli.cine_summary import print_subjects
 
-    print_subjects(cine, sources)
-    for note in cine.attrs["assumed"]:
-        print(f"Assumed: {note}.")
-    print(f"Wrote {output}: {len(sources)} subject{'s' * (len(sources) > 1)}.")
+    print_subjects(cine, sources, output)

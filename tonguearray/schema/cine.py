@@ -21,6 +21,19 @@ KINDS = {
             "mask": Variable(_MOVIE, "uint8", "Traced labels; 0 is background", required=False),
             "has_mask": Variable(("subject", "frame"), "bool", "Whether the frame is traced", required=False),
             "event_time": Variable(("subject", "event"), "float64", "When it happens", "s", required=False),
+            "stack_distortion": Variable(
+                ("subject", "stack"),
+                "float64",
+                "RMS correction of a stack in reconstruction",
+                "mm",
+                required=False,
+            ),
+            "stack_noise": Variable(
+                ("subject", "stack"),
+                "float64",
+                "SD of its noise, as a share of tissue's intensity",
+                required=False,
+            ),
         },
     )
 }

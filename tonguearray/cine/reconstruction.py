@@ -1,0 +1,196 @@
+"""One isotropic movie for each subject, from stacks of thick slices (Woo et al., section 3.2)."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from tonguearray.cine.stacks import Subject, match
+from tonguearray.cine.superres import tasks
+from tonguearray.errors import InputError
+from tonguearray.grid import AXES
+from tonguearray.schema import validate
+from tonguearray.store import fingerprint, provenance, staging
+from tonguearray.store.identity import digest
+from tonguearray.store.layout import plan
+from tonguearray.store.parts import Parts
+
+CALIBRATION_FRAMES = 8
+_MOVIE = ("subject", "frame", *AXES)
+
+
+def reconstruct(
+    stacks: Iterable[xr.Dataset] | Mapping[str, xr.Dataset],
+    url: str | os.PathLike,
+    *,
+    spacing: float | None = None,
+    frames: int | None = None,
+    correct: bool = True,
+    overwrite: bool = False,
+) -> xr.Dataset:
+    """Combine stacks of thick slices into an isotropic volume for every subject and frame.
+
+    Gains, distortion and noise are found once for each subject. Each frame is then the maximum a posteriori
+    volume under the slice profile and an edge-preserving prior (Woo et al., section 3.2).
+
+    Parameters
+    ----------
+    stacks
+        Two or more ``cine`` datasets, one for each orientation, whose frames are in step. They may be
+        oblique and cover different regions. The first gives the axes, the intensity scale and the times.
+    url
+        Where to write the store. After an interruption, the same call does only the rest.
+    spacing
+        Of the result, in mm. By default that of the finest pixels.
+    frames
+        Use only this many frames from the start, as when the stacks differ in length.
+    correct
+        False trusts the headers, and corrects no distortion or movement between stacks.
+    overwrite
+        Replace an earlier store, once the new one is whole.
+
+    Returns
+    -------
+    xarray.Dataset
+        The ``cine`` store, opened: ``image(subject, frame, z, y, x)``, NaN where no stack reaches, with the
+        masks, events and covariates, and each stack's ``stack_distortion`` and ``stack_noise``.
+    """
+    datasets = _checked(stacks, spacing, frames)
+    settings = {"spacing": spacing, "frames": frames, "correct": correct}
+    with staging(url, overwrite=overwrite) as stage:
+        subjects = match(datasets, spacing, frames)
+        attrs = {"kind": "cine"} | provenance(settings, _fingerprint(datasets))
+        stage.resume(attrs)
+        images = [_frames(dataset.image) for dataset in datasets]
+        jobs = {tasks.part(number): _calibration(one, images, correct) for number, one in enumerate(subjects)}
+        stage.run("Matching the stacks", jobs)
+        cine = _tables(datasets, subjects, stage.parts)
+        cine["image"] = _lazy(cine, subjects, np.float32, partial(_volumes, stage.parts, images))
+        if any("mask" in dataset for dataset in datasets):
+            _add_masks(cine, datasets, subjects, stage.parts)
+        return stage.seal(cine.assign_attrs(attrs))
+
+
+def _checked(stacks: Any, spacing: float | None, frames: int | None) -> list[xr.Dataset]:
+    if isinstance(stacks, xr.Dataset):
+        stacks = [stacks]
+    datasets = [validate(one, "cine") for one in (stacks.values() if isinstance(stacks, Mapping) else stacks)]
+    if len(datasets) < 2:
+        raise InputError("Reconstruction needs two or more stacks. Give a cine store for each orientation.")
+    for name, value in {"spacing": spacing, "frames": frames}.items():
+        if value is not None and not 0 < value < np.inf:
+            raise InputError(f"{name} must be above 0, but is {value}.")
+    return datasets
+
+
+def _fingerprint(datasets: Sequence[xr.Dataset]) -> str:
+    prints = [fingerprint(dataset) for dataset in datasets]
+    if len(set(prints)) < len(prints):
+        raise InputError("The same stack was given twice. Give one store for each orientation.")
+    return digest(prints)
+
+
+def _frames(movie: xr.DataArray) -> np.ndarray:
+    """A task for each subject and frame, which gives its ``(1, 1, z, y, x)`` values."""
+    blocks = movie.chunk({"subject": 1, "frame": 1} | dict.fromkeys(AXES, -1)).data.to_delayed()
+    return blocks.reshape(movie.shape[:2])
+
+
+def _inputs(subject: Subject, images: Sequence[np.ndarray], frames: Iterable[int]) -> list[list[Any]]:
+    return [[images[m.dataset][m.row, m.frames[frame]] for m in subject.members] for frame in frames]
+
+
+def _calibration(subject: Subject, images: Sequence[np.ndarray], correct: bool) -> Any:
+    spread = np.unique(np.linspace(0, subject.length - 1, CALIBRATION_FRAMES).round().astype(int))
+    return dask.delayed(partial(tasks.calibrate, subject, correct))(_inputs(subject, images, spread))
+
+
+def _volumes(parts: Parts, images: Sequence[np.ndarray], number: int, subject: Subject, run: range) -> tuple:
+    return partial(tasks.volumes, parts, number, subject), _inputs(subject, images, run)
+
+
+def _add_masks(
+    cine: xr.Dataset, datasets: Sequence[xr.Dataset], subjects: list[Subject], parts: Parts
+) -> None:
+    """Each frame's mask comes from the first stack in which that frame is traced."""
+    masks = {n: _frames(dataset.mask) for n, dataset in enumerate(datasets) if "mask" in dataset}
+    traced = {n: datasets[n].has_mask.values for n in masks}
+    source = np.full(cine.time.shape, -1)
+    for row, subject in zip(source, subjects, strict=True):
+        for s, member in reversed(list(enumerate(subject.members))):
+            if member.dataset in masks:
+                row[np.flatnonzero(traced[member.dataset][member.row, member.frames])] = s
+
+    def job(number: int, subject: Subject, run: range) -> tuple:
+        chosen = [(int(source[number, frame]), frame) for frame in run]
+        inputs = [
+            (s, masks[(m := subject.members[s]).dataset][m.row, m.frames[frame]]) if s >= 0 else None
+            for s, frame in chosen
+        ]
+        return partial(tasks.masks, parts, number, subject), inputs
+
+    cine["mask"] = _lazy(cine, subjects, np.uint8, job)
+    cine["has_mask"] = ("subject", "frame"), source >= 0
+
+
+def _lazy(cine: xr.Dataset, subjects: list[Subject], dtype: type, job: Callable[..., tuple]) -> xr.Variable:
+    """A movie whose blocks are the store's files, so that a rerun skips exactly the finished ones."""
+    shape = tuple(cine.sizes[dim] for dim in _MOVIE)
+    step = plan(_MOVIE, shape, np.dtype(dtype)).shard[1]
+    rows = []
+    for number, subject in enumerate(subjects):
+        blocks = []
+        for start in range(0, shape[1], step):
+            size = (min(step, shape[1] - start), *shape[2:])
+            function, inputs = job(number, subject, range(start, min(start + step, subject.length)))
+            blocks.append(da.from_delayed(dask.delayed(partial(function, size))(inputs), size, dtype))
+        rows.append(da.concatenate(blocks))
+    return xr.Variable(_MOVIE, da.stack(rows))
+
+
+def _tables(datasets: Sequence[xr.Dataset], subjects: list[Subject], parts: Parts) -> xr.Dataset:
+    """All but the images and masks."""
+    grids = [tasks.without_margin(subject.grid) for subject in subjects]
+    time = np.full((len(subjects), max(subject.length for subject in subjects)), np.nan)
+    found = {name: np.full((len(subjects), len(datasets)), np.nan) for name in ("distortion", "noise")}
+    times = [dataset.time.values for dataset in datasets]
+    for number, subject in enumerate(subjects):
+        first = subject.members[0]
+        time[number, : subject.length] = times[first.dataset][first.row, first.frames]
+        for name, values in parts.load(tasks.part(number), *found).items():
+            found[name][number, [member.dataset for member in subject.members]] = values
+    extent = np.array([grid.shape for grid in grids], np.int64)
+    cine = xr.Dataset(
+        {
+            "affine": (("subject", "row", "column"), np.stack([grid.affine for grid in grids])),
+            "extent": (("subject", "axis"), extent),
+            "length": ("subject", np.array([subject.length for subject in subjects], np.int64)),
+            "slice_thickness": ("subject", [grid.spacing[0] for grid in grids]),
+        }
+        | {f"stack_{name}": (("subject", "stack"), values) for name, values in found.items()},
+        coords={"subject": np.array([subject.name for subject in subjects], object)}
+        | {"frame": np.arange(time.shape[1]), "time": (("subject", "frame"), time)}
+        | {axis: np.arange(size) for axis, size in zip(AXES, extent.max(axis=0), strict=True)},
+    )
+    return cine.merge(_covariates_and_events(datasets, subjects))
+
+
+def _covariates_and_events(datasets: Sequence[xr.Dataset], subjects: list[Subject]) -> xr.Dataset:
+    """Each value comes from the first dataset that has it."""
+    names, merged = [subject.name for subject in subjects], xr.Dataset()
+    covariates, events = set(), []
+    for number, dataset in enumerate(datasets):
+        rows = {m.row: subject.name for subject in subjects for m in subject.members if m.dataset == number}
+        own = [name for name in dataset.coords if dataset[name].dims == ("subject",) and name != "subject"]
+        table = dataset.reset_coords()[own + ["event_time"] * ("event_time" in dataset)].compute()
+        table = table.isel(subject=list(rows)).assign_coords(subject=np.array([*rows.values()], object))
+        merged = merged.combine_first(table)
+        covariates.update(own)
+        events += list(table.coords.get("event", xr.DataArray([])).values)
+    order = {"subject": names} | ({"event": list(dict.fromkeys(events))} if events else {})
+    return merged.sel(order).set_coords(covariates)

@@ -1,0 +1,152 @@
+"""Geometric distortion between stacks: found by registration, then refined against the slice model."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+import xarray as xr
+from numpy import float32
+from scipy import ndimage
+
+from tonguearray.cine.superres.scanner import FWHM, SHORTEST_WAVE, Stack, separable, volume_grid
+from tonguearray.errors import InputError
+from tonguearray.grid import Grid, on_grid
+from tonguearray.registration import Transform, register
+from tonguearray.registration.field import Field
+
+_STIFFNESS = 8.0  # mm: the prior's power falls off for waves shorter than 2π times this
+_IDENTITY = Transform(())
+
+
+def no_warp(stack: Stack) -> np.ndarray:
+    """The amplitudes of no distortion."""
+    return np.zeros((3, *map(len, stack.waves())), float32)
+
+
+def as_transform(stack: Stack, warp: np.ndarray) -> Transform:
+    """The map from LPS points of the stack to those of the volume."""
+    if not warp.any():
+        return _IDENTITY
+    factors = np.maximum(np.rint(SHORTEST_WAVE / 6 / stack.grid.spacing), 1)
+    nodes = stack.grid.coarsened(factors)
+    lines = [
+        (np.arange(n) + 0.5) * factor - 0.5 for n, factor in zip(nodes.shape, factors[::-1], strict=True)
+    ]
+    return Transform((Field.from_mm(separable(stack.cosines(lines), warp), nodes).unfolded(),))
+
+
+def resampled(
+    values: np.ndarray, stack: Stack, grid: Grid, back: Transform = _IDENTITY, *, labels: bool = False
+) -> np.ndarray:
+    """A stack's values on another grid. ``back`` takes points of that grid to the stack."""
+    onto = on_grid(np.broadcast_to(False, grid.shape), grid)
+    return back.resample(on_grid(values, stack.grid), onto=onto, labels=labels).values
+
+
+def registered(stacks: Sequence[Stack], images: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The warp from each stack to the first. Each of a pair is blurred by the other's slices, to look alike."""
+    warps = [no_warp(stacks[0])]
+    for stack, image in zip(stacks[1:], images[1:], strict=True):
+        fixed, moving = _blurred(stack, image, stacks[0]), _blurred(stacks[0], images[0], stack)
+        try:
+            warps.append(_fitted(stack, [register(fixed, moving, affine=False, smoothness=1.3)]))
+        except InputError:  # too small, or they do not meet: refinement starts from the headers
+            warps.append(no_warp(stack))
+    return warps
+
+
+def _blurred(stack: Stack, image: np.ndarray, other: Stack) -> xr.DataArray:
+    grid = volume_grid([stack], max(0.6 * stack.thickness, 0.6 * other.thickness, stack.grid.spacing.min()))
+    spacing = stack.grid.spacing
+    width = np.hypot(
+        other.thickness / FWHM, other.grid.spacing[2 - other.across] / 6**0.5
+    )  # and interpolation
+    sigmas = (
+        np.hypot(width * (other.normal @ stack.grid.affine[:3, :3]) / spacing, grid.spacing[0] / 3) / spacing
+    )
+    gaussians = [
+        None
+        if axis == stack.across
+        else ndimage.gaussian_filter1d(np.eye(size, dtype=float32), sigma, axis=0)
+        for axis, (size, sigma) in enumerate(zip(image.shape, sigmas[::-1], strict=True))
+    ]
+    known = np.isfinite(image)
+    total, weight = separable(gaussians, np.stack([np.where(known, image, float32(0)), known], dtype=float32))
+    smooth = np.divide(total, weight, out=np.full_like(total, np.nan), where=known)
+    return on_grid(resampled(smooth, stack, grid), grid)
+
+
+def refined(stack: Stack, warp: np.ndarray, slopes: np.ndarray, residual: np.ndarray) -> np.ndarray:
+    """One Gauss-Newton step, given the samples' ``(3, z, y, x)`` slopes per mm and residual, in noise SDs."""
+    forward = stack.cosines()
+    backward = [np.ascontiguousarray(matrix.T) for matrix in forward]
+    information = np.einsum("izyx,izyx->i", slopes, slopes)[:, None, None, None] + float32(1e-6)
+    force = separable(backward, slopes * residual)
+    prior = _prior(stack, warp + force / information, information)
+    # Conjugate gradients, preconditioned by the mean curvature.
+    left = force - prior * warp
+    direction = left / (information + prior)
+    size, warp = np.vdot(left, direction), warp.copy()
+    for _ in range(8):
+        if size < 1e-3:
+            break
+        effect = np.einsum("izyx,izyx->zyx", slopes, separable(forward, direction))
+        curved = separable(backward, slopes * effect) + prior * direction
+        step = size / np.vdot(direction, curved)
+        warp += step * direction
+        left -= step * curved
+        scaled = left / (information + prior)
+        earlier, size = size, np.vdot(left, scaled)
+        direction = scaled + size / earlier * direction
+    return warp if np.vdot(warp, warp) > 0.03**2 else no_warp(stack)  # which also spares interpolation
+
+
+def _prior(stack: Stack, amplitudes: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """Precisions that favour long waves. The evidence sets their scale, so mere noise shrinks to nothing."""
+    z, y, x = np.ix_(*stack.waves())
+    roughness, scale = (1 + _STIFFNESS**2 * (z**2 + y**2 + x**2)) ** 3, 1.0
+    for _ in range(10):  # MacKay's fixed point
+        trust = information / (information + scale * roughness)
+        scale = min(trust.sum() / (np.sum((trust * amplitudes) ** 2 * roughness) + 1e-30), 1e9)
+    return (scale * roughness).astype(float32)
+
+
+def recentred(stacks: Sequence[Stack], warps: Sequence[np.ndarray], points: np.ndarray) -> list[np.ndarray]:
+    """Warps to the first stack, turned into warps to the geometry that is most likely the true one.
+
+    Seen from an undistorted stack, the others depart at ``points`` in unrelated ways. Seen from a distorted
+    one, their departures share its own, and are correlated by about a half. If all are, their mean is best.
+    """
+    if len(stacks) < 3 or not len(points):
+        return list(warps)
+    back = [as_transform(stack, warp).inverse for stack, warp in zip(stacks, warps, strict=True)]
+    shapes = [_shape(one, points) for one in back]
+    shared = []
+    for s, own in enumerate(shapes):
+        departures = [shape - own for t, shape in enumerate(shapes) if t != s]
+        units = [departure / (np.linalg.norm(departure) + 1e-9) for departure in departures]
+        shared.append(np.mean([first @ second for first, second in combinations(units, 2)]))
+    if shared[0] < 0.33:
+        return list(warps)
+    trusted = [back[np.argmin(shared)]] if min(shared) < 0.1 else back
+    return [
+        _fitted(stack, [own.inverse.then(one) for one in trusted])
+        for stack, own in zip(stacks, back, strict=True)
+    ]
+
+
+def _shape(transform: Transform, points: np.ndarray) -> np.ndarray:
+    """Mostly a map's local differences, which are correlated by chance less than its values are."""
+    steps = SHORTEST_WAVE / 4 * np.eye(3)[:, None]
+    ahead, behind = transform.map_points(points + steps), transform.map_points(points - steps)
+    return np.concatenate([(ahead - behind).ravel(), ahead.mean(axis=0).ravel() / 4])
+
+
+def _fitted(stack: Stack, maps: Sequence[Transform]) -> np.ndarray:
+    """The amplitudes of the stack's cosines that give the mean of these maps."""
+    counts = no_warp(stack).shape[1:]
+    lines = [(np.arange(n) + 0.5) * size / n - 0.5 for n, size in zip(counts, stack.grid.shape, strict=True)]
+    points = stack.grid.to_world(np.stack(np.meshgrid(*lines, indexing="ij")[::-1], axis=-1))
+    moved = np.mean([one.map_points(points) for one in maps], axis=0) - points
+    inverses = [matrix.T / len(matrix) for matrix in stack.cosines(lines)]
+    return separable(inverses, np.moveaxis(moved, -1, 0).astype(float32))

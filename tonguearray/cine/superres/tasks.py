@@ -1,0 +1,101 @@
+"""What a worker does for `reconstruct`. Inputs are a list of frames, each a list of its stacks' blocks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tonguearray.cine.stacks import Subject
+from tonguearray.cine.superres import calibration, distortion
+from tonguearray.cine.superres.model import Model, View
+from tonguearray.errors import InputError
+from tonguearray.grid import Grid, scaling
+from tonguearray.store.parts import Parts
+
+_INNER = np.s_[1:-1, 1:-1, 1:-1]
+
+
+def part(number: int) -> str:
+    """The name under which a subject's calibration is kept."""
+    return f"views/{number}"
+
+
+def without_margin(grid: Grid) -> Grid:
+    """The grid of the result."""
+    return Grid(tuple(size - 2 for size in grid.shape), grid.affine @ scaling(1, 1))
+
+
+def calibrate(subject: Subject, correct: bool, inputs: list[list[np.ndarray]]) -> dict[str, np.ndarray]:
+    """The subject's views as arrays, where they reach, and how far in mm each stack was moved."""
+    frames = [_images(subject, blocks) for blocks in inputs]
+    stacks = [member.stack for member in subject.members]
+    # A frame that one stack lacks would give the others a different mean.
+    frames = [images for images in frames if all(np.isfinite(image).any() for image in images)] or frames
+    means = [np.mean(images, axis=0) for images in zip(*frames, strict=True)]
+    for member, mean in zip(subject.members, means, strict=True):
+        if not np.isfinite(mean).any() or np.nanmin(mean) == np.nanmax(mean):
+            raise InputError(
+                f"Stack {member.dataset + 1} of {subject.name} is blank. Check it, or leave it out."
+            )
+    views = calibration.calibrate(stacks, means, frames[len(frames) // 2], subject.grid, correct=correct)
+    grid = without_margin(subject.grid)
+    arrays, covered, moved = {}, np.zeros(grid.shape, bool), []
+    for s, (view, mean) in enumerate(zip(views, means, strict=True)):
+        transform = distortion.as_transform(view.stack, view.warp)
+        covered |= np.isfinite(distortion.resampled(np.ones_like(mean), view.stack, grid, transform.inverse))
+        points = calibration.tissue_points(view.stack, np.abs(mean))
+        moved.append(np.sqrt(np.mean(np.sum((transform.map_points(points) - points) ** 2, axis=1))))
+        arrays |= {f"gain{s}": view.gain, f"warp{s}": view.warp}
+    arrays |= {
+        "noise": np.array([v.noise for v in views]),
+        "thickness": np.array([v.stack.thickness for v in views]),
+    }
+    return arrays | {"covered": covered, "distortion": np.array(moved)}
+
+
+def volumes(
+    parts: Parts, number: int, subject: Subject, shape: tuple[int, ...], inputs: list[list[np.ndarray]]
+) -> np.ndarray:
+    """A run of reconstructed frames on the first stack's intensity scale, padded to ``shape``."""
+    block = np.full(shape, np.nan, np.float32)
+    saved = parts.load(part(number))
+    model = Model(_views(subject, saved), subject.grid)
+    scale = np.median(model.views[0].gain)
+    for frame, blocks in zip(block, inputs, strict=False):
+        volume, inside = (values[_INNER] for values in model.solve(_images(subject, blocks)))
+        np.multiply(volume, scale, out=frame[*map(slice, volume.shape)], where=inside & saved["covered"])
+    return block
+
+
+def masks(
+    parts: Parts,
+    number: int,
+    subject: Subject,
+    shape: tuple[int, ...],
+    inputs: list[tuple[int, np.ndarray] | None],
+) -> np.ndarray:
+    """A run of masks, each moved as its stack was. An input is a stack's number and its labels, if any."""
+    block, grid = np.zeros(shape, np.uint8), without_margin(subject.grid)
+    views = _views(subject, parts.load(part(number)))
+    for frame, traced in zip(block, inputs, strict=False):
+        if traced:
+            view, labels = views[traced[0]], traced[1][0, 0][subject.members[traced[0]].box]
+            back = distortion.as_transform(view.stack, view.warp).inverse
+            frame[*map(slice, grid.shape)] = distortion.resampled(labels, view.stack, grid, back, labels=True)
+    return block
+
+
+def _images(subject: Subject, blocks: list[np.ndarray]) -> list[np.ndarray]:
+    pairs = zip(subject.members, blocks, strict=True)
+    return [np.ascontiguousarray(block[0, 0][member.box], np.float32) for member, block in pairs]
+
+
+def _views(subject: Subject, saved: dict[str, np.ndarray]) -> list[View]:
+    return [
+        View(
+            replace(member.stack, thickness=saved["thickness"][s]),
+            saved[f"gain{s}"],
+            saved[f"warp{s}"],
+            saved["noise"][s],
+        )
+        for s, member in enumerate(subject.members)
+    ]
