@@ -1,0 +1,151 @@
+"""The midsagittal plane of a head, and the outline of a mask in it."""
+
+from itertools import product
+
+import numpy as np
+import xarray as xr
+from scipy import ndimage, optimize
+from skimage.measure import find_contours
+
+from tonguearray.errors import InputError
+from tonguearray.grid import Grid, grid_of, voxels
+
+_TILTS = np.tan(np.radians([0, -8, 8, -16, 16, -24, 24]))
+_DETAIL = 1 / 50  # of the field of view: the scale at which left is compared with right
+
+
+def find_plane(image: xr.DataArray) -> Grid:
+    """Find the plane about which a head is most nearly its own mirror image.
+
+    Parameters
+    ----------
+    image
+        A ``(z, y, x)`` volume with its geometry. The head may be off centre, and turned by up to 30°.
+
+    Returns
+    -------
+    Grid
+        One x slice that lies in the plane and spans the volume. A single sagittal slice is its own plane.
+    """
+    grid = grid_of(image)
+    if grid.shape[2] == 1:
+        return grid
+    if min(grid.shape) == 1:
+        raise InputError("A single axial or coronal slice has no midsagittal plane. Use sagittal images.")
+    mirror = _Mirror(voxels(image), grid)
+    half_width = np.abs(grid.affine[0, :3]) @ grid.size / 2
+    offsets = np.linspace(-0.7, 0.7, 2 * int(0.7 * half_width / mirror.scale) + 3) * half_width
+    start = np.array(max(product(offsets, _TILTS, _TILTS), key=lambda plane: mirror.shared(plane, 1000)))
+    simplex = start + np.vstack([np.zeros(3), np.diag([mirror.scale / 2, 0.05, 0.05])])
+    options = {"initial_simplex": simplex, "xatol": 2e-3, "fatol": 1e-5}
+    best = optimize.minimize(mirror.mismatch, start, method="Nelder-Mead", options=options).x
+    return _slice_through(grid, grid.centre + np.array([best[0], 0, 0]), _normal(best))
+
+
+def section(values: np.ndarray, grid: Grid, plane: Grid) -> np.ndarray:
+    """The ``(z, y)`` cut along a plane through the values on a grid; 0 outside it and where they are NaN."""
+    index = np.moveaxis(grid.to_index(plane.points()[:, :, 0]), -1, 0)[::-1]
+    inside = (np.abs(index.T - (np.array(grid.shape) - 1) / 2) <= np.array(grid.shape) / 2).all(axis=-1).T
+    return inside * np.nan_to_num(ndimage.map_coordinates(values, index, np.float32, order=1, mode="nearest"))
+
+
+def in_plane(points: np.ndarray, plane: Grid) -> np.ndarray:
+    """``(..., 3)`` LPS points as ``(..., 2)`` contour coordinates: mm forward and up, within the plane."""
+    back, up = _axes(np.cross(plane.affine[:3, 1], plane.affine[:3, 2]))
+    return points @ np.stack([-back, up], axis=1)
+
+
+def outline(share: np.ndarray, plane: Grid, *, points: int = 250) -> np.ndarray:
+    """Trace the largest region of a mask's `section`.
+
+    Parameters
+    ----------
+    share
+        ``(z, y)``: how much of each pixel the mask covers, from 0 to 1.
+    plane
+        From `find_plane`.
+    points
+        How many to place, at equal arc length.
+
+    Returns
+    -------
+    numpy.ndarray
+        ``(point, 2)`` mm forward and up; all NaN for an empty mask. The closed curve starts at its most
+        forward point and runs back over the top, so that its Fourier coefficients (eq. 9) are comparable.
+    """
+    # A light blur takes the pixels' staircase out, which would lengthen the curve unevenly.
+    loops = find_contours(np.pad(ndimage.gaussian_filter(share.astype(float), 0.6, mode="nearest"), 1), 0.5)
+    if not loops:
+        return np.full((points, 2), np.nan)
+    loop = max(loops, key=lambda loop: abs(_area(loop)))[:-1] - 1
+    curve = in_plane(plane.to_world(np.c_[np.zeros(len(loop)), loop[:, ::-1]]), plane)
+    curve = curve if _area(curve) > 0 else curve[::-1]
+    curve = np.roll(curve, -curve[:, 0].argmax(), axis=0)
+    return evenly_spaced(np.vstack([curve, curve[0]]), points + 1)[:-1]
+
+
+def evenly_spaced(curve: np.ndarray, points: int) -> np.ndarray:
+    """Points at equal arc length along a ``(point, 2)`` curve, from its first to its last."""
+    arc = np.r_[0, np.linalg.norm(np.diff(curve, axis=0), axis=1).cumsum()]
+    return np.stack([np.interp(np.linspace(0, arc[-1], points), arc, along) for along in curve.T], axis=1)
+
+
+class _Mirror:
+    """Compares a volume with its reflection in a plane: an offset along x, and the normal's y and z."""
+
+    def __init__(self, values: np.ndarray, grid: Grid) -> None:
+        self.grid, self.scale = grid, _DETAIL * (grid.size * grid.spacing).max()
+        sigma, seen = self.scale / grid.spacing[::-1], np.isfinite(values)
+        filled = np.where(seen, values, 0).astype(np.float32)
+        fine, coarse = (ndimage.gaussian_filter(filled, width * sigma, truncate=3) for width in (0.6, 3))
+        # Relative detail, so that a coil that is brighter on one side does not turn the plane.
+        self.detail = seen * (fine - coarse) / (np.abs(coarse) + np.abs(coarse).mean() + 1e-20)
+        index = np.random.default_rng(0).uniform(0, grid.size - 1, (20_000, 3))
+        self.points = grid.to_world(index)
+        self.own = self._at(self.points)
+
+    def shared(self, plane: tuple[float, ...], count: int) -> float:
+        """Covariance, in which a small overlap counts for little: for finding the plane roughly."""
+        return float(np.nansum(self.own[:count] * self._reflected(plane, count)))
+
+    def mismatch(self, plane: tuple[float, ...]) -> float:
+        """Minus the correlation in the overlap, which does not pull the plane to the middle."""
+        other = self._reflected(plane, len(self.own))
+        own, other = self.own[np.isfinite(other)], other[np.isfinite(other)]
+        return -float((own * other).sum() / np.sqrt((own**2).sum() * (other**2).sum() + 1e-20))
+
+    def _reflected(self, plane: tuple[float, ...], count: int) -> np.ndarray:
+        normal, points = _normal(plane), self.points[:count]
+        height = (points - self.grid.centre) @ normal - plane[0] * normal[0]
+        return self._at(points - 2 * height[:, None] * normal)
+
+    def _at(self, points: np.ndarray) -> np.ndarray:
+        return ndimage.map_coordinates(self.detail, self.grid.to_index(points).T[::-1], order=1, cval=np.nan)
+
+
+def _normal(plane: tuple[float, ...] | np.ndarray) -> np.ndarray:
+    return np.array([1, plane[1], plane[2]]) / np.sqrt(1 + plane[1] ** 2 + plane[2] ** 2)
+
+
+def _axes(normal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The directions in a plane that are nearest to back and to up."""
+    left = normal / np.linalg.norm(normal) * np.sign(normal[0])
+    up = np.cross(left, [0, 1, 0])
+    up /= np.linalg.norm(up)
+    return np.cross(up, left), up
+
+
+def _slice_through(grid: Grid, point: np.ndarray, normal: np.ndarray) -> Grid:
+    directions = np.stack([normal, *_axes(normal)], axis=1)
+    step = grid.spacing.min()
+    size = np.ceil(np.abs(directions.T @ grid.affine[:3, :3]) @ grid.size / step).astype(int)
+    size[0] = 1
+    affine = np.eye(4)
+    affine[:3, :3] = step * directions
+    affine[:3, 3] = point - affine[:3, :3] @ (size - 1) / 2
+    return Grid(tuple(size[::-1].tolist()), affine)
+
+
+def _area(loop: np.ndarray) -> float:
+    """Positive for a loop that runs from the first axis towards the second."""
+    return float((loop[:, 0] * np.roll(loop[:, 1], -1) - loop[:, 1] * np.roll(loop[:, 0], -1)).sum() / 2)
