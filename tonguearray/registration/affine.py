@@ -7,78 +7,69 @@ import numpy as np
 from scipy import fft
 from scipy.spatial.transform import Rotation
 
-from tonguearray.grid import Grid, scaling
+from tonguearray.grid import Grid, apply_affine, scaling
 from tonguearray.registration.field import resample
 from tonguearray.registration.pyramid import Image, Level, blurred, gaussians
 from tonguearray.registration.similarity import Comparison
 
-P = dict(band=2.0, quiet=0.3, keep=4, stiff=0.05, rate=2.0, momentum=0.5, n=12, root=0.5)
 _SEARCH_VOXELS = 12_000
 _REFINE_VOXELS = 100_000
+_BAND = 2.0  # width, in voxels of the search, of the blur whose removal leaves the edges
+_QUIET = 0.3  # share of the mean edge energy below which edges are not magnified
+_RATE, _MOMENTUM = 2.0, 0.5
+_STIFFNESS = 0.05  # share of the shear and unequal scaling that each step gives back
 
 
-def candidates(
-    fixed: Image, moving: Image, ladder: Sequence[Level], *, metric: str = "cc", wide: bool = False
-) -> list[np.ndarray]:
-    """Affines from fixed to moving LPS points, roughly refined, best first. ``wide`` tries harder."""
+def find(
+    fixed: Image, moving: Image, ladder: Sequence[Level], *, metric: str, wide: bool = False
+) -> np.ndarray:
+    """The affine from fixed to moving LPS points. A ``wide`` search tries all rotations, and more finds."""
     level = _finest_within(ladder[1:] or ladder, _SEARCH_VOXELS)
-    found = _search(fixed.at(level.side), moving.at(level.side), signed=metric != "mi", wide=wide)
-    starts = found[: int(P["keep"]) * (3 if wide else 1)]
+    finds = _search(fixed.at(level.side), moving.at(level.side), signed=metric != "mi", wide=wide)
+    starts = finds[: 12 if wide else 3]
     if fixed.grid.shape[0] > 1:
         starts.append(np.eye(4))  # the headers may be right, as they are for two scans of one sitting
-    refined = [_refine_on(level, fixed, moving, start, metric) for start in starts]
-    return [matrix for matrix, _ in sorted(refined, key=lambda each: -each[1])]
-
-
-def refine(
-    fixed: Image, moving: Image, ladder: Sequence[Level], matrix: np.ndarray, *, metric: str = "cc"
-) -> np.ndarray:
-    """Polish an affine that is nearly right, on as many voxels as twelve parameters deserve."""
-    return _refine_on(_finest_within(ladder, _REFINE_VOXELS), fixed, moving, matrix, metric)[0]
+    best = _refine(level, fixed, moving, starts, metric, 7)
+    polish = _finest_within(ladder[fixed.grid.shape[0] > 1 :] or ladder, _REFINE_VOXELS)
+    return _refine(polish, fixed, moving, [best], metric, 7)
 
 
 def _finest_within(ladder: Sequence[Level], voxels: int) -> Level:
     return next((level for level in ladder if np.prod(level.voxels.shape) <= voxels), ladder[-1])
 
 
-def _refine_on(
-    level: Level, fixed: Image, moving: Image, matrix: np.ndarray, metric: str
-) -> tuple[np.ndarray, float]:
-    """Fit an affine to the nodes' steps, weighted by their stiffness, again and again."""
-    pair, source = Comparison(level, metric), moving.at(level.side)
-    resample(fixed.at(level.side), level.voxels, out=pair.first)
-    axes = 3 if level.voxels.shape[0] > 1 else 2
-    # Work along the grid's own axes, in mm from its middle: there a slice is a plain 2D problem.
-    local = scaling(
-        level.voxels.spacing, -level.voxels.spacing * (level.voxels.size - 1) / 2
-    ) @ np.linalg.inv(level.voxels.affine)
-    world = np.linalg.inv(local)
-    used = [*range(axes), 3]
-    places = (
-        np.column_stack([level.nodes.points().reshape(-1, 3), np.ones(np.prod(level.nodes.shape))])
-        @ local[used].T
-    )
-    design = np.ascontiguousarray(places.T)
-    velocity, best = np.zeros((axes, axes + 1)), (matrix, -np.inf)
-    for _ in range(int(P["n"])):
-        resample(source, level.voxels, matrix, out=pair.second)
-        similarity = pair.similarity()
-        if similarity > best[1]:
-            best = matrix, similarity
-        forces = pair.forces().reshape(4, -1)
-        if not forces[3].any():
-            break
-        normal = np.einsum("in,jn->ij", design * forces[3], design)
-        pull = np.einsum("in,jn->ij", forces[:axes] * level.voxels.spacing[:axes, None], design)
-        velocity = P["momentum"] * velocity + P["rate"] * pull @ np.linalg.pinv(normal, hermitian=True)
-        step = np.eye(4)
-        step[:axes, used] += velocity
-        linear = (matrix @ world @ step)[:3, :axes]
-        stretch = linear.T @ linear
-        step[:axes, :axes] = step[:axes, :axes] @ (
-            np.eye(axes) - P["stiff"] * (stretch * axes / np.trace(stretch) - np.eye(axes))
-        )
-        matrix = matrix @ world @ step @ local
+def _refine(
+    level: Level, fixed: Image, moving: Image, starts: Sequence[np.ndarray], metric: str, iterations: int
+) -> np.ndarray:
+    """The best affine met in fitting, from each start, affines to the nodes' steps weighted by their stiffness."""
+    pair, source, grid = Comparison(level, metric), moving.at(level.side), level.voxels
+    resample(fixed.at(level.side), grid, out=pair.first)
+    axes = 3 if grid.shape[0] > 1 else 2
+    # Work along the grid's own axes, from its middle and in units of its size: there a slice is a 2D problem.
+    unit = grid.spacing / np.linalg.norm(grid.spacing[:axes] * grid.size[:axes])
+    local = scaling(unit, -unit * (grid.size - 1) / 2) @ np.linalg.inv(grid.affine)
+    world, used, same = np.linalg.inv(local), [*range(axes), 3], np.eye(axes)
+    places = apply_affine(local, level.nodes.points().reshape(-1, 3)).T
+    design = np.vstack([places[:axes], np.ones(places.shape[1])])
+    best, most = starts[0], 0.0
+    for matrix in starts:
+        velocity = np.zeros((axes, axes + 1))
+        for remaining in reversed(range(iterations + 1)):
+            resample(source, grid, matrix, out=pair.second)
+            if (similarity := pair.similarity()) > most:
+                best, most = matrix, similarity
+            if not remaining or not (forces := pair.forces().reshape(4, -1))[3].any():
+                break
+            normal = np.einsum("in,jn->ij", design * forces[3], design)
+            normal += 1e-6 * normal[-1, -1] * np.eye(axes + 1)
+            pull = np.einsum("in,jn->ij", design, forces[:axes] * unit[:axes, None])
+            velocity = _MOMENTUM * velocity + _RATE * np.linalg.solve(normal, pull).T
+            step = np.eye(4)
+            step[:axes, used] += velocity / max(1, 10 * np.abs(velocity).max())
+            linear = (matrix @ world @ step)[:3, :axes]
+            stretch = linear.T @ linear
+            step[:axes, :axes] @= same - _STIFFNESS * (stretch * axes / np.trace(stretch) - same)
+            matrix = matrix @ world @ step @ local
     return best
 
 
@@ -110,13 +101,13 @@ def _search(fixed: Image, moving: Image, *, signed: bool, wide: bool) -> list[np
 
 def _edges(image: Image, signed: bool) -> np.ndarray:
     """The band-passed image over its local contrast, so that coil fall-off favours no region."""
-    taps = gaussians(image.grid, P["band"])
-    values = np.maximum(image.values, 0) ** np.float32(P["root"])
+    taps = gaussians(image.grid, _BAND)
+    values = np.sqrt(np.maximum(image.values, 0))
     detail = values - blurred(values, taps)
     if not signed:  # in another contrast an edge may run the other way
         detail = np.abs(detail) - blurred(np.abs(detail), taps)
     energy = blurred(detail**2, taps)
-    return detail / np.sqrt(energy + np.float32(P["quiet"] * np.nanmean(energy) + 1e-12))
+    return detail / np.sqrt(energy + np.float32(_QUIET * np.nanmean(energy) + 1e-12))
 
 
 def _poses(fixed: Grid, moving: Grid, wide: bool) -> list[np.ndarray]:

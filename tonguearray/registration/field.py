@@ -30,9 +30,9 @@ class Field:
         return Field(np.zeros((3, *grid.shape), float32), grid)
 
     @staticmethod
-    def from_mm(displacement: np.ndarray, grid: Grid) -> "Field":
-        """From ``(3, z, y, x)`` displacements in LPS mm."""
-        order = working_order(grid)
+    def from_mm(displacement: np.ndarray, grid: Grid, like: Grid | None = None) -> "Field":
+        """From ``(3, z, y, x)`` displacements in LPS mm, in the working order of the voxels ``like``."""
+        order = working_order(like or grid)
         working = transposed(grid, order)
         steps = _mixed(np.linalg.inv(working.affine), displacement.transpose(0, *(1 + np.array(order))))
         return Field(steps, working)
@@ -69,7 +69,7 @@ class Field:
                 resample(Image(self.steps[axis], self.grid), grid, out=steps[axis])
             else:
                 filters.block_means(self.steps[axis], np.rint(1 / ratio).astype(np.int64), steps[axis])
-            steps[axis] *= ratio[axis]
+            steps[axis] *= float32(ratio[axis])
         return Field(steps, grid)
 
     def least_jacobians(self) -> np.ndarray:
@@ -95,7 +95,9 @@ class Field:
 
 def _mixed(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Multiply ``(3, ...)`` vectors by an affine's linear part. BLAS would round by its thread count."""
-    return np.einsum("ij,j...->i...", matrix[:3, :3].astype(float32), vectors, dtype=float32, order="C")
+    return np.einsum(
+        "ij,j...->i...", matrix[:3, :3].astype(float32), vectors.astype(float32, copy=False), order="C"
+    )
 
 
 def placement(

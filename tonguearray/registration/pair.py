@@ -9,9 +9,9 @@ from tonguearray.errors import InputError
 from tonguearray.grid import Grid, grid_of, voxels
 from tonguearray.registration import affine as affine_stage
 from tonguearray.registration import syn
-from tonguearray.registration.field import Field
+from tonguearray.registration.field import Field, resample
 from tonguearray.registration.pyramid import Image, Level, intensity_range, levels
-from tonguearray.registration.similarity import METRICS
+from tonguearray.registration.similarity import METRICS, agreement
 from tonguearray.registration.transform import Transform, blank
 
 MOST_VOXELS = 512**3
@@ -56,13 +56,12 @@ def register(
     check_alike({"The fixed image": first.grid, "the moving image": second.grid})
     ladder = levels(first.grid)
     if affine and initial is None:
-        matrix, field, similarity = find(first, second, ladder, metric=metric, smoothness=smoothness)
+        matrix, field = find(first, second, ladder, metric=metric, smoothness=smoothness)
     else:
         start, matrix = (None, np.eye(4)) if initial is None else _warm_start(initial, ladder[0])
         plan = syn.schedule(ladder)
-        field, similarity = syn.deform(
-            first, second, matrix, plan, start=start, metric=metric, smoothness=smoothness
-        )
+        field = syn.deform(first, second, matrix, plan, start=start, metric=metric, smoothness=smoothness)
+    similarity = agreement(first, resample(second, first.grid, matrix, field), metric)
     if similarity == 0:
         raise InputError(
             "The two images have nothing in common where they overlap. Check their headers and masks."
@@ -76,13 +75,12 @@ def find(
     ladder: Sequence[Level],
     *,
     metric: str,
-    smoothness: float = 1.0,
+    smoothness: float,
     wide: bool = False,
-) -> tuple[np.ndarray, Field, float]:
-    """The affine, field and similarity for normalised images, knowing nothing of how they lie."""
-    best = affine_stage.candidates(fixed, moving, ladder, metric=metric, wide=wide)[0]
-    matrix = affine_stage.refine(fixed, moving, ladder, best, metric=metric)
-    return matrix, *syn.deform(
+) -> tuple[np.ndarray, Field]:
+    """The affine and the field between normalised images, knowing nothing of how they lie."""
+    matrix = affine_stage.find(fixed, moving, ladder, metric=metric, wide=wide)
+    return matrix, syn.deform(
         fixed, moving, matrix, syn.schedule(ladder), metric=metric, smoothness=smoothness
     )
 

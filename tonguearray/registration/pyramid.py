@@ -4,7 +4,7 @@ Every size here is relative to the finest voxel side, so scaling all spacings ch
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -20,10 +20,19 @@ def finest_side(grid: Grid) -> float:
     return float(grid.spacing[grid.size > 1].min())
 
 
+def typical_size(grid: Grid) -> float:
+    """How many of the finest sides a typical axis spans."""
+    return float(np.exp(np.log((grid.size * grid.spacing)[grid.size > 1]).mean()) / finest_side(grid))
+
+
+@lru_cache(maxsize=256)
 def _factors(grid: Grid, side: float) -> np.ndarray:
     """Powers of two that bring each spacing nearest to ``side``, and leave a thin axis three voxels."""
     wanted = np.floor(np.log2(side / grid.spacing) + 0.5)
     return 2 ** np.minimum(wanted, np.floor(np.log2(grid.size / 2.5))).clip(0).astype(int)
+
+
+_coarsened = lru_cache(maxsize=256)(Grid.coarsened)  # a movie asks for the same grids in every frame
 
 
 def working_order(grid: Grid) -> tuple[int, ...]:
@@ -96,7 +105,7 @@ class Image:
             return self
         if (key := tuple(factors)) not in self._coarser:
             finer, block = self.at(side / 2), factors // _factors(self.grid, side / 2)
-            grid = finer.grid.coarsened(block)
+            grid = _coarsened(finer.grid, tuple(block))
             values = np.empty(grid.shape, np.float32)
             filters.block_means(finer.values, block, values)
             self._coarser[key] = Image(values, grid)
@@ -107,6 +116,7 @@ class Image:
 class Level:
     """One rung: voxels of about ``side`` mm, in blocks that share a node of the field."""
 
+    rank: int
     side: float
     voxels: Grid
     nodes: Grid
@@ -124,6 +134,7 @@ class Level:
         return [box if size > 1 else alone for size in self.nodes.size]
 
 
+@lru_cache(maxsize=32)
 def levels(grid: Grid) -> list[Level]:
     """The levels for a grid in working order, finest first. Each one's nodes are the next one's voxels."""
     ladder: list[Level] = []
@@ -132,7 +143,7 @@ def levels(grid: Grid) -> list[Level]:
         block = _factors(grid, 2 * side) // _factors(grid, side)
         nodes = voxels.coarsened(block)
         whole_blocks = tuple(int(n) for n in nodes.shape * block[::-1])
-        ladder.append(Level(side, Grid(whole_blocks, voxels.affine), nodes, block))
+        ladder.append(Level(len(ladder), side, Grid(whole_blocks, voxels.affine), nodes, block))
         side, voxels = 2 * side, nodes
-        if np.exp(np.log(np.sort(nodes.size)[1:]).mean()) < _COARSEST or block.max() == 1:
+        if np.sqrt(np.sort(nodes.size)[1:].prod()) < _COARSEST or block.max() == 1:
             return ladder

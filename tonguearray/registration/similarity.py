@@ -7,9 +7,9 @@ from numpy import float32
 from scipy import ndimage
 
 from tonguearray.registration.kernels import filters, forces
-from tonguearray.registration.pyramid import Level
+from tonguearray.registration.pyramid import Image, Level, levels
 
-P = dict(floor=1e-4, trust=0.7, exact=0.0)
+_FLOOR = float32(3e-4)  # added to each window's variance, so that faint noise is not magnified
 _BINS = 32
 _NO_TABLE = np.empty((2, 0, 0), float32)
 
@@ -33,17 +33,27 @@ class Comparison:
         """Force and stiffness on the nodes, for the images as `similarity` last saw them."""
         level = self.level
         forces.forces(
-            self.first, self.second, self.local, self._slopes, level.block, level.metric, self._forces
+            self.first, self.second, self.local[1:4], self._slopes, level.block, level.metric, self._forces
         )
         return self._forces
+
+
+def agreement(fixed: Image, warped: np.ndarray, metric: str) -> float:
+    """Similarity on the fixed image's voxels, from 0 to 1, where both are measured. An overlap under a
+    quarter of the fixed image lowers it in proportion."""
+    pair = Comparison(levels(fixed.grid)[0], metric)
+    for values, padded in ((fixed.values, pair.first), (warped, pair.second)):
+        if padded.shape != values.shape:
+            padded[:] = np.nan
+        padded[tuple(map(slice, values.shape))] = values
+    total = pair.similarity() * pair.first.size
+    return total / max(pair.local[0].sum(dtype=float), np.isfinite(fixed.values).sum() / 4, 1)
 
 
 def _local_correlation(pair: Comparison) -> tuple[float, np.ndarray]:
     forces.moments(pair.first, pair.second, pair.level.block, pair.local)
     filters.smooth(pair.local, *pair.level.window)
-    return forces.standardise(
-        pair.local, float32(P["floor"]), float32(P["trust"]), float32(P["exact"])
-    ), _NO_TABLE
+    return forces.standardise(pair.local, _FLOOR), _NO_TABLE
 
 
 def _squared_differences(pair: Comparison) -> tuple[float, np.ndarray]:
@@ -65,12 +75,13 @@ def _mutual_information(pair: Comparison) -> tuple[float, np.ndarray]:
     slopes = np.stack(np.gradient(pointwise, 1 / (_BINS - 1)))
     # The slopes' mean square is the Fisher information, which stands in for the curvature.
     _uniform(pair, gain=np.sqrt((joint * slopes**2).sum() / 2))
+    pair.local[0] = counts.sum() / pair.local[0].size
     return counts.sum() * (1 - np.exp(-2 * (joint * pointwise).sum())), slopes.astype(float32)
 
 
 def _uniform(pair: Comparison, gain: float) -> None:
-    """The same correlation, means and gains in every block."""
-    pair.local[:5] = np.array([1, 0, 0, gain, gain], float32)[:, None, None, None]
+    """The same gains, and no offset, in every block."""
+    pair.local[1:3], pair.local[3] = gain, 0
 
 
 METRICS: dict[str, Callable[[Comparison], tuple[float, np.ndarray]]] = {

@@ -1,85 +1,109 @@
 """Symmetric diffeomorphic registration (Woo et al., eq. 3-5)."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy import float32
 
 from tonguearray.registration.field import Field, placement
 from tonguearray.registration.kernels import fields, filters, warp
-from tonguearray.registration.pyramid import Image, Level, gaussians
+from tonguearray.registration.pyramid import Image, Level, gaussians, typical_size
 from tonguearray.registration.similarity import Comparison
 
-P = dict(
-    fluid=1.5,
-    elastic=0.3,
-    rate=3.0,
-    damping=0.5,
-    momentum=0.6,
-    limit=0.25,
-    effort=5000.0,
-    most=30,
-    coarse=1.0,
-)
+P = dict(pw=0.8, n=20, effort=4000, damping=0.75, momentum=0.65, limit=0.23)
 
 
-def schedule(ladder: Sequence[Level]) -> list[tuple[Level, int]]:
-    """Iterations for each level, finest first. A level of few voxels affords more of them."""
-    return [
-        (level, int(np.clip(P["effort"] / np.sqrt(np.prod(level.voxels.shape)), 3, P["most"])))
-        for level in ladder
-    ]
+@dataclass(frozen=True)
+class _Manner:
+    """How one level proceeds. Widths are in nodes, for an image `_USUAL_SIZE` voxels across."""
+
+    iterations: int
+    rate: float  # multiples of the Gauss-Newton step, which noise and the aperture problem make too short
+    fluid: float  # width of the Gaussian on each step
+    elastic: float  # width of the Gaussian on the whole field after each step
+    shrink: float  # share of the field given up at each step, so that unmatched regions do not wander
+
+
+# Finest first; the last serves all coarser levels. Those see too little to be trusted with bold steps.
+_MANNERS = [
+    _Manner(20, 6.5, 2.3, 0.45, 0),
+    _Manner(14, 6.5, 2.0, 0.23, 0.02),
+    _Manner(9, 2.2, 2.0, 0.38, 0.035),
+]
+_USUAL_SIZE = 84
+
+Plan = Sequence[tuple[Level, int]]
+
+
+def schedule(ladder: Sequence[Level], effort: Sequence[float] = (1,)) -> Plan:
+    """Iterations for each level, finest first: ``effort`` times the usual, its last share serving the rest."""
+    plan = []
+    for level in ladder:
+        affordable = max(P["effort"] / np.sqrt(np.prod(level.voxels.shape)), 2)
+        usual = min(_MANNERS[min(level.rank, 2)].iterations, affordable)
+        plan.append((level, round(usual * effort[min(level.rank, len(effort) - 1)])))
+    return plan
 
 
 def deform(
     fixed: Image,
     moving: Image,
     matrix: np.ndarray,
-    plan: Sequence[tuple[Level, int]],
+    plan: Plan,
     *,
     start: Field | None = None,
+    base: Field | None = None,
     metric: str = "cc",
     smoothness: float = 1.0,
-) -> tuple[Field, float]:
-    """Find the field with ``moving(matrix @ field(p)) ≈ fixed(p)``, and the similarity that it reaches.
+) -> Field:
+    """Find the field with ``moving(matrix @ base(field(p))) ≈ fixed(p)``, on the finest level's nodes.
 
     Both images are drawn towards a space half-way between them, by equal and opposite steps. So no map
-    is inverted until the end. ``plan`` is iterations for each level, finest first.
+    is inverted until the end.
     """
-    to_fixed = Field.zero(plan[-1][0].nodes)
-    to_moving = to_fixed if start is None else start
-    for level, iterations in reversed(plan):
+    finest, active = plan[0][0], [(level, iterations) for level, iterations in plan if iterations]
+    # Smoothing follows the field of view, so that finer voxels of the same anatomy are held as stiffly.
+    width = smoothness * float(np.clip(typical_size(finest.voxels) / _USUAL_SIZE, 0.25, 1.25) ** P["pw"])
+    to_fixed = Field.zero((active or plan)[-1][0].nodes)
+    to_moving = start or to_fixed
+    for level, iterations in reversed(active):
         images = fixed.at(level.side), moving.at(level.side)
         halves = to_fixed.on(level.nodes), to_moving.on(level.nodes)
-        to_fixed, to_moving, similarity = _descend(
-            Comparison(level, metric), images, matrix, halves, iterations, smoothness
+        after = base and base.on(level.nodes)
+        to_fixed, to_moving = _descend(
+            Comparison(level, metric), images, matrix, after, halves, iterations, width
         )
-    return to_fixed.inverted().then(to_moving).unfolded(), similarity
+    return to_fixed.inverted().then(to_moving).on(finest.nodes).unfolded()
 
 
 def _descend(
     pair: Comparison,
     images: tuple[Image, Image],
     matrix: np.ndarray,
+    base: Field | None,
     halves: tuple[Field, Field],
     iterations: int,
-    smoothness: float,
-) -> tuple[Field, Field, float]:
+    width: float,
+) -> tuple[Field, Field]:
     """Improve both half-way maps on one level, by smoothed Gauss-Newton steps with momentum."""
     level, nodes = pair.level, pair.level.nodes
-    places = [
-        placement(image.grid, level.voxels, m, nodes) for image, m in zip(images, (None, matrix), strict=True)
-    ]
+    to_first, first_basis = placement(images[0].grid, level.voxels, None, nodes)
+    to_second, second_basis = placement(images[1].grid, level.voxels, matrix, nodes)
     steps = [half.steps.copy() for half in halves]
     velocity, spare = np.zeros_like(steps[0]), np.empty_like(steps[0])
-    fluid, elastic = gaussians(nodes, P["fluid"] * smoothness), gaussians(nodes, P["elastic"] * smoothness)
-    rate = (P["rate"] / 2 / level.block).astype(float32)
+    fluid, elastic, rate = _filters(level, width)
     signs = float32(-1), float32(1)
     settings = float32(P["damping"]), rate, float32(P["momentum"]), float32(P["limit"])
     for _ in range(iterations):
-        for side, out in enumerate((pair.first, pair.second)):
-            warp.warp(images[side].values, places[side][0], steps[side], places[side][1], level.block, out)
-        similarity = pair.similarity()
+        if base:
+            fields.compose(steps[1], signs[1], base.steps, spare)
+        warp.warp(images[0].values, to_first, steps[0], first_basis, level.block, pair.first)
+        warp.warp(
+            images[1].values, to_second, spare if base else steps[1], second_basis, level.block, pair.second
+        )
+        pair.similarity()
         forces = pair.forces()
         filters.smooth(forces, *fluid)
         fields.advance(forces, *settings, velocity)
@@ -87,4 +111,20 @@ def _descend(
             fields.compose(velocity, signs[side], steps[side], spare)
             steps[side], spare = spare, steps[side]
             filters.smooth(steps[side], *elastic)
-    return Field(steps[0], nodes), Field(steps[1], nodes), similarity
+    return Field(steps[0], nodes), Field(steps[1], nodes)
+
+
+@lru_cache(maxsize=64)
+def _filters(level: Level, width: float) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
+    """Taps for the step and for the field, and the nodes that each half-way map moves per voxel of step."""
+    manner, nodes = _MANNERS[min(level.rank, 2)], level.nodes
+    elastic = []
+    for taps, side in zip(gaussians(nodes, manner.elastic * width), nodes.spacing, strict=True):
+        # Penalising bending removes ripples while it leaves smooth motion whole, as a Gaussian does not.
+        bend = min(0.8 * (width * level.side * 2 / side) ** 4, 1) / 16 if taps.size > 1 else 0
+        whole = np.convolve(
+            np.r_[taps[:0:-1], taps], np.array([0, 0, 1, 0, 0]) - bend * np.array([1, -4, 6, -4, 1])
+        )
+        elastic.append(np.trim_zeros(whole[len(whole) // 2 :], "b").astype(float32))
+    elastic[0] *= 1 - manner.shrink
+    return gaussians(nodes, manner.fluid * width), elastic, (manner.rate / 2 / level.block).astype(float32)

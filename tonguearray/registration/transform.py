@@ -1,7 +1,7 @@
 """A map between the spaces of two images."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -98,22 +98,23 @@ class Transform:
         """
         like = self._target(onto)
         grid, source = grid_of(like), grid_of(volume)
-        order = working_order(grid)
-        working = transposed(grid, order)
-        matrix, field = self._as_one_field(grid, working)
         series = volume.expand_dims([axis for axis in AXES if axis not in volume.dims]).transpose(..., *AXES)
-        sample = resample_labels if labels else resample
-        frames = [
-            sample(Image.of(values, source), working, matrix, field).transpose(np.argsort(order))
-            for values in series.values.reshape(-1, *source.shape)
-        ]
-        values = (
-            np.stack(frames)
-            .reshape(*series.shape[:-3], *grid.shape)
-            .astype(volume.dtype if labels else np.float32, copy=False)
+        sample = self.sampler(grid, labels=labels)
+        values = np.stack([sample(frame, source) for frame in series.values.reshape(-1, *source.shape)])
+        values = values.reshape(*series.shape[:-3], *grid.shape).astype(
+            volume.dtype if labels else np.float32, copy=False
         )
         coords = {**series.drop_vars(AXES).coords, **{axis: like[axis].values for axis in AXES}}
         return xr.DataArray(values, dims=series.dims, coords=coords, name=volume.name, attrs=like.attrs)
+
+    def sampler(self, onto: Grid, *, labels: bool = False) -> Callable[[np.ndarray, Grid], np.ndarray]:
+        """`resample` as a function of plain voxels and their grid."""
+        order = working_order(onto)
+        working, sample = transposed(onto, order), resample_labels if labels else resample
+        matrix, field = self._as_one_field(onto, working)
+        return lambda values, grid: sample(Image.of(values, grid), working, matrix, field).transpose(
+            np.argsort(order)
+        )
 
     def jacobian(self) -> xr.DataArray:
         """Volume in the moving space per volume in the fixed space, at each fixed voxel.

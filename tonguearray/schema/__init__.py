@@ -1,11 +1,12 @@
 """The kinds of dataset. One table drives validation, encoding and the format page."""
 
-from tonguearray.schema import cine, contours, models
+from tonguearray.schema import atlas, cine, contours, models
 from tonguearray.schema.spec import Kind
 from tonguearray.schema.validation import validate as validate
 
 KINDS: dict[str, Kind] = {
     **cine.KINDS,
+    **atlas.KINDS,
     **contours.KINDS,
     **models.KINDS,
 }

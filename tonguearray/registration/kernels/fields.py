@@ -14,14 +14,14 @@ def advance(
     momentum: float32,
     limit: float32,
     velocity: np.ndarray,
-) -> float:
-    """Add a damped Gauss-Newton step to ``velocity``, and cap its length. Returns its mean square."""
+) -> None:
+    """Add a damped Gauss-Newton step to ``velocity``, and cap its length."""
     f, v = forces.reshape(4, -1), velocity.reshape(3, -1)
     fx, fy, fz, stiffness, vx, vy, vz = f[0], f[1], f[2], f[3], v[0], v[1], v[2]
     rate_x, rate_y, rate_z, total = rate[0], rate[1], rate[2], float32(0)
     for i in range(stiffness.size):
         total += stiffness[i]
-    resistance, total = damping * total / float32(stiffness.size) + float32(1e-20), float32(0)
+    resistance = damping * total / float32(stiffness.size) + float32(1e-20)
     for i in range(stiffness.size):
         give = float32(1) / (stiffness[i] + resistance)
         x = momentum * vx[i] + rate_x * fx[i] * give
@@ -30,8 +30,6 @@ def advance(
         square = x * x + y * y + z * z
         cap = limit / np.sqrt(square + limit * limit)
         vx[i], vy[i], vz[i] = x * cap, y * cap, z * cap
-        total += square
-    return total / stiffness.size
 
 
 @kernel

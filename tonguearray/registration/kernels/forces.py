@@ -60,10 +60,11 @@ def moments(first: np.ndarray, second: np.ndarray, block: np.ndarray, out: np.nd
 
 
 @kernel
-def standardise(windows: np.ndarray, floor: float32, trust: float32, exact: float32) -> float:
+def standardise(windows: np.ndarray, floor: float32) -> float:
     """Turn windowed `moments`, in place, into the coefficients of `forces` for local correlation.
 
-    Returns the sum of the squared positive correlations, weighted by the voxels that they count.
+    Each image is scaled to unit variance in each window, and windows count by their positive correlation.
+    Returns the sum of the squares of those correlations, times the voxels in a block.
     """
     flat = windows.reshape(6, -1)
     count, sum_a, sum_b, sum_aa, sum_bb, sum_ab = flat[0], flat[1], flat[2], flat[3], flat[4], flat[5]
@@ -75,11 +76,10 @@ def standardise(windows: np.ndarray, floor: float32, trust: float32, exact: floa
         gain_b = one / np.sqrt(abs(sum_bb[i] * share - mean_b * mean_b) + floor)
         correlation = (sum_ab[i] * share - mean_a * mean_b) * gain_a * gain_b
         correlation = correlation if correlation > zero else zero
-        correlation = correlation if correlation < one else one
         total += correlation * correlation * count[i]
-        weight = np.sqrt(correlation / (one - trust * correlation * correlation))
-        count[i] = exact * correlation + (one - exact)
-        sum_a[i], sum_b[i], sum_aa[i], sum_bb[i] = mean_a, mean_b, gain_a * weight, gain_b * weight
+        weight = np.sqrt(correlation)
+        sum_a[i], sum_b[i] = gain_a * weight, gain_b * weight
+        sum_aa[i] = weight * (gain_a * mean_a - gain_b * mean_b)
     return total
 
 
@@ -115,25 +115,20 @@ def forces(
 ) -> None:
     """Block sums of the force (x, y, z) and of its stiffness, whose ratio is a Gauss-Newton step in voxels.
 
-    The step is where to look in ``second`` for what ``first`` shows. ``coefficients`` holds the correlation,
-    means and gains of each block. Where ``slopes`` (2, bins, bins) is not empty, it tabulates the similarity's
-    derivative by each image, for intensities from 0 to 1. ``metric`` is 1 / spacing² along each axis.
+    The step is where to look in ``second`` for what ``first`` shows. It lessens the square of
+    ``gain_a * first - gain_b * second - offset``, whose three ``coefficients`` are given for each block. Or, if
+    ``slopes`` (2, bins, bins) is not empty, it follows that table of the similarity's derivative by each image,
+    for intensities from 0 to 1. ``metric`` is 1 / spacing² along each axis.
     """
     nz, ny, nx = first.shape
     size, zero = ny * nx, float32(0)
     inner = size - 2 * nx  # the first and last rows have no slope along y, and give no force
-    sums, local = np.zeros((4, size), float32), np.empty((5, size), float32)
+    sums, local = np.zeros((4, size), float32), np.empty((3, size), float32)
     pull_a, pull_b = np.empty(inner, float32), np.empty(inner, float32)
     keep = np.ones((2, inner), float32)
     for row in range(0, inner, nx):
         keep[0, row] = keep[0, row + nx - 1] = 0  # these neighbours along x lie in other rows
-    rho, mean_a, mean_b, gain_a, gain_b = (
-        local[0, nx:],
-        local[1, nx:],
-        local[2, nx:],
-        local[3, nx:],
-        local[4, nx:],
-    )
+    gain_a, gain_b, offset = local[0, nx:], local[1, nx:], local[2, nx:]
     flat_a, flat_b, stiffness = first.reshape(-1), second.reshape(-1), sums[3, nx:]
     top = float32(slopes.shape[1] - 1)
     for z in range(nz):
@@ -149,9 +144,8 @@ def forces(
                     pull_a[i], pull_b[i] = -slopes[0, row, column], slopes[1, row, column]
         else:
             for i in range(inner):
-                score_a, score_b = (a[i] - mean_a[i]) * gain_a[i], (b[i] - mean_b[i]) * gain_b[i]
-                pull_a[i] = gain_a[i] * (rho[i] * score_a - score_b)
-                pull_b[i] = gain_b[i] * (score_a - rho[i] * score_b)
+                residual = gain_a[i] * a[i] - gain_b[i] * b[i] - offset[i]
+                pull_a[i], pull_b[i] = gain_a[i] * residual, gain_b[i] * residual
         for axis in range(3 if nz > 1 else 2):
             back = 1 if axis == 0 else nx if axis == 1 else size * (z > 0)
             ahead = 1 if axis == 0 else nx if axis == 1 else size * (z < nz - 1)

@@ -1,0 +1,126 @@
+"""Runs in the peers' own environment. The job comes as JSON, and the answer goes to a file.
+
+Each registration leaves ITK transform files, and reports the CPU time of the registration alone.
+"""
+
+import io
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import SimpleITK
+
+LEVELS = [100, 50, 10]
+
+
+def greedy(fixed, moving, folder, affine):
+    import picsl_greedy
+
+    first, second = (SimpleITK.ReadImage(path, SimpleITK.sitkFloat32) for path in (fixed, moving))
+    axes = first.GetDimension()
+    tool = picsl_greedy.Greedy3D() if axes == 3 else picsl_greedy.Greedy2D()
+    common = f"-threads 1 -float -V 0 -i first second -m NCC {'x'.join('2' * axes)} -n {'x'.join(map(str, LEVELS))}"
+    quiet = {"out": io.StringIO(), "err": io.StringIO()}
+    start = time.process_time()
+    if affine:
+        tool.execute(f"{common} -a -ia-image-centers -o matrix", first=first, second=second, matrix=None, **quiet)
+    tool.execute(f"{common} {'-it matrix' * affine} -wp 0 -o warp", first=first, second=second, warp=None, **quiet)
+    seconds = time.process_time() - start
+    files = [folder / "warp.mha"]
+    SimpleITK.WriteImage(tool["warp"], files[0])
+    if affine:
+        flip = np.diag([-1, -1, 1, 1][: axes + 1])  # greedy's matrices are RAS
+        matrix = flip @ np.asarray(tool["matrix"]) @ flip
+        files.append(folder / "affine.tfm")
+        linear = SimpleITK.AffineTransform(matrix[:axes, :axes].ravel().tolist(), matrix[:axes, axes].tolist())
+        SimpleITK.WriteTransform(linear, files[1])
+    return files, seconds
+
+
+def ants_syn(fixed, moving, folder, affine):
+    import ants
+
+    first, second = ants.image_read(fixed), ants.image_read(moving)
+    start = time.process_time()
+    found = ants.registration(
+        first,
+        second,
+        "SyN" if affine else "SyNOnly",
+        initial_transform=None if affine else "Identity",
+        syn_metric="CC",
+        syn_sampling=2,  # the radius; the default is 32
+        reg_iterations=LEVELS,
+        outprefix=f"{folder}/ants",
+    )
+    return found["fwdtransforms"], time.process_time() - start
+
+
+def dipy_syn(fixed, moving, folder, affine):
+    from dipy.align import affine_registration
+    from dipy.align.imwarp import SymmetricDiffeomorphicRegistration
+    from dipy.align.metrics import CCMetric
+
+    images = [SimpleITK.ReadImage(path, SimpleITK.sitkFloat32) for path in (fixed, moving)]
+    first, second = (SimpleITK.GetArrayFromImage(image).T for image in images)
+    to_first, to_second = map(_index_to_world, images)
+    axes = first.ndim
+    start = time.process_time()
+    matrix = None
+    if affine:
+        matrix = _dipy_affine(first, second, to_first, to_second) if axes == 2 else affine_registration(
+            second, first, moving_affine=to_second, static_affine=to_first, level_iters=LEVELS
+        )[1]
+    solver = SymmetricDiffeomorphicRegistration(CCMetric(axes, radius=2), level_iters=LEVELS)
+    found = solver.optimize(first, second, static_grid2world=to_first, moving_grid2world=to_second, prealign=matrix)
+    seconds = time.process_time() - start
+    index = np.indices(first.shape).reshape(axes, -1).T
+    points = index @ to_first[:axes, :axes].T + to_first[:axes, axes]
+    vectors = (found.transform_points(points) - points).reshape(*first.shape, axes)
+    warp = SimpleITK.GetImageFromArray(vectors.transpose(*range(axes)[::-1], axes), isVector=True)
+    warp.CopyInformation(images[0])
+    SimpleITK.WriteImage(warp, folder / "warp.mha")
+    return [folder / "warp.mha"], seconds
+
+
+def _dipy_affine(first, second, to_first, to_second):
+    """The steps of DIPY's ``affine_registration``, which itself takes only volumes."""
+    from dipy.align import imaffine, transforms
+
+    matrix = imaffine.transform_centers_of_mass(first, to_first, second, to_second).affine
+    solver = imaffine.AffineRegistration(level_iters=LEVELS, verbosity=0)
+    for model in (transforms.TranslationTransform2D, transforms.RigidTransform2D, transforms.AffineTransform2D):
+        matrix = solver.optimize(
+            first, second, model(), None, static_grid2world=to_first, moving_grid2world=to_second, starting_affine=matrix
+        ).affine
+    return matrix
+
+
+def _index_to_world(image):
+    axes = image.GetDimension()
+    matrix = np.eye(axes + 1)
+    matrix[:axes, :axes] = np.reshape(image.GetDirection(), (axes, axes)) * image.GetSpacing()
+    matrix[:axes, axes] = image.GetOrigin()
+    return matrix
+
+
+def ants_template(images, folder):
+    """ANTsPy's ``build_template`` with CC. It keeps no maps, so each image is then registered to the result."""
+    import ants
+
+    options = {"syn_metric": "CC", "syn_sampling": 2, "reg_iterations": LEVELS}
+    loaded = [ants.image_read(path) for path in images]
+    start = time.process_time()
+    template = ants.build_template(image_list=loaded, type_of_transform="SyN", **options)
+    found = [ants.registration(template, image, "SyN", outprefix=f"{folder}/{n}_", **options) for n, image in enumerate(loaded)]
+    return [each["fwdtransforms"] for each in found], time.process_time() - start
+
+
+JOBS = {"greedy": greedy, "ANTs": ants_syn, "DIPY": dipy_syn, "template": ants_template}
+
+if __name__ == "__main__":
+    job = json.loads(sys.argv[1])
+    folder = Path(job.pop("folder"))
+    answer = JOBS[job.pop("name")](folder=folder, **job)
+    (folder / "answer.json").write_text(json.dumps(answer, default=str))

@@ -1,0 +1,5 @@
+"""Across speakers: the reference space, timing, the atlas of every frame, its modes, and its uses."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,9 @@
+from .maps import aligned as aligned
+from .maps import transform as transform
+from .maps import transport as transport
+from .measures import sharpness as sharpness
+from .pipeline import AlignmentWarning as AlignmentWarning
+from .pipeline import align_time as align_time
+from .pipeline import build as build
+from .pipeline import compare_timing as compare_timing
+from .pipeline import reference_space as reference_space

@@ -1,0 +1,141 @@
+"""Signals that follow each subject's speech, measured on its frames in the reference space."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from tonguearray.atlas import scores
+from tonguearray.atlas.cohort import per_block
+from tonguearray.atlas.groupwise import Member
+from tonguearray.atlas.labelled import Space
+from tonguearray.atlas.placed import Placed
+from tonguearray.atlas.settings import Settings
+from tonguearray.errors import InputError
+from tonguearray.grid import Grid, on_grid
+from tonguearray.registration import syn
+from tonguearray.registration.field import Field, resample
+from tonguearray.registration.pyramid import Image, finest_side, levels
+from tonguearray.store import Parts
+
+_SCORED_VOXELS = 100_000
+_OUTLINE_POINTS = 250
+
+
+def shape_scores(cohort: Placed, basis: np.ndarray | None = None) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each subject's ``(frame, feature)`` principal scores, and their basis: the one given, or the cohort's."""
+    parts, stage = cohort.stage.parts, cohort.stage
+    runs = _per_run(cohort, "coarse", "Transporting frames", lambda _: partial(_coarse, cohort.space.working))
+    if basis is None:
+        # By name, so that the order in which subjects were given changes nothing.
+        usable = sorted(
+            np.flatnonzero(cohort.reference.weight.values), key=lambda n: cohort.recordings[n].name
+        )
+        stage.run("", {"timing/basis": partial(_basis, parts, [runs[n] for n in usable])})
+    else:
+        parts.save("timing/basis", {"basis": basis})
+    stage.run("", {f"timing/scores/{n}": partial(_scores, parts, own) for n, own in enumerate(runs)})
+    signals = [parts.load(f"timing/scores/{n}")["scores"] for n in range(len(runs))]
+    return signals, parts.load("timing/basis")["basis"]
+
+
+def fourier_descriptor(cohort: Placed) -> list[np.ndarray]:
+    """Each subject's ``(frame, 3)`` magnitudes of the midsagittal outline's first coefficients (eq. 8-10)."""
+    from tonguearray.cine.midsagittal import find_plane
+
+    if untraced := [each.name for each in cohort.recordings if each.traced.mean() < 0.5]:
+        raise InputError(
+            f"The Fourier descriptor needs masks in most frames, and {', '.join(untraced)} lack them. Run "
+            "`tonguearray segment` first, or keep the default timing, which needs no masks."
+        )
+    plane = find_plane(on_grid(cohort.reference.reference_image.values, cohort.space.grid))
+    measures = [partial(_magnitudes, cohort.space, plane, each.labels) for each in cohort.recordings]
+    return _signals(cohort, _per_run(cohort, "fourier", "Tracing outlines", measures.__getitem__))
+
+
+def deformation(cohort: Placed, settings: Settings) -> list[np.ndarray]:
+    """Each subject's ``(frame, 2)`` mean deformation (eq. 11) and Lipschitz constant (eq. 13) since its first frame."""
+
+    def measure(subject: int) -> Callable[[Member], np.ndarray]:
+        recording = cohort.recordings[subject]
+        rest, traced = cohort.members(subject, [0, recording.traced.argmax()])
+        return partial(_deformation, cohort.space.working, settings, rest, traced, recording.labels)
+
+    return _signals(cohort, _per_run(cohort, "deformation", "Measuring deformation", measure))
+
+
+def _per_run(
+    cohort: Placed, name: str, label: str, measure: Callable[[int], Callable[[Member], np.ndarray]]
+) -> list[list[str]]:
+    """Apply ``measure(subject)`` to every frame, a run of frames to a task. Returns each subject's parts."""
+    run = per_block(cohort.space.grid.shape, most=256)
+    tasks, names = {}, []
+    for subject, recording in enumerate(cohort.recordings):
+        members = cohort.members(subject, range(len(recording.frames)))
+        own = {f"timing/{name}/{subject}/{n}": members[n : n + run] for n in range(0, len(members), run)}
+        tasks |= {part: partial(_measured, measure(subject), some) for part, some in own.items()}
+        names.append(list(own))
+    cohort.stage.run(label, tasks)
+    return names
+
+
+def _measured(measure: Callable[[Member], np.ndarray], members: Sequence[Member]) -> dict[str, np.ndarray]:
+    return {"values": np.stack([measure(member) for member in members])}
+
+
+def _joined(parts: Parts, names: Sequence[str]) -> np.ndarray:
+    return np.concatenate([parts.load(name)["values"] for name in names])
+
+
+def _signals(cohort: Placed, runs: list[list[str]]) -> list[np.ndarray]:
+    return [_joined(cohort.stage.parts, own) for own in runs]
+
+
+def _transported(grid: Grid, member: Member, image: Image | None = None) -> Image:
+    return Image(
+        resample(image or member.snapshot.image(), grid, member.matrix, member.base_field(grid)), grid
+    )
+
+
+def _coarse(grid: Grid, member: Member) -> np.ndarray:
+    image, side = _transported(grid, member), 2 * finest_side(grid)
+    while image.at(side).values.size > _SCORED_VOXELS:
+        side *= 2
+    return image.at(side).values
+
+
+def _basis(parts: Parts, runs: list[list[str]]) -> dict[str, np.ndarray]:
+    return {"basis": scores.shape_basis(lambda subject: _joined(parts, runs[subject]), len(runs))}
+
+
+def _scores(parts: Parts, names: Sequence[str]) -> dict[str, np.ndarray]:
+    return {"scores": scores.shape_scores(_joined(parts, names), parts.load("timing/basis")["basis"])}
+
+
+def _inside(grid: Grid, member: Member, labels: tuple[int, ...]) -> np.ndarray:
+    """How much of each voxel of the reference space the member's mask covers."""
+    shares = [_transported(grid, member, share).values for share in member.snapshot.shares(labels)]
+    return np.nan_to_num(sum(shares, np.zeros(grid.shape, np.float32)))
+
+
+def _magnitudes(space: Space, plane: object, labels: tuple[int, ...], member: Member) -> np.ndarray:
+    raise NotImplementedError
+
+
+def _deformation(
+    grid: Grid, settings: Settings, rest: Member, traced: Member, labels: tuple[int, ...], member: Member
+) -> np.ndarray:
+    if not member.snapshot.images:
+        return np.full(2, np.nan)
+    plan = syn.schedule(levels(grid), (0.5, 1))
+    images = _transported(grid, rest), _transported(grid, member)
+    field: Field = syn.deform(
+        *images, np.eye(4), plan, metric=settings.metric, smoothness=settings.smoothness
+    )
+    tongue = np.argwhere(Image(_inside(grid, traced, labels), grid).at(2 * finest_side(grid)).values > 0.5)
+    box = tuple(map(slice, tongue.min(axis=0), tongue.max(axis=0) + 1)) if len(tongue) else (slice(None),) * 3
+    mm = np.moveaxis(field.to_mm(), 0, -1)
+    slopes = [np.gradient(mm, axis=axis)[box] if mm.shape[axis] > 1 else 0 * mm[box] for axis in (2, 1, 0)]
+    jacobians = np.eye(3) + np.stack(slopes, axis=-1) @ np.linalg.inv(field.grid.affine[:3, :3])
+    least_stretch = np.sqrt(np.linalg.eigvalsh(jacobians.mT @ jacobians).min())
+    return np.array([np.linalg.norm(mm[box], axis=-1).mean(), 1 / least_stretch])

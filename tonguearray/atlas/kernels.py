@@ -1,0 +1,34 @@
+"""Sums of images that may have gaps."""
+
+import numpy as np
+from numpy import float32
+
+from tonguearray.jit import kernel
+
+
+@kernel
+def blend(
+    first: np.ndarray, second: np.ndarray, share: float32, dark: float32, gain: float32, out: np.ndarray
+) -> None:
+    """``gain * (mixture - dark)``, with ``share`` of the second image. Where one has a gap, the other serves."""
+    a, b, result = first.reshape(-1), second.reshape(-1), out.reshape(-1)
+    for i in range(result.size):
+        early = a[i] if a[i] == a[i] else b[i]
+        late = b[i] if b[i] == b[i] else a[i]
+        result[i] = gain * (early + share * (late - early) - dark)
+
+
+@kernel
+def accumulate(image: np.ndarray, weight: float32, sums: np.ndarray) -> None:
+    """Add the weighted measured voxels to ``sums[0]``, and their weight to ``sums[1]``."""
+    values, total, count = image.reshape(-1), sums[0].reshape(-1), sums[1].reshape(-1)
+    for i in range(values.size):
+        measured = values[i] == values[i]
+        total[i] += weight * values[i] if measured else float32(0)
+        count[i] += weight if measured else float32(0)
+
+
+def mean_of(sums: np.ndarray) -> np.ndarray:
+    """The mean that `accumulate` has gathered; NaN where nothing was measured."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return sums[0] / sums[1]

@@ -1,0 +1,224 @@
+"""The maps that an atlas holds, and a cohort seen through them."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+from numpy import float32
+
+from tonguearray.atlas.cohort import checked, own_box, own_voxels, per_block
+from tonguearray.atlas.groupwise import whole_map
+from tonguearray.atlas.kernels import blend
+from tonguearray.atlas.labelled import needs
+from tonguearray.errors import InputError
+from tonguearray.grid import AXES, Grid, grid_of, on_grid
+from tonguearray.registration.field import Field
+from tonguearray.registration.transform import Transform, blank
+from tonguearray.schema import validate
+
+_MAP = ("subject", "reference_displacement", "to_scanner", "scanner_affine", "scanner_shape")
+
+
+def transform(atlas: xr.Dataset, subject: str, frame: int | None = None) -> Transform:
+    """The map from an atlas frame to a subject's scanner space, at its ``source_frame``.
+
+    Parameters
+    ----------
+    atlas
+        An atlas, or a reference space.
+    subject
+        The subject's name.
+    frame
+        The atlas frame. Without one, the map from the reference image to the subject's (eq. 7).
+    """
+    needs(atlas, *_MAP, *(() if frame is None else ("displacement",)))
+    for dim, label in (("subject", subject), ("frame", frame)):
+        if label is not None and np.asarray(label).item() not in (
+            known := np.atleast_1d(atlas[dim]).tolist()
+        ):
+            raise InputError(
+                f"The atlas has no {dim} {label!r}. Its {dim}s run from {known[0]!r} to {known[-1]!r}."
+            )
+    own = _select(atlas[[*_MAP, *(() if frame is None else ("displacement",))]], subject=subject, frame=frame)
+    base, step = own.reference_displacement.values, None if frame is None else own.displacement.values
+    nodes = Grid(base.shape[1:], atlas.node_affine.values)
+    scanner = Grid(tuple(own.scanner_shape.values.tolist()), own.scanner_affine.values)
+    moving = on_grid(np.broadcast_to(float32(0), scanner.shape), scanner)
+    return Transform(
+        (_field(grid_of(atlas), nodes, base, step), own.to_scanner.values), _blank(atlas), moving
+    )
+
+
+def aligned(
+    atlas: xr.Dataset, cine: xr.Dataset, *, name: str = "image", normalise: bool = False
+) -> xr.DataArray:
+    """Every subject's images in the atlas's space and time, for statistics of your own.
+
+    Parameters
+    ----------
+    atlas, cine
+        Any selections. The result has the atlas's subjects that ``cine`` holds.
+    name
+        The variable: "image", "mask", or one of your own with the same dimensions. Integers are taken as labels.
+    normalise
+        Use the atlas's intensity scale, on which the weighted mean over subjects is the atlas's image.
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy ``(subject, frame, z, y, x)``. NaN, or 0 for labels, where a subject has no data.
+    """
+    needs(atlas, *_MAP, "displacement", "source_frame")
+    atlas, cine = _in_common(atlas, cine)
+    steps = atlas.displacement.variable.chunk().data
+    values = _resampled(atlas, cine, name, atlas.source_frame.values, steps, normalise)
+    return values.assign_coords(atlas.source_frame.coords)
+
+
+def transport(reference: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
+    """The second step alone (eq. 7): every frame and mask, moved by its subject's one map.
+
+    Parameters
+    ----------
+    reference
+        A reference space, or an atlas.
+
+    Returns
+    -------
+    xarray.Dataset
+        A lazy cine dataset in which all subjects have the reference's grid, and their own frames.
+    """
+    needs(reference, *_MAP)
+    reference, cine = _in_common(reference.drop_dims("frame", errors="ignore"), cine)
+    frames = np.broadcast_to(cine.frame.values, cine.time.shape)
+    moved = {
+        name: _resampled(reference, cine, name, frames, None, False)
+        for name in ("image", "mask")
+        if name in cine
+    }
+    like, subjects = _blank(reference), cine.sizes["subject"]
+    return cine.drop_dims(AXES).assign(
+        moved,
+        affine=(cine.affine.dims, np.tile(like.attrs["affine"], (subjects, 1, 1))),
+        extent=(cine.extent.dims, np.tile([like[axis].values.max() + 1 for axis in AXES], (subjects, 1))),
+    )
+
+
+def _select(dataset: xr.Dataset, **labels: object) -> xr.Dataset:
+    return dataset.sel(
+        {dim: label for dim, label in labels.items() if dim in dataset.dims and label is not None}
+    )
+
+
+def _blank(atlas: xr.Dataset) -> xr.DataArray:
+    return blank(atlas.reference_image.assign_attrs(affine=atlas.affine.values))
+
+
+def _field(grid: Grid, nodes: Grid, base: np.ndarray, step: np.ndarray | None) -> Field:
+    reference = Field.from_mm(base, nodes, grid)
+    return reference if step is None else whole_map(Field.from_mm(step, nodes, grid), reference)
+
+
+def _in_common(atlas: xr.Dataset, cine: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
+    atlas, cine = (
+        validate(atlas.drop_attrs(deep=False), "atlas" if "frame" in atlas.coords else "reference"),
+        checked(cine),
+    )
+    held = set(cine.subject.values)
+    names = [name for name in atlas.subject.values if name in held]
+    if not names:
+        raise InputError("The atlas has none of these subjects. To place new speakers, use ta.atlas.compare.")
+    atlas, cine = (
+        each if names == list(each.subject.values) else each.sel(subject=names) for each in (atlas, cine)
+    )
+    return atlas, cine
+
+
+def _resampled(
+    atlas: xr.Dataset,
+    cine: xr.Dataset,
+    name: str,
+    frames: np.ndarray,
+    steps: da.Array | None,
+    normalise: bool,
+) -> xr.DataArray:
+    """A task for each subject's run of ``frames``, which reads just the frames of ``cine`` that it shows."""
+    if name not in cine or cine[name].dims != cine.image.dims:
+        raise InputError(f"The cohort has no variable {name!r} with the dimensions {cine.image.dims}.")
+    like, source, numbers = _blank(atlas), cine[name].variable.chunk().data, cine.frame.values
+    bases = atlas.reference_displacement.variable.chunk().data
+    nodes = Grid(bases.shape[2:], atlas.node_affine.values)
+    dtype = source.dtype if source.dtype.kind in "biu" else np.dtype(float32)
+    run = per_block(max(like.shape, source.shape[2:], key=np.prod), most=256)
+    rows = []
+    for subject, own in enumerate(frames):
+        # A frame outside the selection of the cohort has no position, and comes out as no data.
+        positions = np.interp(own, numbers, np.arange(len(numbers)), np.nan, np.nan)
+        scale = tuple(atlas.intensity_range.values[subject]) if normalise else (0, 1)
+        geometry = grid_of(like), nodes, atlas.to_scanner.values[subject], grid_of(own_voxels(cine, subject))
+        blocks = []
+        for start in range(0, len(own), run):
+            some = positions[start : start + run]
+            used = np.unique(np.nan_to_num([np.floor(some), np.ceil(some)], nan=0)).astype(int)
+            which = slice(used[0], used[-1] + 1) if np.ptp(used) < 2 * run else used
+            inputs = (
+                source[subject][which],
+                bases[subject],
+                None if steps is None else steps[subject, start : start + run],
+            )
+            kept = np.arange(len(numbers))[which]
+            task = partial(
+                _block,
+                *geometry,
+                own_box(cine, subject),
+                np.interp(some, kept, np.arange(len(kept))) + 0 * some,
+                scale,
+            )
+            call = dask.delayed(task)(*map(_whole, inputs))
+            blocks.append(da.from_delayed(call, (1, len(some), *like.shape), meta=np.empty((0,) * 5, dtype)))
+        rows.append(da.concatenate(blocks, axis=1))
+    return xr.DataArray(
+        da.concatenate(rows), dims=cine.image.dims, coords=like.coords, name=name, attrs=like.attrs
+    )
+
+
+def _whole(array: da.Array | None) -> object:
+    """An array as one argument of a task, without the cost of optimising the graph that it is cut from."""
+    return None if array is None else array.rechunk(-1).to_delayed(optimize_graph=False).item()
+
+
+def _block(
+    grid: Grid,
+    nodes: Grid,
+    matrix: np.ndarray,
+    scanner: Grid,
+    box: tuple[slice, ...],
+    positions: Sequence[float],
+    scale: tuple[float, float],
+    frames: np.ndarray,
+    base: np.ndarray,
+    steps: np.ndarray | None,
+) -> np.ndarray:
+    labels = frames.dtype.kind in "biu"
+    result = np.full(
+        (1, len(positions), *grid.shape), 0 if labels else np.nan, frames.dtype if labels else float32
+    )
+    for n, position in enumerate(positions):
+        if np.isnan(position):
+            continue
+        near = [round(position)] * 2 if labels else [int(position), int(np.ceil(position))]
+        image = np.empty(scanner.shape, float32)
+        dark, gain = (0, 1) if labels else (scale[0], 1 / (scale[1] - scale[0]))
+        blend(
+            *(np.require(frames[k][box], float32, "CW") for k in near),
+            float32(position % 1),
+            float32(dark),
+            float32(gain),
+            image,
+        )
+        field = _field(grid, nodes, base, None if steps is None else steps[n])
+        result[0, n] = Transform((field, matrix)).sampler(grid, labels=labels)(image, scanner)
+    return result

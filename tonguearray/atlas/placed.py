@@ -1,0 +1,60 @@
+"""A cohort that has its place in a reference space: one map for each subject, for all of its frames (eq. 7)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import dask
+import numpy as np
+import xarray as xr
+
+from tonguearray.atlas.cohort import Recording
+from tonguearray.atlas.groupwise import Member
+from tonguearray.atlas.labelled import Space, needs
+from tonguearray.errors import InputError
+from tonguearray.grid import grid_of
+from tonguearray.schema import KINDS, validate
+from tonguearray.store import Stage
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """What every step after the first starts from."""
+
+    stage: Stage
+    reference: xr.Dataset
+    space: Space
+    recordings: Sequence[Recording]
+
+    def members(self, subject: int, positions: Sequence[float] | np.ndarray) -> list[Member]:
+        """One subject at these fractional positions, with its map."""
+        recording, matrix = self.recordings[subject], self.reference.to_scanner.values[subject]
+        return [Member(recording.at(position), matrix, f"base/{subject}") for position in positions]
+
+
+def place_cohort(stage: Stage, reference: xr.Dataset, recordings: Sequence[Recording]) -> Placed:
+    """Put the subjects' reference fields where tasks can fetch them. ``reference`` may be a whole atlas."""
+    declared = [name for name in KINDS["reference"].variables if name != "subject"]
+    needs(reference, "subject", *declared)
+    names = [each.name for each in recordings]
+    if unknown := sorted(set(names) - set(reference.subject.values)):
+        raise InputError(f"The reference does not know {', '.join(unknown)}. Make it from the same cohort.")
+    reference = validate(reference[declared].drop_attrs(deep=False).sel(subject=names), "reference")
+    space = Space(grid_of(reference))
+    if not np.allclose(space.nodes.affine, reference.node_affine):
+        raise InputError(
+            "The reference was cropped. Use it whole, or make it again with a region of interest."
+        )
+    fields = reference.reference_displacement.variable
+    blocks = fields.chunk(dict.fromkeys(fields.dims, -1) | {"subject": 1}).data.to_delayed(
+        optimize_graph=False
+    )
+    stage.run(
+        "", {f"base/{n}": dask.delayed(partial(_steps, space))(block) for n, block in enumerate(blocks.flat)}
+    )
+    ranges = reference.intensity_range.values
+    return Placed(stage, reference, space, [each.ranged(*ranges[n]) for n, each in enumerate(recordings)])
+
+
+def _steps(space: Space, displacement: np.ndarray) -> dict[str, np.ndarray]:
+    return {"steps": space.field(displacement[0]).steps}
