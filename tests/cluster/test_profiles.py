@@ -33,6 +33,7 @@ def test_the_example_profiles_give_sound_job_scripts(system, directives, tmp_pat
         assert cluster.scheduler.http_server.address == "127.0.0.1"
         key = Path(re.search(r"--tls-key (\S+)", script)[1]).expanduser()
         assert key.stat().st_mode & 0o077 == 0
+    assert not key.exists()
     assert set(directives) <= set(script.splitlines())
     for words in (" tls://", "--nthreads 1", "--nworkers 8", "--dashboard-address 127.0.0.1:0"):
         assert words in script

@@ -1,5 +1,6 @@
 """The only code that starts a cluster. What it starts uses TLS, and serves HTTP on loopback alone."""
 
+import logging
 import os
 import signal
 import sys
@@ -62,7 +63,7 @@ def _local(processes: int) -> LocalCluster:
         security=True,
         dashboard_address=LOOPBACK,
         scheduler_kwargs={"dashboard": False},
-        silence_logs="critical",
+        silence_logs=logging.CRITICAL,
     )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import getpass
+import logging
 import math
 import shlex
 import socket
@@ -79,7 +80,8 @@ def configured(profile: str) -> Iterator[str]:
         yield system
 
 
-def start(system: str, profile: str) -> Any:
+@contextmanager
+def start(system: str, profile: str) -> Iterator[Any]:
     """The configured cluster with its scheduler running, and no job yet."""
     import dask_jobqueue
 
@@ -97,7 +99,7 @@ def start(system: str, profile: str) -> Any:
     host, _, port = str(scheduler.get("dashboard_address") or LOOPBACK).rpartition(":")
     scheduler["dashboard_address"] = f"{host or '127.0.0.1'}:{port}"
     try:
-        return getattr(dask_jobqueue, SYSTEMS[system])(
+        cluster = getattr(dask_jobqueue, SYSTEMS[system])(
             processes=setting("processes") or nprocesses_nthreads(setting("cores"))[0],
             python=setting("python") or shlex.quote(sys.executable),
             security=True,
@@ -109,10 +111,17 @@ def start(system: str, profile: str) -> Any:
                 "--no-dashboard",
                 *setting("worker-extra-args"),
             ],
-            silence_logs="critical",
+            silence_logs=logging.CRITICAL,
         )
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"Cannot start a cluster from {profile}: {error}") from error
+    try:
+        with cluster:
+            yield cluster
+    finally:
+        for name in ("key", "cert", "ca_file"):  # the workers' copies, which closing removes
+            if file := getattr(cluster, f"_job_{name}", None):
+                file.close()
 
 
 async def _submit_first_job(cluster: Any, profile: str) -> None:
