@@ -2,6 +2,7 @@ from .maps import aligned as aligned
 from .maps import transform as transform
 from .maps import transport as transport
 from .measures import sharpness as sharpness
+from .needs import estimate as estimate
 from .pipeline import AlignmentWarning as AlignmentWarning
 from .pipeline import align_time as align_time
 from .pipeline import build as build

@@ -121,7 +121,7 @@ def own_voxels(cine: xr.Dataset, subject: int) -> xr.Dataset:
     return xr.Dataset({"affine": (("row", "column"), cine.affine.values[subject])}, coords)
 
 
-def per_block(grid_shape: tuple[int, ...], most: int) -> int:
+def per_block(grid_shape: tuple[int, ...], most: int = 256) -> int:
     """How many images of this shape make one task's block."""
     return int(np.clip(BLOCK_BYTES // (4 * np.prod(grid_shape)), 1, most))
 
@@ -138,7 +138,7 @@ def speaker_weights(cine: xr.Dataset, usable: np.ndarray, allowed: np.ndarray | 
 
 def take_in(stage: Stage, cine: xr.Dataset, reference: str | int) -> list[Recording]:
     """Copy each subject's runs of frames to parts, and make its reference image."""
-    run = per_block(cine.image.shape[2:], most=256)
+    run = per_block(cine.image.shape[2:])
     chunks = {"subject": 1, "frame": run} | dict.fromkeys(AXES, -1)
     blocks = [
         cine[name].variable.chunk(chunks).data.to_delayed(optimize_graph=False)

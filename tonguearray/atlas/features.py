@@ -8,9 +8,9 @@ import numpy as np
 from tonguearray.atlas import scores
 from tonguearray.atlas.cohort import per_block
 from tonguearray.atlas.groupwise import Member
-from tonguearray.atlas.labelled import Space
 from tonguearray.atlas.placed import Placed
 from tonguearray.atlas.settings import Settings
+from tonguearray.cine import midsagittal
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, on_grid
 from tonguearray.registration import syn
@@ -19,7 +19,6 @@ from tonguearray.registration.pyramid import Image, finest_side, levels
 from tonguearray.store import Parts
 
 _SCORED_VOXELS = 100_000
-_OUTLINE_POINTS = 250
 
 
 def shape_scores(cohort: Placed, basis: np.ndarray | None = None) -> tuple[list[np.ndarray], np.ndarray]:
@@ -40,16 +39,14 @@ def shape_scores(cohort: Placed, basis: np.ndarray | None = None) -> tuple[list[
 
 
 def fourier_descriptor(cohort: Placed) -> list[np.ndarray]:
-    """Each subject's ``(frame, 3)`` magnitudes of the midsagittal outline's first coefficients (eq. 8-10)."""
-    from tonguearray.cine.midsagittal import find_plane
-
+    """Each subject's ``(frame, 3)`` magnitudes of the midsagittal outline's G_0, G_1 and G_-1 (eq. 8-10)."""
     if untraced := [each.name for each in cohort.recordings if each.traced.mean() < 0.5]:
         raise InputError(
             f"The Fourier descriptor needs masks in most frames, and {', '.join(untraced)} lack them. Run "
             "`tonguearray segment` first, or keep the default timing, which needs no masks."
         )
-    plane = find_plane(on_grid(cohort.reference.reference_image.values, cohort.space.grid))
-    measures = [partial(_magnitudes, cohort.space, plane, each.labels) for each in cohort.recordings]
+    plane = midsagittal.find_plane(on_grid(cohort.reference.reference_image.values, cohort.space.grid))
+    measures = [partial(_magnitudes, cohort.space.working, plane, each.labels) for each in cohort.recordings]
     return _signals(cohort, _per_run(cohort, "fourier", "Tracing outlines", measures.__getitem__))
 
 
@@ -68,7 +65,7 @@ def _per_run(
     cohort: Placed, name: str, label: str, measure: Callable[[int], Callable[[Member], np.ndarray]]
 ) -> list[list[str]]:
     """Apply ``measure(subject)`` to every frame, a run of frames to a task. Returns each subject's parts."""
-    run = per_block(cohort.space.grid.shape, most=256)
+    run = per_block(cohort.space.grid.shape)
     tasks, names = {}, []
     for subject, recording in enumerate(cohort.recordings):
         members = cohort.members(subject, range(len(recording.frames)))
@@ -118,8 +115,11 @@ def _inside(grid: Grid, member: Member, labels: tuple[int, ...]) -> np.ndarray:
     return np.nan_to_num(sum(shares, np.zeros(grid.shape, np.float32)))
 
 
-def _magnitudes(space: Space, plane: object, labels: tuple[int, ...], member: Member) -> np.ndarray:
-    raise NotImplementedError
+def _magnitudes(grid: Grid, plane: Grid, labels: tuple[int, ...], member: Member) -> np.ndarray:
+    curve = midsagittal.outline(midsagittal.section(_inside(grid, member, labels), grid, plane), plane)
+    # G_0 is the outline's centre, so it needs an origin that all share: the plane's lower back corner.
+    curve = curve - midsagittal.in_plane(plane.to_world([0, plane.size[1] - 1, 0]), plane)
+    return np.abs(np.fft.fft(curve @ [1, 1j])[[0, 1, -1]]) / len(curve)
 
 
 def _deformation(

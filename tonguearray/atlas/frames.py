@@ -9,10 +9,10 @@ import xarray as xr
 from tonguearray.atlas.cohort import per_block, speaker_weights
 from tonguearray.atlas.groupwise import QUALITY, Job, Round, groupwise
 from tonguearray.atlas.labelled import Space, lazily
+from tonguearray.atlas.measures import sharpness_of
 from tonguearray.atlas.pca import find_modes
 from tonguearray.atlas.placed import Placed
 from tonguearray.atlas.settings import Settings
-from tonguearray.atlas.measures import sharpness_of
 from tonguearray.grid import AXES
 from tonguearray.schema.atlas import NODES
 
@@ -34,7 +34,7 @@ def find_frames(cohort: Placed, source_frame: np.ndarray, settings: Settings) ->
     stage.run("", {f"sharpness/{frame}": partial(_sharpness, job, frame) for frame in range(frames)})
     sharpness = np.stack([stage.parts.load(f"sharpness/{frame}")["both"] for frame in range(frames)], axis=1)
     load, nodes = partial(_displacement, job, space), (3, *space.nodes.shape)
-    runs = [(frames, per_block(space.grid.shape, most=256))]
+    runs = [(frames, per_block(space.grid.shape))]
     result = find_modes(stage, load, nodes, found["weight"], settings.modes).assign(
         image=(("frame", *AXES), lazily(partial(_means, job, space, "image"), runs, space.grid.shape)),
         displacement=(

@@ -152,7 +152,7 @@ def _resampled(
     bases = atlas.reference_displacement.variable.chunk().data
     nodes = Grid(bases.shape[2:], atlas.node_affine.values)
     dtype = source.dtype if source.dtype.kind in "biu" else np.dtype(float32)
-    run = per_block(max(like.shape, source.shape[2:], key=np.prod), most=256)
+    run = per_block(max(like.shape, source.shape[2:], key=np.prod))
     rows = []
     for subject, own in enumerate(frames):
         # A frame outside the selection of the cohort has no position, and comes out as no data.

@@ -10,7 +10,7 @@ from tonguearray.atlas.labelled import lazily
 from tonguearray.schema.atlas import NODES
 from tonguearray.store import Stage
 
-_SLAB_BYTES = 48 << 20
+SLAB_BYTES = 48 << 20
 _MODES_AT_ONCE = 16
 
 Load = Callable[[int, int], np.ndarray]  # (frame, subject) to (component, z, y, x) displacements in mm
@@ -50,7 +50,7 @@ def find_modes(
 def _decompose(load: Load, frame: int, size: int, weights: np.ndarray, count: int) -> dict[str, np.ndarray]:
     """Scores, shares of variance, and the mixtures of the subjects' fields that make the modes."""
     subjects = len(weights)
-    gram, width = np.zeros((subjects, subjects)), max(_SLAB_BYTES // (4 * subjects), 1)
+    gram, width = np.zeros((subjects, subjects)), max(SLAB_BYTES // (4 * subjects), 1)
     for start in range(0, size, width):
         slab = np.empty((subjects, min(width, size - start)), np.float32)
         for subject in range(subjects):

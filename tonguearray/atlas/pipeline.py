@@ -13,8 +13,8 @@ import xarray as xr
 from tonguearray.atlas.cohort import checked, take_in
 from tonguearray.atlas.frames import find_frames
 from tonguearray.atlas.placed import Placed, place_cohort
-from tonguearray.atlas.template import find_reference
 from tonguearray.atlas.settings import FEATURES, Settings
+from tonguearray.atlas.template import find_reference
 from tonguearray.atlas.time_alignment import find_timing, given_timing
 from tonguearray.errors import InputError
 from tonguearray.store import Stage, fingerprint, provenance, staging

@@ -42,10 +42,8 @@ class Settings:
             )
         if not isinstance(self.modes, Integral) or self.modes < 1:
             raise InputError(f"modes must be a whole number of at least 1, but is {self.modes!r}.")
-        if (
-            isinstance(self.roi, str)
-            and self.roi != "mask"
-            or not isinstance(self.roi, str | None)
+        if (isinstance(self.roi, str) and self.roi != "mask") or (
+            not isinstance(self.roi, str | None)
             and not (np.shape(self.roi) == (6,) and np.isfinite(self.roi).all())
         ):
             raise InputError(

@@ -8,6 +8,7 @@ from tonguearray.cli import import_traces  # noqa: F401
 from tonguearray.cli import export, prepare  # noqa: F401
 from tonguearray.cli import store  # noqa: F401
 from tonguearray.cli import reconstruct  # noqa: F401
+from tonguearray.cli import atlas, register  # noqa: F401
 from tonguearray.cli.app import app
 from tonguearray.errors import TongueArrayError
 

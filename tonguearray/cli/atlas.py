@@ -1,0 +1,117 @@
+"""``atlas build`` and ``atlas timing``."""
+
+import time
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+import tonguearray as ta
+from tonguearray.cli.app import Cluster, Output, Overwrite, atlas_app
+from tonguearray.cli.register import Metric, Smoothness
+from tonguearray.cli.session import session
+from tonguearray.errors import InputError
+
+Cine = Annotated[str, typer.Argument(help="A cine store.")]
+
+
+@atlas_app.command()
+def build(
+    store: Cine,
+    output: Output,
+    reference: Annotated[
+        str, typer.Option(help="Each subject's reference image: mean, first or a frame number.")
+    ] = "mean",
+    timing: Annotated[
+        str, typer.Option(help="scores, fourier, deformation, lipschitz, events or linear.")
+    ] = "scores",
+    frames: Annotated[int | None, typer.Option(help="Atlas frames. Default: the subjects' median.")] = None,
+    roi: Annotated[
+        str | None, typer.Option(help="mask, or a box x0,x1,y0,y1,z0,z1 in the atlas's LPS mm.")
+    ] = None,
+    metric: Metric = "cc",
+    smoothness: Smoothness = 1.0,
+    modes: Annotated[int, typer.Option(help="The most modes to keep for each frame.")] = 10,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the tasks, memory and disk, and stop.")
+    ] = False,
+    cluster: Cluster = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Build the 4D atlas of a cohort, with its modes of variation."""
+    start, cine = time.monotonic(), ta.open_store(store, kind="cine")
+    if dry_run:
+        return _print_needs(ta.atlas.estimate(cine, frames=frames, modes=modes))
+    with session(cluster), warnings.catch_warnings(action="ignore", category=ta.atlas.AlignmentWarning):
+        atlas = ta.atlas.build(
+            cine,
+            output,
+            reference=int(reference) if reference.isdecimal() else reference,
+            timing=timing,
+            frames=frames,
+            roi=_region(roi),
+            metric=metric,
+            smoothness=smoothness,
+            modes=modes,
+            overwrite=overwrite,
+        )
+    print(f"Wrote {output} in {time.monotonic() - start:.0f} s.")
+    _print_summary(atlas)
+
+
+@atlas_app.command("timing")
+def compare_timing(
+    atlas: Annotated[str, typer.Argument(help="The cohort's atlas.")],
+    store: Cine,
+    scratch: Annotated[str, typer.Option(help="A folder for temporary files, shared by all workers.")] = ".",
+    cluster: Cluster = None,
+) -> None:
+    """Compare the ways of aligning time by where the cohort's events fall, as in the paper's Table 3."""
+    reference, cine = ta.open_store(atlas, kind=("atlas", "reference")), ta.open_store(store, kind="cine")
+    with session(cluster):
+        found = ta.atlas.compare_timing(reference, cine, scratch=scratch)
+    means, spreads = (found[name].to_pandas().T for name in ("mean", "sd"))
+    print("Atlas frame of each event, mean ± SD over subjects:")
+    print((means.map("{:.1f} ± ".format) + spreads.map("{:.2f}".format)).to_string())
+
+
+def _region(text: str | None) -> str | list[float] | None:
+    if text in (None, "mask"):
+        return text
+    try:
+        return [float(number) for number in str(text).split(",")]
+    except ValueError:
+        raise InputError(f"--roi must be mask, or six numbers x0,x1,y0,y1,z0,z1, but is {text!r}.") from None
+
+
+def _print_needs(needs: Any) -> None:
+    print(
+        f"The atlas will have {needs.frames} frames of about {' x '.join(map(str, needs.shape))} voxels (z, y, x)."
+    )
+    print(
+        f"Tasks: about {sum(needs.tasks.values()):,} ({', '.join(f'{n:,} {name}' for name, n in needs.tasks.items())})."
+    )
+    print(f"Memory a worker: about {needs.worker_memory / 1e9:.2f} GB.")
+    print(
+        f"Disk: up to {needs.store_disk / 1e9:.2f} GB, and {needs.scratch_disk / 1e9:.2f} GB more while building."
+    )
+
+
+def _print_summary(atlas: Any) -> None:
+    from tonguearray.atlas.pipeline import left_out
+
+    similarity = atlas.similarity.mean("frame")
+    size = " x ".join(map(str, atlas.image.shape[1:]))
+    print(f"{atlas.sizes['subject']} subjects, {atlas.sizes['frame']} frames of {size} voxels (z, y, x).")
+    print(
+        f"Similarity: median {similarity.median():.2f}, lowest {similarity.min():.2f} ({similarity.idxmin().item()})."
+    )
+    print(
+        f"Smallest Jacobian {atlas.least_jacobian.min():.2f}; there and back within {atlas.inverse_error.max():.1g} mm."
+    )
+    print(f"Sharpness: M1 {atlas.intensity_variance.mean():.4g}, M2 {atlas.gradient_energy.mean():.4g} /mm².")
+    print(
+        f"{atlas.sizes['mode']} modes hold {atlas.explained_variance.sum('mode').mean():.0%} of the variance."
+    )
+    if names := left_out(atlas):
+        print(names)

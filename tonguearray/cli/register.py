@@ -1,0 +1,64 @@
+"""``register``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tonguearray as ta
+from tonguearray.cli.app import Overwrite, app
+from tonguearray.errors import InputError
+
+Metric = Annotated[str, typer.Option(help="cc (local correlation), mi (for unlike contrasts) or ssd.")]
+Smoothness = Annotated[float, typer.Option(help="Above 1 for stiffer maps, below for looser ones.")]
+_Mask = Annotated[Path | None, typer.Option(help="Only voxels where this is not 0 count.")]
+_Frame = Annotated[int | None, typer.Option(help="Which frame, if the file holds several.")]
+
+
+@app.command()
+def register(
+    fixed: Annotated[Path, typer.Argument(help="The image that stays: NIfTI, NRRD or MetaImage.")],
+    moving: Annotated[Path, typer.Argument(help="The image that is brought onto it.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The ITK warp to write, such as warp.nii.gz.")
+    ],
+    inverse: Annotated[Path | None, typer.Option(help="Also write the warp for the other direction.")] = None,
+    warped: Annotated[
+        Path | None, typer.Option(help="Also write the moving image on the fixed grid.")
+    ] = None,
+    affine: Annotated[bool, typer.Option(help="Without the affine stage, the headers are trusted.")] = True,
+    metric: Metric = "cc",
+    smoothness: Smoothness = 1.0,
+    fixed_mask: _Mask = None,
+    moving_mask: _Mask = None,
+    fixed_frame: _Frame = None,
+    moving_frame: _Frame = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Register one pair of images, and write a warp that ANTs and SimpleITK can apply."""
+    inputs = [path.resolve() for path in (fixed, moving, fixed_mask, moving_mask) if path]
+    outputs = [path.resolve() for path in (output, inverse, warped) if path]
+    for path in filter(None, (output, inverse, warped)):
+        if (inputs + outputs).count(path.resolve()) > 1:
+            raise InputError(f"{path} is named twice. Give each output a name of its own.")
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
+    read = ta.io.read_volume
+    first, second = read(fixed, frame=fixed_frame), read(moving, frame=moving_frame)
+    found = ta.registration.register(
+        first,
+        second,
+        affine=affine,
+        metric=metric,
+        fixed_mask=read(fixed_mask) if fixed_mask else None,
+        moving_mask=read(moving_mask) if moving_mask else None,
+        smoothness=smoothness,
+    )
+    found.save(output, overwrite=overwrite)
+    if inverse:
+        found.inverse.save(inverse, overwrite=overwrite)
+    if warped:
+        ta.io.write_volume(found.resample(second), warped)
+    print(
+        f"Wrote {', '.join(str(path) for path in (output, inverse, warped) if path)}. Similarity {found.similarity:.2f}."
+    )
