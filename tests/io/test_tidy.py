@@ -75,3 +75,13 @@ def test_a_models_tables(tmp_path, cli):
     np.testing.assert_allclose(points[["x", "y"]], model["mean_contour"])
     errors = pd.read_csv(tmp_path / "out/cross-validation.csv")
     np.testing.assert_allclose(errors["error"], model["cv_error"].values.ravel())
+
+
+def test_an_evaluations_table_has_the_trials_that_were_run():
+    cases = {"contours": [5, 10], "landmark_count": [3, 3], "gaps": ["random", "runs"], "missing": [0.6, 0.0]}
+    coords = {"subject": ["A"], "repeat": [0], "case": [0, 1], "approach": ["adapted", "retrained"]}
+    error = (list(coords), [[[[1.0, np.nan], [2.0, 3.0]]]])
+    coords |= {name: ("case", values) for name, values in cases.items()}
+    table = ta.io.tables_of(xr.Dataset({"error": error}, coords, {"kind": "contour-evaluation"}))["errors"]
+    rows = table[["contours", "approach", "error"]].to_numpy().tolist()
+    assert rows == [[5, "adapted", 1], [10, "adapted", 2], [10, "retrained", 3]]

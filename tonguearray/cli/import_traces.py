@@ -84,7 +84,7 @@ def _import(
             name: value.name if isinstance(value, Path) else value for name, value in options.items() if value
         }
         stage.seal(dataset.assign_attrs(provenance(settings, fingerprint(dataset))))
-    print_subjects(dataset)
+    _print_subjects(dataset)
     for note in dataset.attrs["assumed"]:
         print(f"Assumed: {note}.")
     if "contour" in dataset:
@@ -96,8 +96,10 @@ def _import(
     )
 
 
-def print_subjects(dataset: "xr.Dataset") -> None:
+def _print_subjects(dataset: "xr.Dataset") -> None:
     """A line for each subject: its frames, recordings, missing points and palate."""
+    from tonguearray.curves import collapsed
+
     main = "contour" if "contour" in dataset else "position"
     for row in range(min(dataset.sizes["subject"], _SUBJECTS_LISTED)):
         own = dataset.isel(subject=row)
@@ -108,6 +110,8 @@ def print_subjects(dataset: "xr.Dataset") -> None:
             count = len(set(own["recording"].values[real]))
             facts[0] += f" in {count} recording{'s' * (count > 1)}"
         facts.append(f"{missing[real].sum() / max(missing[real].size, 1):.0%} of points missing")
+        if main == "contour" and (specks := collapsed(own[main].values).sum()):
+            facts.append(f"{specks} collapsed splines ('contours prepare' drops them)")
         if "palate" in own and own["palate"].notnull().any():
             facts.append("a palate")
         print(f"{own['subject'].item()}: {', '.join(facts)}")

@@ -24,7 +24,7 @@ def tables_of(dataset: xr.Dataset) -> dict[str, pd.DataFrame | Iterable[pd.DataF
     """The named tables of contours, fleshpoints, a contour model or an evaluation, for `write_tables`."""
     dataset = validate(dataset)
     if dataset.attrs["kind"] == "contour-evaluation":
-        errors = _rows(dataset[["error"]], ("subject", "repeat", "case", "method"))
+        errors = _rows(dataset[["error"]], tuple(map(str, dataset["error"].dims)))
         return {"errors": errors.dropna(subset="error")}
     if dataset.attrs["kind"] == "contour-model":
         return _model_tables(dataset)

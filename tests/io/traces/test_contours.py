@@ -166,6 +166,17 @@ def test_long_table_whose_curves_agree_in_every_column(tmp_path, columns):
     check(read_contours(save(tmp_path / "a.csv", [row[columns] for row in rows], ",")), WHOLE)
 
 
+def test_long_table_with_names_of_its_own(tmp_path):
+    rows = [[p + 1, *GAPPY[f, p], f"take{f}"] for f, p in np.argwhere(GAPPY[..., 0] > -99)]
+    check(read_contours(save(tmp_path / "a.csv", [["n", "x_coord", "y_coord", "item"], *rows], ",")), GAPPY)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_cartesian_long_table_finds_its_fan_lines(tmp_path, order):
+    rows = [[f, *GAPPY[f, p].round(3)] for f, p in np.argwhere(GAPPY[..., 0] > -99)[::order]]
+    check(read_contours(save(tmp_path / "a.csv", [["frame", "x", "y"], *rows], ",")), GAPPY.round(3))
+
+
 def test_long_table_in_pixels_is_not_taken_for_mm(tmp_path):
     rows = [
         ["", "x", "y", "uniqueframe"],

@@ -107,6 +107,16 @@ def test_mixed_point_counts_are_mended_as_the_message_says(tmp_path, cli):
     assert_allclose(imported[0], imported[1], atol=0.4)
 
 
+def test_the_remedy_for_mixed_counts_allows_for_frames_that_differ(tmp_path):
+    moved = fan(lines=11)[2] + 50
+    header = ["speaker", *(f"{axis}{point}" for point in range(11) for axis in "xy")]
+    save(tmp_path / "a.tsv", aaa_rows(fan()[2]))
+    save(tmp_path / "b.tsv", [header, *(["it01", *numbers(frame)] for frame in moved)])
+    with pytest.raises(ta.InputError, match="add --points 24 --separate"):
+        read_contours(tmp_path)
+    assert read_contours(tmp_path, points=24, separate=True)["contour"].shape == (2, 6, 24, 2)
+
+
 def test_curves_of_different_lengths_in_one_table(tmp_path):
     rows = [[f, 100 - x, x / 2] for f, count in enumerate([5, 9]) for x in np.linspace(0, 40, count)]
     path = save(tmp_path / "a.csv", [["frame", "x", "y"], *rows], ",")

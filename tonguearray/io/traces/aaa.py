@@ -79,7 +79,7 @@ def read_grouped(cells: pd.DataFrame, header: int, path: Path, options: Options)
     rows = cells.iloc[header + 1 :]
     groups = [_GROUP.fullmatch(name) for name in names]
     per_point = [0 if not g or g[1].startswith("number") else 1 + (g[1] == "x,y") for g in groups]
-    width = 1 + max(np.flatnonzero((rows != "").any()), default=0)
+    width = 1 + int(np.flatnonzero((rows != "").any()).max(initial=0))
     even_share = -((per_point.count(0) - width) // max(sum(per_point), 1))
     counts: dict[str, int] = {}
     splines: _Splines = {}

@@ -27,7 +27,7 @@ _ROLES = {
     "point": ["point", "(point|fan_?line|knot|sensor|pellet)(_?(id|no|num|number|index))?|pt|fan"],
     "confidence": ["confidence", "conf|likelihood"],
 }
-_UNIT = re.compile(r"(.+?)[ _]*[ _(\[](mm|cm|m|um|µm|px|pixels?|s|sec|ms|deg|degrees|rad|radians)[)\]]?")
+_UNIT = re.compile(r"(.+?)[ _]*[ _.(\[](mm|cm|m|um|µm|px|pixels?|s|sec|ms|deg|degrees|rad|radians)[)\]]?")
 _UNIT_NAMES = {"µm": "um", "pixel": "px", "pixels": "px"}
 _TEXT = ("subject", "speaker", "recording", "prompt", "label")
 PALATE = re.compile(r"(?<![a-z])(pal|palate|roof)(?![a-z])", re.IGNORECASE)

@@ -97,15 +97,19 @@ def read_contours(
     parts = [part for s in sources for part in split(read_file(s.path, s.options), s, separate=separate)]
     for part in parts:
         _standardise(part, points)
-    _check_fans(parts)
+    _check_pooling(parts, resampled=points is not None)
     add_palates(parts, palates, read_file)
-    return assemble(parts, "contours", np.arange(_equalise(parts, points)))
+    if points is not None:
+        _resample(parts, points)
+    return assemble(parts, "contours", np.arange(parts[0].traces.values.shape[1]))
 
 
 def read_file(path: Path, options: Options) -> Traces:
     """One file's traces, whichever its format."""
     if path.suffix.lower() in matrices.SUFFIXES:
         return matrices.read_array(matrices.load(path), path, options)
+    if path.suffix.lower() in (".pos", ".ema", ".txy"):
+        raise InputError(f"{path} holds sensors, not contours. Use 'tonguearray import ema'.")
     cells = read_cells(path)
     for is_header, read in _HEADED:
         if (header := find_header(cells, is_header)) is not None:
@@ -203,13 +207,7 @@ def _resample_ragged(traces: Traces, points: int | None, path: Path) -> None:
     traces.values, traces.points = values, {}
 
 
-def _equalise(parts: list[Part], points: int | None) -> int:
-    """The one point count of all parts, which are resampled to ``points`` if that is given."""
-    if points is None:
-        counts = {part.traces.values.shape[1]: part.source.path for part in parts}
-        if len(counts) > 1:
-            raise _mixed_counts(" and ".join(f"{path} has {count} points" for count, path in counts.items()))
-        return next(iter(counts))
+def _resample(parts: list[Part], points: int) -> None:
     subjects: dict[tuple[str, int], list[Traces]] = {}
     for part in parts:
         subjects.setdefault((part.subject, part.traces.values.shape[1]), []).append(part.traces)
@@ -221,18 +219,31 @@ def _equalise(parts: list[Part], points: int | None) -> int:
             if not traces.ragged:
                 traces.values, traces.points = curves.resample(traces.values[:, first : last + 1], points), {}
             traces.notes.append(f"points {first} to {last} resampled to {points} by arc length")
-    return points
 
 
-def _mixed_counts(fact: str) -> InputError:
+def _mixed_counts(fact: str, also: str = "") -> InputError:
     return InputError(
-        f"{fact}, but a store has one point count. Resample by arc length: add --points 24 to this import. "
-        "Stores that differ are joined by 'tonguearray contours prepare STORE... --points 24 -o OUT'."
+        f"{fact}, but a store has one point count. Resample by arc length: add --points 24{also} to this "
+        "import. Stores that differ are joined by 'tonguearray contours prepare STORE... --points 24 -o OUT'."
     )
 
 
-def _check_fans(parts: list[Part]) -> None:
-    """Refuse to pool a subject's files if the points of one do not lie on the fan of another."""
+def _check_pooling(parts: list[Part], *, resampled: bool) -> None:
+    """Refuse files whose point counts differ, and a subject's files whose fans do."""
+    clash = _fan_clash(parts)
+    counts = {part.traces.values.shape[1]: part.source.path for part in parts}
+    if len(counts) > 1 and not resampled:
+        facts = " and ".join(f"{path} has {count} points" for count, path in counts.items())
+        raise _mixed_counts(facts, " --separate" * bool(clash))
+    if clash:
+        raise InputError(
+            f"{clash}, so they cannot be pooled. Export both relative to the same bite plane, or add "
+            "--separate to keep each file as its own subject."
+        )
+
+
+def _fan_clash(parts: list[Part]) -> str:
+    """Names two files of one subject if the points of one do not lie on the fan of the other."""
     subjects: dict[str, list[Part]] = {}
     for part in parts:
         subjects.setdefault(part.subject, []).append(part)
@@ -244,12 +255,11 @@ def _check_fans(parts: list[Part]) -> None:
             continue
         for part in group:
             if (offset := _offset(part.traces.values, model.traces.values, fan)) > curves.SAME_FAN:
-                raise InputError(
+                return (
                     f"{model.source.path} and {part.source.path} are both of {subject!r}, but their fans "
-                    f"lie in different coordinate frames ({offset:.1f} mm apart), so they cannot be pooled. "
-                    "Export both relative to the same bite plane, or add --separate to keep each file as its "
-                    "own subject."
+                    f"lie in different coordinate frames ({offset:.1f} mm apart)"
                 )
+    return ""
 
 
 def _offset(values: np.ndarray, model: np.ndarray, fan: curves.Fan) -> float:

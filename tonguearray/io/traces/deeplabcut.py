@@ -36,7 +36,7 @@ def read(cells: pd.DataFrame, header: int, path: Path, options: Options) -> Trac
         wanted &= individuals == choose(list(pd.unique(individuals[wanted])), options, path, "individual")
     names = list(pd.unique(parts[wanted]))
 
-    def columns(*kinds: str) -> list[int]:
+    def columns(*kinds: str) -> list[np.intp]:
         return [
             i
             for name in names

@@ -9,6 +9,7 @@ import pandas as pd
 from tonguearray.curves import present
 from tonguearray.errors import InputError
 from tonguearray.io.tables import is_missing, is_number, to_numbers, under_header
+from tonguearray.io.traces import fan_lines
 from tonguearray.io.traces.base import MM_PER_UNIT, Options, Traces, check_size, choose, from_polar
 from tonguearray.io.traces.columns import PALATE, frame_columns, roles, split_unit, typed
 
@@ -17,6 +18,7 @@ _COORDINATES = {
     **dict.fromkeys(["r", "radius", "rho"], "r"),
     **dict.fromkeys(["t", "phi", "theta", "angle"], "angle"),
 }
+_PADDING = re.compile(r"^(coord|pos)_|(?<=^[xyz])_?(coord|coordinate|pos|position|value)$")
 MAX_POINTS = 5000
 
 
@@ -29,8 +31,6 @@ def is_header(names: list[str]) -> bool:
 def read(cells: pd.DataFrame, header: int, path: Path, options: Options, *, sensors: bool = False) -> Traces:
     """Gather rows into curves. With ``sensors``, points are names rather than places along a curve."""
     table = under_header(cells, header, path)
-    if table.empty:
-        raise InputError(f"{path} has a header but no rows. Export it again.")
     if "time" not in roles(list(table)) and _coordinates([n for n in table if n != "t"]).keys() & {
         "r",
         "angle",
@@ -39,6 +39,8 @@ def read(cells: pd.DataFrame, header: int, path: Path, options: Options, *, sens
     axes, role = _coordinates(list(table)), roles(list(table))
     if "x" not in axes:  # with no angle, a row cannot say which point is missing
         table = table[~table[axes["angle"]].map(is_missing).astype(bool)]
+    if table.empty:
+        raise InputError(f"{path} has a header but no rows. Export it again.")
     palate = _is_palate(table.drop(columns=[*axes.values()]))
     if "spline" in table and not palate.all():
         name = choose(list(table["spline"][~palate].unique()), options, path)
@@ -51,7 +53,11 @@ def read(cells: pd.DataFrame, header: int, path: Path, options: Options, *, sens
     point = _named_points(table[role["point"]], path, traces, sensors) if "point" in role else None
     curve, keys = _group(others, point, palate)
     if point is None and angle is not None:
-        point = _fan_lines(angle, curve, subject)
+        point = fan_lines.from_angles(angle, curve, subject)
+    elif point is None:
+        point = _counter(others.drop(columns=keys), curve)
+        if point is None and np.ptp(np.bincount(curve)):
+            point = fan_lines.from_points(traces.values, curve, subject)
     if point is None:
         curve = _split_jumps(curve, traces.values)
         point = pd.Series(curve).groupby(curve).cumcount().to_numpy()
@@ -78,7 +84,7 @@ def read(cells: pd.DataFrame, header: int, path: Path, options: Options, *, sens
 
 def _coordinates(names: list[str]) -> dict[str, str]:
     """The column of each coordinate. Of two names for one, the later in `_COORDINATES` wins."""
-    plain = {split_unit(name)[0]: name for name in names}
+    plain = {_PADDING.sub("", split_unit(name)[0]): name for name in names}
     return {axis: plain[name] for name, axis in _COORDINATES.items() if name in plain}
 
 
@@ -142,49 +148,32 @@ def _group(
     others: pd.DataFrame, point: np.ndarray | None, palate: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
     """Each row's curve, and the columns that tell curves apart: all that do not describe single points."""
-    curve, keys = palate.astype(int), []
     known = list(roles(list(others)).values())
-    for name in dict.fromkeys([*known, *others]):
-        codes, values = pd.factorize(others[name].to_numpy(object))
-        finer, groups = pd.factorize(curve * len(values) + codes)
-        # With a point column, a column matters only if it parts rows that have the same point.
-        parts_points = (
-            point is not None
-            and len(groups) > len(pd.unique(curve))
-            and _kinds(finer, point) == _kinds(curve, point)
-        )
-        if name in known or (2 * len(groups) <= len(others) and not parts_points):
-            curve = finer
+    codes = {name: pd.factorize(cells.to_numpy(object))[0] for name, cells in others.items()}
+    curve, count, keys = palate.astype(int), len(np.unique(palate)), []
+    for name in sorted(codes, key=lambda name: (name not in known, np.count_nonzero(np.diff(codes[name])))):
+        finer, groups = pd.factorize(curve * (codes[name].max() + 1) + codes[name])
+        # With a point column, a column that parts rows matters only if some of them have the same point.
+        idle = point is not None and len(groups) > count and _kinds(finer, point) == _kinds(curve, point)
+        if name in known or (2 * len(groups) <= len(others) and not idle):
+            curve, count = finer, len(groups)
             keys.append(name)
-    return pd.factorize(curve)[0], keys
+    return pd.factorize(curve)[0], [name for name in others if name in keys]
+
+
+def _counter(others: pd.DataFrame, curve: np.ndarray) -> np.ndarray | None:
+    """Each row's place, if a column of any name numbers the points of every curve."""
+    for _, cells in others.items():
+        codes, values = pd.factorize(cells.to_numpy(object))
+        if 2 * len(values) <= len(cells) and all(value.isdecimal() and len(value) < 4 for value in values):
+            numbers = values.astype(int)[codes]
+            if _kinds(curve, numbers) == len(cells) and numbers.min() <= 1:
+                return numbers - numbers.min()
+    return None
 
 
 def _kinds(curve: np.ndarray, point: np.ndarray) -> int:
     return len(pd.unique(curve * (point.max() + 1) + point))
-
-
-def _fan_lines(angle: np.ndarray, curve: np.ndarray, subject: np.ndarray) -> np.ndarray | None:
-    """Each row's fan line, if the angles are evenly spaced: in the whole file, or else for each subject."""
-
-    def lines(rows: np.ndarray) -> np.ndarray | None:
-        order = np.lexsort((angle[rows], curve[rows]))
-        steps = np.diff(angle[rows][order])[np.diff(curve[rows][order]) == 0]
-        if not (steps > 0).any() or np.isnan(angle[rows]).any():
-            return None
-        step = np.median(steps[steps > 0])
-        distinct = np.unique(angle[rows])
-        step = np.ptp(distinct) / max(np.round(np.diff(distinct) / step).sum(), 1)
-        place = (distinct[-1] - angle[rows]) / step
-        return place.round().astype(int) if np.abs(place - place.round()).max() < 0.15 else None
-
-    point = lines(np.arange(len(angle)))
-    if point is None and subject.any():
-        point = np.zeros(len(angle), int)
-        for rows in pd.Series(subject).groupby(subject).indices.values():
-            if (own := lines(rows)) is None:
-                return None
-            point[rows] = own
-    return point
 
 
 def _split_repeats(curve: np.ndarray, point: np.ndarray) -> np.ndarray:

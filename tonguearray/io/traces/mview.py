@@ -42,7 +42,9 @@ def read(signals: _Signals, path: Path) -> Traces:
     entries = [
         (*phone["OFFS"], phone["LABEL"])
         for phone in ([phones] if isinstance(phones, dict) else phones)
-        if isinstance(phone, dict) and isinstance(phone.get("LABEL"), str) and np.size(phone.get("OFFS")) == 2
+        if isinstance(phone, dict)
+        and isinstance(phone.get("LABEL"), str)
+        and np.size(phone.get("OFFS", ())) == 2
     ]
     frames["label"] = labels_at(pd.DataFrame(entries, columns=["start", "end", "label"]), frames["time"])
     names = [str(sensor["NAME"]) for sensor in sensors]
