@@ -109,14 +109,16 @@ def _on_cluster(client: Any, graph: Any, keys: list, report: Callable[[int, int]
             worker.thread_limits.enter_context(one_thread())
 
     client.register_plugin(OneThread(), name="tonguearray-one-thread")
-    futures = client.get(graph, keys, sync=False)
+    futures = client.get(graph, list(dict.fromkeys(keys)), sync=False)
+    results: dict[Any, Any] = {}
     try:
-        report(0, len(keys))
-        for done, future in enumerate(distributed.as_completed(futures), start=1):
-            if future.status == "error":
-                future.result()
-            report(done, len(keys))
-        return list(client.gather(futures))
+        report(0, len(futures))
+        for batch in distributed.as_completed(futures).batches():
+            for future, result in zip(batch, client.gather(batch), strict=True):
+                results[future.key] = result
+                future.release()  # or the loss of its worker would have it computed again
+            report(len(results), len(futures))
+        return [results[key] for key in keys]
     except distributed.KilledWorker as error:
         raise TongueArrayError(
             "Several workers died on the same task, most often for lack of memory. Give each worker more "
