@@ -7,6 +7,8 @@ from .cine import stacks as stacks
 from .cine import structural_atlas as structural_atlas
 from .contours import contour_cohort as contour_cohort
 from .contours import contour_sensors as contour_sensors
+from .demo import run_demo as run_demo
 from .speaker import Speaker as Speaker
 from .speech import EVENTS as EVENTS
 from .speech import LESION as LESION
+from .truth import atlas_errors as atlas_errors

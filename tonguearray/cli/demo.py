@@ -1,0 +1,42 @@
+"""``tonguearray demo``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import tonguearray as ta
+from tonguearray.cli.app import app
+from tonguearray.cli.session import session
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(help="Where to leave the results.")] = Path("tonguearray-demo"),
+) -> None:
+    """Simulate a small study, run both main jobs on it, and measure them against the truth."""
+    from tonguearray.phantom.demo import MADE
+
+    with session():
+        outcome = ta.phantom.run_demo(folder)
+    _print_errors(outcome)
+    print(f"\nIn {folder}:")
+    for name, about in MADE.items():
+        print(f"  {name:<16}{about}")
+
+
+def _print_errors(outcome: Any) -> None:
+    from tonguearray.phantom.demo import FEW, FRAMES, LANDMARKS, MISSING, SUBJECTS
+
+    atlas = outcome.atlas
+    print(
+        f"\nAtlas of {SUBJECTS} speakers in {FRAMES} frames, against the truth:\n"
+        f"  the same tongue tissue meets within {atlas.tissue_spread:.2f} mm of its mean "
+        f"({atlas.tissue_spread_before:.1f} mm unaligned)\n"
+        f"  the worst event's SD is {max(atlas.event_sd.values()):.2f} frames "
+        f"({max(atlas.event_sd_before.values()):.2f} unaligned)\n"
+        f"Contours from {len(LANDMARKS)} landmarks, against the truth of held-out recordings:\n"
+        f"  {outcome.predicted:.2f} mm, learnt with {MISSING:.0%} of the other points missing "
+        f"({outcome.mean_shape:.1f} mm for the mean shape)\n"
+        f"  {outcome.adapted:.2f} mm for a new speaker, adapted from {FEW} contours with a shadow in each"
+    )
