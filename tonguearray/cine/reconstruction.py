@@ -187,7 +187,9 @@ def _covariates_and_events(datasets: Sequence[xr.Dataset], subjects: list[Subjec
     for number, dataset in enumerate(datasets):
         rows = {m.row: subject.name for subject in subjects for m in subject.members if m.dataset == number}
         own = [name for name in dataset.coords if dataset[name].dims == ("subject",) and name != "subject"]
-        table = dataset.reset_coords()[own + ["event_time"] * ("event_time" in dataset)].compute()
+        table = dataset.reset_coords()[
+            ["subject", *own] + ["event_time"] * ("event_time" in dataset)
+        ].compute()
         table = table.isel(subject=list(rows)).assign_coords(subject=np.array([*rows.values()], object))
         merged = merged.combine_first(table)
         covariates.update(own)

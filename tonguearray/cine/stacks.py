@@ -62,7 +62,7 @@ def match(datasets: Sequence[xr.Dataset], spacing: float | None, frames: int | N
 
 
 def _shared_names(names: list[list[str]]) -> list[list[str]]:
-    """The names as they are or, if that leaves a stack alone, without words such as ``_sag`` or ``_run-1``."""
+    """The names as they are or, if that leaves a stack alone, without words like ``_sag`` or ``_run-1``."""
     plain = [[_ORIENTATION.sub("", name).strip("_. -") or "subject" for name in listed] for listed in names]
     for attempt in (names, plain):
         counts = Counter(name for listed in attempt for name in listed)
@@ -85,8 +85,8 @@ def _member(one: xr.Dataset, number: int, row: int, frames: int | None) -> Membe
     shape = tuple(map(len, inside))
     if sorted(shape)[0] < 2 or sorted(shape)[1] < 4:
         raise InputError(
-            f"Stack {number + 1} of {one.subject.item()} has {' x '.join(map(str, shape[::-1]))} voxels, but a "
-            "stack needs at least 2 slices of 4 x 4. A single slice is used as it is, with no reconstruction."
+            f"Stack {number + 1} of {one.subject.item()} has {' x '.join(map(str, shape[::-1]))} voxels, but "
+            "it needs at least 2 slices of 4 x 4. A single slice is used as it is, with no reconstruction."
         )
     box = tuple(slice(along[0], along[-1] + 1) for along in inside)
     grid, thickness = grid_of(one.isel(dict(zip(AXES, box, strict=True)))), float(one.slice_thickness)
@@ -104,21 +104,21 @@ def _check_times(name: str, members: list[Member], times: list[np.ndarray]) -> N
     lengths = [len(member.frames) for member in members]
     if len(set(lengths)) > 1 or not lengths[0]:
         raise InputError(
-            f"The stacks of {name} have {', '.join(map(str, lengths))} frames, but they are combined frame by "
-            f"frame. If they start together, keep the first few with --frames {max(min(lengths), 1)}."
+            f"The stacks of {name} have {', '.join(map(str, lengths))} frames, but they are combined frame "
+            f"by frame. If they start together, keep the first few with --frames {max(min(lengths), 1)}."
         )
     steps = [np.ptp(time) / (len(time) - 1) for time in times if len(time) > 1]
     known = [step for step in steps if step != 1]  # which stands for a file with no timing
     if known and max(known) > 1.25 * min(known):
         raise InputError(
-            f"The stacks of {name} have frames {', '.join(f'{step:.3g}' for step in steps)} s apart, but they "
-            "are combined frame by frame. Check the series, or import them with the right --frame-rate."
+            f"The stacks of {name} have frames {', '.join(f'{step:.3g}' for step in steps)} s apart, but "
+            "they are combined frame by frame. Check the series, or import them with the right --frame-rate."
         )
 
 
 def _check_places(name: str, members: list[Member]) -> None:
     def meet(first: Grid, second: Grid) -> bool:
-        lattice = np.stack(np.indices((17, 17, 17)), axis=-1) / 16 * first.size - 0.5
+        lattice = np.indices((17, 17, 17)).T / 16 * first.size - 0.5
         index = second.to_index(first.to_world(lattice))
         return bool(((index > -1) & (index < second.size)).all(axis=-1).any())
 
@@ -132,7 +132,7 @@ def _check_places(name: str, members: list[Member]) -> None:
 
 
 def _grid(name: str, stacks: list[Stack], spacing: float | None) -> Grid:
-    """By default the finest pixels, unless the scanner has interpolated them far below what slices resolve."""
+    """By default the finest pixels, unless they are far finer than anything that the slices resolve."""
     pixel = min(np.delete(stack.grid.spacing, 2 - stack.across).max() for stack in stacks)
     grid = volume_grid(stacks, spacing or max(pixel, min(stack.thickness for stack in stacks) / 6))
     if np.prod(grid.size, dtype=float) > MOST_VOXELS or grid.size.min() < 4:

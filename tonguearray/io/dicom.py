@@ -15,7 +15,7 @@ from tonguearray.io.dicom_tags import DECODING_ERRORS, check_decodable, read_pic
 from tonguearray.io.movie import Movie, readable
 
 _DAY = 86_400
-_Place = tuple[str, int, float, float]  # a picture's file, index, slope and intercept
+_Place = tuple[str, int, tuple[float, float]]  # a picture's file, index, and slope and intercept
 
 
 def open_dicom(paths: list[Path], series: str | None) -> Movie:
@@ -37,7 +37,7 @@ def open_dicom(paths: list[Path], series: str | None) -> Movie:
     grid = Grid((len(slices), *first.shape), _affine(slices, source))
     dtype = np.dtype(np.float32 if first.bits <= 24 else np.float64)
     frames = list(zip(*slices, strict=True))
-    places = [[(str(p.path.absolute()), p.index, *p.scale) for p in frame] for frame in frames]
+    places = [[(str(p.path.absolute()), p.index, p.scale) for p in frame] for frame in frames]
     content = repr([(p.digest, p.index, p.scale) for frame in frames for p in frame])
     return Movie(
         source,
@@ -151,7 +151,7 @@ def _load(
     frames = np.empty((stop - start, *shape), dtype)
     wanted = defaultdict(list)
     for frame, pictures in zip(frames, places[start:stop], strict=True):
-        for plane, (path, index, slope, intercept) in zip(frame, pictures, strict=True):
+        for plane, (path, index, (slope, intercept)) in zip(frame, pictures, strict=True):
             wanted[path].append((index, plane, slope, intercept))
     for path, planes in wanted.items():
         with readable(path, *DECODING_ERRORS):

@@ -29,7 +29,7 @@ def open_mask(source: Source, image: Movie) -> tuple[Movie, np.ndarray]:
     ]
     load = partial(_load, placed, image.grid.shape)
     labels = load(0, image.length)
-    traced = labels.any(axis=(1, 2, 3))
+    traced = np.array([frame.any() for frame in labels])
     if not traced.any():
         raise InputError(
             f"The mask {files[0].source} is empty in every frame. Trace at least one frame, or leave it out."
@@ -43,7 +43,7 @@ def open_mask(source: Source, image: Movie) -> tuple[Movie, np.ndarray]:
 
 def _same_voxels(mask: Grid, image: Grid) -> bool:
     """To a tenth of a voxel, since tracing programs square up a slightly sheared grid."""
-    corners = np.stack(np.indices((2, 2, 2)), axis=-1) * (image.size - 1)
+    corners = np.indices((2, 2, 2)).T * (image.size - 1)
     return mask.shape == image.shape and np.abs(image.to_index(mask.to_world(corners)) - corners).max() < 0.1
 
 
@@ -54,7 +54,7 @@ def _first_frame(path: Path, file: Movie, source: Source, image: Movie) -> int:
     if frame is None and len(source.image) == image.length > 1 and any(map(str.isdigit, path.name)):
         numbers = sorted(map(frame_number, source.image))
         frame = numbers.index(frame_number(path)) if frame_number(path) in numbers else None
-    if file.length > 1 or frame not in range(image.length):
+    if file.length > 1 or frame is None or frame not in range(image.length):
         raise InputError(
             f"The mask {path} does not match its image {image.source}: it has {file.length} of "
             f"{image.length} frames. Save it with all frames, empty where untraced. For a single volume, say "

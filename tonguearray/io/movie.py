@@ -98,11 +98,12 @@ def digest_of(*paths: Path) -> str:
 @contextmanager
 def readable(source: object, *also: type[Exception]) -> Iterator[None]:
     """Turn a decoder's complaint into a message that names the file."""
+    complaints: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, RuntimeError, zlib.error, *also)
     try:
         yield
     except TongueArrayError:
         raise
-    except (OSError, EOFError, ValueError, RuntimeError, zlib.error, *also) as error:
+    except complaints as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
         raise InputError(
             f"{source} cannot be read ({cause}). It may be damaged or cut short: copy or export it again."

@@ -102,7 +102,7 @@ def _pair_masks(images: list[Path], masks: list[Path]) -> dict[Path, Path]:
     for image in images:
         exact[stem(image).lower()].append(image)
         loose[stem(image).lower().rsplit("_", 1)[0]].append(image)
-    named = [(*match.groups(), mask) for mask in masks if (match := _MASK.fullmatch(stem(mask).lower()))]
+    named = [(m[1], m[2], mask) for mask in masks if (m := _MASK.fullmatch(stem(mask).lower()))]
     pairs: dict[Path, Path] = {}
     for key, _, mask in sorted(named, key=lambda entry: _MASK_WORDS.index(entry[1])):
         owners = exact[key] or loose[key]

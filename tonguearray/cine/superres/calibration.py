@@ -16,7 +16,6 @@ from tonguearray.cine.superres.scanner import Stack
 from tonguearray.grid import Grid
 
 ROUNDS = 4
-_UNEXPLAINED = 0.6  # at most this share of the noise's SD is left by a fit; the volume absorbs the rest
 
 Images = Sequence[np.ndarray]
 
@@ -25,36 +24,39 @@ def calibrate(
     stacks: Sequence[Stack], means: Images, frame: Images, grid: Grid, *, correct: bool
 ) -> list[View]:
     """The views that explain the stacks' ``means`` over time, with the noise of one ``frame``."""
-    model = Model([_first_view(stack, mean) for stack, mean in zip(stacks, means, strict=True)], grid)
-    overlaps = _overlaps(model, means)
-    views = _Fit.of(model, means, overlaps).with_gains()
-    fit = _Fit.of(Model(views, grid), means, overlaps)
+    fit, noise = _first_fit(stacks, means, grid)
+    overlaps = fit.overlaps
     if correct:
-        warps = distortion.registered(
-            stacks, [mean / view.gain for mean, view in zip(means, views, strict=True)]
-        )
-        trial = _Fit.of(Model(_warped(views, warps), grid), means, overlaps)
-        fit = (
-            trial if sum(trial.misfits()) < 0.95 * sum(fit.misfits()) else fit
-        )  # or else it only added error
-        del trial
+        fit = _registered(fit)
     for _ in range(ROUNDS - 1):
-        fit = _Fit.of(Model(fit.improved(correct), grid), means, overlaps, start=fit.volume)
-    views = fit.improved(correct)
+        fit = fit.again(fit.improved(noise, correct), start=fit.volume)
+    views = fit.improved(noise, correct)
+    del fit  # which holds several times the memory of a volume
     tissue = tissue_points(stacks[0], np.where(overlaps[0] > 0.5, means[0], np.nan))
     views = _warped(views, distortion.recentred(stacks, [view.warp for view in views], tissue))
-    # The misfit also shows noise that the scanner has smoothed, and movement that no one warp corrects.
+    # Fine texture adds to a filter's estimate of noise, and the scanner's smoothing hides noise from it.
+    # The misfit is fooled by neither, but grows with any movement that is left.
     misfits = _Fit.of(Model(views, grid), frame, overlaps).misfits()
-    return [
-        replace(view, noise=max(_noise(image / view.gain, view.stack.across), misfit / _UNEXPLAINED, 0.005))
-        for view, image, misfit in zip(views, frame, misfits, strict=True)
-    ]
+    for s, view in enumerate(views):
+        sd = _noise(frame[s] / view.gain, view.stack.across)
+        if misfits[s] and noise.left[s] > 0.1:
+            sd = np.clip(sd, 0.8 * misfits[s] / noise.left[s], misfits[s] / noise.left[s])
+        views[s] = replace(view, noise=max(sd, 0.005))
+    return views
 
 
 def tissue_points(stack: Stack, image: np.ndarray) -> np.ndarray:
     """A few thousand LPS points in the brighter part of a stack."""
     bright = np.argwhere(image >= _level(image) / 2)
     return stack.grid.to_world(bright[:: len(bright) // 4000 + 1, ::-1])
+
+
+@dataclass(frozen=True)
+class _Noise:
+    """What a fit to pure noise does."""
+
+    left: np.ndarray  # the share of each stack's SD that the volume does not absorb
+    pull: float  # on the slices' thickness: thinner slices explain noise better
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,53 +72,81 @@ class _Fit:
     def of(model: Model, images: Images, overlaps: Images, start: np.ndarray | None = None) -> "_Fit":
         return _Fit(model, images, overlaps, model.solve(images, prior=0.1, iterations=4, start=start)[0])
 
-    def misfits(self) -> list[float]:
+    def again(self, views: Sequence[View], start: np.ndarray | None = None) -> "_Fit":
+        return _Fit.of(Model(views, self.model.grid), self.images, self.overlaps, start)
+
+    def misfits(self) -> np.ndarray:
         """The root mean square of each stack's residual."""
-        return [
-            _rms(self._residual(s, scanner.scan(self.volume)), self.overlaps[s])
-            for s, scanner in enumerate(self.model.scanners)
-        ]
+        seen = (scanner.scan(self.volume) for scanner in self.model.scanners)
+        return np.array([_rms(self._residual(s, one)[0], self.overlaps[s]) for s, one in enumerate(seen)])
 
     def with_gains(self) -> list[View]:
         """A cautious step on the gains alone: where tissue begins or ends, a shift looks like a gain."""
-        views = []
-        for s, (view, scanner) in enumerate(zip(self.model.views, self.model.scanners, strict=True)):
-            seen = scanner.scan(self.volume)
-            change = _gain_change(
-                self._residual(s, seen), seen * self.overlaps[s], view.stack.across, caution=4
-            )
-            views.append(replace(view, gain=view.gain * np.exp(change)))
-        return views
+        return [
+            replace(view, gain=view.gain * np.exp(self._residual(s, scanner.scan(self.volume), caution=4)[1]))
+            for s, (view, scanner) in enumerate(zip(self.model.views, self.model.scanners, strict=True))
+        ]
 
-    def improved(self, correct: bool) -> list[View]:
+    def improved(self, noise: _Noise, correct: bool) -> list[View]:
         """One step on the gains, the warps of all stacks but the first, and the slices' thickness.
 
         Steps are lengthened, since the volume has absorbed a part of each error.
         """
+        views, pull, curvature = self.steps(correct)
+        # Profiles range from Gaussian to square, and a square one blurs a third less than its width says.
+        factor = float(np.exp(np.clip(2.5 * (pull - noise.pull) / curvature, -0.15, 0.05)))
+        return [
+            replace(one, stack=replace(one.stack, thickness=one.stack.thickness * factor)) for one in views
+        ]
+
+    def steps(self, correct: bool) -> tuple[list[View], float, float]:
+        """Views with new gains and warps; and the slope and curvature of the fit in the log thickness."""
         views, pull, curvature = [], 0.0, 1e-9
         for s, (view, scanner) in enumerate(zip(self.model.views, self.model.scanners, strict=True)):
             seen, slopes, widening = scanner.derivatives(self.volume)
-            residual, overlap = self._residual(s, seen), self.overlaps[s]
-            change = _gain_change(residual, seen * overlap, view.stack.across, caution=0)
-            residual -= change * seen
-            scale = overlap / float32(max(_rms(residual, overlap), view.noise))
-            residual, widening = residual * scale, widening * scale
-            warp = (
-                distortion.refined(view.stack, view.warp, slopes * scale, 1.2 * residual)
-                if correct and s
-                else view.warp
-            )
-            pull, curvature = pull + np.vdot(widening, residual), curvature + np.vdot(widening, widening)
+            residual, change = self._residual(s, seen)
+            misfit, warp = _rms(residual, self.overlaps[s]), view.warp
+            if correct and s:
+                scale = self.overlaps[s] / float32(max(misfit, view.noise))
+                warp = distortion.refined(view.stack, warp, slopes * scale, 1.2 * residual * scale)
+            scaled = widening * self.overlaps[s] / float32(misfit**2 + 1e-9)
+            pull, curvature = pull + np.vdot(scaled, residual), curvature + np.vdot(scaled, widening)
             views.append(replace(view, gain=view.gain * np.exp(change), warp=warp))
-        # Profiles range from Gaussian to square, and a square one blurs a third less than its width says.
-        factor = float(np.exp(np.clip(2.5 * pull / curvature, -0.15, 0.05)))
-        return [
-            replace(view, stack=replace(view.stack, thickness=view.stack.thickness * factor))
-            for view in views
-        ]
+        return views, pull, curvature
 
-    def _residual(self, s: int, seen: np.ndarray) -> np.ndarray:
-        return (self.model.views[s].samples(self.images[s]) - seen) * np.isfinite(self.images[s])
+    def _residual(self, s: int, seen: np.ndarray, caution: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        """What is left of a stack after a change of its gains, and the log of that change."""
+        view, image = self.model.views[s], self.images[s]
+        seen = seen * np.isfinite(image)
+        residual = view.samples(image) - seen
+        change = _gain_change(residual, seen * self.overlaps[s], view.stack.across, caution)
+        return residual - change * seen, change
+
+
+def _first_fit(stacks: Sequence[Stack], images: Images, grid: Grid) -> tuple[_Fit, _Noise]:
+    """The fit with rough gains and no warps, and how such a fit treats noise."""
+    model = Model([_first_view(stack, image) for stack, image in zip(stacks, images, strict=True)], grid)
+    overlaps, rng = _overlaps(model, images), np.random.default_rng(0)
+    blanks = [
+        np.where(
+            np.isfinite(image),
+            view.gain * (1 + view.noise * rng.standard_normal(image.shape, float32)),
+            np.nan,
+        )
+        for view, image in zip(model.views, images, strict=True)
+    ]
+    fit = _Fit.of(model, blanks, overlaps)
+    noise = _Noise(fit.misfits() / [view.noise for view in model.views], fit.steps(False)[1])
+    fit = _Fit.of(model, images, overlaps)
+    return fit.again(fit.with_gains()), noise
+
+
+def _registered(fit: _Fit) -> _Fit:
+    """The fit after registration, unless that only adds errors of its own."""
+    views = fit.model.views
+    even = [image / view.gain for image, view in zip(fit.images, fit.with_gains(), strict=True)]
+    trial = fit.again(_warped(views, distortion.registered([view.stack for view in views], even)))
+    return trial if trial.misfits().sum() < 0.95 * fit.misfits().sum() else fit
 
 
 def _first_view(stack: Stack, image: np.ndarray) -> View:

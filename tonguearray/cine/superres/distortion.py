@@ -36,15 +36,20 @@ def as_transform(stack: Stack, warp: np.ndarray) -> Transform:
 
 
 def resampled(
-    values: np.ndarray, stack: Stack, grid: Grid, back: Transform = _IDENTITY, *, labels: bool = False
+    values: np.ndarray, stack: Stack, grid: Grid, warp: np.ndarray | None = None, *, labels: bool = False
 ) -> np.ndarray:
-    """A stack's values on another grid. ``back`` takes points of that grid to the stack."""
+    """A stack's values on another grid, moved by its warp."""
+    back = _IDENTITY
+    if warp is not None and warp.any():  # inverted only at nodes, which is far cheaper than at each voxel
+        nodes = grid.coarsened(3)
+        moved = as_transform(stack, warp).inverse.map_points(nodes.points()) - nodes.points()
+        back = Transform((Field.from_mm(np.moveaxis(moved, -1, 0), nodes), np.eye(4)))
     onto = on_grid(np.broadcast_to(False, grid.shape), grid)
     return back.resample(on_grid(values, stack.grid), onto=onto, labels=labels).values
 
 
 def registered(stacks: Sequence[Stack], images: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The warp from each stack to the first. Each of a pair is blurred by the other's slices, to look alike."""
+    """The warp from each stack to the first. Each is blurred by the other's slices, to look alike."""
     warps = [no_warp(stacks[0])]
     for stack, image in zip(stacks[1:], images[1:], strict=True):
         fixed, moving = _blurred(stack, image, stacks[0]), _blurred(stacks[0], images[0], stack)
@@ -114,21 +119,22 @@ def _prior(stack: Stack, amplitudes: np.ndarray, information: np.ndarray) -> np.
 def recentred(stacks: Sequence[Stack], warps: Sequence[np.ndarray], points: np.ndarray) -> list[np.ndarray]:
     """Warps to the first stack, turned into warps to the geometry that is most likely the true one.
 
-    Seen from an undistorted stack, the others depart at ``points`` in unrelated ways. Seen from a distorted
-    one, their departures share its own, and are correlated by about a half. If all are, their mean is best.
+    What the other stacks' departures from a stack have in common, at ``points``, is that stack's own
+    distortion (the three-cornered hat). The result follows the stacks with little, or else the mean of all.
     """
     if len(stacks) < 3 or not len(points):
         return list(warps)
     back = [as_transform(stack, warp).inverse for stack, warp in zip(stacks, warps, strict=True)]
     shapes = [_shape(one, points) for one in back]
-    shared = []
+    variances = np.zeros(len(stacks))
     for s, own in enumerate(shapes):
         departures = [shape - own for t, shape in enumerate(shapes) if t != s]
-        units = [departure / (np.linalg.norm(departure) + 1e-9) for departure in departures]
-        shared.append(np.mean([first @ second for first, second in combinations(units, 2)]))
-    if shared[0] < 0.33:
+        variances[s] = np.mean([first @ second for first, second in combinations(departures, 2)])
+    # In doubt the first is kept. In a small field of view, smooth fields have much in common by chance.
+    chance = 0.7 * (12**3 / (points.std(axis=0).prod() + 1)) ** 0.5
+    if variances[0] <= (0.55 + chance) * variances.mean():
         return list(warps)
-    trusted = [back[np.argmin(shared)]] if min(shared) < 0.1 else back
+    trusted = [one for one, own in zip(back, variances, strict=True) if own < 0.3 * variances.max()] or back
     return [
         _fitted(stack, [own.inverse.then(one) for one in trusted])
         for stack, own in zip(stacks, back, strict=True)

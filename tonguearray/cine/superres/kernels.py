@@ -10,7 +10,7 @@ _ONE, _ZERO, _NEXT = float32(1), float32(0), uint64(1)
 
 @kernel
 def locate(positions: np.ndarray, size: np.ndarray, cells: np.ndarray, fractions: np.ndarray) -> None:
-    """Split ``(3, n)`` positions (x, y, z) into cells and ``(n, 3)`` fractions, kept off the outermost voxels."""
+    """Split ``(3, n)`` positions (x, y, z) into cells and ``(n, 3)`` fractions, kept out of the margin."""
     for i in range(cells.size):
         cell = 0
         for axis in (2, 1, 0):

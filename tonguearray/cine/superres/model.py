@@ -49,7 +49,7 @@ class Model:
         that the noise calls for. Gives the volume, and where any sample bears on it.
         """
         noise = np.mean([view.noise**-2 for view in self.views]) ** -0.5
-        strength = float(prior * 0.3 * noise**1.15 / EDGE)  # the best on real anatomy, from 1% to 10% noise
+        strength = float(prior * 0.48 * noise**1.3 / EDGE)  # the best on real anatomy, from 1% to 10% noise
         terms = [
             (scanner, view.samples(image), np.isfinite(image) * float32((noise / view.noise) ** 2))
             for scanner, view, image in zip(self.scanners, self.views, images, strict=True)

@@ -51,8 +51,8 @@ class Stack:
 class Scanner:
     """The linear map from a volume on ``grid`` to a stack's samples.
 
-    ``warp`` holds ``(3, z, y, x)`` amplitudes of the stack's cosines: the displacement, in LPS mm, from the stack to
-    the volume. The outermost voxels of ``grid`` are a margin that is never read.
+    ``warp`` holds ``(3, z, y, x)`` amplitudes of the stack's cosines: the displacement in LPS mm from the
+    stack to the volume. The outermost voxels of ``grid`` are a margin, which has no weight.
     """
 
     def __init__(self, stack: Stack, grid: Grid, warp: np.ndarray | None = None) -> None:
@@ -88,7 +88,9 @@ class Scanner:
         variance = (profile * offsets**2).sum(axis=1, keepdims=True) + 1e-3
 
         def through(factor: np.ndarray) -> np.ndarray:
-            matrices = [float32(profile * factor) if a == across else m for a, m in enumerate(self.profiles)]
+            matrices = [
+                (profile * factor).astype(float32) if a == across else m for a, m in enumerate(self.profiles)
+            ]
             return separable(matrices, values)
 
         seen = separable(self.profiles, values)
@@ -137,7 +139,7 @@ def _profile(stack: Stack, axis: int, to_volume: np.ndarray) -> tuple[np.ndarray
     line = (np.arange(first, last + 1) + phase) / voxels
     distance = np.abs(line - np.arange(size)[:, None]) / sigma
     weights = np.exp(-0.5 * distance**2) * (distance < 3.5)
-    return line, float32(weights / weights.sum(axis=1, keepdims=True))
+    return line, (weights / weights.sum(axis=1, keepdims=True)).astype(float32)
 
 
 def volume_grid(stacks: Sequence[Stack], spacing: float) -> Grid:

@@ -38,10 +38,11 @@ def calibrate(subject: Subject, correct: bool, inputs: list[list[np.ndarray]]) -
             )
     views = calibration.calibrate(stacks, means, frames[len(frames) // 2], subject.grid, correct=correct)
     grid = without_margin(subject.grid)
-    arrays, covered, moved = {}, np.zeros(grid.shape, bool), []
+    arrays: dict[str, np.ndarray] = {}
+    covered, moved = np.zeros(grid.shape, bool), []
     for s, (view, mean) in enumerate(zip(views, means, strict=True)):
         transform = distortion.as_transform(view.stack, view.warp)
-        covered |= np.isfinite(distortion.resampled(np.ones_like(mean), view.stack, grid, transform.inverse))
+        covered |= np.isfinite(distortion.resampled(np.ones_like(mean), view.stack, grid, view.warp))
         points = calibration.tissue_points(view.stack, np.abs(mean))
         moved.append(np.sqrt(np.mean(np.sum((transform.map_points(points) - points) ** 2, axis=1))))
         arrays |= {f"gain{s}": view.gain, f"warp{s}": view.warp}
@@ -79,8 +80,9 @@ def masks(
     for frame, traced in zip(block, inputs, strict=False):
         if traced:
             view, labels = views[traced[0]], traced[1][0, 0][subject.members[traced[0]].box]
-            back = distortion.as_transform(view.stack, view.warp).inverse
-            frame[*map(slice, grid.shape)] = distortion.resampled(labels, view.stack, grid, back, labels=True)
+            frame[*map(slice, grid.shape)] = distortion.resampled(
+                labels, view.stack, grid, view.warp, labels=True
+            )
     return block
 
 
