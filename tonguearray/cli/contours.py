@@ -208,9 +208,7 @@ def _save(stage: Any, result: "xr.Dataset", source: "xr.Dataset", output: str) -
     result.attrs["inputs"] += f" {fingerprint(source)}"
     stage.resume(result.attrs)
     sizes = stage.seal(result).sizes
-    print(
-        f"Wrote {output}: contour and sd of {sizes['point']} points, {sizes['subject']} x {sizes['frame']:,} frames"
-    )
+    print(f"Wrote {output}: contour and sd for {sizes['subject']} x {sizes['frame']:,} frames")
 
 
 def _describe(model: "xr.Dataset", output: str) -> None:
@@ -235,8 +233,7 @@ def _tabulate(result: "xr.Dataset") -> None:
     from tonguearray.report.contour_experiments import against_contours
 
     share = float(result["missing"].where(result["gaps"] == "random").max())
-    table = (
-        against_contours(result, "random", share).mean(["subject", "repeat"]).to_pandas().T.dropna(how="all")
-    )
+    error = against_contours(result, "random", share).mean(["subject", "repeat"])
+    table: Any = error.dropna("approach", how="all").T.to_pandas()
     print(f"Mean error in mm, with {share:.0%} of the other points missing")
     print(table.to_string(float_format="{:.2f}".format, na_rep=""))

@@ -11,7 +11,7 @@ from tonguearray.contours import checks, frames
 from tonguearray.contours.correction import Correction, Strengths, error_shape
 from tonguearray.contours.frames import Sample
 from tonguearray.contours.gaps import mean_shape
-from tonguearray.contours.geometry import procrustes, radius, regress, resolution, speaker_covariance
+from tonguearray.contours.geometry import procrustes, radius, regress, speaker_covariance
 from tonguearray.contours.local_maps import LocalMaps
 from tonguearray.contours.model import Model, from_dataset, from_network, to_dataset
 from tonguearray.contours.network import Network
@@ -25,7 +25,7 @@ from tonguearray.tasks import one_thread
 METHODS = ("regularised", "paper")
 _MOST_CONTOURS = 500  # by then a model fitted afresh is as good
 _SENSOR_FRAMES = 20_000
-_BARE_SCALE = 1.5  # with only unnamed landmarks, a larger scale more likely means that they are other points
+_BARE_SCALE = 1.75  # with only unnamed landmarks, a larger scale more likely means that they are other points
 
 
 @one_thread()
@@ -67,12 +67,12 @@ def adapt(
     if method not in METHODS:
         raise InputError(f"method must be one of {METHODS}, not {method!r}")
     if array.sizes["subject"] > 1:
-        names = ", ".join(map(str, array["subject"].values[:10]))
-        raise InputError(f"a model is adapted to one speaker: choose one of {names} with --subject or sel")
+        known = ", ".join(map(str, array["subject"].values[:10]))
+        raise InputError(f"a model is adapted to one speaker: choose one of {known} with --subject or sel")
     points = model["point"].values
     settings: dict[str, Any] = {"reference": reference.digest()}
-    if sensors or frames.is_named(array):
-        array = select_sensors(array, sensors or array["point"].values.tolist())
+    if sensors is not None or frames.is_named(array):
+        array = select_sensors(array, array["point"].values.tolist() if sensors is None else sensors)
         sample, totals = frames.read_sample(array, _SENSOR_FRAMES)
         if palate is None and isinstance(contour, xr.Dataset) and "palate" in contour:
             palate = contour["palate"].transpose(..., "space")
@@ -82,7 +82,10 @@ def adapt(
     else:
         if palate is not None:
             raise InputError("a palate bounds a model adapted to EMA; with traced contours, leave it out")
-        sample, totals = _read_contours(reference, array)
+        labels = model["landmarks"].values.tolist()
+        labelled = "point" in contour.coords and sorted(array["point"].values.tolist()) == sorted(labels)
+        bare = labelled and len(labels) < len(points)
+        sample, totals = _read_contours(reference, array.sel(point=labels) if bare else array, labelled)
         points = array["point"].values if array.sizes["point"] == len(points) else points
         adapted, facts = adapt_to_contours(reference, sample, method)
         settings["method"] = method
@@ -90,7 +93,8 @@ def adapt(
     return to_dataset(adapted, points, attrs)
 
 
-def _read_contours(reference: Model, array: xr.DataArray) -> tuple[Sample, np.ndarray]:
+def _read_contours(reference: Model, array: xr.DataArray, labelled: bool) -> tuple[Sample, np.ndarray]:
+    """Whole contours, or bare landmarks as contours whose other points are missing."""
     bare = array.sizes["point"] == len(reference.landmarks) != len(reference.mean)
     if not bare:
         check_point_count(array, len(reference.mean))
@@ -102,7 +106,9 @@ def _read_contours(reference: Model, array: xr.DataArray) -> tuple[Sample, np.nd
     landmarks = checks.complete_frames(sample.contour[:, reference.landmarks])
     if len(landmarks) and len(reference.landmarks) > 1:
         expected = reference.mean[reference.landmarks]
-        checks.check_units(landmarks, float(radius(expected)), _BARE_SCALE if bare else checks.SPEAKER_SCALE)
+        checks.check_units(
+            landmarks, float(radius(expected)), _BARE_SCALE if bare and not labelled else checks.SPEAKER_SCALE
+        )
         if bare:
             checks.check_order(landmarks, expected, [f"point {point}" for point in reference.landmarks])
     return sample, totals
@@ -173,18 +179,17 @@ def _held_out(reference: Model, sample: Sample, strengths: Strengths | None) -> 
 
 
 def _error(reference: Model, residual: np.ndarray, turn: np.ndarray, scale: float) -> np.ndarray:
-    """Covariance of the error: the held-out squares, steadied by their usual pattern along the contour."""
+    """Covariance of the error: the held-out errors, steadied by their usual pattern along the contour."""
     shape = turn.T @ error_shape(reference) @ turn / scale**2
     free = np.delete(np.arange(len(shape)), reference.given)
-    pattern, count = np.diag(shape)[free], np.isfinite(residual[:, free]).sum(axis=0)
-    squares = np.nansum(residual[:, free] ** 2, axis=0)
+    pattern, count = np.sqrt(np.diag(shape)[free]), np.isfinite(residual[:, free]).sum(axis=0)
+    # Errors have tails like Laplace's, whose 95% band is 3 mean distances: steadier than a mean square.
+    sizes = np.nansum(np.abs(residual[:, free]), axis=0) * 3 / 1.96
     # Before any contour is seen, errors are a few times the reference's own, and the mean shape is unknown.
-    own = np.diag(regress(reference.covariance, reference.given)[1]).mean() * scale**2
-    level = ((squares / pattern).sum() + 2 * len(free) * own) / (count.sum() + len(free))
-    variance = np.zeros(len(shape))
-    variance[free] = (squares + 8 * level * pattern) / (count + 8) + resolution(reference.mean) * scale**2
+    own = np.sqrt(np.diag(regress(reference.covariance, reference.given)[1]).mean()) * scale
+    level = ((sizes / pattern).sum() + len(free) * own) / (count.sum() + len(free))
     stretch = np.zeros(len(shape))
-    stretch[free] = np.sqrt(variance[free] / pattern)
+    stretch[free] = (sizes / pattern + 8 * level) / (count + 8)
     anatomy = speaker_covariance(reference.mean) * scale**2
     known = np.union1d(reference.given, free[count > 0])
     return shape * np.outer(stretch, stretch) + regress(anatomy, known)[1]

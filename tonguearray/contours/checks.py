@@ -31,9 +31,9 @@ def check_units(landmarks: np.ndarray, expected: float, tolerance: float = SPEAK
     spread = np.median(radius(landmarks))
     if not 1 / tolerance < spread / expected < tolerance:
         raise InputError(
-            f"the points' spacing implies a scale of {spread / expected:.3g} times the model's, so they are in "
-            "the wrong units (cm, m, µm or pixels), z-scored, or other points of the tongue: give the model's "
-            "landmarks in mm, or adapt the model to named sensors"
+            f"the points' spacing implies a scale of {spread / expected:.3g} times the model's, so they "
+            "are in the wrong units (cm, m, µm or pixels), z-scored, or other points of the tongue: give "
+            "the model's landmarks in mm, or adapt the model to named sensors"
         )
 
 
@@ -49,4 +49,16 @@ def check_order(landmarks: np.ndarray, expected: np.ndarray, names: list[str]) -
         raise InputError(
             f"sensors or landmarks seem swapped, or x points backwards: {moved}. "
             f"Give them in the order {', '.join(names)}, with x forward"
+        )
+
+
+def check_row(position: np.ndarray, names: tuple[str, ...]) -> None:
+    """Refuse complete sensor positions that do not usually run from front to back."""
+    usual = np.median(position, axis=0)
+    if (np.diff(usual[:, 0]) >= 0).any() or (np.diff(np.linalg.norm(usual - usual[0], axis=1)) <= 0).any():
+        found = ",".join(names[sensor] for sensor in np.argsort(-usual[:, 0]))
+        raise InputError(
+            f"sensors {','.join(names)} do not lie in a row from front to back (by x, the order is "
+            f"{found}): some are swapped or not on the tongue, or x points backwards. Name the tongue's "
+            "with --sensors"
         )

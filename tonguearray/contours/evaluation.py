@@ -63,19 +63,19 @@ def evaluate(
     contour
         (frame, point, space) in mm, with or without ``subject``.
     reference
-        Whose model is adapted: a subject's name, or other contours with as many points. By default the first
-        subject. With one subject and no reference, only the methods that train are run.
+        Whose model is adapted: a subject's name, or other contours with as many points. By default the
+        first subject. With one subject and no reference, nothing is adapted.
     landmarks
         For the experiments against N. By default three, spread over what is well seen.
     contours, landmark_counts, missing
-        The values of N, K and the share hidden at random. K is varied at the N nearest to 30. Runs of 8 points
-        and the imputations are compared at every N, the latter for runs and for the largest share.
+        The values of N, K and the share hidden at random. K is varied at the N nearest to 30. Runs of 8
+        points are tried at every N. Imputations are compared for runs and the largest share.
 
     Returns
     -------
     xarray.Dataset
-        Of kind ``contour-evaluation``: ``error`` (subject, repeat, case, approach) in mm, where a case has the
-        coordinates ``contours``, ``landmark_count``, ``gaps`` and ``missing``.
+        Of kind ``contour-evaluation``: ``error`` (subject, repeat, case, approach) in mm, where a case has
+        the coordinates ``contours``, ``landmark_count``, ``gaps`` and ``missing``.
     """
     array = frames.cohort(contour)
     points, usual = array["point"].values, 3 if landmarks is None else len(landmarks)

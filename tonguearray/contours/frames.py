@@ -118,7 +118,9 @@ def read_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray]:
     quota = max(limit // np.count_nonzero(totals), 50) if totals.sum() > limit else limit
     chosen = np.zeros_like(traced)
     for row, total, picks in zip(traced, totals, chosen, strict=True):
-        picks[np.flatnonzero(row)[np.linspace(0, total - 1, min(quota, total)).round().astype(int)]] = True
+        picks[np.flatnonzero(row)[np.linspace(0, total - 1, int(min(quota, total))).round().astype(int)]] = (
+            True
+        )
     contour = np.concatenate(_each(_rows, [(values, chosen[s, run]) for s, run, values in parts]))
     subject, frame = np.nonzero(chosen)
     speaker = _numbered(array, "speaker", subject, frame) if "speaker" in array.coords else subject

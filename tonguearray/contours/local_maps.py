@@ -14,7 +14,7 @@ class LocalMaps:
     """Equation 4 as a function of the landmark maps alone (variable projection).
 
     For fixed landmark maps the best contour maps are linear least squares, and at those the gradient with
-    respect to the landmark maps is the paper's partial derivative. A map is ``(space + 1, space)``, bias last.
+    respect to the landmark maps is the paper's partial derivative. A map's last row is its bias.
     """
 
     def __init__(self, reference: Model, contour: np.ndarray) -> None:
@@ -23,7 +23,7 @@ class LocalMaps:
         landmarks = contour[:, reference.landmarks]
         self.centre = landmarks.mean(axis=0)
         self.landmarks = _with_ones(landmarks - self.centre).swapaxes(0, 1)
-        # The start: both speakers' landmarks meet in their means, and in their principal axes and size.
+        # The start: both speakers' landmarks meet in their means, and the mean contours in axes and size.
         pose = procrustes(mean_shape(contour), reference.mean)
         self.start = np.stack(
             [np.vstack([pose.matrix, mean]) for mean in reference.mean[reference.landmarks]]

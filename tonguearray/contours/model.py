@@ -66,7 +66,9 @@ class Model:
         mean[:, unseen] = variance[:, unseen] = np.nan
         if self.palate is not None:
             x, y = np.moveaxis(mean.reshape(contour.shape), -1, 0)[:2]
-            np.minimum(y, np.interp(x, *self.palate.T[:2], left=np.inf, right=np.inf), out=y)
+            np.minimum(
+                y, np.interp(x, self.palate[:, 0], self.palate[:, 1], left=np.inf, right=np.inf), out=y
+            )
         np.copyto(mean, values, where=present)
         np.copyto(variance, 0.0, where=present)
         return mean.reshape(contour.shape), variance.reshape(contour.shape) + resolution(self.mean)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf, dtrtri
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,12 @@ class Network:
         return (landmarks - self.origin) @ self.metric
 
     def __call__(self, landmarks: np.ndarray) -> np.ndarray:
-        return features(self.inputs(landmarks), self.centres, self.width) @ self.weights
+        inputs = self.inputs(landmarks)
+        bias, linear, radial = np.split(self.weights, [1, 1 + len(self.origin)])
+        return gaussians(inputs, self.centres, self.width) @ radial + (inputs @ linear + bias)
 
     def between(self, a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> "Network":
-        """The network of ``f(x @ a + b) @ c + d``: the paper's adapted mapping, with a and c block-diagonal."""
+        """The network of ``f(x @ a + b) @ c + d``: with a and c block-diagonal, the adapted mapping."""
         weights = self.weights @ c
         weights[0] += d
         origin = np.linalg.lstsq(a.T, self.origin - b, rcond=None)[0]
@@ -40,28 +43,29 @@ class Network:
         return (linear + radial @ self.centres - radial.sum(axis=1, keepdims=True) * inputs) @ self.metric.T
 
 
-def squared_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """From each row to each centre, by one matrix product."""
+def squared_distances(rows: np.ndarray, centres: np.ndarray, factor: np.ndarray | float = 1.0) -> np.ndarray:
+    """From each row to each centre, times that centre's ``factor``, by one matrix product."""
     left = np.column_stack([rows, (rows**2).sum(axis=1), np.ones(len(rows))])
     right = np.column_stack([-2 * centres, np.ones(len(centres)), (centres**2).sum(axis=1)])
-    return left @ right.T
+    return left @ (right.T * factor)
 
 
 def gaussians(inputs: np.ndarray, centres: np.ndarray, width: np.ndarray | float) -> np.ndarray:
-    values = squared_distances(inputs, centres)
-    values *= -0.5 / width**2
+    values = squared_distances(inputs, centres, -0.5 / width**2)
     return np.exp(np.maximum(values, -60, out=values), out=values)  # denormal numbers are very slow
 
 
-def features(inputs: np.ndarray, centres: np.ndarray, width: np.ndarray | float) -> np.ndarray:
-    return np.column_stack([np.ones(len(inputs)), inputs, gaussians(inputs, centres, width)])
-
-
 def whitener(centres: np.ndarray, width: float) -> np.ndarray:
-    """``Φ(μ)^(-1/2)``, less its null space. After it, the paper's penalty ``λ Φ(μ)`` is a plain ridge."""
-    values, vectors = np.linalg.eigh(gaussians(centres, centres, width))
-    kept = values > 1e-9 * values.max(initial=0)
-    return vectors[:, kept] / np.sqrt(values[kept])
+    """The inverse Cholesky factor of ``Φ(μ)``. After it, the paper's penalty ``λ Φ(μ)`` is a plain ridge.
+
+    Pivoting drops the centres that the others already span, which wide Gaussians have many of.
+    """
+    if len(centres) == 0:
+        return np.empty((0, 0))
+    factor, pivots, rank, _ = dpstrf(gaussians(centres, centres, width), tol=1e-7)
+    turn = np.zeros((len(centres), rank))
+    turn[pivots[:rank] - 1] = np.triu(dtrtri(factor[:rank, :rank])[0])
+    return turn
 
 
 def k_means(rows: np.ndarray, count: int) -> np.ndarray:

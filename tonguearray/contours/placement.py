@@ -46,15 +46,15 @@ def place_landmarks(
     )
     if not 1 <= count <= len(allowed) or len(sample.contour) < 10:
         raise InputError(
-            f"cannot place {count} landmarks among {len(allowed)} points from {len(sample.contour)} contours: "
-            "give 10 contours or more, and a count from 1 to the number of points"
+            f"cannot place {count} landmarks among {len(allowed)} points from {len(sample.contour)} "
+            "contours: give 10 contours or more, and a count from 1 to the number of points"
         )
     folds = compute(
         [dask.delayed(_fold)(dask.delayed(sample, traverse=False), test) for test in sample.folds()]
     )
     random = np.random.default_rng(0)
     starts = [tuple(sorted(random.choice(allowed, count, replace=False))) for _ in range(_STARTS)]
-    error = cache(lambda chosen: _error(folds, chosen))
+    error: Callable[..., float] = cache(lambda chosen: _error(folds, chosen))
     return points[list(min((_exchange(error, start, allowed) for start in starts), key=error))].tolist()
 
 

@@ -1,6 +1,6 @@
 """Whole contours from landmarks, or from whichever points a tracing has."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,6 @@ from tonguearray.errors import InputError
 from tonguearray.store import provenance
 
 _ROWS = 1024  # frames at a time: their features stay in the processor's cache
-_UNADAPTED_SCALE = 1.35  # sensors may stand for a contour's landmarks only if they are spaced like them
 
 
 def predict(
@@ -39,9 +38,8 @@ def predict(
     """
     shape = from_dataset(model)
     array = frames.positions(landmarks, shape.mean.shape[1])
-    tolerance = _UNADAPTED_SCALE if frames.is_named(array) and not shape.sensors else checks.SPEAKER_SCALE
-    array = _landmarks_in(array, model, sensors or shape.sensors)
-    return _completed(model, shape, array, shape.landmarks, tolerance, landmarks)
+    array = _landmarks_in(array, model, shape.sensors if sensors is None else sensors)
+    return _completed(model, shape, array, shape.landmarks, landmarks)
 
 
 def fill(model: xr.Dataset, contour: xr.DataArray | xr.Dataset) -> xr.Dataset:
@@ -62,7 +60,7 @@ def fill(model: xr.Dataset, contour: xr.DataArray | xr.Dataset) -> xr.Dataset:
     shape = from_dataset(model)
     array = frames.positions(contour, shape.mean.shape[1])
     check_point_count(array, len(shape.mean))
-    return _completed(model, shape, array, np.arange(len(shape.mean)), checks.SPEAKER_SCALE, contour)
+    return _completed(model, shape, array, np.arange(len(shape.mean)), contour)
 
 
 def check_point_count(array: xr.DataArray, expected: int) -> None:
@@ -76,6 +74,7 @@ def check_point_count(array: xr.DataArray, expected: int) -> None:
 def select_sensors(array: xr.DataArray, sensors: Sequence[str]) -> xr.DataArray:
     """The named sensors, in that order. Letter case does not matter where it is not needed."""
     names = [str(name) for name in array["point"].values]
+    sensors = sensors.split(",") if isinstance(sensors, str) else sensors
     places = {name.casefold(): place for place, name in enumerate(names)} | {
         n: i for i, n in enumerate(names)
     }
@@ -95,8 +94,8 @@ def _landmarks_in(array: xr.DataArray, model: xr.Dataset, sensors: Sequence[str]
         if array.sizes["point"] == len(wanted):
             return array
         raise InputError(
-            f"the model has {len(wanted)} landmarks, and there are {array.sizes['point']} sensors: first adapt "
-            "it with `tonguearray contours adapt MODEL EMA --sensors TT,TB,TD`, naming the tongue's sensors"
+            f"the model has {len(wanted)} landmarks, and there are {array.sizes['point']} sensors: first "
+            "adapt it to the tongue's, with `tonguearray contours adapt MODEL EMA --sensors TT,TB,TD`"
         )
     labels = array["point"].values.tolist()
     if sorted(labels) == sorted(wanted) and "point" in array.coords:
@@ -114,20 +113,20 @@ def _completed(
     shape: Model,
     array: xr.DataArray,
     given: np.ndarray,
-    tolerance: float,
     source: xr.DataArray | xr.Dataset,
 ) -> xr.Dataset:
     whole = array.sizes["point"] == len(shape.mean) and "point" in array.coords
     points = array["point"].values if whole and (np.diff(given) > 0).all() else model["point"].values
     names = list(shape.sensors) or [f"point {label}" for label in model["landmarks"].values]
+    check = partial(_check, shape, names, frames.is_named(array))
     array = array.drop_vars([name for name, c in array.coords.items() if {"point", "space"} & set(c.dims)])
     if array.chunks:
-        most = frames.BLOCK_VALUES * 4 // shape.mean.size  # the result is far larger than the landmarks
-        split = {"frame": most} if max(array.chunksizes.get("frame", [0])) > most else {}
-        array = array.chunk({"point": -1, "space": -1} | split)
+        most = frames.BLOCK_VALUES // shape.mean.size  # the result is far larger than the landmarks
+        split = {"frame": most} if max(array.variable.chunksizes.get("frame", [0])) > most else {}
+        array = array.copy(deep=False, data=array.variable.chunk({"point": -1, "space": -1} | split).data)
     dtype = np.result_type(array.dtype, np.float32)
     contour, sd = xr.apply_ufunc(
-        partial(_complete_block, shape, given, tolerance, names, dtype),
+        partial(_complete_block, shape, given, check, dtype),
         array.rename(point="given"),
         _speaker_numbers(shape, array),
         input_core_dims=[["given", "space"], []],
@@ -154,21 +153,33 @@ def _speaker_numbers(shape: Model, array: xr.DataArray) -> xr.Variable:
     return xr.Variable(subject.dims, np.vectorize(lambda name: known.get(str(name), -1))(subject.values))
 
 
+def _check(model: Model, names: list[str], ema: bool, landmarks: np.ndarray) -> None:
+    """Refuse a block whose typical landmarks cannot be the model's. It runs in the task, to stay lazy."""
+    sample, expected = checks.complete_frames(landmarks), model.mean[model.landmarks]
+    if len(sample) == 0 or len(expected) == 1:
+        return
+    checks.check_units(sample, float(radius(expected)))
+    checks.check_order(sample, expected, names)
+    if model.sensors:
+        checks.check_row(sample, model.sensors)
+    elif ema and np.linalg.norm(sample.mean(axis=0) - expected, axis=1).mean() > 0.4 * radius(model.mean):
+        raise InputError(
+            "the sensors are not where this model's landmarks are: first adapt the model to named sensors, "
+            "with `tonguearray contours adapt MODEL EMA --sensors TT,TB,TD`"
+        )
+
+
 def _complete_block(
     model: Model,
     given: np.ndarray,
-    tolerance: float,
-    names: list[str],
+    check: Callable[[np.ndarray], None],
     dtype: np.dtype,
     block: np.ndarray,
     speaker: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     values = block.reshape(-1, *block.shape[-2:])
     speaker = np.broadcast_to(speaker, block.shape[:-2]).ravel()
-    sample = checks.complete_frames(values[:, [list(given).index(point) for point in model.landmarks]])
-    if len(sample) and len(model.landmarks) > 1:
-        checks.check_units(sample, float(radius(model.mean[model.landmarks])), tolerance)
-        checks.check_order(sample, model.mean[model.landmarks], names)
+    check(values[:, [list(given).index(point) for point in model.landmarks]])
     contour, sd = (np.empty((len(values), *model.mean.shape), dtype) for _ in range(2))
     for start in range(0, len(values), _ROWS):
         rows = slice(start, start + _ROWS)

@@ -61,15 +61,8 @@ def _spacing(position: np.ndarray, names: tuple[str, ...], tip_offset: float) ->
             f"of 0 or more; here are {len(names)}, {len(position)} and {tip_offset}"
         )
     checks.check_not_normalised(position)
-    distance = np.median(np.linalg.norm(position[:, :, None] - position[:, None], axis=-1), axis=0)
-    forward = position[..., 0].mean(axis=0)
-    if (np.diff(forward) >= 0).any() or (np.diff(distance[0]) <= 0).any():
-        found = ",".join(names[sensor] for sensor in np.argsort(-forward))
-        raise InputError(
-            f"sensors {','.join(names)} do not lie in a row from front to back (by x, the order is {found}): some "
-            "are swapped or not on the tongue, or x points backwards. Name the tongue's with --sensors"
-        )
-    return np.diagonal(distance, 1)
+    checks.check_row(position, names)
+    return np.median(np.linalg.norm(np.diff(position, axis=1), axis=-1), axis=0)
 
 
 def _places(shape: np.ndarray, spacing: np.ndarray, tip_offset: float) -> tuple[np.ndarray, float]:
@@ -94,7 +87,7 @@ def _places(shape: np.ndarray, spacing: np.ndarray, tip_offset: float) -> tuple[
 
 
 def _through(places: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray]:
-    """The points nearest to the sensors; and the matrix that slides the contour's points so that they meet."""
+    """The points nearest to the sensors; and the matrix that slides the points to meet them."""
     landmarks = np.rint(places).astype(int)
     if len(set(landmarks)) < len(landmarks):
         raise InputError(
@@ -127,7 +120,9 @@ def _roof(palate: Any, position: np.ndarray) -> np.ndarray | None:
         return None
     trace = trace if trace[0, 0] > trace[-1, 0] else trace[::-1]
     trace = trace[np.append(True, np.diff(np.minimum.accumulate(trace[:, 0])) < 0)][::-1]
-    clearance = np.interp(position[..., 0], *trace.T, left=np.nan, right=np.nan) - position[..., 1]
+    clearance = (
+        np.interp(position[..., 0], trace[:, 0], trace[:, 1], left=np.nan, right=np.nan) - position[..., 1]
+    )
     clearance = clearance[np.isfinite(clearance)]
     if len(clearance) == 0 or not -2 < np.median(clearance) < 40:
         raise InputError(

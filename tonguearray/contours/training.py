@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.contours import frames, regression
+from tonguearray.contours.conditioning import condition, pattern_order
 from tonguearray.contours.frames import Sample
 from tonguearray.contours.geometry import columns, regress
 from tonguearray.contours.landmarks import choose
@@ -15,15 +16,17 @@ from tonguearray.contours.mixture import fit_mixture, moments
 from tonguearray.contours.model import Model, growth, to_dataset
 from tonguearray.contours.network import Network, k_means
 from tonguearray.contours.pooling import Speakers, align_speakers
-from tonguearray.contours.regression import PENALTIES, Basis
+from tonguearray.contours.regression import PENALTIES, Basis, Equations, Rows
 from tonguearray.errors import InputError
 from tonguearray.store import fingerprint, provenance
 from tonguearray.tasks import compute, one_thread
 
 METHODS = ("rbf", "linear", "paper")
-WIDTHS = np.array([0.5, 1.0, 2.0])  # in units of the landmarks' total standard deviation
+# In units of the landmarks' total standard deviation. With no linear term, wider Gaussians must do its work.
+WIDTHS = {"rbf": [0.5, 1.0, 2.0], "linear": [np.inf], "paper": [1.0, 2.0, 4.0]}
 SAMPLE = 8000  # frames that choose the centres, width and penalty; all frames set the weights
 FEWEST_FRAMES = 3
+_SURE = 0.5  # of the variance that the landmarks alone leave
 
 
 @one_thread()
@@ -111,31 +114,20 @@ def train(sample: Sample, landmarks: np.ndarray, method: str, centres: int) -> T
     mixture = fit_mixture(sample.contour, sample.weight, mean, covariance)
     model = Model(landmarks, network, mean.reshape(shape), covariance, mixture, np.empty(0), np.inf)
 
-    known, target, folds = _landmarks_of(model, sample.contour), sample.contour - model.mean, sample.folds()
-    inputs = network.inputs(known)
-    means = k_means(inputs, 0 if method == "linear" else min(centres, (count + 1) // 2))
-    bases = [dask.delayed(Basis.of)(means, width, method != "paper") for width in _widths(method)]
-    others = np.delete(target, landmarks, axis=1) if len(landmarks) < shape[0] else target
-    table = regression.cross_validate(bases, inputs, others, sample.weight, folds)
+    (known, rows), folds = _rows(model, sample.contour, sample.weight, method), sample.folds()
+    means = k_means(rows.inputs, 0 if method == "linear" else min(centres, (count + 1) // 2))
+    bases = [dask.delayed(Basis.of)(means, width, method != "paper") for width in WIDTHS[method]]
+    others = np.delete(np.arange(shape[0]), landmarks)
+    table = regression.cross_validate(bases, rows.at(others) if len(others) else rows, folds)
     row, column = np.unravel_index(table.argmin(), table.shape)
-    basis, penalty = Basis.of(means, _widths(method)[row], method != "paper"), PENALTIES[column]
+    basis, penalty = Basis.of(means, WIDTHS[method][row], method != "paper"), PENALTIES[column]
 
-    data = basis.design(inputs), target, sample.weight
-    shared = [dask.delayed(array, pure=False) for array in (basis, *data)]
-    tasks = [dask.delayed(regression.held_out)(*shared, test, np.array([penalty])) for test in folds]
-    residual = np.empty_like(target)
-    for test, part in zip(folds, compute(tasks), strict=True):
-        residual[test] = part[:, :, 0]
+    problem = regression.Problem(basis, rows)
+    residual = problem.residuals(folds, penalty)
     residual[:, landmarks] *= 0  # a prediction keeps the landmarks as given
-    model = _calibrated(_solved(model, basis, regression.statistics(*data), penalty), known, residual)
-    error = float(np.nanmean(np.linalg.norm(residual, axis=-1)))
+    model = _solved(model, basis, problem.equations, penalty)
+    model, error = _calibrated(model, known, residual), float(np.nanmean(np.linalg.norm(residual, axis=-1)))
     return Training(model, method, basis, float(penalty), table, error, count)
-
-
-def _widths(method: str) -> np.ndarray:
-    return {"rbf": WIDTHS, "linear": np.array([np.inf]), "paper": 2 * WIDTHS}[
-        method
-    ]  # wide ones act as linear
 
 
 def usable(contour: np.ndarray, landmarks: np.ndarray, method: str) -> np.ndarray:
@@ -145,14 +137,24 @@ def usable(contour: np.ndarray, landmarks: np.ndarray, method: str) -> np.ndarra
     return present[:, landmarks].all(axis=1) | (enough & (method != "paper"))
 
 
-def _landmarks_of(model: Model, contour: np.ndarray) -> np.ndarray:
-    values = contour.reshape(len(contour), model.mean.size)
+def _rows(model: Model, contour: np.ndarray, weight: np.ndarray, method: str) -> tuple[np.ndarray, Rows]:
+    """Each frame's landmarks, inferred where missing; and the data of the regression.
+
+    The default also learns from a missing point where its neighbours leave little doubt about it.
+    """
+    values, traced = contour.reshape(len(contour), -1).copy(), np.isfinite(contour[..., 0])
+    gappy = np.flatnonzero(~(traced if method == "rbf" else traced[:, model.landmarks]).all(axis=1))
+    if len(gappy):
+        rows = values[gappy]
+        filled, doubt, *_ = condition(rows, pattern_order(rows), model.mean.flatten(), model.covariance)
+        limit = np.diag(regress(model.covariance, model.given)[1]) * (_SURE if method == "rbf" else 0.0)
+        sure = (doubt - limit).reshape(-1, *model.mean.shape).sum(axis=2) < 0
+        sure[:, model.landmarks] = True
+        values[gappy] = np.where(np.isnan(rows) & sure.repeat(contour.shape[2], axis=1), filled, rows)
     known = values[:, model.given]
-    lacking = np.flatnonzero(np.isnan(known).any(axis=1))
-    for start in range(0, len(lacking), 2048):
-        rows = lacking[start : start + 2048]
-        known[rows] = model.mixture.complete(values[rows])[0][:, model.given]
-    return known
+    return known, Rows(
+        model.network.inputs(known), values.reshape(contour.shape) - model.mean, traced, weight
+    )
 
 
 def _metric(covariance: np.ndarray, power: float) -> np.ndarray:
@@ -161,8 +163,8 @@ def _metric(covariance: np.ndarray, power: float) -> np.ndarray:
     return axes * variances**-power / np.sqrt((variances ** (1 - 2 * power)).sum())
 
 
-def _solved(model: Model, basis: Basis, sums: Sequence[np.ndarray], penalty: float) -> Model:
-    weights = basis.network_weights(sums[0], sums[1], penalty)
+def _solved(model: Model, basis: Basis, equations: Equations, penalty: float) -> Model:
+    weights = basis.network_weights(equations, penalty)
     weights[0] += model.mean.ravel()
     width = np.full(len(basis.centres), basis.width)
     return replace(model, network=replace(model.network, centres=basis.centres, width=width, weights=weights))
@@ -195,7 +197,8 @@ def _on_all_frames(training: Training, array: xr.DataArray, sample: Sample, tota
         if totals[subject]:
             sums = dask.delayed(_block_sums)(shared, values, rank[subject], weights[subject])
             total = sums if total is None else dask.delayed(_added)(total, sums)
-    *sums, used = compute([total], label="Fitting to every frame")[0]
+    grams, sides, used = compute([total], label="Fitting to every frame")[0]
+    sums = [(np.array([point]), gram, sides[point]) for point, gram in enumerate(grams)]
     return replace(
         training, model=_solved(training.model, training.basis, sums, training.penalty), used=int(used)
     )
@@ -208,8 +211,8 @@ def _block_sums(training: Training, values: np.ndarray, speaker: int, weight: fl
         contour = contour[usable(contour, model.landmarks, training.method)]
         contour = model.speakers.to_common(contour, speaker) if model.speakers else contour
         if len(contour):
-            design = training.basis.design(model.network.inputs(_landmarks_of(model, contour)))
-            sums = regression.statistics(design, contour - model.mean, np.full(len(contour), weight))
+            rows = _rows(model, contour, np.full(len(contour), weight), training.method)[1]
+            sums = regression.statistics(training.basis.design(rows.inputs), rows.target, rows.weight)
             total = _added(total, [*sums, np.array(len(contour))])
     return total
 
@@ -228,5 +231,5 @@ def _described(training: Training, array: xr.DataArray, given: int, settings: di
         "penalty": training.penalty,
     }
     dataset = to_dataset(training.model, points, attrs)
-    coords = {"cv_width": _widths(training.method), "cv_penalty": PENALTIES}
+    coords = {"cv_width": WIDTHS[training.method], "cv_penalty": PENALTIES}
     return dataset.assign(cv_error=xr.DataArray(training.table, coords))

@@ -38,7 +38,7 @@ def error_against_size(result: xr.Dataset) -> Figure:
         for axes, error in ((left, against_contours(result, "random", share)), (right, by_count)):
             for method, style in _LINES.items():
                 _curve(axes, error.sel(approach=method), colour, style)
-            if share == shares[0]:
+            if share == shares[-1]:
                 _finish(axes, error)
         keys.append(_key(f"{share:.0%} missing", colour))
     left.set_title(f"{int(result['landmark_count'][0])} landmarks")
@@ -62,7 +62,8 @@ def random_gaps(result: xr.Dataset) -> Figure:
 def missing_runs(result: xr.Dataset) -> Figure:
     """Figure 5: the same for runs of 8 missing points, and how each method fills some contours."""
     figure = Figure(figsize=(14, 5.4), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(2, 3))
+    grid = figure.add_gridspec(1, 2, width_ratios=(2, 3))
+    left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     axes = left.subplots()
     keys = _imputations(axes, result, against_contours(result, "runs"))
     axes.set_title("A run of 8 points missing")
@@ -118,7 +119,7 @@ def _imputations(axes: Axes, result: xr.Dataset, error: xr.DataArray) -> list[Li
 
 def _curve(axes: Axes, error: xr.DataArray, colour: str, style: str) -> None:
     """The mean over subjects, with bars of one standard deviation over the repeats."""
-    table = error.mean("subject").transpose("repeat", ...).to_pandas()
+    table: Any = error.mean("subject").transpose("repeat", ...).to_pandas()
     mean = table.mean().dropna()
     if len(mean):
         spread = table.std(ddof=0)[mean.index]
@@ -129,10 +130,13 @@ def _curve(axes: Axes, error: xr.DataArray, colour: str, style: str) -> None:
 
 
 def _finish(axes: Axes, error: xr.DataArray) -> None:
-    """Add the baseline and the scales. They are logarithmic, so that no method is off the plot."""
+    """Add the baseline and the scales. A method that fails outright may run off the top."""
     _curve(axes, error.sel(approach="baseline"), "black", "-")
     name = next(name for name in _LABELS if name in error.dims)
     axes.set(xscale="log" if name == "contours" else "linear", yscale="log")
+    if error.notnull().any():
+        best = float(error.mean(["subject", "repeat"]).min())
+        axes.set_ylim(0.85 * best, min(axes.get_ylim()[1], 15 * best))
     axes.set(xlabel=_LABELS[name], ylabel="error (mm a point)")
     axes.set_xticks(error[name].values, map(str, error[name].values))
     axes.set_xticks([], minor=True)
