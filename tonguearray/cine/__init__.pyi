@@ -1,1 +1,3 @@
 from .reconstruction import reconstruct as reconstruct
+from .segmentation import segment as segment
+from .surface import surface_contours as surface_contours

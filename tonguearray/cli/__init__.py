@@ -9,7 +9,8 @@ from tonguearray.cli import export, prepare  # noqa: F401
 from tonguearray.cli import store  # noqa: F401
 from tonguearray.cli import reconstruct  # noqa: F401
 from tonguearray.cli import atlas, register  # noqa: F401
-from tonguearray.cli import demo  # noqa: F401
+from tonguearray.cli import demo, report  # noqa: F401
+from tonguearray.cli import segment  # noqa: F401
 from tonguearray.cli.app import app
 from tonguearray.errors import TongueArrayError
 

@@ -8,3 +8,4 @@ from .tidy import write_tables as write_tables
 from .tidy import write_csv as write_csv
 from .traces.contours import read_contours as read_contours
 from .traces.ema import read_ema as read_ema
+from .marks import read_marks as read_marks

@@ -1,0 +1,110 @@
+import dask
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tonguearray as ta
+from tonguearray.cine import segmentation
+from tonguearray.cine.fusion import Voter, fuse
+from tonguearray.grid import Grid
+from tonguearray.registration.field import Field
+from tonguearray.registration.pyramid import Image, levels
+
+FLAT = (80, 80, 1)
+
+
+@pytest.fixture(scope="module")
+def flat():
+    return ta.phantom.cohort(2, frames=6, shape=FLAT).load()
+
+
+def traced_at(cine, *places):
+    given = np.zeros(cine.has_mask.shape, bool)
+    given[tuple(np.transpose(places))] = True
+    return cine.assign(mask=cine.mask * given[..., None, None, None], has_mask=cine.has_mask & given)
+
+
+def dice(found, truth, label=1):
+    first, second = (np.asarray(mask) == label for mask in (found, truth))
+    return 2 * (first & second).sum(axis=(-3, -2, -1)) / (first * 1 + second).sum(axis=(-3, -2, -1))
+
+
+def test_one_traced_frame_gives_all_frames_of_all_subjects(tmp_path):
+    cine = ta.phantom.cohort(2, frames=4, shape=(48, 48, 32)).load()
+    result = ta.cine.segment(traced_at(cine, (0, 0)), tmp_path / "masks.zarr")
+    assert dice(result.mask, cine.mask).min() > 0.95
+    assert result.has_mask.all()
+    assert np.argwhere(result.traced.values).tolist() == [[0, 0]]
+    np.testing.assert_array_equal(result.image, cine.image)
+
+
+def test_traced_frames_are_kept_and_a_label_traced_once_reaches_every_frame(flat, tmp_path):
+    speaker = ta.phantom.Speaker(0, 6, FLAT)
+    truth = np.array([np.choose(speaker.muscles(f).values, [0, 7, 255]) for f in range(6)], np.uint8)
+    cine = traced_at(flat.isel(subject=[0]).assign(mask=(flat.mask.dims, truth[None])), (0, 0), (0, 3))
+    cine.mask[0, 3] = cine.mask[0, 3].where(cine.mask[0, 3] == 7, 0)
+    masks = ta.cine.segment(cine, tmp_path / "masks.zarr").mask.values[0]
+    np.testing.assert_array_equal(masks[[0, 3]], cine.mask[0, [0, 3]])
+    assert min(dice(masks, truth, label)[[1, 2, 4, 5]].min() for label in (7, 255)) > 0.88
+
+
+def test_padding_and_missing_frames_get_no_mask(flat, tmp_path):
+    cine = traced_at(flat, (0, 0), (1, 1)).copy(deep=True)
+    cine.image[1, 4:] = cine.image[0, 2] = cine.image[1, :, 70:] = np.nan
+    cine.length[1], cine.extent[1, 0] = 4, 70
+    crop = {"y": slice(4, None), "z": slice(None, None, -1)}
+    result = ta.cine.segment(cine.isel(crop), tmp_path / "masks.zarr")
+    assert np.argwhere(~result.has_mask.values).tolist() == [[0, 2], [1, 4], [1, 5]]
+    overlap = dice(result.mask, flat.mask.isel(crop))
+    assert overlap[result.has_mask].min() > 0.95
+    assert not result.mask.values[~result.has_mask].any()
+
+
+def test_an_interrupted_run_does_only_the_rest(flat, tmp_path, monkeypatch):
+    cine, propagate, calls = traced_at(flat, (0, 0), (1, 0)), segmentation._propagate, []
+
+    def fail_the_second(*arguments):
+        calls.append(1)
+        if len(calls) == 2:
+            raise OSError("the disk is full")
+        return propagate(*arguments)
+
+    monkeypatch.setattr(segmentation, "_propagate", fail_the_second)
+    with dask.config.set(scheduler="synchronous"), pytest.raises(OSError, match="full"):
+        ta.cine.segment(cine, tmp_path / "masks.zarr")
+    assert dice(ta.cine.segment(cine, tmp_path / "masks.zarr").mask, flat.mask).min() > 0.95
+    assert len(calls) == 3
+
+
+def test_worker_processes_give_the_same_masks(flat, tmp_path, cli):
+    cine = ta.write_store(traced_at(flat, (0, 0)), tmp_path / "cine.zarr")
+    status, printed = cli("segment", tmp_path / "cine.zarr", "-o", tmp_path / "a.zarr", "--cluster", 1)
+    assert status == 0
+    assert "S00: 5 new masks, from its 1 traced frame" in printed
+    assert "S01: 6 new masks, from other subjects" in printed
+    assert ta.open_store(tmp_path / "a.zarr").mask.equals(ta.cine.segment(cine, tmp_path / "b.zarr").mask)
+
+
+def test_a_cohort_with_nothing_traced_is_refused(flat, tmp_path):
+    for cine in (flat.drop_vars(["mask", "has_mask"]), flat.assign(mask=0 * flat.mask)):
+        with pytest.raises(ta.InputError, match="No frame is traced"):
+            ta.cine.segment(cine, tmp_path / "masks.zarr")
+    assert not list(tmp_path.iterdir())
+
+
+@given(st.integers(-1, 1), st.integers(-1, 1), st.integers(1, 255))
+def test_fusion_mends_a_map_that_is_off_by_a_voxel(down, across, label):
+    grid = Grid((1, 40, 40), np.eye(4))
+    disc = (np.hypot(*(np.indices(grid.shape)[1:] - 20)) < 9.5).astype(np.float32)
+    moved = np.roll(disc, (down, across), axis=(1, 2))
+    voter = Voter(Image(disc, grid), Image(label * disc, grid), None, Field.zero(levels(grid)[0].nodes))
+    np.testing.assert_array_equal(fuse(Image(moved, grid), [voter]), label * moved)
+
+
+@pytest.mark.realdata
+def test_real_speech_is_followed_better_than_by_copying(realdata, tmp_path):
+    cine = ta.io.read_cine(realdata / "mri/speech/393/cohort.csv").isel(subject=[0, 5], frame=slice(0, 50, 4))
+    result = ta.cine.segment(traced_at(cine, (0, 0), (1, 0)), tmp_path / "masks.zarr")
+    copied = dice(cine.mask[:, :1], cine.mask[:, 1:]).mean()
+    assert dice(result.mask[:, 1:], cine.mask[:, 1:]).mean() > max(copied + 0.015, 0.93)

@@ -1,0 +1,112 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import tonguearray as ta
+
+TIP, DORSUM, ROOT = [0, -44, -4], [0, 2, 13.5], [0, 27, -26]
+
+
+@pytest.fixture(scope="module")
+def group():
+    return ta.phantom.speakers(2, frames=6, shape=(80, 80, 1))
+
+
+@pytest.fixture(scope="module")
+def cine(group):
+    return ta.phantom.movies(group).load()
+
+
+@pytest.fixture(scope="module")
+def with_neck(cine):
+    """Masks that go on below the tongue, to the foot of the image."""
+    return cine.assign(mask=cine.mask | ((cine.z < 30) & (cine.y > 34) & (cine.y < 46)))
+
+
+def truth(group, tissue):
+    """(subject, frame, point, 2): forward and up."""
+    places = [[s.from_tissue(tissue, s.phase(f)) for f in range(s.frames)] for s in group]
+    return np.array(places)[..., 1:] * [-1, 1]
+
+
+def marks_of(speaker, frame=0):
+    table = pd.DataFrame(speaker.from_tissue([TIP, ROOT], speaker.phase(frame)), columns=list("xyz"))
+    return table.assign(subject=speaker.name, frame=frame, point=["Tip", "root"])
+
+
+def miss(contour, point):
+    return np.linalg.norm(contour - point, axis=-1).min(axis=-1)
+
+
+def test_contours_run_from_the_tip_over_the_dorsum_in_even_steps(group, cine):
+    sparse = cine.copy(deep=True)
+    sparse.has_mask[1, 3] = False
+    contours = ta.cine.surface_contours(sparse, points=80)
+    contour = contours.contour.values
+    assert np.argwhere(np.isnan(contour).any(axis=(2, 3))).tolist() == [[1, 3]]
+    assert np.nanmax(miss(contour[:, :, :1], truth(group, [TIP]))) < 4
+    assert np.nanmax(miss(contour, truth(group, [DORSUM]))) < 1.5
+    steps = np.linalg.norm(np.diff(contour[0], axis=1), axis=-1)
+    np.testing.assert_allclose(steps / steps.mean(axis=1, keepdims=True), 1, atol=0.1)
+    np.testing.assert_array_equal(contours.time, cine.time)
+
+
+def test_a_volume_gives_the_contour_of_its_midsagittal_plane():
+    volume, flat = (
+        ta.cine.surface_contours(ta.phantom.cohort(1, frames=2, shape=shape)).contour.values[0]
+        for shape in ((48, 48, 32), (48, 48, 1))
+    )
+    assert np.linalg.norm(volume - flat, axis=-1).mean() < 2.5
+
+
+def test_marks_on_one_frame_of_one_subject_are_carried_to_all(group, with_neck):
+    contour = ta.cine.surface_contours(with_neck, marks=marks_of(group[0], 2)).contour.values
+    errors = np.linalg.norm(contour[:, :, [0, -1]] - truth(group, [TIP, ROOT]), axis=-1)
+    assert errors.mean() < 2
+    assert errors.max() < 4
+
+
+def test_a_contour_stops_short_of_the_epiglottis(cine):
+    z, y = np.indices((80, 80))
+    tongue = np.hypot(z - 40, y - 35) < 14
+    epiglottis = (z > 29) & ((y > 52) & (y < 56) & (z < 42) | (y > 35) & (y < 56) & (z < 33))
+    one = cine.isel(subject=[0], frame=[0]).copy(deep=True)
+    one.mask[:] = (tongue | epiglottis)[..., None]
+    contour = ta.cine.surface_contours(one).contour.values[0, 0]
+    assert (np.diff(contour[12:, 1]) < 0.1).all()
+    assert contour[-1, 1] == pytest.approx((32.5 - 39.5) * 2.16, abs=1)
+
+
+def test_the_command_makes_a_store_that_a_model_can_be_fitted_to(tmp_path, cli):
+    group = ta.phantom.speakers(2, shape=(48, 48, 1))
+    ta.write_store(ta.phantom.movies(group), tmp_path / "cine.zarr")
+    marks_of(group[0]).to_csv(tmp_path / "marks.csv", sep=";", decimal=",", index=False)
+    arguments = tmp_path / "cine.zarr", "--marks", tmp_path / "marks.csv", "-o", tmp_path / "contours.zarr"
+    status, printed = cli("surface", *arguments)
+    assert status == 0
+    assert "S01: contours in 26 of 26 frames" in printed
+    assert cli("contours", "fit", tmp_path / "contours.zarr", "-o", tmp_path / "model.zarr")[0] == 0
+    assert cli("surface", *arguments)[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda marks: None, "more than the tongue"),
+        (lambda marks: marks.assign(y=-marks.y), "from RAS"),
+        (lambda marks: marks[:1], 'one "root"'),
+        (lambda marks: marks.assign(frame=99), "frame 99"),
+        (lambda marks: marks.assign(subject="nobody"), "none of the subjects"),
+        (lambda marks: marks.drop(columns="z"), "column 'z'"),
+    ],
+)
+def test_missing_or_wrong_marks_are_refused(group, with_neck, change, cause):
+    with pytest.raises(ta.InputError, match=cause):
+        ta.cine.surface_contours(with_neck, marks=change(marks_of(group[0])))
+
+
+def test_a_label_picks_the_tongue_out(cine, with_neck):
+    both = cine.assign(mask=with_neck.mask + cine.mask)
+    assert ta.cine.surface_contours(both, label=2).contour.equals(ta.cine.surface_contours(cine).contour)
+    with pytest.raises(ta.InputError, match="label 3"):
+        ta.cine.surface_contours(both, label=3)
