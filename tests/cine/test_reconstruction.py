@@ -8,8 +8,10 @@ from scipy import ndimage
 
 import tonguearray as ta
 from benchmarks.thick_slices import as_cine, cut, gain_over_mean, psnr, sample
+from tests.dicom_files import write_series
 from tests.image_files import oblique
 from tonguearray.cine.superres import tasks
+from tonguearray.cluster import connect
 from tonguearray.grid import Grid, grid_of, on_grid, scaling
 from tonguearray.store import layout
 
@@ -241,3 +243,17 @@ def test_real_anatomy(realdata, run, distortion, least):
     truth = ta.io.read_volume(realdata / "formats/nifti/anatomical.nii")
     stacks = cut(truth, distortion=distortion)
     assert gain_over_mean(run(stacks), stacks, truth) > least
+
+
+def test_a_worker_process_imports_and_reconstructs_the_same_bytes(tmp_path):
+    for number, stack in enumerate(movie(cut(anatomy(24), distortion=(0, 2, 2)), [1, 2]), 1):
+        write_series(stack.isel(subject=0), tmp_path / "dicom", number=number)
+
+    def results(name):
+        stores = [tmp_path / f"{name}{number}.zarr" for number in (1, 2, 3)]
+        stacks = [ta.io.import_cine(tmp_path / "dicom", url, series=n)[0] for n, url in enumerate(stores, 1)]
+        return ta.cine.reconstruct(stacks, tmp_path / f"{name}.zarr").compute()
+
+    with connect("1"):
+        on_worker = results("worker")
+    xr.testing.assert_identical(on_worker, results("threads"))

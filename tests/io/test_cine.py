@@ -203,7 +203,7 @@ def _textgrid(path, points, phones):
     "text",
     [
         "subject,event,time\n007,S,0.06\n007,ə,0.02\nB,ə,0.1\nC,ə,9\n",
-        "Subject;S;ə\n007;0,06;0,02\nB;;0,1\n",
+        "Subject;S;ə;Remarks\n007;0,06;0,02;late\nb;;0,1;\n",
         "subject,event,frame\n007,S,1.5\n007,ə,0.5\nB,ə,2\n",
     ],
 )

@@ -33,7 +33,8 @@ def import_cine(
         cine, movies = open_cohort(paths, **options)
         with dask.config.set(num_workers=_threads(movies)):
             contents = compute([dask.delayed(movie.digest)() for movie in movies], label="Checking the files")
-            inputs = digest([contents, fingerprint(cine.drop_vars(["image", "mask"], errors="ignore"))])
+            tables = fingerprint(cine.drop_vars(["image", "mask"], errors="ignore"))
+            inputs = digest([contents, [movie.stored.affine for movie in movies], tables])
             settings = {name: options[name] for name in _SETTINGS if options.get(name) is not None}
             stage.resume({"inputs": inputs})
             stored = stage.seal(cine.assign_attrs(provenance(settings, inputs)))

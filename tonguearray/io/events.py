@@ -8,7 +8,7 @@ import pandas as pd
 
 from tonguearray.errors import InputError
 from tonguearray.io.sources import listing, stem
-from tonguearray.io.tables import column_name, read_cells, read_table, to_numbers
+from tonguearray.io.tables import column_name, is_number, read_cells, read_table, to_numbers
 from tonguearray.io.textgrid import read_textgrid, read_tier
 from tonguearray.io.volume import has_suffix
 
@@ -34,7 +34,7 @@ def read_events(
             found = _from_table(path, served)
         if not any(found.values()):
             raise InputError(
-                f"{path} has no events for {', '.join(list(served)[:5])}. Check the names in it."
+                f"{path} has no events for {', '.join(list(served)[:5])}. Check its names and times."
             )
         for subject, entries in found.items():
             _check_times(entries, times[subject], f"{path}, subject {subject}")
@@ -66,14 +66,20 @@ def _from_table(path: Path, times: dict[str, np.ndarray]) -> dict[str, Events]:
     if "event" not in table:
         cells = read_cells(path)  # the header as it was typed, since case matters in phonetic labels
         header = cells[cells.index < min(table.index, default=np.inf)].iloc[-1]
-        table = table.melt("subject", var_name="event", value_name="time", ignore_index=False)
+        numeric = [name for name in table if name != "subject" and table[name].map(is_number).any()]
+        table = (
+            table[["subject"]].assign(**{name: to_numbers(table[name], path) for name in numeric}).astype(str)
+        )
+        table = table.fillna("").melt("subject", var_name="event", value_name="time", ignore_index=False)
         table["event"] = table["event"].map({column_name(cell): cell for cell in header})
     unit = next((name for name in ("time", "time (s)", "time_s", "seconds", "frame") if name in table), None)
     if unit is None:
         raise InputError(f"{path} has an event column but no time column. Add time (s), or frame (from 0).")
     table = table.assign(at=to_numbers(table[unit], path)).dropna(subset="at")
+    folded = {subject.casefold(): subject for subject in times} | {subject: subject for subject in times}
+    table["subject"] = [folded.get(name) or folded.get(name.casefold()) for name in table["subject"]]
     events = {}
-    for subject, rows in table[table["subject"].isin(list(times))].groupby("subject"):
+    for subject, rows in table.groupby("subject"):
         at, clock = rows["at"].to_numpy(), times[subject]
         if unit == "frame":
             if at.min() < 0 or at.max() > len(clock) - 1:
