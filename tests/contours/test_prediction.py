@@ -70,6 +70,11 @@ def test_prediction_is_lazy_and_makes_a_store_with_the_inputs_coordinates(speake
         np.testing.assert_array_equal(stored[name], source[name])
 
 
+def test_a_bare_array_gives_a_store_too(speakers, reference, tmp_path):
+    bare = xr.DataArray(speakers.contour.values[0, :9, L].swapaxes(0, 1), dims=("frame", "point", "space"))
+    assert ta.write_store(ta.contours.predict(reference, bare), tmp_path / "o.zarr").sd.shape == (1, 9, 24, 2)
+
+
 def test_any_leading_dimensions_in_any_order(speakers, reference):
     values = speakers.contour[0, :6].sel(point=L).values.astype("float32")
     array = xr.DataArray(values.reshape(2, 3, 3, 2), dims=("a", "b", "point", "space"))

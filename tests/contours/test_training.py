@@ -131,6 +131,8 @@ def test_three_dimensions(speakers, miss, gappy):
 def test_a_model_round_trips_and_does_not_hold_its_contours(speakers, reference, tmp_path):
     stored = ta.write_store(reference, tmp_path / "model.zarr")
     xr.testing.assert_identical(*(ta.contours.predict(m, speakers.contour[0]) for m in (reference, stored)))
+    with pytest.raises(ta.InputError, match="lost its centres"):
+        ta.contours.predict(stored.drop_vars("centres"), speakers.contour[0])
     assert 300 not in stored.sizes.values()
     assert cdist(stored.component_mean, speakers.contour[0].values.reshape(400, -1)).min() > 1
 

@@ -23,7 +23,7 @@ from tonguearray.store import fingerprint, provenance
 from tonguearray.tasks import one_thread
 
 METHODS = ("regularised", "paper")
-_MOST_CONTOURS = 500  # by then a model fitted afresh is as good
+_MOST_CONTOURS = 300  # by then a model fitted afresh is as good
 _SENSOR_FRAMES = 20_000
 _BARE_SCALE = 1.75  # with only unnamed landmarks, a larger scale more likely means that they are other points
 
@@ -98,7 +98,7 @@ def _read_contours(reference: Model, array: xr.DataArray, labelled: bool) -> tup
     bare = array.sizes["point"] == len(reference.landmarks) != len(reference.mean)
     if not bare:
         check_point_count(array, len(reference.mean))
-    sample, totals = frames.read_sample(array, min(_MOST_CONTOURS, 50 + 20_000_000 // reference.mean.size**2))
+    sample, totals = frames.read_sample(array, min(_MOST_CONTOURS, 50 + 2_000_000 // reference.mean.size**2))
     if bare:
         whole = np.full((len(sample.contour), *reference.mean.shape), np.nan)
         whole[:, reference.landmarks] = sample.contour

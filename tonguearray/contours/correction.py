@@ -65,6 +65,7 @@ class Correction:
         usual, trusts = Strengths(), np.linspace(0, 1, 4)
         scale = np.diag(self.error).reshape(self.reference.mean.shape)[self.others].sum(axis=1, keepdims=True)
         residual = np.concatenate([self._residual(trust) / np.sqrt(scale) for trust in trusts], axis=2)
+        residual = residual[:, :: -(-len(self.others) // 24)]  # closer points would add only time
         seen = np.isfinite(residual[..., 0]).sum()
         if seen == 0:
             return usual
@@ -76,7 +77,7 @@ class Correction:
             left = squares - (moments * np.linalg.solve(precision, moments)).sum(axis=(0, 1))
             volume = (np.linalg.slogdet(precision)[1] + np.log(prior).sum()).sum()
             misfits = seen * np.log(left.reshape(len(trusts), -1).sum(axis=1).clip(1e-12)) + volume
-            costs = misfits / len(self.others) + (linear**2 + radial**2) / 4 + 2 * trusts
+            costs = misfits / residual.shape[1] + (linear**2 + radial**2) / 4 + 2 * trusts
             trials += [(cost, linear, radial, trust) for cost, trust in zip(costs, trusts, strict=True)]
         table = np.array(trials)
         linear, radial, trust = np.average(
@@ -168,7 +169,7 @@ def _solve(kernel: np.ndarray, error: np.ndarray, offset: np.ndarray, residual: 
     matrix, helper = (
         LinearOperator((residual.size,) * 2, f, dtype=float) for f in (product_with, precondition)
     )
-    return cg(matrix, np.nan_to_num(residual).ravel(), M=helper, rtol=1e-6, maxiter=2000)[0].reshape(
+    return cg(matrix, np.nan_to_num(residual).ravel(), M=helper, rtol=1e-4, maxiter=2000)[0].reshape(
         residual.shape
     )
 

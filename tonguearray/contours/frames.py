@@ -15,6 +15,7 @@ DIMS = ("subject", "frame", "point", "space")
 BLOCK_VALUES = 1_000_000
 MAX_COORDINATES = 900  # of one contour: covariances grow with its square, and their factors with its cube
 FOLDS = 5
+_FULL_SAY = 20  # frames: speakers count equally, but for those with fewer
 
 
 def positions(data: xr.DataArray | xr.Dataset, space: int | None = None) -> xr.DataArray:
@@ -117,14 +118,14 @@ def read_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray]:
         raise InputError("there are no contours to learn from: every point of every frame is missing")
     quota = max(limit // np.count_nonzero(totals), 50) if totals.sum() > limit else limit
     chosen = np.zeros_like(traced)
-    for row, total, picks in zip(traced, totals, chosen, strict=True):
-        picks[np.flatnonzero(row)[np.linspace(0, total - 1, int(min(quota, total))).round().astype(int)]] = (
+    for row, total, picks in zip(traced, totals.tolist(), chosen, strict=True):
+        picks[np.flatnonzero(row)[np.linspace(0, total - 1, min(int(quota), total)).round().astype(int)]] = (
             True
         )
     contour = np.concatenate(_each(_rows, [(values, chosen[s, run]) for s, run, values in parts]))
     subject, frame = np.nonzero(chosen)
     speaker = _numbered(array, "speaker", subject, frame) if "speaker" in array.coords else subject
-    sample = Sample(contour, subject, speaker, 1 / np.bincount(speaker)[speaker])
+    sample = Sample(contour, subject, speaker, 1 / np.bincount(speaker).clip(_FULL_SAY)[speaker])
     if len(np.unique(speaker)) == 1:
         sample = replace(sample, group=_numbered(array, "recording", subject, frame))
     return replace(sample, weight=sample.weight / sample.weight.mean()), totals

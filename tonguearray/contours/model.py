@@ -144,6 +144,8 @@ def from_dataset(dataset: xr.Dataset) -> Model:
         arrays.get("width", np.empty(0)),
         weights.reshape(len(weights), -1),
     )
+    if not len(network.width) == len(network.centres) == len(weights) - 1 - len(network.origin):
+        raise InputError("the model has lost its centres or their width: use a whole copy of it")
     speakers = None
     if "subject_mean" in arrays:
         speakers = Speakers(tuple(arrays["subject"]), arrays["subject_mean"], arrays["subject_pose"], mean)

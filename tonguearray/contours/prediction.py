@@ -139,6 +139,12 @@ def _completed(
     attrs = provenance({"given": points[given].tolist()}, shape.digest())
     result = xr.Dataset({"contour": contour, "sd": sd}, attrs={"kind": "contours", **attrs})
     result = result.assign_coords(point=points, space=model["space"].values)
+    if "frame" in result.dims:  # bare arrays get the labels that a store needs
+        subjects = np.arange(result.sizes.get("subject", 1)).astype(str)
+        if "subject" not in result.coords:
+            result.coords["subject"] = subjects if "subject" in result.dims else subjects[0]
+        if "frame" not in result.coords:
+            result.coords["frame"] = np.arange(result.sizes["frame"])
     if isinstance(source, xr.Dataset) and "palate" in source:
         result["palate"] = source["palate"].sel(space=result["space"])
     return result
