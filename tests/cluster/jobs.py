@@ -24,6 +24,9 @@ def make_inputs(folder):
     ta.write_store(ta.phantom.contour_cohort(1, frames=120), folder / "contours.zarr")
     for plane, stack in ta.phantom.stacks(group[:2]).items():
         ta.write_store(stack.isel(frame=slice(2)), folder / f"{plane}.zarr")
+    traced = (cine.frame == 1) & (cine.subject != cine.subject[0])
+    seeds = cine.assign(mask=cine.mask.where(traced, 0), has_mask=traced)
+    ta.write_store(seeds, folder / "seeds.zarr")
     (folder / "files").mkdir()
     for name in cine.subject.values:
         ta.io.write_volume(ta.volume(cine.sel(subject=name, frame=0)), folder / "files" / f"{name}.nii.gz")
@@ -34,6 +37,7 @@ JOBS = {
     "reconstruct": lambda inputs, url: ta.cine.reconstruct(
         [ta.open_store(inputs / f"{p}.zarr") for p in PLANES], url
     ),
+    "segment": lambda inputs, url: ta.cine.segment(ta.open_store(inputs / "seeds.zarr"), url),
     "atlas": lambda inputs, url: ta.atlas.build(ta.open_store(inputs / "cine.zarr"), url),
     "fit": lambda inputs, url: ta.write_store(
         ta.contours.fit(ta.open_store(inputs / "contours.zarr").contour), url
@@ -58,7 +62,7 @@ def watch_writes(listener):
 
 
 def killed_in_each_stage(job, inputs, work):
-    """Run the job whole. Then run it again and again, with kill -9 halfway through one stage after another."""
+    """Run the job whole. Then run it over and over, with kill -9 halfway through each stage in turn."""
     whole, log, doomed = [], work / "written.log", None
 
     def listener(name):

@@ -16,7 +16,9 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
-@pytest.mark.parametrize(("job", "least_stages"), [("import", 2), ("reconstruct", 3), ("atlas", 12)])
+@pytest.mark.parametrize(
+    ("job", "least_stages"), [("import", 2), ("reconstruct", 3), ("segment", 4), ("atlas", 12)]
+)
 def test_a_driver_killed_in_each_stage_repeats_nothing_and_ends_with_the_same_bytes(
     job, least_stages, inputs, tmp_path
 ):

@@ -13,11 +13,13 @@ import dask
 import dask.system
 from distributed import Client, LocalCluster
 
-from tonguearray.cluster.batch import LOOPBACK, SYSTEMS, batch_client
+from tonguearray.cluster.batch import LOOPBACK, MALLOC, SYSTEMS, batch_client
 from tonguearray.errors import InputError, TongueArrayError
 
 # Jobs that reach their time limit take healthy tasks with them, which must not count as faulty too soon.
-_DEFAULTS = {"distributed.scheduler.allowed-failures": 6}
+_DEFAULTS = {"distributed.scheduler.allowed-failures": 6} | {
+    f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in MALLOC.items()
+}
 _PROCESSES_PER_CORE = 8
 
 

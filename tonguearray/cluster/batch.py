@@ -28,6 +28,9 @@ SYSTEMS = {
     name.lower(): f"{name}Cluster" for name in ("SLURM", "PBS", "SGE", "LSF", "OAR", "Moab", "HTCondor")
 }
 
+# Dask has glibc give each freed volume back at once, and page faults then take a sixth of the time.
+MALLOC = {"MALLOC_TRIM_THRESHOLD_": 128 << 20, "MALLOC_MMAP_THRESHOLD_": 32 << 20}
+
 _DEFAULT_JOBS = 8
 _FAILED_STARTS = 3
 _IDLE_CHECKS = 60  # of a second each: a worker outlasts the pause between two stages, and is not queued anew
@@ -102,6 +105,10 @@ def start(system: str, profile: str) -> Iterator[Any]:
         cluster = getattr(dask_jobqueue, SYSTEMS[system])(
             processes=setting("processes") or nprocesses_nthreads(setting("cores"))[0],
             python=setting("python") or shlex.quote(sys.executable),
+            job_script_prologue=[
+                *(f"export {k}={v}" for k, v in MALLOC.items()),
+                *setting("job-script-prologue"),
+            ],
             security=True,
             shared_temp_directory=setting("shared-temp-directory") or "~",
             scheduler_options=scheduler,
