@@ -69,6 +69,11 @@ def test_it_beats_the_mean_of_the_stacks(run, options, least):
     )  # the first stack's scale
 
 
+def test_the_first_stack_can_be_kept_where_it_is(run):
+    result = run(cut(anatomy(24), distortion=(2, 0, 0)), keep_first=True)
+    np.testing.assert_allclose(result.stack_distortion[0], [0, 2, 2], atol=0.4)
+
+
 def test_correction_costs_nothing_without_distortion(run):
     stacks = cut(anatomy())
     gains = [gain_over_mean(run(stacks, correct=correct), stacks, anatomy()) for correct in (True, False)]

@@ -31,6 +31,7 @@ def reconstruct(
     spacing: float | None = None,
     frames: int | None = None,
     correct: bool = True,
+    keep_first: bool = False,
     overwrite: bool = False,
 ) -> xr.Dataset:
     """Combine stacks of thick slices into an isotropic volume for every subject and frame.
@@ -51,6 +52,9 @@ def reconstruct(
         Use only this many frames from the start, as when the stacks differ in length.
     correct
         False trusts the headers, and corrects no distortion or movement between stacks.
+    keep_first
+        Keep the first stack's geometry. By default the result follows the stack that shows no distortion
+        of its own or, if all show some, their mean.
     overwrite
         Replace an earlier store, once the new one is whole.
 
@@ -61,13 +65,16 @@ def reconstruct(
         masks, events and covariates, and each stack's ``stack_distortion`` and ``stack_noise``.
     """
     datasets = _checked(stacks, spacing, frames)
-    settings = {"spacing": spacing, "frames": frames, "correct": correct}
+    correction = {"correct": correct, "keep_first": keep_first}
+    settings = {"spacing": spacing, "frames": frames} | correction
     with staging(url, overwrite=overwrite) as stage:
         subjects = match(datasets, spacing, frames)
         attrs = {"kind": "cine"} | provenance(settings, _fingerprint(datasets))
         stage.resume(attrs)
         images = [_frames(dataset.image) for dataset in datasets]
-        jobs = {tasks.part(number): _calibration(one, images, correct) for number, one in enumerate(subjects)}
+        jobs = {
+            tasks.part(number): _calibration(one, images, correction) for number, one in enumerate(subjects)
+        }
         stage.run("Matching the stacks", jobs)
         cine = _tables(datasets, subjects, stage.parts)
         cine["image"] = _lazy(cine, subjects, np.float32, partial(_volumes, stage.parts, images))
@@ -105,9 +112,9 @@ def _inputs(subject: Subject, images: Sequence[np.ndarray], frames: Iterable[int
     return [[images[m.dataset][m.row, m.frames[frame]] for m in subject.members] for frame in frames]
 
 
-def _calibration(subject: Subject, images: Sequence[np.ndarray], correct: bool) -> Any:
+def _calibration(subject: Subject, images: Sequence[np.ndarray], correction: dict[str, bool]) -> Any:
     spread = np.unique(np.linspace(0, subject.length - 1, CALIBRATION_FRAMES).round().astype(int))
-    return dask.delayed(partial(tasks.calibrate, subject, correct))(_inputs(subject, images, spread))
+    return dask.delayed(partial(tasks.calibrate, subject, correction))(_inputs(subject, images, spread))
 
 
 def _volumes(parts: Parts, images: Sequence[np.ndarray], number: int, subject: Subject, run: range) -> tuple:

@@ -20,6 +20,10 @@ def reconstruct(
     ] = None,
     frames: Annotated[int | None, typer.Option(help="Use only this many frames from the start.")] = None,
     correct: Annotated[bool, typer.Option(help="Correct distortion and movement between stacks.")] = True,
+    keep_first: Annotated[
+        bool,
+        typer.Option("--keep-first", help="Keep the first stack's geometry, even if it seems distorted."),
+    ] = False,
     overwrite: Overwrite = False,
     cluster: Cluster = None,
 ) -> None:
@@ -29,7 +33,13 @@ def reconstruct(
     datasets = [ta.open_store(url, kind="cine") for url in stacks]
     with session(cluster):
         cine = ta.cine.reconstruct(
-            datasets, output, spacing=spacing, frames=frames, correct=correct, overwrite=overwrite
+            datasets,
+            output,
+            spacing=spacing,
+            frames=frames,
+            correct=correct,
+            keep_first=keep_first,
+            overwrite=overwrite,
         )
     remarks = {
         name: f"stacks moved by {' / '.join(f'{mm:.1f}' for mm in moved)} mm".replace("nan", "-")

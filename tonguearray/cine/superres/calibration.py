@@ -21,7 +21,7 @@ Images = Sequence[np.ndarray]
 
 
 def calibrate(
-    stacks: Sequence[Stack], means: Images, frame: Images, grid: Grid, *, correct: bool
+    stacks: Sequence[Stack], means: Images, frame: Images, grid: Grid, *, correct: bool, keep_first: bool
 ) -> list[View]:
     """The views that explain the stacks' ``means`` over time, with the noise of one ``frame``."""
     fit, noise = _first_fit(stacks, means, grid)
@@ -32,8 +32,9 @@ def calibrate(
         fit = fit.again(fit.improved(noise, correct), start=fit.volume)
     views = fit.improved(noise, correct)
     del fit  # which holds several times the memory of a volume
-    tissue = tissue_points(stacks[0], np.where(overlaps[0] > 0.5, means[0], np.nan))
-    views = _warped(views, distortion.recentred(stacks, [view.warp for view in views], tissue))
+    if not keep_first:
+        tissue = tissue_points(stacks[0], np.where(overlaps[0] > 0.5, means[0], np.nan))
+        views = _warped(views, distortion.recentred(stacks, [view.warp for view in views], tissue))
     # Fine texture adds to a filter's estimate of noise, and the scanner's smoothing hides noise from it.
     # The misfit is fooled by neither, but grows with any movement that is left.
     misfits = _Fit.of(Model(views, grid), frame, overlaps).misfits()

@@ -24,7 +24,9 @@ def without_margin(grid: Grid) -> Grid:
     return Grid(tuple(size - 2 for size in grid.shape), grid.affine @ scaling(1, 1))
 
 
-def calibrate(subject: Subject, correct: bool, inputs: list[list[np.ndarray]]) -> dict[str, np.ndarray]:
+def calibrate(
+    subject: Subject, correction: dict[str, bool], inputs: list[list[np.ndarray]]
+) -> dict[str, np.ndarray]:
     """The subject's views as arrays, where they reach, and how far in mm each stack was moved."""
     frames = [_images(subject, blocks) for blocks in inputs]
     stacks = [member.stack for member in subject.members]
@@ -36,7 +38,7 @@ def calibrate(subject: Subject, correct: bool, inputs: list[list[np.ndarray]]) -
             raise InputError(
                 f"Stack {member.dataset + 1} of {subject.name} is blank. Check it, or leave it out."
             )
-    views = calibration.calibrate(stacks, means, frames[len(frames) // 2], subject.grid, correct=correct)
+    views = calibration.calibrate(stacks, means, frames[len(frames) // 2], subject.grid, **correction)
     grid = without_margin(subject.grid)
     arrays: dict[str, np.ndarray] = {}
     covered, moved = np.zeros(grid.shape, bool), []
