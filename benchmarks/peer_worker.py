@@ -25,8 +25,12 @@ def greedy(fixed, moving, folder, affine):
     quiet = {"out": io.StringIO(), "err": io.StringIO()}
     start = time.process_time()
     if affine:
-        tool.execute(f"{common} -a -ia-image-centers -o matrix", first=first, second=second, matrix=None, **quiet)
-    tool.execute(f"{common} {'-it matrix' * affine} -wp 0 -o warp", first=first, second=second, warp=None, **quiet)
+        tool.execute(
+            f"{common} -a -ia-image-centers -o matrix", first=first, second=second, matrix=None, **quiet
+        )
+    tool.execute(
+        f"{common} {'-it matrix' * affine} -wp 0 -o warp", first=first, second=second, warp=None, **quiet
+    )
     seconds = time.process_time() - start
     files = [folder / "warp.mha"]
     SimpleITK.WriteImage(tool["warp"], files[0])
@@ -34,7 +38,9 @@ def greedy(fixed, moving, folder, affine):
         flip = np.diag([-1, -1, 1, 1][: axes + 1])  # greedy's matrices are RAS
         matrix = flip @ np.asarray(tool["matrix"]) @ flip
         files.append(folder / "affine.tfm")
-        linear = SimpleITK.AffineTransform(matrix[:axes, :axes].ravel().tolist(), matrix[:axes, axes].tolist())
+        linear = SimpleITK.AffineTransform(
+            matrix[:axes, :axes].ravel().tolist(), matrix[:axes, axes].tolist()
+        )
         SimpleITK.WriteTransform(linear, files[1])
     return files, seconds
 
@@ -69,11 +75,17 @@ def dipy_syn(fixed, moving, folder, affine):
     start = time.process_time()
     matrix = None
     if affine:
-        matrix = _dipy_affine(first, second, to_first, to_second) if axes == 2 else affine_registration(
-            second, first, moving_affine=to_second, static_affine=to_first, level_iters=LEVELS
-        )[1]
+        matrix = (
+            _dipy_affine(first, second, to_first, to_second)
+            if axes == 2
+            else affine_registration(
+                second, first, moving_affine=to_second, static_affine=to_first, level_iters=LEVELS
+            )[1]
+        )
     solver = SymmetricDiffeomorphicRegistration(CCMetric(axes, radius=2), level_iters=LEVELS)
-    found = solver.optimize(first, second, static_grid2world=to_first, moving_grid2world=to_second, prealign=matrix)
+    found = solver.optimize(
+        first, second, static_grid2world=to_first, moving_grid2world=to_second, prealign=matrix
+    )
     seconds = time.process_time() - start
     index = np.indices(first.shape).reshape(axes, -1).T
     points = index @ to_first[:axes, :axes].T + to_first[:axes, axes]
@@ -90,9 +102,19 @@ def _dipy_affine(first, second, to_first, to_second):
 
     matrix = imaffine.transform_centers_of_mass(first, to_first, second, to_second).affine
     solver = imaffine.AffineRegistration(level_iters=LEVELS, verbosity=0)
-    for model in (transforms.TranslationTransform2D, transforms.RigidTransform2D, transforms.AffineTransform2D):
+    for model in (
+        transforms.TranslationTransform2D,
+        transforms.RigidTransform2D,
+        transforms.AffineTransform2D,
+    ):
         matrix = solver.optimize(
-            first, second, model(), None, static_grid2world=to_first, moving_grid2world=to_second, starting_affine=matrix
+            first,
+            second,
+            model(),
+            None,
+            static_grid2world=to_first,
+            moving_grid2world=to_second,
+            starting_affine=matrix,
         ).affine
     return matrix
 
@@ -113,7 +135,10 @@ def ants_template(images, folder):
     loaded = [ants.image_read(path) for path in images]
     start = time.process_time()
     template = ants.build_template(image_list=loaded, type_of_transform="SyN", **options)
-    found = [ants.registration(template, image, "SyN", outprefix=f"{folder}/{n}_", **options) for n, image in enumerate(loaded)]
+    found = [
+        ants.registration(template, image, "SyN", outprefix=f"{folder}/{n}_", **options)
+        for n, image in enumerate(loaded)
+    ]
     return [each["fwdtransforms"] for each in found], time.process_time() - start
 
 

@@ -17,7 +17,9 @@ from tonguearray.registration.transform import blank
 
 PEERS = ("greedy", "DIPY", "ANTs")
 _PACKAGES = ("antspyx", "dipy", "fdasrsf", "picsl-greedy", "SimpleITK")
-_ONE_THREAD = dict.fromkeys(("ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_ONE_THREAD = dict.fromkeys(
+    ("ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"
+)
 _SAGITTAL_TO_PLANE = np.eye(4)[[1, 2, 0, 3]]  # the peers take a single slice only as a 2D image
 
 

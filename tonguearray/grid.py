@@ -35,13 +35,18 @@ class Grid:
         """The middle of the box, in LPS mm."""
         return self.to_world((self.size - 1) / 2)
 
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        """The matrix from LPS mm to array positions."""
+        return np.linalg.inv(self.affine)
+
     def to_world(self, index: ArrayLike) -> np.ndarray:
         """LPS mm of ``(..., 3)`` positions ``(x, y, z)`` in the array."""
         return apply_affine(self.affine, index)
 
     def to_index(self, points: ArrayLike) -> np.ndarray:
         """Fractional positions ``(x, y, z)`` in the array of ``(..., 3)`` LPS points."""
-        return apply_affine(np.linalg.inv(self.affine), points)
+        return apply_affine(self.inverse, points)
 
     def points(self) -> np.ndarray:
         """LPS mm of every voxel, as ``(z, y, x, 3)``."""

@@ -34,18 +34,11 @@ class Snapshot:
 
     def image(self) -> Image:
         """With the subject's intensity range at 0 to 1. All NaN if nothing was measured then."""
-        out = np.full(self.grid.shape, np.nan, float32)
-        if self.images:
-            frames = [self.parts.load(part, key)[key] for part, key, _ in self.images]
-            dark, bright = self.range
-            blend(
-                frames[0],
-                frames[-1],
-                float32(self.images[-1][2]),
-                float32(dark),
-                float32(1 / (bright - dark)),
-                out,
-            )
+        if not self.images:
+            return Image(np.full(self.grid.shape, np.nan, float32), self.grid)
+        frames = [self.parts.load(part, key)[key] for part, key, _ in self.images]
+        (dark, bright), out = self.range, np.empty(self.grid.shape, float32)
+        blend(frames[0], frames[-1], *np.array([self.images[-1][2], dark, 1 / (bright - dark)], float32), out)
         return Image(out, self.grid)
 
     def shares(self, labels: tuple[int, ...]) -> Iterator[Image]:
@@ -126,12 +119,18 @@ def per_block(grid_shape: tuple[int, ...], most: int = 256) -> int:
     return int(np.clip(BLOCK_BYTES // (4 * np.prod(grid_shape)), 1, most))
 
 
+def speaker_numbers(cine: xr.Dataset) -> np.ndarray:
+    """A number from 0 for each subject, which repetitions by one speaker share."""
+    named = "speaker" in cine.variables
+    speakers = cine["speaker"].fillna("").values if named else [""] * cine.sizes["subject"]
+    keys = [f"speaker {s}" if str(s) else f"subject {n}" for n, s in enumerate(speakers)]
+    return np.unique(keys, return_inverse=True)[1]
+
+
 def speaker_weights(cine: xr.Dataset, usable: np.ndarray, allowed: np.ndarray | bool = True) -> np.ndarray:
     """Shares that sum to 1 and are equal for speakers, however many usable repetitions each has."""
     usable = usable & allowed
-    speakers = cine["speaker"].fillna("").values if "speaker" in cine.variables else [""] * len(usable)
-    keys = [f"speaker {s}" if str(s) else f"subject {n}" for n, s in enumerate(speakers)]
-    group = np.unique(keys, return_inverse=True)[1]
+    group = speaker_numbers(cine)
     weights = usable / np.maximum(np.bincount(group, usable)[group], 1)
     return weights / (weights.sum() or 1)
 

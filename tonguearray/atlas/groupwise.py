@@ -22,6 +22,7 @@ from tonguearray.registration.transform import Transform
 from tonguearray.store import Parts, Stage
 
 FAILED = 0.5  # of the median similarity
+_PROBES = np.random.default_rng(0).random((256, 3))
 QUALITY = ("similarity", "least_jacobian", "inverse_error")
 
 
@@ -168,16 +169,8 @@ def _block(
             field = correction.then(Field(job.field(frame, first + n, before), nodes))
         if step:
             plan = syn.schedule(ladder, step.effort if weight else (1,))
-            field = syn.deform(
-                template,
-                image,
-                member.matrix,
-                plan,
-                start=field,
-                base=base,
-                metric=job.metric,
-                smoothness=job.smoothness,
-            )
+            options = {"metric": job.metric, "smoothness": job.smoothness}
+            field = syn.deform(template, image, member.matrix, plan, start=field, base=base, **options)
         elif final:
             field = field.unfolded()
         whole = whole_map(field, base)
@@ -204,6 +197,7 @@ def _sum(job: Job, turn: int | str, frame: int, groups: int) -> dict[str, np.nda
         total["quality"] = np.concatenate([total["quality"], part["quality"]])
     image, *shares = map(mean_of, total["sums"])
     result = {"image": image, "quality": total["quality"]}
+    result["coverage"] = np.rint(100 * total["sums"][0, 1]).astype(np.uint8)
     if turn != "final":
         correction = Field(total["drift"], levels(job.grid)[0].nodes).inverted()
         result |= {
@@ -219,7 +213,7 @@ def _sum(job: Job, turn: int | str, frame: int, groups: int) -> dict[str, np.nda
 
 def _soundness(field: Field, matrix: np.ndarray) -> tuple[float, float]:
     """The smallest Jacobian of a map, and its largest miss in mm for points sent there and back."""
-    points = field.grid.to_world(np.random.default_rng(0).random((256, 3)) * (field.grid.size - 1))
+    points = field.grid.to_world(_PROBES * (field.grid.size - 1))
     there = Transform((field, matrix))
     miss = np.linalg.norm(there.inverse.map_points(there.map_points(points)) - points, axis=1).max()
     return float(field.least_jacobians().min() * np.linalg.det(matrix)), float(miss)

@@ -101,7 +101,7 @@ def transport(reference: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
     }
     like, subjects = _blank(reference), cine.sizes["subject"]
     return cine.drop_dims(AXES).assign(
-        moved,
+        **moved,
         affine=(cine.affine.dims, np.tile(like.attrs["affine"], (subjects, 1, 1))),
         extent=(cine.extent.dims, np.tile([like[axis].values.max() + 1 for axis in AXES], (subjects, 1))),
     )

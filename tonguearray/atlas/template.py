@@ -24,7 +24,9 @@ from tonguearray.schema.atlas import NODES
 from tonguearray.store import Parts, Stage
 
 ROUNDS = (Round((0.5, 1), fresh=True), Round((1,), fresh=True), Round((1, 0)))
-_DOUBTFUL = 0.85  # of the median similarity: such a subject is tried again from other starts
+DOUBTFUL = 0.8  # of the usual likeness: such a subject is tried again from other starts
+_UNLIKE = 0.65  # of the usual likeness: other anatomy, or a mirrored head
+_FAINT = 0.15  # a likeness that unrelated images reach
 _THUMBNAIL = 12
 
 
@@ -96,19 +98,24 @@ def _poses(
     stage.run("", {"pose/sums": partial(_sums, grid, members)})
 
     tasks = {n: partial(_to_others, parts, grid, member, settings) for n, member in enumerate(members)}
-    keys = "matrix", "gain", "similarity"
-    matrices, gains, similarity = each_subject("others", "Placing the heads", tasks, *keys)
+    keys = "matrix", "gain", "similarity", "likeness"
+    matrices, gains, similarity, likeness = each_subject("others", "Placing the heads", tasks, *keys)
+    usual = np.median(likeness)
     doubtful = {
-        n: partial(tasks[n], wide=True) for n in tasks if similarity[n] < _DOUBTFUL * np.median(similarity)
+        n: partial(tasks[n], wide=True) for n in tasks if likeness[n] < max(DOUBTFUL * usual, _FAINT * 2)
     }
-    for n, *again in zip(
-        doubtful, *each_subject("again", "Trying other starts", doubtful, *keys), strict=True
-    ):
-        if again[-1] > similarity[n]:
-            matrices[n], gains[n], similarity[n] = again
-    usable = succeeded(similarity)
+    retried = each_subject("again", "Trying other starts", doubtful, *keys)
+    for n, *again in zip(doubtful, *retried, strict=True):
+        if again[-1] > likeness[n]:
+            matrices[n], gains[n], similarity[n], likeness[n] = again
+    usable = succeeded(similarity) & alike(likeness, usual)
     _check_enough(usable, recordings)
     return matrices, gains, usable, grid
+
+
+def alike(likeness: np.ndarray, usual: float) -> np.ndarray:
+    """Which subjects resemble the template enough to be taken for the same anatomy."""
+    return likeness >= max(_UNLIKE * usual, _FAINT)
 
 
 def _thumbnail(still: Snapshot) -> dict[str, np.ndarray]:
@@ -141,26 +148,21 @@ def _to_others(
 
 
 def place(template: Image, image: Image, settings: Settings, *, wide: bool = False) -> dict[str, np.ndarray]:
-    """The "matrix" and field "steps" from a template to a subject, their "similarity", and the subject's "gain"."""
-    matrix, field = find(
-        template,
-        image,
-        levels(template.grid),
-        metric=settings.metric,
-        smoothness=settings.smoothness,
-        wide=wide,
-    )
+    """The "matrix" and field "steps" from a template to a subject, the "likeness" under the first and the
+    "similarity" under both, and the subject's intensity "gain"."""
+    ladder, metric = levels(template.grid), settings.metric
+    matrix, field = find(template, image, ladder, metric=metric, smoothness=settings.smoothness, wide=wide)
     warped = resample(image, template.grid, matrix, field)
     # Percentiles depend on the field of view, so brightness is matched again where the two overlap.
     both = np.isfinite(warped + template.values)
     own, usual = (values.clip(0, 1.5).sum(where=both, dtype=float) for values in (warped, template.values))
     gain = np.clip(own / usual, 0.25, 4) if usual else 1.0
-    similarity = agreement(template, warped, settings.metric)
     return {
         "matrix": matrix,
         "steps": field.steps,
         "gain": np.array(gain),
-        "similarity": np.array(similarity),
+        "similarity": np.array(agreement(template, warped, metric)),
+        "likeness": np.array(affine.likeness(template, image, ladder, matrix, metric=metric)),
     }
 
 

@@ -34,6 +34,20 @@ def find(
     return _refine(polish, fixed, moving, [best], metric, 7)
 
 
+def likeness(
+    fixed: Image, moving: Image, ladder: Sequence[Level], matrix: np.ndarray, *, metric: str
+) -> float:
+    """Correlation of the images' coarse edges under an affine, where both are measured.
+
+    A deformation can make almost anything agree locally, so this tells better whether the anatomy was found.
+    """
+    side = _finest_within(ladder[1:] or ladder, _SEARCH_VOXELS).side
+    moved = Image(resample(moving, fixed.grid, matrix), fixed.grid)
+    first, second = (_edges(image.at(side), metric != "mi").astype(float) for image in (fixed, moved))
+    first, second = (edges[np.isfinite(first + second)] for edges in (first, second))
+    return float((first * second).sum() / (np.sqrt((first**2).sum() * (second**2).sum()) or 1))
+
+
 def _finest_within(ladder: Sequence[Level], voxels: int) -> Level:
     return next((level for level in ladder if np.prod(level.voxels.shape) <= voxels), ladder[-1])
 
@@ -107,7 +121,9 @@ def _edges(image: Image, signed: bool) -> np.ndarray:
     if not signed:  # in another contrast an edge may run the other way
         detail = np.abs(detail) - blurred(np.abs(detail), taps)
     energy = blurred(detail**2, taps)
-    return detail / np.sqrt(energy + np.float32(_QUIET * np.nanmean(energy) + 1e-12))
+    return detail / np.sqrt(
+        energy + np.float32(_QUIET * np.nansum(energy) / max(np.isfinite(energy).sum(), 1) + 1e-12)
+    )
 
 
 def _poses(fixed: Grid, moving: Grid, wide: bool) -> list[np.ndarray]:

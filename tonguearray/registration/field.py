@@ -1,6 +1,8 @@
 """A displacement field on a grid of nodes, and what can be done with one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy import float32
@@ -10,7 +12,7 @@ from tonguearray.registration.kernels import fields, filters, warp
 from tonguearray.registration.pyramid import Image, gaussians, working_order
 
 LEAST_JACOBIAN = 0.05
-STILL = np.zeros((3, 1, 1, 1), float32)
+_STILL = np.zeros((3, 1, 1, 1), float32)
 _ONE_TO_ONE = np.ones(3, np.int64)
 
 
@@ -34,7 +36,7 @@ class Field:
         """From ``(3, z, y, x)`` displacements in LPS mm, in the working order of the voxels ``like``."""
         order = working_order(like or grid)
         working = transposed(grid, order)
-        steps = _mixed(np.linalg.inv(working.affine), displacement.transpose(0, *(1 + np.array(order))))
+        steps = _mixed(working.inverse, displacement.transpose(0, *(1 + np.array(order))))
         return Field(steps, working)
 
     def to_mm(self) -> np.ndarray:
@@ -54,7 +56,7 @@ class Field:
             fields.compose(steps, float32(1), self.steps, miss)
             # Full steps overshoot where the field stretches, so later ones are halved.
             steps -= miss if attempt < 2 else float32(0.6) * miss
-            if max(miss.max(), -miss.min()) < 0.02:
+            if np.abs(miss, out=miss).max() < 0.03:
                 break
         return Field(steps, self.grid)
 
@@ -62,14 +64,10 @@ class Field:
         """The same map on a finer or coarser grid over the same box."""
         if grid.shape == self.grid.shape:
             return self
-        ratio = self.grid.spacing / grid.spacing
-        steps = np.empty((3, *grid.shape), float32)
-        for axis in range(3):
-            if ratio.max() > 1.5:
-                resample(Image(self.steps[axis], self.grid), grid, out=steps[axis])
-            else:
-                filters.block_means(self.steps[axis], np.rint(1 / ratio).astype(np.int64), steps[axis])
-            steps[axis] *= float32(ratio[axis])
+        steps, (ratio, move, settings) = np.empty((3, *grid.shape), float32), _regridding(self.grid, grid)
+        for source, target in zip(self.steps, steps, strict=True):
+            move(source, *settings, target)
+        steps *= ratio
         return Field(steps, grid)
 
     def least_jacobians(self) -> np.ndarray:
@@ -80,17 +78,26 @@ class Field:
 
     def unfolded(self) -> "Field":
         """This field, relaxed wherever it would crush or fold a cell."""
-        result, taps = self, gaussians(self.grid, 1.0)
+        result = self
         for attempt in range(1000):
             crushed = result.least_jacobians() < LEAST_JACOBIAN
             if not crushed.any():
                 break
             both = np.concatenate([result.steps, crushed[None]], dtype=float32)
-            filters.smooth(both, *taps)
+            filters.smooth(both, *gaussians(self.grid, 1.0))
             # Smoothing leaves a linear fold as it is, so a stubborn field is also shrunk.
             share, shrink = np.minimum(10 * both[3], 1), float32(1 if attempt < 30 else 0.95)
             result = Field(shrink * (result.steps + share * (both[:3] - result.steps)), self.grid)
         return result
+
+
+@lru_cache(maxsize=64)
+def _regridding(source: Grid, target: Grid) -> tuple[np.ndarray, Callable[..., None], tuple]:
+    """How a step's length changes from one grid to the other, and the kernel that moves values there."""
+    ratio = (source.spacing / target.spacing).astype(float32)[:, None, None, None]
+    if ratio.max() < 1.5:
+        return ratio, filters.block_means, (np.rint(1 / ratio.ravel()).astype(np.int64),)
+    return ratio, warp.warp, (source.inverse @ target.affine, _STILL, np.eye(3), _ONE_TO_ONE)
 
 
 def _mixed(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -104,7 +111,7 @@ def placement(
     image: Grid, onto: Grid, matrix: np.ndarray | None, nodes: Grid
 ) -> tuple[np.ndarray, np.ndarray]:
     """For `warp.warp`: from positions on ``onto``, and from steps of ``nodes``, to positions in the image."""
-    to_image = np.linalg.inv(image.affine) if matrix is None else np.linalg.solve(image.affine, matrix)
+    to_image = image.inverse if matrix is None else image.inverse @ matrix
     return to_image @ onto.affine, to_image[:3, :3] @ nodes.affine[:3, :3]
 
 
@@ -118,7 +125,7 @@ def resample(
 ) -> np.ndarray:
     """The image at ``matrix @ field(p)`` for each voxel ``p``. The field's nodes are blocks of ``onto``."""
     out = np.empty(onto.shape, float32) if out is None else out
-    steps, nodes = (STILL, onto) if field is None else (field.steps, field.grid)
+    steps, nodes = (_STILL, onto) if field is None else (field.steps, field.grid)
     block = _ONE_TO_ONE if field is None else np.rint(nodes.spacing / onto.spacing).astype(np.int64)
     to_image, basis = placement(image.grid, onto, matrix, nodes)
     warp.warp(image.values, to_image, steps, basis, block, out)

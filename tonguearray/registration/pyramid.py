@@ -15,24 +15,29 @@ _COARSEST = 14  # voxels along a typical side of the coarsest level
 _THIN = 16
 
 
+@lru_cache(maxsize=256)
 def finest_side(grid: Grid) -> float:
     """The smallest spacing, in mm, along an axis with more than one voxel."""
     return float(grid.spacing[grid.size > 1].min())
 
 
+@lru_cache(maxsize=256)
 def typical_size(grid: Grid) -> float:
     """How many of the finest sides a typical axis spans."""
     return float(np.exp(np.log((grid.size * grid.spacing)[grid.size > 1]).mean()) / finest_side(grid))
 
 
-@lru_cache(maxsize=256)
 def _factors(grid: Grid, side: float) -> np.ndarray:
     """Powers of two that bring each spacing nearest to ``side``, and leave a thin axis three voxels."""
     wanted = np.floor(np.log2(side / grid.spacing) + 0.5)
     return 2 ** np.minimum(wanted, np.floor(np.log2(grid.size / 2.5))).clip(0).astype(int)
 
 
-_coarsened = lru_cache(maxsize=256)(Grid.coarsened)  # a movie asks for the same grids in every frame
+@lru_cache(maxsize=256)  # a movie asks the same of every frame
+def _halving(grid: Grid, side: float) -> tuple[np.ndarray, Grid] | None:
+    """The blocks that lead from voxels of half of ``side`` to those of ``side``, and the latter's grid."""
+    factors = _factors(grid, side)
+    return (factors // _factors(grid, side / 2), grid.coarsened(factors)) if factors.max() > 1 else None
 
 
 def working_order(grid: Grid) -> tuple[int, ...]:
@@ -100,16 +105,15 @@ class Image:
 
     def at(self, side: float) -> "Image":
         """Averaged down to voxels of about ``side`` mm."""
-        factors = _factors(self.grid, side)
-        if factors.max() == 1:
+        halving = _halving(self.grid, side)
+        if halving is None:
             return self
-        if (key := tuple(factors)) not in self._coarser:
-            finer, block = self.at(side / 2), factors // _factors(self.grid, side / 2)
-            grid = _coarsened(finer.grid, tuple(block))
+        block, grid = halving
+        if grid.shape not in self._coarser:
             values = np.empty(grid.shape, np.float32)
-            filters.block_means(finer.values, block, values)
-            self._coarser[key] = Image(values, grid)
-        return self._coarser[key]
+            filters.block_means(self.at(side / 2).values, block, values)
+            self._coarser[grid.shape] = Image(values, grid)
+        return self._coarser[grid.shape]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Symmetric diffeomorphic registration (Woo et al., eq. 3-5)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,7 +13,10 @@ from tonguearray.registration.kernels import fields, filters, warp
 from tonguearray.registration.pyramid import Image, Level, gaussians, typical_size
 from tonguearray.registration.similarity import Comparison
 
-P = dict(pw=0.8, n=20, effort=4000, damping=0.75, momentum=0.65, limit=0.23)
+_DAMPING = float32(0.75)  # times the mean stiffness, added everywhere so that flat regions take small steps
+_MOMENTUM = float32(0.65)
+_LONGEST_STEP = float32(0.23)  # nodes, for each half-way map: too short to fold a cell
+_EFFORT = 4000  # iterations times the square root of a level's voxels
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class _Manner:
 # Finest first; the last serves all coarser levels. Those see too little to be trusted with bold steps.
 _MANNERS = [
     _Manner(20, 6.5, 2.3, 0.45, 0),
-    _Manner(14, 6.5, 2.0, 0.23, 0.02),
+    _Manner(14, 5.0, 2.0, 0.23, 0.02),
     _Manner(9, 2.2, 2.0, 0.38, 0.035),
 ]
 _USUAL_SIZE = 84
@@ -41,7 +45,7 @@ def schedule(ladder: Sequence[Level], effort: Sequence[float] = (1,)) -> Plan:
     """Iterations for each level, finest first: ``effort`` times the usual, its last share serving the rest."""
     plan = []
     for level in ladder:
-        affordable = max(P["effort"] / np.sqrt(np.prod(level.voxels.shape)), 2)
+        affordable = max(_EFFORT / math.sqrt(math.prod(level.voxels.shape)), 2)
         usual = min(_MANNERS[min(level.rank, 2)].iterations, affordable)
         plan.append((level, round(usual * effort[min(level.rank, len(effort) - 1)])))
     return plan
@@ -65,7 +69,7 @@ def deform(
     """
     finest, active = plan[0][0], [(level, iterations) for level, iterations in plan if iterations]
     # Smoothing follows the field of view, so that finer voxels of the same anatomy are held as stiffly.
-    width = smoothness * float(np.clip(typical_size(finest.voxels) / _USUAL_SIZE, 0.25, 1.25) ** P["pw"])
+    width = smoothness * min(max(typical_size(finest.voxels) / _USUAL_SIZE, 0.25), 1.25) ** 0.75
     to_fixed = Field.zero((active or plan)[-1][0].nodes)
     to_moving = start or to_fixed
     for level, iterations in reversed(active):
@@ -95,7 +99,7 @@ def _descend(
     velocity, spare = np.zeros_like(steps[0]), np.empty_like(steps[0])
     fluid, elastic, rate = _filters(level, width)
     signs = float32(-1), float32(1)
-    settings = float32(P["damping"]), rate, float32(P["momentum"]), float32(P["limit"])
+    settings = _DAMPING, rate, _MOMENTUM, _LONGEST_STEP, np.ones(3, float32)
     for _ in range(iterations):
         if base:
             fields.compose(steps[1], signs[1], base.steps, spare)
@@ -127,4 +131,6 @@ def _filters(level: Level, width: float) -> tuple[list[np.ndarray], list[np.ndar
         )
         elastic.append(np.trim_zeros(whole[len(whole) // 2 :], "b").astype(float32))
     elastic[0] *= 1 - manner.shrink
-    return gaussians(nodes, manner.fluid * width), elastic, (manner.rate / 2 / level.block).astype(float32)
+    # Across thick slices the images are too coarsely sampled to be followed as closely.
+    rate = manner.rate / 2 / level.block * level.metric**0.75
+    return gaussians(nodes, manner.fluid * width), elastic, rate.astype(float32)

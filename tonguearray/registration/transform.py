@@ -72,7 +72,7 @@ class Transform:
                 pending = step @ pending
                 continue
             field = step.field if isinstance(step, Undo) else step
-            points = apply_affine(np.linalg.solve(field.grid.affine, pending), points)
+            points = apply_affine(field.grid.inverse @ pending, points)
             point_kernels.move(field.steps, points, isinstance(step, Undo))
             pending = field.grid.affine
         return apply_affine(pending, points).reshape(given.shape)

@@ -5,6 +5,7 @@ import math
 import urllib.parse
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -67,6 +68,7 @@ class Parts:
         words = (urllib.parse.quote(word, safe="").replace(".", "%2E") for word in name.split("/"))
         return self.folder.joinpath("parts", *words)
 
+    @lru_cache(maxsize=4096)  # noqa: B019  (a Parts is only a path)
     def _file(self, name: str) -> Path:
         return Path(f"{self._path(name)}{_SUFFIX}")
 
@@ -96,6 +98,17 @@ def _crc(data: np.ndarray) -> int:
     return google_crc32c.value(data)
 
 
+@lru_cache(maxsize=256)
+def _contents(header: bytes) -> dict[str, tuple]:
+    """Where each array lies. A part of many small frames is opened once for each of them."""
+    contents, start = {}, 0
+    for key, dtype, shape, checksum in json.loads(header):
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        contents[key] = start, size, dtype, shape, checksum
+        start += size
+    return contents
+
+
 def _read(path: Path, keys: tuple[str, ...]) -> dict[str, np.ndarray]:
     arrays = {}
     with path.open("rb") as file:
@@ -103,11 +116,10 @@ def _read(path: Path, keys: tuple[str, ...]) -> dict[str, np.ndarray]:
         header = file.read(min(length, 1 << 24))
         if google_crc32c.value(header) != checksum:
             raise ValueError("wrong checksum")
-        for key, dtype, shape, checksum in json.loads(header):
-            size = math.prod(shape) * np.dtype(dtype).itemsize
-            if keys and key not in keys:
-                file.seek(size, 1)
-                continue
+        contents = _contents(header)
+        for key in keys or contents:
+            start, size, dtype, shape, checksum = contents[key]
+            file.seek(8 + length + start)
             data = np.empty(size, np.uint8)
             if file.readinto(data.data) != size or _crc(data) != checksum:
                 raise ValueError("wrong checksum")

@@ -65,7 +65,8 @@ def staging(url: Url, *, overwrite: bool = False) -> Iterator["Stage"]:
         try:
             yield stage
         except InputError:
-            shutil.rmtree(folder / _NO_RECIPE, ignore_errors=True)  # the same call would only fail again
+            if stage._run:  # the same input would only fail again, and other input has another recipe
+                shutil.rmtree(stage._run, ignore_errors=True)
             raise
         finally:
             targets.recover(place, folder / _REPLACED)

@@ -13,23 +13,37 @@ def advance(
     rate: np.ndarray,
     momentum: float32,
     limit: float32,
+    gain: np.ndarray,
     velocity: np.ndarray,
 ) -> None:
-    """Add a damped Gauss-Newton step to ``velocity``, and cap its length."""
+    """Add a damped Gauss-Newton step to ``velocity``, and cap its length.
+
+    The step is scaled by ``rate`` and by ``gain`` along each axis. The gain, at most 1, falls while steps
+    run against the velocity: clean images would otherwise swing about the answer for ever. ``forces`` is
+    overwritten.
+    """
     f, v = forces.reshape(4, -1), velocity.reshape(3, -1)
-    fx, fy, fz, stiffness, vx, vy, vz = f[0], f[1], f[2], f[3], v[0], v[1], v[2]
-    rate_x, rate_y, rate_z, total = rate[0], rate[1], rate[2], float32(0)
+    stiffness, total = f[3], float32(0)
     for i in range(stiffness.size):
         total += stiffness[i]
     resistance = damping * total / float32(stiffness.size) + float32(1e-20)
-    for i in range(stiffness.size):
-        give = float32(1) / (stiffness[i] + resistance)
-        x = momentum * vx[i] + rate_x * fx[i] * give
-        y = momentum * vy[i] + rate_y * fy[i] * give
-        z = momentum * vz[i] + rate_z * fz[i] * give
-        square = x * x + y * y + z * z
-        cap = limit / np.sqrt(square + limit * limit)
-        vx[i], vy[i], vz[i] = x * cap, y * cap, z * cap
+    for axis in range(3):
+        step, old = f[axis], v[axis]
+        along = new_size = old_size = float32(0)
+        for i in range(step.size):
+            step[i] /= stiffness[i] + resistance
+            along += step[i] * old[i]
+            new_size += step[i] * step[i]
+            old_size += old[i] * old[i]
+        cosine = along / (np.sqrt(new_size) * np.sqrt(old_size) + float32(1e-20))
+        gain[axis] = min(gain[axis] * (1 + 0.6 * (cosine + 0.3)), 1)
+        scale = rate[axis] * gain[axis]
+        for i in range(step.size):
+            old[i] = momentum * old[i] + scale * step[i]
+    vx, vy, vz = v[0], v[1], v[2]
+    for i in range(vx.size):
+        cap = limit / np.sqrt(vx[i] * vx[i] + vy[i] * vy[i] + vz[i] * vz[i] + limit * limit)
+        vx[i], vy[i], vz[i] = vx[i] * cap, vy[i] * cap, vz[i] * cap
 
 
 @kernel

@@ -43,6 +43,17 @@ def _node_plane(field: np.ndarray, z: int, ramp: np.ndarray, block: np.ndarray, 
 
 
 @kernel
+def _cell(at: float32, last: float32) -> tuple[int32, float32]:
+    """The voxel before a position, and the share of the next; NaN over half a voxel outside."""
+    zero = float32(0)
+    inside = at if at > zero else zero
+    inside = inside if inside < last else last
+    cell = np.floor(inside if inside < last else last - float32(1))
+    cell = cell if cell > zero else zero
+    return int32(cell), inside - cell if abs(at - inside) <= float32(0.5) else float32(np.nan)
+
+
+@kernel
 def warp(
     image: np.ndarray,
     matrix: np.ndarray,
@@ -57,19 +68,18 @@ def warp(
     """
     nz, ny, nx = out.shape
     size = ny * nx
-    sizes = (image.shape[2], image.shape[1], image.shape[0])
-    strides = (1, image.shape[2], image.shape[2] * image.shape[1])
-    dx, dy, dz = uint64(min(sizes[0] - 1, 1)), uint64(min(sizes[1] - 1, 1)), uint64(min(sizes[2] - 1, 1))
-    dy, dz = dy * uint64(strides[1]), dz * uint64(strides[2])
+    depth, height, width = image.shape
+    last_x, last_y, last_z = float32(width - 1), float32(height - 1), float32(depth - 1)
+    row, slab = int32(width), int32(width * height)
+    dx, dy, dz = uint64(width > 1), uint64(row * (height > 1)), uint64(slab * (depth > 1))
     flat = image.reshape(-1)
     ramp = np.empty((3, 5), float32)
     for axis in range(3):
         for k in range(5):
             ramp[axis, k] = matrix[axis, k] if k < 2 else basis[axis, k - 2]
-    planes, held = np.zeros((2, 3, ny, nx), float32), np.full(2, -1)
-    offset, fraction = np.empty(size, uint32), np.zeros((3, size), float32)
-    result, nan, half = np.empty(size, float32), float32(np.nan), float32(0.5)
-    fx, fy, fz = fraction[0], fraction[1], fraction[2]
+    planes, held = np.empty((2, 3, ny, nx), float32), np.full(2, -1)
+    offset, fraction = np.empty(size, uint32), np.empty((3, size), float32)
+    fx, fy, fz, half = fraction[0], fraction[1], fraction[2], float32(0.5)
 
     for z in range(nz):
         below, above, weight = _between(z, block[2], field.shape[1])
@@ -77,21 +87,16 @@ def warp(
             if held[node % 2] != node:
                 _node_plane(field, node, ramp, block, planes[node % 2])
                 held[node % 2] = node
+        low, high = planes[below % 2].reshape(3, -1), planes[above % 2].reshape(3, -1)
+        sx, sy = float32(matrix[0, 2] * z + matrix[0, 3]), float32(matrix[1, 2] * z + matrix[1, 3])
+        sz = float32(matrix[2, 2] * z + matrix[2, 3])
         for i in range(size):
-            offset[i] = 0
-        for axis in range(3):
-            low, high = planes[below % 2, axis].reshape(-1), planes[above % 2, axis].reshape(-1)
-            shift = float32(matrix[axis, 2] * z + matrix[axis, 3])
-            last, last_cell = float32(sizes[axis] - 1), float32(max(sizes[axis] - 2, 0))
-            stride, part = uint32(strides[axis]), fraction[axis]
-            for i in range(size):
-                at = low[i] + weight * (high[i] - low[i]) + shift
-                inside = at if at > float32(0) else float32(0)
-                inside = inside if inside < last else last
-                cell = np.floor(inside if inside < last_cell else last_cell)
-                offset[i] += uint32(int32(cell)) * stride
-                part[i] = inside - cell if abs(at - inside) <= half else nan
+            x, fx[i] = _cell(low[0, i] + weight * (high[0, i] - low[0, i]) + sx, last_x)
+            y, fy[i] = _cell(low[1, i] + weight * (high[1, i] - low[1, i]) + sy, last_y)
+            k, fz[i] = _cell(low[2, i] + weight * (high[2, i] - low[2, i]) + sz, last_z)
+            offset[i] = x + y * row + k * slab
 
+        result = out[z].reshape(-1)
         if dz == 0:
             for i in range(size):
                 o = uint64(offset[i])
@@ -110,9 +115,8 @@ def warp(
                 result[i] = a + fz[i] * (c + fy[i] * (d - c) - a)
 
         # Beside a gap the nearest voxel stands in, or gaps would grow with every resampling.
-        target, pending = out[z].reshape(-1), int32(0)
+        pending = False
         for i in range(size):
-            target[i] = result[i]
             pending |= np.isnan(result[i]) & (not np.isnan(fx[i] + fy[i] + fz[i]))
         if pending:
             for i in range(size):
@@ -120,4 +124,4 @@ def warp(
                     step = (
                         dx * uint64(fx[i] >= half) + dy * uint64(fy[i] >= half) + dz * uint64(fz[i] >= half)
                     )
-                    target[i] = flat[offset[i] + step]
+                    result[i] = flat[offset[i] + step]
