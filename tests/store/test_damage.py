@@ -139,6 +139,13 @@ def test_opening_has_a_memory_limit(stored, monkeypatch):
         ta.open_store(stored)
 
 
+def test_text_counts_towards_that_limit(tmp_path, monkeypatch):
+    ta.write_store(cine(["a" * 10**6, "b"]), tmp_path / "long.zarr")
+    monkeypatch.setattr("tonguearray.store.reading.MAX_OPEN_BYTES", 10**5)
+    with pytest.raises(ta.StoreError, match="subject takes it over the size limit"):
+        ta.open_store(tmp_path / "long.zarr")
+
+
 @pytest.mark.skipif(os.name == "nt", reason="needs links and pipes")
 def test_links_and_pipes_are_not_followed(stored, tmp_path):
     (stored / "image/c/0").rename(tmp_path / "outside")

@@ -36,12 +36,16 @@ def test_damage_stops_a_copy_and_the_rerun_keeps_what_was_copied(tmp_path, store
 
 def test_chosen_subjects_carry_nothing_of_the_others(tmp_path):
     ours = cine(["ann"], frames=3, shape=(4, 4, 4)).assign_attrs(assumed=["ann: 25 frames a second"])
-    theirs = cine(["secret"], seed=1).assign_attrs(assumed=["secret: 1 mm"])
+    theirs = cine(["secret"], seed=1).assign_attrs(assumed=["patient-secret.nii: 1 mm"])
     theirs = theirs.assign(event_time=(("subject", "event"), [[0.1]])).assign_coords(event=["seizure"])
-    merge([theirs, ours], tmp_path / "both.zarr")
+    both = merge([theirs, ours], tmp_path / "merged.zarr")
+    assert len(both.attrs["assumed"]) == 2
+    ta.write_store(both.assign(average=both.image.mean("subject")), tmp_path / "both.zarr")
     result = copy(tmp_path / "both.zarr", tmp_path / "ann.zarr", subjects=["ann"])
     assert result.sizes["event"] == 0
-    xr.testing.assert_identical(result.drop_dims("event"), ours)
+    xr.testing.assert_identical(
+        result.drop_dims("event"), ours.drop_attrs(deep=False).assign_attrs(kind="cine")
+    )
     assert not any(b"secret" in content for content in contents(tmp_path / "ann.zarr").values())
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tonguearray.errors import StoreError
 from tonguearray.store import shards
-from tonguearray.store.layout import Index, Layout, file_name, indices, region
+from tonguearray.store.layout import MAX_FILE_BYTES, Index, Layout, file_name, indices, region
 from tonguearray.store.manifest import Manifest, blaming
 from tonguearray.store.sources import Source
 
@@ -34,13 +34,10 @@ class StoredArray:
 
     def read_all(self, limit: int) -> np.ndarray:
         """Every value, unless that takes over ``limit`` bytes."""
-        if self.cost > limit or max(self.layout.shape, default=0) > limit:
-            raise StoreError(
-                f"{self.source.url} is refused: its labels and small tables exceed the size limit."
-            )
-        return self.read([range(size) for size in self.layout.shape])
+        self._check_size(max(self.cost, *self.layout.shape, 0), limit)
+        return self.read([range(size) for size in self.layout.shape], limit)
 
-    def read(self, selection: Selection) -> np.ndarray:
+    def read(self, selection: Selection, text_limit: int = MAX_FILE_BYTES) -> np.ndarray:
         """The values at a position or range along each dimension. Only the chunks touched are fetched."""
         layout = self.layout
         touched, within = [], []
@@ -58,7 +55,14 @@ class StoredArray:
             by_file[index][inside] = values[region(place, layout.chunk)]
         for index, places in by_file.items():
             self._fill(index, places)
+            if layout.dtype.kind == "O":  # the length of text is not declared
+                text_limit -= sum(len(text) for place in places.values() for text in place.flat)
+                self._check_size(0, text_limit)
         return values[*within, ...]
+
+    def _check_size(self, size: int, limit: int) -> None:
+        if size > limit:
+            raise StoreError(f"{self.source.url} is refused: {self.folder} takes it over the size limit.")
 
     def _fill(self, index: Index, places: dict[Index, np.ndarray]) -> None:
         name, entry = file_name(self.folder, index), self.entries[index]

@@ -1,6 +1,7 @@
 """A stored array as a Dask array that reads only what is selected from it."""
 
 import itertools
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from tonguearray.store.arrays import Selection, StoredArray
 from tonguearray.store.identity import digest
+from tonguearray.store.layout import SHARD_BYTES
 
 _FRAME_WORTH_A_TASK = 512 << 10  # bytes; smaller frames share the task of their shard
 
@@ -49,7 +51,8 @@ def _as_slices(key: tuple[Any, ...]) -> list[int | slice] | None:
 
 def _select(array: StoredArray, token: str, selection: Selection) -> da.Array:
     layout = array.layout
-    box = layout.chunk if layout.chunk_bytes >= _FRAME_WORTH_A_TASK else layout.shard
+    few = math.prod(layout.chunks_in_file) <= SHARD_BYTES // _FRAME_WORTH_A_TASK  # whatever a store declares
+    box = layout.chunk if few and layout.chunk_bytes >= _FRAME_WORTH_A_TASK else layout.shard
     pieces = [_cut(chosen, step) for chosen, step in zip(selection, box, strict=True)]
     chunks = tuple(tuple(map(len, cut)) for cut in pieces if isinstance(cut[0], range))
     name = "read-" + digest([token, str(selection)])[:32]

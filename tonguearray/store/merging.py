@@ -18,6 +18,9 @@ from tonguearray.store.stage import write_store
 
 COHORT_KINDS = ("cine", "contours", "ema")
 
+# Where a store does not say, each subject is a speaker of its own, and each mask was traced.
+_STAND_INS: dict[Hashable, str] = {"speaker": "subject", "traced": "has_mask"}
+
 
 def merge(sources: Sequence[Url | xr.Dataset], destination: Url, *, overwrite: bool = False) -> xr.Dataset:
     """Write one store with the subjects of several, in the order given.
@@ -135,8 +138,8 @@ def _piece(name: Hashable, part: xr.Dataset, dims: tuple, dtype: np.dtype, label
     shape = [part.sizes[dim] if dim == "subject" else sizes[dim] for dim in dims]
     fill = np.array({"f": np.nan, "c": np.nan, "O": "", "M": "NaT", "m": "NaT"}.get(dtype.kind, 0), dtype)
     if name not in part.variables:
-        if name == "speaker":  # or they would all count as one person
-            return part.subject.values
+        if _STAND_INS.get(name) in part.variables:
+            return _piece(_STAND_INS[name], part, dims, dtype, labels, sizes)
         return (
             da.full(shape, fill, dtype=dtype, chunks=(1, 1, *shape[2:]))
             if len(dims) > 3

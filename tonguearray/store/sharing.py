@@ -1,7 +1,5 @@
 """Verifying and copying stores."""
 
-import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -59,7 +57,8 @@ def copy(
     source, destination
         Folders, ``.zip`` files or ``s3://`` addresses. The source may also be on HTTP.
     subjects
-        Copy only these. No value, name, label or size of another subject goes with them.
+        Copy only these. No value, name, label or size of another subject goes with them, and so neither
+        do the store's notes or any extra variable that has no ``subject`` dimension.
     variables
         Of the optional variables and the covariates, copy only these.
     overwrite
@@ -127,12 +126,18 @@ def _only_subjects(dataset: xr.Dataset, names: list[str]) -> xr.Dataset:
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"The store has no subject {unknown[0]!r}. It has {', '.join(known[:20])}.")
     chosen = _without_padding(dataset.sel(subject=names))
-    others = [name for name in known if name not in names]
-    if others:
-        mention = re.compile(r"(?<![^\W_])(" + "|".join(map(re.escape, others)) + r")(?![^\W_])")
-        chosen.attrs = _without_mention(chosen.attrs, mention) | {"kind": kind}
-        for variable in chosen.variables.values():
-            variable.attrs = _without_mention(variable.attrs, mention)
+    # Notes may name the files of others, and a variable of no one subject may be a mean over all of them.
+    declared = KINDS[kind].variables
+    chosen = chosen.drop_vars(
+        [
+            name
+            for name, v in chosen.variables.items()
+            if "subject" not in v.dims and name not in (*declared, *v.dims)
+        ]
+    )
+    chosen.attrs = {"kind": kind}
+    for variable in chosen.variables.values():
+        variable.attrs = {key: value for key, value in variable.attrs.items() if key == "units"}
     return chosen
 
 
@@ -160,14 +165,6 @@ def _without_padding(dataset: xr.Dataset) -> xr.Dataset:
         found = np.flatnonzero(flags)
         keep[dim] = found if dim in ("event", "point") else slice(found.max(initial=0) + 1)
     return dataset.isel(keep)
-
-
-def _without_mention(attrs: dict[Any, Any], mention: re.Pattern[str]) -> dict[Any, Any]:
-    def is_clean(value: Any) -> bool:
-        return not mention.search(json.dumps(value, ensure_ascii=False))
-
-    lists = {key: list(filter(is_clean, value)) for key, value in attrs.items() if isinstance(value, list)}
-    return {key: value for key, value in (attrs | lists).items() if is_clean([key, value])}
 
 
 def _only_variables(dataset: xr.Dataset, names: set[str]) -> xr.Dataset:
