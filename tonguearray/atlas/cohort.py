@@ -14,7 +14,7 @@ from tonguearray.errors import InputError
 from tonguearray.grid import AXES, Grid, grid_of, transposed
 from tonguearray.registration.pair import check_alike, check_contrast, check_grid
 from tonguearray.registration.pyramid import Image, intensity_range, working_order
-from tonguearray.schema import validate
+from tonguearray.schema import KINDS, validate
 from tonguearray.store import Parts, Stage
 
 BLOCK_BYTES = 16 << 20  # of images in one task
@@ -117,6 +117,17 @@ def own_voxels(cine: xr.Dataset, subject: int) -> xr.Dataset:
 def per_block(grid_shape: tuple[int, ...], most: int = 256) -> int:
     """How many images of this shape make one task's block."""
     return int(np.clip(BLOCK_BYTES // (4 * np.prod(grid_shape)), 1, most))
+
+
+def covariates(cine: xr.Dataset) -> dict[str, xr.Variable]:
+    """The coordinates on ``subject``. One whose name is taken, as ``weight`` is, gets ``subject_`` first."""
+    declared = {**KINDS["atlas"].variables, **KINDS["comparison"].variables}
+    taken = {word for name, spec in declared.items() for word in (name, *spec.dims)} - {"subject"}
+    return {
+        f"subject_{name}" if name in taken else str(name): value.variable
+        for name, value in cine.coords.items()
+        if value.dims == ("subject",)
+    }
 
 
 def speaker_numbers(cine: xr.Dataset) -> np.ndarray:

@@ -41,6 +41,10 @@ def find_frames(cohort: Placed, source_frame: np.ndarray, settings: Settings) ->
             ("subject", "frame", *NODES),
             lazily(partial(_displacements, job, space), [(subjects, group), (frames, 1)], nodes),
         ),
+        coverage=(
+            ("frame", *AXES),
+            lazily(partial(_means, job, space, "coverage"), runs, space.grid.shape, np.uint8),
+        ),
         included=(("frame", "subject"), found["weight"] > 0),
         intensity_variance=("frame", sharpness[0]),
         gradient_energy=("frame", sharpness[1]),

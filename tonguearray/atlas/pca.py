@@ -23,7 +23,7 @@ def find_modes(
     frames = len(weights)
     count = min(count, (weights > 0).sum(axis=1).max() - 1)
     tasks = {
-        f"modes/{f}": partial(_decompose, load, f, int(np.prod(shape)), weights[f], count)
+        f"modes/{f}": partial(decompose, load, f, int(np.prod(shape)), weights[f], count)
         for f in range(frames)
     }
     stage.run("Modes of variation", tasks)
@@ -47,7 +47,7 @@ def find_modes(
     )
 
 
-def _decompose(load: Load, frame: int, size: int, weights: np.ndarray, count: int) -> dict[str, np.ndarray]:
+def decompose(load: Load, frame: int, size: int, weights: np.ndarray, count: int) -> dict[str, np.ndarray]:
     """Scores, shares of variance, and the mixtures of the subjects' fields that make the modes."""
     subjects = len(weights)
     gram, width = np.zeros((subjects, subjects)), max(SLAB_BYTES // (4 * subjects), 1)

@@ -8,7 +8,7 @@ import xarray as xr
 from numpy import float32
 
 from tonguearray.atlas import space as spaces
-from tonguearray.atlas.cohort import Recording, Snapshot, speaker_weights
+from tonguearray.atlas.cohort import Recording, Snapshot, covariates, speaker_weights
 from tonguearray.atlas.groupwise import Job, Member, Round, groupwise, succeeded
 from tonguearray.atlas.kernels import accumulate, mean_of
 from tonguearray.atlas.labelled import Space, lazily
@@ -35,7 +35,7 @@ def find_reference(
 ) -> xr.Dataset:
     """The common space as a ``reference`` dataset, whose fields are read lazily from the stage's parts."""
     grids = [each.scanner for each in recordings]
-    matrices, gains, usable, grid = _poses(stage, cine, recordings, settings)
+    matrices, gains, likeness, usable, grid = _poses(stage, cine, recordings, settings)
     matrices, grid = spaces.mean_space(matrices, grids, speaker_weights(cine, usable), grid)
     space = Space(
         _region(grid, settings, [each for n, each in enumerate(recordings) if usable[n]], matrices[usable])
@@ -60,17 +60,16 @@ def find_reference(
             intensity_range=(("subject", "end"), ranges),
             weight=("subject", found["weight"][0]),
             reference_similarity=("subject", found["similarity"][0]),
+            reference_likeness=("subject", likeness),
         )
-        .assign_coords(
-            {name: value.variable for name, value in cine.coords.items() if value.dims == ("subject",)}
-        )
+        .assign_coords(covariates(cine))
     )
 
 
 def _poses(
     stage: Stage, cine: xr.Dataset, recordings: Sequence[Recording], settings: Settings
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, Grid]:
-    """Each subject's affine and intensity gain, whether it could be aligned, and the grid that they start from.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Grid]:
+    """Each subject's affine, gain and likeness, whether it could be aligned, and the grid they start from.
 
     The most typical subject is the first target. The mean of all the others is then each one's second.
     """
@@ -110,7 +109,7 @@ def _poses(
             matrices[n], gains[n], similarity[n], likeness[n] = again
     usable = succeeded(similarity) & alike(likeness, usual)
     _check_enough(usable, recordings)
-    return matrices, gains, usable, grid
+    return matrices, gains, likeness, usable, grid
 
 
 def alike(likeness: np.ndarray, usual: float) -> np.ndarray:

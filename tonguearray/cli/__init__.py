@@ -11,6 +11,7 @@ from tonguearray.cli import reconstruct  # noqa: F401
 from tonguearray.cli import atlas, register  # noqa: F401
 from tonguearray.cli import demo, report  # noqa: F401
 from tonguearray.cli import segment  # noqa: F401
+from tonguearray.cli import atlas_uses  # noqa: F401
 from tonguearray.cli.app import app
 from tonguearray.errors import TongueArrayError
 

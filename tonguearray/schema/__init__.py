@@ -1,12 +1,13 @@
 """The kinds of dataset. One table drives validation, encoding and the format page."""
 
-from tonguearray.schema import atlas, cine, contours, models
+from tonguearray.schema import atlas, atlas_uses, cine, contours, models
 from tonguearray.schema.spec import Kind
 from tonguearray.schema.validation import validate as validate
 
 KINDS: dict[str, Kind] = {
     **cine.KINDS,
     **atlas.KINDS,
+    **atlas_uses.KINDS,
     **contours.KINDS,
     **models.KINDS,
 }

@@ -31,6 +31,7 @@ _REFERENCE = (
         "scanner_shape": _optional(("subject", "axis"), "int64", "The subject's own size along z, y and x"),
         "intensity_range": _optional(("subject", "end"), "float64", "The intensities that became 0 and 1"),
         "weight": _optional(("subject",), "float64", "Share in means and modes; 0 if it failed to align"),
+        "reference_likeness": _optional(("subject",), "float64", "Edges' agreement under the affine alone"),
         "reference_similarity": _optional(("subject",), "float64", "Agreement with the reference, 0 to 1"),
     }
 )
@@ -49,6 +50,7 @@ KINDS = {
                 ("frame", *_VOLUME), "float32", "Mean intensity; NaN where no subject has data"
             ),
             "mask": _optional(("frame", *_VOLUME), "uint8", "The label that most subjects have here"),
+            "coverage": _optional(("frame", *_VOLUME), "uint8", "Share of the speakers with data here", "%"),
             "has_mask": _optional(("frame",), "bool", "Whether any subject is traced at this frame"),
             "intensity_variance": _optional(("frame",), "float64", "Sharpness M1"),
             "gradient_energy": _optional(("frame",), "float64", "Sharpness M2", "1/mm2"),

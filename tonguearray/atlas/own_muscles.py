@@ -1,0 +1,90 @@
+"""An atlas's muscles in each subject's own voxels and frames."""
+
+from functools import partial
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from tonguearray.atlas.cohort import checked, own_box, own_voxels, per_block
+from tonguearray.atlas.groupwise import whole_map
+from tonguearray.atlas.labelled import Space, needs
+from tonguearray.atlas.shelf import blocks_of, position_of, space_of
+from tonguearray.atlas.tissue import Labels
+from tonguearray.errors import InputError
+from tonguearray.grid import Grid, grid_of
+from tonguearray.registration.field import Field
+from tonguearray.registration.transform import Transform
+from tonguearray.schema import validate
+
+
+def subject_muscles(atlas: xr.Dataset, cine: xr.Dataset) -> xr.DataArray:
+    """Carry the muscles back to the subjects.
+
+    Parameters
+    ----------
+    atlas
+        A labelled atlas, or a comparison with one.
+    cine
+        Any selection of its subjects' movies.
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy uint8 ``(subject, frame, z, y, x)`` on the voxels and frames of ``cine``. All 0 in a frame that
+        the atlas does not reach, and for a subject that could not be aligned.
+    """
+    atlas, cine = validate(atlas), checked(cine)
+    if "muscles" not in atlas:
+        raise InputError("This atlas has no muscles. Give it some with `tonguearray atlas label`.")
+    needs(atlas, "subject", "motion", "displacement", "reference_displacement", "to_scanner", "source_frame")
+    if unknown := sorted(set(cine.subject.values) - set(atlas.subject.values)):
+        raise InputError(
+            f"The atlas does not know {', '.join(unknown)}. Place new speakers with `atlas compare`."
+        )
+    space, atlas = space_of(atlas), atlas.sel(subject=cine.subject.values)
+    labels = blocks_of(atlas.muscles[position_of(atlas, atlas.labelled_frame.item())]).item()
+    bases, motions = blocks_of(atlas.reference_displacement, subject=1), blocks_of(atlas.motion, frame=1)
+    steps = blocks_of(atlas.displacement, subject=1, frame=1)
+    usable = np.broadcast_to(atlas.get("placed", atlas.get("weight", 1)), len(bases)) > 0
+    shape, rows = cine.image.shape[2:], []
+    run = per_block(shape)
+    for n, shown in enumerate(atlas.source_frame.values):
+        positions = np.interp(cine.frame.values, shown, np.arange(len(shown)), np.nan, np.nan)
+        positions = np.where(usable[n], positions, np.nan)
+        geometry = space, atlas.to_scanner.values[n], grid_of(own_voxels(cine, n)), own_box(cine, n), shape
+        blocks = []
+        for some in np.split(positions, range(run, len(positions), run)):
+            known = some[np.isfinite(some)]
+            used = np.unique([np.floor(known), np.ceil(known)]).astype(int).tolist()
+            maps = {frame: (motions[frame], steps[n, frame]) for frame in used}
+            call = dask.delayed(partial(_block, *geometry, some))(labels, bases[n], maps)
+            blocks.append(da.from_delayed(call, (1, len(some), *shape), meta=np.empty((0,) * 5, np.uint8)))
+        rows.append(da.concatenate(blocks, axis=1))
+    return xr.DataArray(da.concatenate(rows), cine.image.coords, cine.image.dims, "muscles")
+
+
+def _block(
+    space: Space,
+    matrix: np.ndarray,
+    scanner: Grid,
+    own: tuple[slice, ...],
+    shape: tuple[int, ...],
+    positions: np.ndarray,
+    labels: np.ndarray,
+    base: np.ndarray,
+    maps: dict[int, tuple[np.ndarray, np.ndarray]],
+) -> np.ndarray:
+    """Between two atlas frames, tissue is between the places that those frames give it."""
+    result, muscles = np.zeros((1, len(positions), *shape), np.uint8), Labels.of(labels, space.grid)
+    fields = {
+        frame: space.field(motion[0]).then(whole_map(space.field(step[0, 0]), space.field(base[0])))
+        for frame, (motion, step) in maps.items()
+    }
+    for n in np.flatnonzero(np.isfinite(positions)):
+        early, late = fields[int(positions[n])], fields[int(np.ceil(positions[n]))]
+        steps = early.steps + np.float32(positions[n] % 1) * (late.steps - early.steps)
+        there = Transform((Field(steps, early.grid).unfolded(), matrix))
+        result[0, n][own] = muscles.carried(there.inverse, scanner)
+    return result

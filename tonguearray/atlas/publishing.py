@@ -1,0 +1,102 @@
+"""An atlas that can leave the lab: what describes the population, and nothing of any one speaker."""
+
+import os
+from dataclasses import asdict
+
+import numpy as np
+import xarray as xr
+
+from tonguearray.atlas.cohort import speaker_numbers
+from tonguearray.atlas.labelled import Space, needs
+from tonguearray.atlas.norms import dominated, with_norms
+from tonguearray.atlas.shelf import settings_of, space_of
+from tonguearray.errors import InputError
+from tonguearray.schema import validate
+from tonguearray.schema.atlas_uses import MUSCLES, NORMS
+from tonguearray.store import fingerprint, provenance, staging
+
+LEAST_SPEAKERS = 10
+SPEAKERS_A_MODE = 4
+_COVERED = 50  # per cent of the speakers, so at least five
+
+# Only what is named here is published, whatever else an atlas has or comes to have.
+_PUBLIC = (
+    *("z", "y", "x", "frame", "time", "component", "along", "mode", "event", "affine", "node_affine"),
+    *("reference_image", "image", "mask", "has_mask", "intensity_variance", "gradient_energy"),
+    *("modes", "explained_variance", "timing_basis", "timing_mean", *MUSCLES, *NORMS),
+)
+
+
+def publish(atlas: xr.Dataset, url: str | os.PathLike[str], *, overwrite: bool = False) -> xr.Dataset:
+    """Write the population's atlas, leading modes, muscles and norms: enough for `compare`.
+
+    No subject's image, field, scores, name or covariate goes with it, nor any variable or attribute of your
+    own. Voxels that under half of the speakers cover are blank, as is a mode that shows mainly one speaker.
+
+    Parameters
+    ----------
+    atlas
+        As built or labelled, with at least 10 speakers in every frame. One mode is kept for every four.
+    url
+        A folder, a ``.zip`` file or an ``s3://`` address.
+    overwrite
+        Replace an earlier store, once the new one is whole.
+
+    Returns
+    -------
+    xarray.Dataset
+        An atlas with no ``subject``, opened.
+    """
+    atlas = validate(atlas, "atlas")
+    needs(atlas, "subject", "included", "coverage", "weight", "modes", "scores")
+    space, speakers = space_of(atlas), speaker_numbers(atlas)
+    _check_enough(min(len(set(speakers[frame])) for frame in atlas.included.values.T))
+    with staging(url, overwrite=overwrite) as stage:
+        chosen = {
+            name: asdict(settings_of(atlas))[name] for name in ("reference", "timing", "metric", "smoothness")
+        }
+        attrs = provenance(chosen, fingerprint(atlas))
+        stage.resume(attrs | {"published": True})
+        atlas = with_norms(stage, atlas, space)
+        _check_enough(count := int(atlas.normal_speakers))
+        atlas = _blanked(atlas.isel(mode=slice(count // SPEAKERS_A_MODE)), space, speakers)
+        public = {name: atlas[name].variable for name in _PUBLIC if name in atlas.variables}
+        result = xr.Dataset(public).drop_attrs().assign_attrs(attrs, kind="atlas")
+        return stage.seal(result)
+
+
+def _check_enough(speakers: int) -> None:
+    if speakers < LEAST_SPEAKERS:
+        raise InputError(
+            f"Publishing needs at least {LEAST_SPEAKERS} speakers in every frame, as the mean and modes of "
+            f"fewer give them away. This atlas has {speakers}; repetitions count once. Build it from more."
+        )
+
+
+def _blanked(atlas: xr.Dataset, space: Space, speakers: np.ndarray) -> xr.Dataset:
+    """Without the voxels and modes in which a few speakers would show."""
+    covered, usually = atlas.coverage >= _COVERED, atlas.coverage.mean("frame").compute() >= _COVERED
+    scores = atlas.scores.where(atlas.included, 0).transpose("frame", ...).values
+    own = xr.Variable(
+        ("frame", "mode"), [dominated(frame, atlas.weight.values, speakers) for frame in scores]
+    )
+    changed = {
+        "image": atlas.image.where(covered),
+        "reference_image": atlas.reference_image.where(usually),
+        "modes": atlas.modes.where(~own, 0),
+    }
+    if "mask" in atlas:
+        changed["mask"] = atlas.mask.where(covered, 0)
+    if "timing_basis" in atlas:
+        changed["timing_basis"] = atlas.timing_basis * _mostly(usually.values, atlas.timing_basis.shape[1:])
+    return atlas.assign(changed)
+
+
+def _mostly(covered: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Which blocks of a grid, coarsened by powers of two to ``shape``, are more than half covered."""
+    shares = covered.astype(float)
+    for axis, size in enumerate(shape):
+        starts = np.arange(size) * 2 ** int(np.ceil(np.log2(covered.shape[axis] / size)))
+        counts = np.add.reduceat(np.ones_like(shares), starts, axis)
+        shares = np.add.reduceat(shares, starts, axis) / counts
+    return shares > 0.5

@@ -1,0 +1,59 @@
+"""Reading a finished atlas: checking that it is whole, and putting its volumes where tasks can fetch them."""
+
+import dask
+import numpy as np
+import xarray as xr
+
+from tonguearray.atlas.labelled import Space
+from tonguearray.atlas.settings import Settings
+from tonguearray.errors import InputError
+from tonguearray.grid import grid_of
+from tonguearray.schema.atlas import NODES
+from tonguearray.store import Stage
+
+
+def space_of(atlas: xr.Dataset) -> Space:
+    """The atlas's space. Its fields do not follow a selection of its voxels, so that is refused."""
+    space = Space(grid_of(atlas))
+    nodes = tuple(atlas.sizes.get(dim, size) for dim, size in zip(NODES[1:], space.nodes.shape, strict=True))
+    if nodes != space.nodes.shape or not np.allclose(space.nodes.affine, atlas.node_affine):
+        raise InputError("The atlas was cropped. Use it whole, or build it again with a region of interest.")
+    return space
+
+
+def settings_of(atlas: xr.Dataset) -> Settings:
+    """The settings that decide how a speaker is placed in this atlas."""
+    recorded = atlas.attrs.get("settings", {})
+    chosen = {
+        name: recorded[name] for name in ("reference", "timing", "metric", "smoothness") if name in recorded
+    }
+    return Settings(**chosen | ({"reference": "mean"} if chosen.get("reference") == "given" else {}))
+
+
+def position_of(atlas: xr.Dataset, frame: int) -> int:
+    """Where a frame's number is along the atlas's ``frame``."""
+    numbers = atlas.frame.values.tolist()
+    if frame not in numbers:
+        raise InputError(
+            f"The atlas has no frame {frame!r}. Its frames run from {numbers[0]} to {numbers[-1]}."
+        )
+    return numbers.index(frame)
+
+
+def blocks_of(array: xr.DataArray, **sizes: int) -> np.ndarray:
+    """Delayed blocks, with these sizes along the leading dimensions and whole along the others."""
+    chunked = array.variable.chunk(dict.fromkeys(array.dims, -1) | sizes).data
+    return chunked.to_delayed(optimize_graph=False).reshape(chunked.numblocks[: len(sizes)])
+
+
+def shelve(stage: Stage, name: str, array: xr.DataArray, dim: str | None = None) -> None:
+    """Copy an array to the "values" of a part or, along its leading ``dim``, of ``name/0``, ``name/1``..."""
+    if dim is None:
+        stage.run("", {name: dask.delayed(dict)(values=blocks_of(array).item())})
+    else:
+        blocks = blocks_of(array, **{dim: 1})
+        stage.run("", {f"{name}/{n}": dask.delayed(_first)(block) for n, block in enumerate(blocks)})
+
+
+def _first(block: np.ndarray) -> dict[str, np.ndarray]:
+    return {"values": block[0]}

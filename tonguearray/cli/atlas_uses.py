@@ -1,0 +1,153 @@
+"""``atlas label``, ``muscles``, ``modes``, ``synthesise``, ``compare`` and ``publish``."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tonguearray as ta
+from tonguearray.cli.app import Cluster, Output, Overwrite, atlas_app
+from tonguearray.cli.session import session
+from tonguearray.errors import InputError
+
+Atlas = Annotated[str, typer.Argument(help="An atlas store.")]
+
+
+@atlas_app.command()
+def label(
+    atlas: Atlas,
+    muscles: Annotated[Path, typer.Argument(help="A structural atlas's labels: NIfTI, NRRD or MetaImage.")],
+    mask: Annotated[Path, typer.Argument(help="That atlas's tongue mask.")],
+    output: Output,
+    frame: Annotated[
+        int | None, typer.Option(help="The frame to match, best at rest. Default: the first with a mask.")
+    ] = None,
+    tongue: Annotated[
+        Path | None, typer.Option(help="A mask of the tongue in that frame, in place of the atlas's own.")
+    ] = None,
+    name: Annotated[
+        list[str] | None, typer.Option(help="A label's name, such as 1=genioglossus. Repeat it for each.")
+    ] = None,
+    cluster: Cluster = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Carry a structural atlas's muscles into every frame, and measure how they move."""
+    read, pairs = ta.io.read_volume, [text.partition("=")[::2] for text in name or ()]
+    if not all(number.strip().isdecimal() and text for number, text in pairs):
+        raise InputError(f"Each --name must be a label and its name, such as 1=genioglossus. Got {name}.")
+    inputs = ta.open_store(atlas, kind="atlas"), read(muscles), read(mask)
+    with session(cluster):
+        result = ta.atlas.label(
+            *inputs,
+            output,
+            frame=frame,
+            tongue=read(tongue) if tongue else None,
+            names={int(number): text for number, text in pairs},
+            overwrite=overwrite,
+        )
+    print(
+        f"Wrote {output}. In frame {result.labelled_frame:d} the tongues' Dice is {result.surface_dice:.2f}."
+    )
+    largest = {
+        "mean step (mm)": (result.muscle_displacement**2).sum("component", skipna=False) ** 0.5,
+        "volume change (%)": 100 * abs(result.muscle_volume_change),
+        "principal strain (%)": 100 * abs(result.muscle_principal_strain).max("principal"),
+    }
+    table = result.muscle_name.to_dataset(name="name").assign({k: v.max("frame") for k, v in largest.items()})
+    print("The most that each muscle shows. Strain from cine alone largely reflects the smoothness prior.")
+    print(table.to_pandas()[["name", *largest]].to_string(float_format="%.1f"))
+
+
+@atlas_app.command("muscles")
+def subject_muscles(
+    atlas: Annotated[str, typer.Argument(help="A labelled atlas, or a comparison with one.")],
+    store: Annotated[str, typer.Argument(help="The cine store of its subjects.")],
+    output: Output,
+    cluster: Cluster = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the subjects' movies with the muscles on their own voxels and frames."""
+    labelled, cine = ta.open_store(atlas, kind=("atlas", "comparison")), ta.open_store(store, kind="cine")
+    with session(cluster):
+        ta.write_store(
+            cine.assign(muscles=ta.atlas.subject_muscles(labelled, cine)), output, overwrite=overwrite
+        )
+    print(f"Wrote {output}, with the variable muscles for {cine.sizes['subject']} subjects.")
+
+
+@atlas_app.command()
+def modes(atlas: Atlas) -> None:
+    """Print the percentage of variance in each mode, at each event or frame, as in the paper's Table 4."""
+    table = ta.atlas.mode_table(ta.open_store(atlas, kind="atlas"))
+    print("Percentage of the displacements' variance:")
+    rows = table.to_pandas().rename(columns=lambda mode: f"PC{mode + 1}").rename_axis(columns=None)
+    if "event" in table.dims:
+        rows.insert(0, "frame", table.frame.values)
+    print(rows.reset_index().to_string(float_format="%.2f", index=False))
+
+
+@atlas_app.command()
+def synthesise(
+    atlas: Atlas,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A folder for the NIfTI files.")],
+    frame: Annotated[int, typer.Option(help="The atlas frame.")],
+    scores: Annotated[str, typer.Option(help="SDs along the leading modes, such as 3,0,-1.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the volume, mask and muscles of a frame at a combination of modes."""
+    try:
+        numbers = [float(number) for number in scores.split(",")]
+    except ValueError:
+        raise InputError(
+            f"--scores must be numbers with commas between, such as 3,0,-1, but is {scores!r}."
+        ) from None
+    volumes = ta.atlas.synthesise(ta.open_store(atlas, kind="atlas"), frame, numbers).drop_vars("affine")
+    files = {output / f"{name}.nii.gz": volume for name, volume in volumes.items()}
+    if not overwrite and (taken := [path for path in files if path.exists()]):
+        raise InputError(f"{taken[0]} exists. Choose another folder, or add --overwrite.")
+    for path, volume in files.items():
+        ta.io.write_volume(volume, path)
+    print(f"Wrote {', '.join(map(str, files))}.")
+
+
+@atlas_app.command()
+def compare(
+    atlas: Annotated[str, typer.Argument(help="An atlas of normal speakers: built, labelled or published.")],
+    store: Annotated[str, typer.Argument(help="A cine store of new speakers.")],
+    output: Output,
+    cluster: Cluster = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Place new speakers in an atlas, and map how their motion differs from the normal group's."""
+    from tonguearray.atlas.comparison import not_placed
+    from tonguearray.atlas.norms import LEVEL
+
+    normal, cine = ta.open_store(atlas, kind="atlas"), ta.open_store(store, kind="cine")
+    with session(cluster), warnings.catch_warnings(action="ignore", category=ta.atlas.AlignmentWarning):
+        result = ta.atlas.compare(normal, cine, output, overwrite=overwrite)
+    print(f"Wrote {output}. Against {result.normal_speakers:d} normal speakers:")
+    for subject in result.subject.values[result.placed.values]:
+        one = result[["peak_deviation", "peak_position", "peak_frame", "p_value"]].sel(subject=subject)
+        where = ", ".join(f"{mm:.0f}" for mm in one.peak_position.values)
+        print(
+            f"{subject}: peak deviation {one.peak_deviation:.2f} at ({where}) mm in frame "
+            f"{one.peak_frame:.0f}, p = {one.p_value:.2g}{' *' if one.p_value < LEVEL else ''}"
+        )
+    if result.threshold.isnull():
+        print("There are no p-values, as those need at least three normal speakers who differ.")
+    else:
+        flagged = f"{(result.p_value < LEVEL).sum():d} of {result.placed.sum():d}"
+        print(f"* {flagged} exceed {result.threshold:.2f}, as {LEVEL:.0%} of normal speakers would.")
+    if names := not_placed(result):
+        print(names)
+
+
+@atlas_app.command()
+def publish(atlas: Atlas, output: Output, cluster: Cluster = None, overwrite: Overwrite = False) -> None:
+    """Write the population's atlas, modes and norms, with nothing of any one subject."""
+    built = ta.open_store(atlas, kind="atlas")
+    with session(cluster):
+        public = ta.atlas.publish(built, output, overwrite=overwrite)
+    print(f"Wrote {output}: {public.normal_speakers:d} speakers' atlas, with {public.sizes['mode']} modes.")
+    print(f"It holds only {', '.join(sorted(map(str, public.data_vars)))}.")
