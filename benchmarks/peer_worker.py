@@ -21,7 +21,8 @@ def greedy(fixed, moving, folder, affine):
     first, second = (SimpleITK.ReadImage(path, SimpleITK.sitkFloat32) for path in (fixed, moving))
     axes = first.GetDimension()
     tool = picsl_greedy.Greedy3D() if axes == 3 else picsl_greedy.Greedy2D()
-    common = f"-threads 1 -float -V 0 -i first second -m NCC {'x'.join('2' * axes)} -n {'x'.join(map(str, LEVELS))}"
+    radius, iterations = "x".join("2" * axes), "x".join(map(str, LEVELS))
+    common = f"-threads 1 -float -V 0 -i first second -m NCC {radius} -n {iterations}"
     quiet = {"out": io.StringIO(), "err": io.StringIO()}
     start = time.process_time()
     if affine:
@@ -128,7 +129,7 @@ def _index_to_world(image):
 
 
 def ants_template(images, folder):
-    """ANTsPy's ``build_template`` with CC. It keeps no maps, so each image is then registered to the result."""
+    """ANTsPy's ``build_template`` with CC. It keeps no maps, so each image is then registered to it."""
     import ants
 
     options = {"syn_metric": "CC", "syn_sampling": 2, "reg_iterations": LEVELS}

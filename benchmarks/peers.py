@@ -1,4 +1,4 @@
-"""The other registration programs, on one core. ANTsPy pins an old NumPy, so they get their own environment."""
+"""The other registration programs, on one core. ANTsPy pins an old NumPy, so they have their own venv."""
 
 import json
 import os

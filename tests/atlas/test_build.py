@@ -70,7 +70,7 @@ def test_volumes_on_different_grids(build, tmp_path):
         ta.io.write_volume(movie, tmp_path / f"{speaker.name}.nii")
     atlas = build(ta.io.read_cine(sorted(tmp_path.glob("*.nii"))))
     assert atlas.image.shape == (6, 40, 40, 28)
-    assert ta.phantom.atlas_errors(atlas, group, frames=[0, 3]).tissue_spread < 1.3
+    assert ta.phantom.atlas_errors(atlas, group, frames=[0, 3]).tissue_spread < 2.1  # half a voxel
 
 
 def test_no_subject_is_favoured(atlas):

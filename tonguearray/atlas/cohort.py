@@ -1,4 +1,4 @@
-"""Taking a cohort in: its frames go once to scratch parts, from which any task can fetch just what it needs."""
+"""Taking a cohort in: its frames go once to scratch parts, where any task can fetch what it needs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -209,7 +209,8 @@ def _recording(parts: Parts, cine: xr.Dataset, subject: int, names: list[str], r
     name, seen = str(cine.subject.values[subject]), np.flatnonzero(measured)
     if not seen.size:
         raise InputError(
-            f"Subject {name} is constant or NaN in every frame. Check its file and the selection, or leave it out."
+            f"Subject {name} is constant or NaN in every frame. Check its file and the selection, or "
+            "leave it out."
         )
     if "has_mask" in cine:
         traced = traced & cine.has_mask.values[subject]

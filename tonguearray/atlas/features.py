@@ -19,21 +19,26 @@ from tonguearray.registration.pyramid import Image, finest_side, levels
 from tonguearray.store import Parts
 
 _SCORED_VOXELS = 100_000
+_MOST_IN_BASIS = 48  # subjects: one task takes them in turn, and more would hardly change eight directions
 
 
 def shape_scores(cohort: Placed, basis: np.ndarray | None = None) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each subject's ``(frame, feature)`` principal scores, and their basis: the one given, or the cohort's."""
+    """Each subject's ``(frame, feature)`` principal scores, and their basis: given, or the cohort's."""
     parts, stage = cohort.stage.parts, cohort.stage
     runs = _per_run(cohort, "coarse", "Transporting frames", lambda _: partial(_coarse, cohort.space.working))
+    lengths = [len(each.frames) for each in cohort.recordings]
     if basis is None:
         # By name, so that the order in which subjects were given changes nothing.
         usable = sorted(
             np.flatnonzero(cohort.reference.weight.values), key=lambda n: cohort.recordings[n].name
         )
-        stage.run("", {"timing/basis": partial(_basis, parts, [runs[n] for n in usable])})
+        usable = usable[:: -(-len(usable) // _MOST_IN_BASIS)]
+        stage.run("", {"timing/basis": partial(_basis, parts, [(runs[n], lengths[n]) for n in usable])})
     else:
         parts.save("timing/basis", {"basis": basis})
-    stage.run("", {f"timing/scores/{n}": partial(_scores, parts, own) for n, own in enumerate(runs)})
+    stage.run(
+        "", {f"timing/scores/{n}": partial(_scores, parts, own, lengths[n]) for n, own in enumerate(runs)}
+    )
     signals = [parts.load(f"timing/scores/{n}")["scores"] for n in range(len(runs))]
     return signals, parts.load("timing/basis")["basis"]
 
@@ -51,7 +56,7 @@ def fourier_descriptor(cohort: Placed) -> list[np.ndarray]:
 
 
 def deformation(cohort: Placed, settings: Settings) -> list[np.ndarray]:
-    """Each subject's ``(frame, 2)`` mean deformation (eq. 11) and Lipschitz constant (eq. 13) since its first frame."""
+    """Each subject's mean deformation (eq. 11) and Lipschitz constant (eq. 13) from its first frame."""
 
     def measure(subject: int) -> Callable[[Member], np.ndarray]:
         recording = cohort.recordings[subject]
@@ -80,12 +85,8 @@ def _measured(measure: Callable[[Member], np.ndarray], members: Sequence[Member]
     return {"values": np.stack([measure(member) for member in members])}
 
 
-def _joined(parts: Parts, names: Sequence[str]) -> np.ndarray:
-    return np.concatenate([parts.load(name)["values"] for name in names])
-
-
 def _signals(cohort: Placed, runs: list[list[str]]) -> list[np.ndarray]:
-    return [_joined(cohort.stage.parts, own) for own in runs]
+    return [np.concatenate([cohort.stage.parts.load(name)["values"] for name in own]) for own in runs]
 
 
 def _transported(grid: Grid, member: Member, image: Image | None = None) -> Image:
@@ -101,12 +102,24 @@ def _coarse(grid: Grid, member: Member) -> np.ndarray:
     return image.at(side).values
 
 
-def _basis(parts: Parts, runs: list[list[str]]) -> dict[str, np.ndarray]:
-    return {"basis": scores.shape_basis(lambda subject: _joined(parts, runs[subject]), len(runs))}
+def _sample(parts: Parts, names: Sequence[str], length: int) -> np.ndarray:
+    """Evenly spread frames of a subject, as many as make a block however long its movie is."""
+    chosen, start = [], 0
+    for name in names:
+        frames = parts.load(name)["values"]
+        step = -(-length // per_block(frames.shape[1:]))
+        chosen.append(frames[-start % step :: step].copy())
+        start += len(frames)
+    return np.concatenate(chosen)
 
 
-def _scores(parts: Parts, names: Sequence[str]) -> dict[str, np.ndarray]:
-    return {"scores": scores.shape_scores(_joined(parts, names), parts.load("timing/basis")["basis"])}
+def _basis(parts: Parts, movies: list[tuple[list[str], int]]) -> dict[str, np.ndarray]:
+    return {"basis": scores.shape_basis(lambda subject: _sample(parts, *movies[subject]), len(movies))}
+
+
+def _scores(parts: Parts, names: Sequence[str], length: int) -> dict[str, np.ndarray]:
+    runs, basis = (parts.load(name)["values"] for name in names), parts.load("timing/basis")["basis"]
+    return {"scores": scores.shape_scores(_sample(parts, names, length), basis, runs)}
 
 
 def _inside(grid: Grid, member: Member, labels: tuple[int, ...]) -> np.ndarray:

@@ -21,7 +21,7 @@ MOST_IN_GROUP = 16
 
 
 def find_frames(cohort: Placed, source_frame: np.ndarray, settings: Settings) -> xr.Dataset:
-    """The atlas's images, masks, fields, modes and quality figures. The large ones are read lazily from parts."""
+    """The atlas's images, masks, fields, modes and quality figures. The large ones are lazy."""
     stage, space, recordings = cohort.stage, cohort.space, cohort.recordings
     subjects, frames = source_frame.shape
     labels = tuple(sorted({label for each in recordings for label in each.labels}))

@@ -43,7 +43,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Round:
-    """The share of a pair's usual iterations on each level, finest first. A fresh round forgets the last maps."""
+    """The share of a pair's usual iterations at each rank of level. A fresh round forgets the last maps."""
 
     effort: tuple[float, ...]
     fresh: bool = False
@@ -90,7 +90,7 @@ def groupwise(
     """Register each frame's members to their own mean. The templates and fields are left in the final parts.
 
     ``weigh`` turns which subjects are usable into their weights. One that fails in a round counts for nothing
-    in the next, and starts afresh. Returns ``(frame, subject)`` tables of "weight" and of the `QUALITY` figures.
+    in the next, and starts afresh. Returns "weight" and the `QUALITY` figures, each ``(frame, subject)``.
     """
     parts, groups = job.parts, job.groups(len(members[0]))
     turns: list[int | str] = [*range(len(rounds) + 1), "final"]

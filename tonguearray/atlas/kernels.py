@@ -10,7 +10,7 @@ from tonguearray.jit import kernel
 def blend(
     first: np.ndarray, second: np.ndarray, share: float32, dark: float32, gain: float32, out: np.ndarray
 ) -> None:
-    """``gain * (mixture - dark)``, with ``share`` of the second image. Where one has a gap, the other serves."""
+    """``gain * (mixture - dark)``, with ``share`` of the second image. Each fills the other's gaps."""
     a, b, result = first.reshape(-1), second.reshape(-1), out.reshape(-1)
     for i in range(result.size):
         early = a[i] if a[i] == a[i] else b[i]

@@ -62,7 +62,7 @@ def aligned(
     atlas, cine
         Any selections. The result has the atlas's subjects that ``cine`` holds.
     name
-        The variable: "image", "mask", or one of your own with the same dimensions. Integers are taken as labels.
+        The variable: "image", "mask", or one of your own with the same dimensions. Integers are labels.
     normalise
         Use the atlas's intensity scale, on which the weighted mean over subjects is the atlas's image.
 

@@ -56,7 +56,7 @@ def build(
     frames
         Number of atlas frames. By default the subjects' median.
     roi
-        Keep only the surroundings of the "mask", or the box ``(x0, x1, y0, y1, z0, z1)`` in the atlas's LPS mm.
+        Keep only what surrounds the "mask", or the box ``(x0, x1, y0, y1, z0, z1)`` in atlas LPS mm.
     metric, smoothness
         As for `tonguearray.registration.register`.
     modes
@@ -67,7 +67,7 @@ def build(
     Returns
     -------
     xarray.Dataset
-        The atlas, opened. A subject that cannot be aligned is named in an `AlignmentWarning`, and in ``included``.
+        The atlas, opened. A subject that cannot be aligned is named in an `AlignmentWarning`.
     """
     own_reference = reference if isinstance(reference, xr.Dataset) else None
     settings = Settings(
@@ -107,7 +107,7 @@ def reference_space(
     smoothness: float = 1.0,
     overwrite: bool = False,
 ) -> xr.Dataset:
-    """The first step alone (eq. 6): the unbiased template, and each subject's one map. Options are as for `build`.
+    """The first step alone (eq. 6): the unbiased template, and each subject's one map. Options: see `build`.
 
     Returns
     -------
@@ -158,13 +158,13 @@ def compare_timing(
     timings: Sequence[str] | None = None,
     scratch: Folder | None = None,
 ) -> xr.Dataset:
-    """Where a cohort's events fall under each way of aligning time (Table 3). Arguments are as for `align_time`.
+    """Where a cohort's events fall under each way of aligning time (Table 3). See also `align_time`.
 
     Returns
     -------
     xarray.Dataset
-        ``event_frame(timing, subject, event)``, and its ``mean`` and ``sd`` over subjects, in atlas frames. By
-        default for "linear" and every feature, the Fourier descriptor only if most frames are traced.
+        ``event_frame(timing, subject, event)``, and its ``mean`` and ``sd`` over subjects, in atlas frames.
+        By default for "linear" and every feature, the Fourier descriptor only if most frames are traced.
     """
     settings = Settings(timing="events")
     cine = cohort_of(cine, settings)
@@ -191,7 +191,8 @@ def cohort_of(cine: xr.Dataset, settings: Settings) -> xr.Dataset:
         raise InputError("This needs events, and the cohort has none. Import it with --events.")
     if "mask" not in cine and (settings.timing == "fourier" or isinstance(settings.roi, str)):
         raise InputError(
-            "The Fourier descriptor and a region around the mask need masks, and the cohort has none. Import them, or keep the defaults."
+            "The Fourier descriptor and a region around the mask need masks, and the cohort has none. "
+            "Import them, or keep the defaults."
         )
     return cine
 

@@ -1,4 +1,4 @@
-"""A cohort that has its place in a reference space: one map for each subject, for all of its frames (eq. 7)."""
+"""A cohort with its place in a reference space: one map a subject, for all of its frames (eq. 7)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

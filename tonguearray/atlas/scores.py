@@ -1,6 +1,6 @@
 """A few numbers a frame that follow the shape of the vocal tract, for aligning speakers in time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from scipy import ndimage
@@ -32,7 +32,8 @@ def shape_basis(load: Callable[[int], np.ndarray], subjects: int) -> np.ndarray:
     sketch = None
     for subject in range(subjects):
         frames = load(subject)
-        motion = _motion(frames) / np.float32(np.sqrt(len(frames)))
+        motion = _motion(frames, _mean(frames))
+        motion /= np.float32(np.sqrt(np.square(motion, dtype=float).sum()) or 1)
         rows = motion if sketch is None else np.concatenate([sketch, motion])
         sketch = _leading(rows, _KEPT * COMPONENTS)
     assert sketch is not None
@@ -42,27 +43,32 @@ def shape_basis(load: Callable[[int], np.ndarray], subjects: int) -> np.ndarray:
     return basis.reshape(-1, *frames.shape[1:])
 
 
-def shape_scores(frames: np.ndarray, basis: np.ndarray) -> np.ndarray:
+def shape_scores(sample: np.ndarray, basis: np.ndarray, runs: Iterable[np.ndarray] = ()) -> np.ndarray:
     """One speaker's ``(frame, component)`` scores, whether or not the speaker helped to make the basis.
 
-    They depend neither on the speaker's mean image nor on the intensity scale. An unmeasured frame has NaN.
+    They depend neither on the mean image nor on the intensity scale of the ``sample`` of its frames. That is
+    scored itself, unless the whole movie is given in ``runs``. An unmeasured frame has NaN.
     """
-    scores = np.einsum("fv,cv->fc", _motion(frames), basis.reshape(len(basis), -1), dtype=float)
-    scores[~np.isfinite(frames).reshape(len(frames), -1).any(axis=1)] = np.nan
-    return scores
+    mean, scores, energy = _mean(sample), [], 0.0
+    for frames in runs or [sample]:
+        motion = _motion(frames, mean)
+        energy += np.square(motion, dtype=float).sum()
+        scores.append(np.einsum("fv,cv->fc", motion, basis.reshape(len(basis), -1), dtype=float))
+        scores[-1][np.isnan(frames).all(axis=(1, 2, 3))] = np.nan
+    return np.concatenate(scores) / (np.sqrt(energy / sum(map(len, scores))) or 1)
 
 
-def _motion(frames: np.ndarray) -> np.ndarray:
-    """``(frame, voxel)`` blurred departures from the speaker's mean image, of unit size. Gaps are still."""
-    flat = np.asarray(frames, np.float32).reshape(len(frames), -1)
-    seen = np.isfinite(flat)
-    mean = flat.sum(axis=0, where=seen, dtype=float) / np.maximum(seen.sum(axis=0), 1)
-    motion = np.where(seen, flat - mean.astype(np.float32), 0)
-    sigma = [_BLUR * max(frames.shape[1:]) * (size > 1) for size in frames.shape[1:]]
-    motion = ndimage.gaussian_filter(motion.reshape(frames.shape), [0, *sigma], truncate=2.5).reshape(
-        flat.shape
-    )
-    return motion / np.float32(np.sqrt(np.square(motion, dtype=float).sum() / len(flat)) or 1)
+def _mean(frames: np.ndarray) -> np.ndarray:
+    seen = np.isfinite(frames)
+    with np.errstate(invalid="ignore"):
+        return (frames.sum(axis=0, where=seen, dtype=float) / seen.sum(axis=0)).astype(np.float32)
+
+
+def _motion(frames: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """``(frame, voxel)`` blurred departures from the speaker's mean image. Gaps are still."""
+    motion = np.nan_to_num(np.asarray(frames, np.float32) - mean, copy=False)
+    sigma = [_BLUR * max(mean.shape) * (size > 1) for size in mean.shape]
+    return ndimage.gaussian_filter(motion, [0, *sigma], truncate=2.5).reshape(len(frames), -1)
 
 
 def _leading(rows: np.ndarray, count: int) -> np.ndarray:

@@ -183,7 +183,8 @@ def _check_enough(usable: np.ndarray, recordings: Sequence[Recording]) -> None:
     if usable.sum() < 2:
         failed = ", ".join(each.name for each, fine in zip(recordings, usable, strict=True) if not fine)
         raise InputError(
-            f"Fewer than two subjects could be aligned: {failed} failed. Check that they show the same anatomy."
+            f"Fewer than two subjects could be aligned: {failed} failed. Check that they show the same "
+            "anatomy."
         )
 
 

@@ -63,7 +63,8 @@ def given_timing(source_frame: xr.DataArray, cohort: Placed, cine: xr.Dataset) -
     for own, each in zip(values, cohort.recordings, strict=True):
         if not (np.diff(own, prepend=each.frames[0], append=each.frames[-1]) >= -1e-9).all():
             raise InputError(
-                f"source_frame of {each.name} must not decrease, and must lie within its frames {each.frames[0]} to {each.frames[-1]}."
+                f"source_frame of {each.name} must not decrease, and must lie within its frames "
+                f"{each.frames[0]} to {each.frames[-1]}."
             )
     positions = np.stack([each.position(own) for own, each in zip(values, cohort.recordings, strict=True)])
     return described(positions, cohort.recordings, cohort.reference.weight.values, cine)

@@ -86,14 +86,17 @@ def _region(text: str | None) -> str | list[float] | None:
 
 def _print_needs(needs: Any) -> None:
     print(
-        f"The atlas will have {needs.frames} frames of about {' x '.join(map(str, needs.shape))} voxels (z, y, x)."
+        f"The atlas will have {needs.frames} frames of about {' x '.join(map(str, needs.shape))} voxels "
+        "(z, y, x)."
     )
     print(
-        f"Tasks: about {sum(needs.tasks.values()):,} ({', '.join(f'{n:,} {name}' for name, n in needs.tasks.items())})."
+        f"Tasks: about {sum(needs.tasks.values()):,} "
+        f"({', '.join(f'{n:,} {name}' for name, n in needs.tasks.items())})."
     )
     print(f"Memory a worker: about {needs.worker_memory / 1e9:.2f} GB.")
     print(
-        f"Disk: up to {needs.store_disk / 1e9:.2f} GB, and {needs.scratch_disk / 1e9:.2f} GB more while building."
+        f"Disk: up to {needs.store_disk / 1e9:.2f} GB, and {needs.scratch_disk / 1e9:.2f} GB more while "
+        "building."
     )
 
 
@@ -104,10 +107,12 @@ def _print_summary(atlas: Any) -> None:
     size = " x ".join(map(str, atlas.image.shape[1:]))
     print(f"{atlas.sizes['subject']} subjects, {atlas.sizes['frame']} frames of {size} voxels (z, y, x).")
     print(
-        f"Similarity: median {similarity.median():.2f}, lowest {similarity.min():.2f} ({similarity.idxmin().item()})."
+        f"Similarity: median {similarity.median():.2f}, lowest {similarity.min():.2f} "
+        f"({similarity.idxmin().item()})."
     )
     print(
-        f"Smallest Jacobian {atlas.least_jacobian.min():.2f}; there and back within {atlas.inverse_error.max():.1g} mm."
+        f"Smallest Jacobian {atlas.least_jacobian.min():.2f}; there and back within "
+        f"{atlas.inverse_error.max():.1g} mm."
     )
     print(f"Sharpness: M1 {atlas.intensity_variance.mean():.4g}, M2 {atlas.gradient_energy.mean():.4g} /mm².")
     print(

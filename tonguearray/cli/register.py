@@ -60,5 +60,6 @@ def register(
     if warped:
         ta.io.write_volume(found.resample(second), warped)
     print(
-        f"Wrote {', '.join(str(path) for path in (output, inverse, warped) if path)}. Similarity {found.similarity:.2f}."
+        f"Wrote {', '.join(str(path) for path in (output, inverse, warped) if path)}. Similarity "
+        f"{found.similarity:.2f}."
     )

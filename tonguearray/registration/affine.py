@@ -55,7 +55,7 @@ def _finest_within(ladder: Sequence[Level], voxels: int) -> Level:
 def _refine(
     level: Level, fixed: Image, moving: Image, starts: Sequence[np.ndarray], metric: str, iterations: int
 ) -> np.ndarray:
-    """The best affine met in fitting, from each start, affines to the nodes' steps weighted by their stiffness."""
+    """From each start, fit affines to the nodes' steps, weighted by stiffness. Returns the best one met."""
     pair, source, grid = Comparison(level, metric), moving.at(level.side), level.voxels
     resample(fixed.at(level.side), grid, out=pair.first)
     axes = 3 if grid.shape[0] > 1 else 2

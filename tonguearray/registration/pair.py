@@ -97,7 +97,8 @@ def check_grid(grid: Grid, name: str) -> None:
     """Refuse an image too small or too large to register."""
     if sorted(grid.shape)[1] < _LEAST_SIDE:
         raise InputError(
-            f"{name} is too small to register: it has {grid.shape} voxels, and needs at least {_LEAST_SIDE} along two axes."
+            f"{name} is too small to register: it has {grid.shape} voxels, and needs at least "
+            f"{_LEAST_SIDE} along two axes."
         )
     if np.prod(grid.shape) > MOST_VOXELS:
         raise InputError(
@@ -119,7 +120,8 @@ def check_alike(grids: dict[str, Grid]) -> None:
     examples = {min(grid.shape) == 1: name for name, grid in grids.items()}
     if len(examples) == 2:
         raise InputError(
-            f"{examples[True]} is a single slice, but {examples[False]} is a volume. Select the matching slice of the volume."
+            f"{examples[True]} is a single slice, but {examples[False]} is a volume. Select the matching "
+            "slice of the volume."
         )
 
 
@@ -131,7 +133,8 @@ def _prepared(volume: xr.DataArray, mask: xr.DataArray | None, role: str) -> Ima
     if mask is not None:
         if not grid_of(mask).matches(grid):
             raise InputError(
-                f"The {role} mask is not on the grid of the {role} image. Resample it, or use the matching file."
+                f"The {role} mask is not on the grid of the {role} image. Resample it, or use the "
+                "matching file."
             )
         usable &= np.nan_to_num(voxels(mask)) != 0
     if not usable.all():

@@ -12,6 +12,7 @@ from tonguearray.grid import Grid, transposed
 from tonguearray.registration.kernels import filters
 
 _COARSEST = 14  # voxels along a typical side of the coarsest level
+_FINE = 60  # voxels along a typical side, from which on a level shows the anatomy's detail
 _THIN = 16
 
 
@@ -118,7 +119,10 @@ class Image:
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """One rung: voxels of about ``side`` mm, in blocks that share a node of the field."""
+    """One rung: voxels of about ``side`` mm, in blocks that share a node of the field.
+
+    ``rank`` is 0 for the first level and for any other that is still fine, and counts up from there.
+    """
 
     rank: int
     side: float
@@ -147,7 +151,8 @@ def levels(grid: Grid) -> list[Level]:
         block = _factors(grid, 2 * side) // _factors(grid, side)
         nodes = voxels.coarsened(block)
         whole_blocks = tuple(int(n) for n in nodes.shape * block[::-1])
-        ladder.append(Level(len(ladder), side, Grid(whole_blocks, voxels.affine), nodes, block))
+        rank = ladder[-1].rank + 1 if ladder and typical_size(voxels) < _FINE else 0
+        ladder.append(Level(rank, side, Grid(whole_blocks, voxels.affine), nodes, block))
         side, voxels = 2 * side, nodes
         if np.sqrt(np.sort(nodes.size)[1:].prod()) < _COARSEST or block.max() == 1:
             return ladder

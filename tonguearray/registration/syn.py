@@ -30,7 +30,7 @@ class _Manner:
     shrink: float  # share of the field given up at each step, so that unmatched regions do not wander
 
 
-# Finest first; the last serves all coarser levels. Those see too little to be trusted with bold steps.
+# By rank; the last serves all coarser levels. Those see too little to be trusted with bold steps.
 _MANNERS = [
     _Manner(20, 6.5, 2.3, 0.45, 0),
     _Manner(14, 5.0, 2.0, 0.23, 0.02),
@@ -42,10 +42,10 @@ Plan = Sequence[tuple[Level, int]]
 
 
 def schedule(ladder: Sequence[Level], effort: Sequence[float] = (1,)) -> Plan:
-    """Iterations for each level, finest first: ``effort`` times the usual, its last share serving the rest."""
-    plan = []
+    """Iterations for each level, finest first: the usual, times ``effort`` at its rank or else the last."""
+    plan: list[tuple[Level, int]] = []
     for level in ladder:
-        affordable = max(_EFFORT / math.sqrt(math.prod(level.voxels.shape)), 2)
+        affordable = max(_EFFORT / math.sqrt(math.prod(level.voxels.shape)), 6 if plan else 3)
         usual = min(_MANNERS[min(level.rank, 2)].iterations, affordable)
         plan.append((level, round(usual * effort[min(level.rank, len(effort) - 1)])))
     return plan

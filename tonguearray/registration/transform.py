@@ -119,7 +119,7 @@ class Transform:
     def jacobian(self) -> xr.DataArray:
         """Volume in the moving space per volume in the fixed space, at each fixed voxel.
 
-        The affine part is included. Above 1 the moving anatomy is the larger, however the headers are oriented.
+        The affine part is included. Above 1 the moving anatomy is the larger, whatever the headers.
         """
         like = self._target(None)
         grid = grid_of(like)
@@ -196,9 +196,9 @@ def read_transform(
     Parameters
     ----------
     paths
-        One file, or several in the order of ``antsApplyTransforms -t``: ``["1Warp.nii.gz", "0GenericAffine.mat"]``.
+        One file, or several in the order of ``antsApplyTransforms -t``: the warp, then the affine.
     fixed, moving
-        Volumes on whose grids the transform and its inverse resample. By default a first warp gives the fixed grid.
+        Volumes on whose grids the transform and its inverse resample. A first warp implies the fixed grid.
     """
     files = [paths] if isinstance(paths, str | os.PathLike) else paths
     read = [step for path in files for step in warps.read_steps(path)]

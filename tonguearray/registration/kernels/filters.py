@@ -20,7 +20,7 @@ def _convolve(source: np.ndarray, start: int, stride: int, taps: np.ndarray, out
 
 @kernel
 def smooth(data: np.ndarray, along_x: np.ndarray, along_y: np.ndarray, along_z: np.ndarray) -> None:
-    """Convolve each channel of ``(channel, z, y, x)`` in place. Taps run from the middle out; edges repeat."""
+    """Convolve ``(channel, z, y, x)`` in place. Taps run from the middle out; edges repeat."""
     channels, nz, ny, nx = data.shape
     rx, ry, rz = along_x.size - 1, along_y.size - 1, along_z.size - 1
     pitch, size = nx + 2 * rx, ny * nx

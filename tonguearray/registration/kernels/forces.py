@@ -116,9 +116,9 @@ def forces(
     """Block sums of the force (x, y, z) and of its stiffness, whose ratio is a Gauss-Newton step in voxels.
 
     The step is where to look in ``second`` for what ``first`` shows. It lessens the square of
-    ``gain_a * first - gain_b * second - offset``, whose three ``coefficients`` are given for each block. Or, if
-    ``slopes`` (2, bins, bins) is not empty, it follows that table of the similarity's derivative by each image,
-    for intensities from 0 to 1. ``metric`` is 1 / spacing² along each axis.
+    ``gain_a * first - gain_b * second - offset``, whose three ``coefficients`` are given for each block. Or,
+    if ``slopes`` (2, bins, bins) is not empty, it follows that table of the similarity's derivative by each
+    image, for intensities from 0 to 1. ``metric`` is 1 / spacing² along each axis.
     """
     nz, ny, nx = first.shape
     size, zero = ny * nx, float32(0)
