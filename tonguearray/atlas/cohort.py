@@ -7,6 +7,7 @@ from functools import partial
 import dask
 import numpy as np
 import xarray as xr
+from dask.delayed import Delayed
 from numpy import float32
 
 from tonguearray.atlas.kernels import accumulate, blend, mean_of
@@ -156,7 +157,7 @@ def take_in(stage: Stage, cine: xr.Dataset, reference: str | int) -> list[Record
         if name in cine
     ]
     names = [[f"frames/{s}/{r}" for r in range(blocks[0].shape[1])] for s in range(cine.sizes["subject"])]
-    tasks = {}
+    tasks: dict[str, Delayed] = {}
     for subject, own in enumerate(names):
         unpack = partial(_unpack, own_box(cine, subject), working_order(grid_of(own_voxels(cine, subject))))
         tasks |= {

@@ -30,7 +30,7 @@ def shape_scores(cohort: Placed, basis: np.ndarray | None = None) -> tuple[list[
     if basis is None:
         # By name, so that the order in which subjects were given changes nothing.
         usable = sorted(
-            np.flatnonzero(cohort.reference.weight.values), key=lambda n: cohort.recordings[n].name
+            np.flatnonzero(cohort.reference.weight.values).tolist(), key=lambda n: cohort.recordings[n].name
         )
         usable = usable[:: -(-len(usable) // _MOST_IN_BASIS)]
         stage.run("", {"timing/basis": partial(_basis, parts, [(runs[n], lengths[n]) for n in usable])})
@@ -60,7 +60,7 @@ def deformation(cohort: Placed, settings: Settings) -> list[np.ndarray]:
 
     def measure(subject: int) -> Callable[[Member], np.ndarray]:
         recording = cohort.recordings[subject]
-        rest, traced = cohort.members(subject, [0, recording.traced.argmax()])
+        rest, traced = cohort.members(subject, [0, int(recording.traced.argmax())])
         return partial(_deformation, cohort.space.working, settings, rest, traced, recording.labels)
 
     return _signals(cohort, _per_run(cohort, "deformation", "Measuring deformation", measure))
@@ -71,7 +71,8 @@ def _per_run(
 ) -> list[list[str]]:
     """Apply ``measure(subject)`` to every frame, a run of frames to a task. Returns each subject's parts."""
     run = per_block(cohort.space.grid.shape)
-    tasks, names = {}, []
+    tasks: dict[str, partial] = {}
+    names = []
     for subject, recording in enumerate(cohort.recordings):
         members = cohort.members(subject, range(len(recording.frames)))
         own = {f"timing/{name}/{subject}/{n}": members[n : n + run] for n in range(0, len(members), run)}

@@ -35,20 +35,23 @@ def find_frames(cohort: Placed, source_frame: np.ndarray, settings: Settings) ->
     sharpness = np.stack([stage.parts.load(f"sharpness/{frame}")["both"] for frame in range(frames)], axis=1)
     load, nodes = partial(_displacement, job, space), (3, *space.nodes.shape)
     runs = [(frames, per_block(space.grid.shape))]
-    result = find_modes(stage, load, nodes, found["weight"], settings.modes).assign(
-        image=(("frame", *AXES), lazily(partial(_means, job, space, "image"), runs, space.grid.shape)),
-        displacement=(
-            ("subject", "frame", *NODES),
-            lazily(partial(_displacements, job, space), [(subjects, group), (frames, 1)], nodes),
-        ),
-        coverage=(
-            ("frame", *AXES),
-            lazily(partial(_means, job, space, "coverage"), runs, space.grid.shape, np.uint8),
-        ),
-        included=(("frame", "subject"), found["weight"] > 0),
-        intensity_variance=("frame", sharpness[0]),
-        gradient_energy=("frame", sharpness[1]),
-        **{name: (("frame", "subject"), found[name]) for name in QUALITY},
+    result = (
+        find_modes(stage, load, nodes, found["weight"], settings.modes)
+        .assign(
+            image=(("frame", *AXES), lazily(partial(_means, job, space, "image"), runs, space.grid.shape)),
+            displacement=(
+                ("subject", "frame", *NODES),
+                lazily(partial(_displacements, job, space), [(subjects, group), (frames, 1)], nodes),
+            ),
+            coverage=(
+                ("frame", *AXES),
+                lazily(partial(_means, job, space, "coverage"), runs, space.grid.shape, np.uint8),
+            ),
+            included=(("frame", "subject"), found["weight"] > 0),
+            intensity_variance=("frame", sharpness[0]),
+            gradient_energy=("frame", sharpness[1]),
+        )
+        .assign({name: (("frame", "subject"), found[name]) for name in QUALITY})
     )
     if not labels:
         return result

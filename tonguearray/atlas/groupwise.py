@@ -157,6 +157,7 @@ def _block(
     """Register some subjects to a frame's template, and sum their warped images and their fields."""
     ladder = levels(job.grid)
     nodes, final = ladder[0].nodes, turn == "final"
+    deform = partial(syn.deform, metric=job.metric, smoothness=job.smoothness)
     if before is not None:
         last = job.parts.load(job.part(before, frame, "mean"), "image", "correction")
         template, correction = Image(last["image"], job.grid), Field(last["correction"], nodes)
@@ -169,8 +170,7 @@ def _block(
             field = correction.then(Field(job.field(frame, first + n, before), nodes))
         if step:
             plan = syn.schedule(ladder, step.effort if weight else (1,))
-            options = {"metric": job.metric, "smoothness": job.smoothness}
-            field = syn.deform(template, image, member.matrix, plan, start=field, base=base, **options)
+            field = deform(template, image, member.matrix, plan, start=field, base=base)
         elif final:
             field = field.unfolded()
         whole = whole_map(field, base)

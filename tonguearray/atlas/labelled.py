@@ -20,7 +20,7 @@ class Space:
 
     def __init__(self, grid: Grid) -> None:
         order = working_order(grid)
-        self.grid, self.working, self._back = grid, transposed(grid, order), np.argsort(order)
+        self.grid, self.working, self._back = grid, transposed(grid, order), np.argsort(order).tolist()
         self.nodes = transposed(self.ladder[0].nodes, self._back)
 
     @property
@@ -31,7 +31,7 @@ class Space:
     def stored(self, values: np.ndarray) -> np.ndarray:
         """``(..., z, y, x)`` values in the atlas's order of axes."""
         lead = values.ndim - 3
-        return values.transpose(*range(lead), *(lead + self._back))
+        return values.transpose(*range(lead), *(lead + axis for axis in self._back))
 
     def in_mm(self, steps: np.ndarray) -> np.ndarray:
         """A field's steps as stored displacements."""

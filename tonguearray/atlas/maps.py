@@ -100,10 +100,13 @@ def transport(reference: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
         if name in cine
     }
     like, subjects = _blank(reference), cine.sizes["subject"]
-    return cine.drop_dims(AXES).assign(
-        **moved,
-        affine=(cine.affine.dims, np.tile(like.attrs["affine"], (subjects, 1, 1))),
-        extent=(cine.extent.dims, np.tile([like[axis].values.max() + 1 for axis in AXES], (subjects, 1))),
+    return (
+        cine.drop_dims(AXES)
+        .assign(moved)
+        .assign(
+            affine=(cine.affine.dims, np.tile(like.attrs["affine"], (subjects, 1, 1))),
+            extent=(cine.extent.dims, np.tile([like[axis].values.max() + 1 for axis in AXES], (subjects, 1))),
+        )
     )
 
 
@@ -213,7 +216,7 @@ def _block(
         image = np.empty(scanner.shape, float32)
         dark, gain = (0, 1) if labels else (scale[0], 1 / (scale[1] - scale[0]))
         blend(
-            *(np.require(frames[k][box], float32, "CW") for k in near),
+            *(np.require(frames[k][box], float32, ["C", "W"]) for k in near),
             float32(position % 1),
             float32(dark),
             float32(gain),

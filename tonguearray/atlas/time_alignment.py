@@ -80,7 +80,7 @@ def described(
 
     numbers, frames = [each.frames for each in recordings], np.arange(positions.shape[1])
     elapsed = along([each.times - each.times[0] for each in recordings], positions)
-    time = np.ma.average(np.ma.masked_invalid(elapsed), axis=0, weights=weights).filled(np.nan)
+    time = _known_mean(elapsed, weights)
     result = xr.Dataset(
         {"source_frame": (_EACH, along(numbers, positions))},
         {"subject": cine.subject.values, "frame": frames, "time": ("frame", time)},
@@ -114,9 +114,7 @@ def _through_events(
         raise InputError(
             f"No event falls within the frames of {', '.join(lacking)}. Check their event times."
         )
-    places = np.ma.average(
-        np.ma.masked_invalid(events / ends.clip(1)[:, None]), axis=0, weights=weights
-    ).filled(np.nan)
+    places = _known_mean(events / ends.clip(1)[:, None], weights)
     warps = []
     for own, end, each in zip(events, ends, recordings, strict=True):
         known = [n for n in np.argsort(places) if np.isfinite(own[n])]
@@ -126,3 +124,8 @@ def _through_events(
             )
         warps.append(np.interp(np.linspace(0, 1, frames), [0, *places[known], 1], [0, *own[known], end]))
     return np.stack(warps)
+
+
+def _known_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted mean over the subjects that have a value."""
+    return xr.DataArray(values).weighted(xr.DataArray(weights)).mean("dim_0").values

@@ -97,7 +97,7 @@ class Image:
     def of(values: np.ndarray, grid: Grid) -> "Image":
         """From voxels of any type and order."""
         order = working_order(grid)
-        return Image(np.require(values.transpose(order), np.float32, "CW"), transposed(grid, order))
+        return Image(np.require(values.transpose(order), np.float32, ["C", "W"]), transposed(grid, order))
 
     def normalised(self) -> "Image":
         """With its intensity range at 0 to 1, which the solver expects."""

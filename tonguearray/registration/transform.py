@@ -104,7 +104,7 @@ class Transform:
         values = values.reshape(*series.shape[:-3], *grid.shape).astype(
             volume.dtype if labels else np.float32, copy=False
         )
-        coords = {**series.drop_vars(AXES).coords, **{axis: like[axis].values for axis in AXES}}
+        coords = dict(series.drop_vars(AXES).coords) | dict(like.coords)
         return xr.DataArray(values, dims=series.dims, coords=coords, name=volume.name, attrs=like.attrs)
 
     def sampler(self, onto: Grid, *, labels: bool = False) -> Callable[[np.ndarray, Grid], np.ndarray]:
@@ -208,4 +208,5 @@ def read_transform(
         step if isinstance(step, np.ndarray) else Field.from_mm(np.moveaxis(step[0], -1, 0), step[1])
         for step in read
     )
-    return Transform(tuple(steps), *(None if volume is None else blank(volume) for volume in (fixed, moving)))
+    first, second = (None if volume is None else blank(volume) for volume in (fixed, moving))
+    return Transform(tuple(steps), first, second)

@@ -80,7 +80,7 @@ def standardise(windows: np.ndarray, floor: float32) -> float:
         weight = np.sqrt(correlation)
         sum_a[i], sum_b[i] = gain_a * weight, gain_b * weight
         sum_aa[i] = weight * (gain_a * mean_a - gain_b * mean_b)
-    return total
+    return float(total)
 
 
 @kernel
@@ -140,8 +140,8 @@ def forces(
             for i in range(inner):
                 pull_a[i] = pull_b[i] = np.nan
                 if not np.isnan(a[i] + b[i]):
-                    row, column = int32(a[i] * top + float32(0.5)), int32(b[i] * top + float32(0.5))
-                    pull_a[i], pull_b[i] = -slopes[0, row, column], slopes[1, row, column]
+                    bin_a, bin_b = int32(a[i] * top + float32(0.5)), int32(b[i] * top + float32(0.5))
+                    pull_a[i], pull_b[i] = -slopes[0, bin_a, bin_b], slopes[1, bin_a, bin_b]
         else:
             for i in range(inner):
                 residual = gain_a[i] * a[i] - gain_b[i] * b[i] - offset[i]
