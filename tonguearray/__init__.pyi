@@ -2,6 +2,7 @@ from . import atlas as atlas
 from . import cine as cine
 from . import cluster as cluster
 from . import contours as contours
+from . import export as export
 from . import io as io
 from . import phantom as phantom
 from . import registration as registration

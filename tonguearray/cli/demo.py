@@ -9,6 +9,8 @@ import tonguearray as ta
 from tonguearray.cli.app import app
 from tonguearray.cli.session import session
 
+_PAGES = ("atlas.html", "model.html", "predicted.html")
+
 
 @app.command()
 def demo(
@@ -16,13 +18,17 @@ def demo(
 ) -> None:
     """Simulate a small study, run both main jobs on it, and measure them against the truth."""
     from tonguearray.phantom.demo import MADE
+    from tonguearray.phantom.own_files import renewing
 
-    with session():
+    with session(), renewing(folder, _PAGES) as pages:
         outcome = ta.phantom.run_demo(folder)
+        for page in _PAGES:
+            ta.report.write_page(ta.open_store((folder / page).with_suffix(".zarr")), pages / page)
     _print_errors(outcome)
     print(f"\nIn {folder}:")
     for name, about in MADE.items():
         print(f"  {name:<16}{about}")
+    print("\nOpen the reports in a browser:", *(folder / page for page in _PAGES), sep="\n  ")
 
 
 def _print_errors(outcome: Any) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tonguearray.errors import InputError
+from tonguearray.io.outputs import check_free, writing
 from tonguearray.io.tables import FilePath
 
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first. Text that already has
@@ -24,19 +25,15 @@ def write_csv(
     a leading apostrophe. The file appears whole or not at all, and replaces another only on request.
     """
     path = Path(path)
-    _check_free(path, overwrite=overwrite)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            for number, block in enumerate([table] if isinstance(table, pd.DataFrame) else table):
-                if number == 0:
-                    file.write(",".join(_text(str(name)) for name in block.columns) + "\n")
-                rows = map(",".join, zip(*(_cells(column) for _, column in block.items()), strict=True))
-                file.write("\n".join([*rows, ""]))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        writing(path, overwrite=overwrite) as partial,
+        partial.open("w", encoding="utf-8", newline="") as file,
+    ):
+        for number, block in enumerate([table] if isinstance(table, pd.DataFrame) else table):
+            if number == 0:
+                file.write(",".join(_text(str(name)) for name in block.columns) + "\n")
+            rows = map(",".join, zip(*(_cells(column) for _, column in block.items()), strict=True))
+            file.write("\n".join([*rows, ""]))
     return path
 
 
@@ -56,19 +53,11 @@ def write_tables(
     else:
         raise InputError(f"{path}: tables are written as CSV. Name a .csv file, or a folder.")
     for each in paths:
-        _check_free(each, overwrite=overwrite)
+        check_free(each, overwrite=overwrite)
     return [
         write_csv(table, each, overwrite=overwrite)
         for table, each in zip(tables.values(), paths, strict=True)
     ]
-
-
-def _check_free(path: Path, *, overwrite: bool) -> None:
-    """Refuse to write where something already is, unless it is a file and ``overwrite`` is set."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file to write, such as {path / 'table.csv'}.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} already exists. Choose another name, or add --overwrite.")
 
 
 def unescape(cell: str) -> str:

@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from tonguearray import atlas, contours, io
+from tonguearray.phantom.anatomy import MUSCLES
 from tonguearray.phantom.cine import speakers, structural_atlas
 from tonguearray.phantom.contours import contour_cohort, contour_sensors
 from tonguearray.phantom.own_files import renewing
@@ -26,7 +27,7 @@ LANDMARKS, MISSING, FEW = (1, 8, 18), 0.6, 30
 MADE = {
     "inputs": "the simulated files: NIfTI movies and masks, tables, and a structural atlas",
     "cine.zarr": "the movies",
-    "atlas.zarr": "their 4D atlas",
+    "atlas.zarr": "their 4D atlas, with muscles",
     "contours.zarr": "the traced contours",
     "model.zarr": "the landmark-to-contour model",
     "predicted.zarr": "whole contours from the landmarks of held-out recordings",
@@ -61,7 +62,12 @@ def _atlas_job(work: Path) -> AtlasErrors:
     cine, _ = io.import_cine(
         work / "inputs/cohort.csv", work / "cine.zarr", events=work / "inputs/events.csv"
     )
-    return atlas_errors(atlas.build(cine, work / "atlas.zarr"), group, frames=range(1, FRAMES, 3))
+    muscles, tongue = (
+        io.read_volume(work / f"inputs/structural/{name}.nii.gz") for name in ("muscles", "mask")
+    )
+    built = atlas.build(cine, work / "unlabelled.zarr")
+    atlas.label(built, muscles, tongue, work / "atlas.zarr", names=MUSCLES)
+    return atlas_errors(built, group, frames=range(1, FRAMES, 3))
 
 
 def _write_study(group: list[Speaker], inputs: Path) -> None:

@@ -1,0 +1,1 @@
+from tests.results import result  # noqa: F401

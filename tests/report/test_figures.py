@@ -1,0 +1,101 @@
+import io
+
+import dask.array as da
+import matplotlib
+import numpy as np
+import pytest
+import xarray as xr
+from matplotlib._pylab_helpers import Gcf
+
+import tonguearray as ta
+from tonguearray.report.atlas_figures import quality_table
+from tonguearray.report.style import legend, panels
+from tonguearray.report.trace_figures import sample
+
+
+def test_thick_slices_keep_their_proportions_and_the_tongue_its_place():
+    (speaker,) = ta.phantom.speakers(1, frames=1, shape=(36, 36, 24))
+    (axes,) = ta.report.first_frames(ta.phantom.stacks([speaker])["axial"]).axes
+    assert axes.get_aspect() == pytest.approx(6 / 4.8)
+    (axes,) = ta.report.first_frames(ta.phantom.movies([speaker])).axes
+    tip = speaker.from_tissue(ta.phantom.tongue_points())[:, 1].min()
+    assert min(line.get_xdata().min() for line in axes.lines) == pytest.approx(tip / 4.8 + 17.5, abs=1.5)
+    assert not axes.xaxis_inverted()
+    assert not Gcf.get_all_fig_managers()
+
+
+def test_timing_undoes_a_known_warp():
+    lengths, powers, even = [41, 61], [0.7, 1.5], np.linspace(0, 1, 21)
+    signals = np.full((2, 61, 1), np.nan)
+    for signal, length, power in zip(signals, lengths, powers, strict=True):
+        signal[:length, 0] = np.sin(5 * np.linspace(0, 1, length) ** (1 / power))
+    source = [10 + (length - 1) * even**power for length, power in zip(lengths, powers, strict=True)]
+    atlas = xr.Dataset(
+        {
+            "source_frame": (("subject", "frame"), source),
+            "timing_signal": (("subject", "own_frame", "feature"), signals),
+        },
+        {"subject": ["a", "b"], "frame": np.arange(21)},
+    )
+    before, after, warps = (
+        [line.get_ydata() for line in axes.lines] for axes in ta.report.timing(atlas).axes[:3]
+    )
+    np.testing.assert_allclose(after, [np.sin(5 * even)] * 2, atol=0.08)
+    np.testing.assert_allclose(before[1], np.sin(5 * even ** (1 / 1.5)), atol=0.01)
+    np.testing.assert_allclose(warps[0], 20 * even**0.7)
+    assert [axes.get_title() for axes in ta.report.timing(atlas.isel(frame=slice(15))).axes] == ["Time warps"]
+
+
+def test_the_worst_subject_comes_first():
+    each = ("subject", "frame")
+    atlas = xr.Dataset(
+        {"similarity": (each, [[0.7, 0.7], [0.2, 0.6], [np.nan] * 2, [0.5, 0.5]])},
+        {"subject": list("abcd"), "frame": [0, 1]},
+    )
+    assert quality_table(atlas)["subject"].tolist() == list("cbda")
+    assert [text.get_text() for text in ta.report.quality(atlas).axes[0].get_yticklabels()] == list("cbda")
+
+
+def test_labels_are_never_mathematics():
+    names = ["$a_1$", "_hidden", r"\$ $\frac{$"]
+    figure, (axes,) = panels(1)
+    legend(figure, axes.plot(np.eye(3)), names)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(file := io.StringIO(), format="svg")
+    assert all(f">{name}</text>" in file.getvalue() for name in names)
+
+
+def test_ten_million_frames_are_sampled_without_their_padding():
+    read = []
+
+    def block(block_id=None):
+        read.append(block_id)
+        frames = 10_000 * block_id[1] + np.arange(10_000.0)
+        frames[frames >= [10**7, 123_456][block_id[0]]] = np.nan
+        return np.broadcast_to(frames[:, None, None], (1, 10_000, 3, 2))
+
+    lazy = da.map_blocks(block, chunks=((1, 1), (10_000,) * 1000, (3,), (2,)), meta=np.empty((0,) * 4))
+    coords = {"subject": ["a", "b"], "frame": range(10**7), "point": [0, 1, 2], "space": ["x", "y"]}
+    long, short = sample(xr.Dataset({"contour": (list(coords), lazy)}, coords, {"kind": "contours"}))
+    assert (long["contour"].min(), long["contour"].max(), short["contour"].max()) == (0, 10**7 - 1, 123_455)
+    assert short["contour"].notnull().all()
+    assert len(read) < 50
+
+
+def test_a_band_is_two_standard_deviations_across_the_contour():
+    contour = np.stack([np.arange(5.0), np.zeros(5)], axis=-1)
+    coords = {"subject": ["a"], "frame": [0], "point": range(5), "space": ["x", "y"]}
+    variables = {"contour": contour, "sd": np.broadcast_to([9.0, 0.5], (5, 2))}
+    predicted = xr.Dataset({k: (list(coords), v[None, None]) for k, v in variables.items()}, coords)
+    (band,) = ta.report.predictions(predicted.assign_attrs(kind="contours")).axes[0].patches
+    assert set(band.get_xy()[:, 1]) == {-1, 1}
+
+
+def test_a_figure_names_what_a_copy_lacks(result):
+    with pytest.raises(ta.InputError, match="similarity"):
+        ta.report.quality(result("slice").drop_vars("similarity"))
+    assert list(ta.report.figures(result("model"))) == [
+        "Predictions",
+        "Error along the tongue",
+        "Cross-validation",
+    ]

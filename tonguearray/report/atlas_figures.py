@@ -1,0 +1,194 @@
+"""An atlas's images, timing, variance and quality (Woo et al., Figures 2 and 4 to 6, and Table 4)."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from tonguearray.atlas.labelled import needs
+from tonguearray.atlas.synthesis import event_frames
+from tonguearray.grid import grid_of
+from tonguearray.report.cine_figures import covariates
+from tonguearray.report.planes import centre_of, plane_grid, planes_of, read_planes, show, window
+from tonguearray.report.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    RED,
+    WIDTH,
+    evenly,
+    legend,
+    panels,
+    plain,
+    whole_ticks,
+)
+
+MOST_LINES, MOST_POINTS, MOST_ROWS, MOST_EVENTS = 60, 400, 30, 9
+
+
+def moments(atlas: xr.Dataset, most: int = 4) -> dict[int, str]:
+    """Positions of the frames that best tell the utterance, with captions: its events, or else even steps."""
+    numbers, named = atlas["frame"].values, {}
+    if (events := event_frames(atlas)) is not None:
+        falls = events.to_series().dropna()
+        for event, frame in falls.iloc[evenly(len(falls), most)].items():
+            position = int(np.abs(numbers - frame).argmin())
+            named[position] = f"{event} (frame {numbers[position]})"
+    steps = np.unique((len(numbers) * (np.arange(most) + 0.5) / most).astype(int)).tolist()
+    return dict(sorted(named.items())) or {position: f"frame {numbers[position]}" for position in steps}
+
+
+def key_frames(atlas: xr.Dataset) -> Figure:
+    """The atlas at up to five events or moments, in each plane, with its outlines (Figure 2)."""
+    captions, planes = moments(atlas, 5), planes_of(grid_of(atlas), centre_of(atlas))
+    cuts = read_planes(atlas.isel(frame=list(captions)), planes)
+    limits = window(cut["image"] for cut in cuts)
+    figure, found = plane_grid(planes, len(captions))
+    for row, plane, cut in zip(found, planes, cuts, strict=True):
+        for number, axes in enumerate(row):
+            show(axes, plane, {name: values[number] for name, values in cut.items()}, limits)
+    for axes, caption in zip(found[0], captions.values(), strict=True):
+        axes.set_title(plain(caption), size=11)
+    return figure
+
+
+def timing(atlas: xr.Dataset, *, feature: int = 0) -> Figure:
+    """The subjects' time warps and, where the atlas has them, a signal and the events before and after.
+
+    As Figures 4 to 6. ``feature`` counts the signals that were aligned together, from 0.
+    """
+    needs(atlas, "source_frame")
+    frames, source = atlas["frame"].values, atlas["source_frame"].values
+    # Where each atlas frame lies in the subject's recording, which starts and ends with the atlas.
+    span = np.ptp(source, axis=1, keepdims=True).clip(1e-9)
+    shares, even = (source - source[:, :1]) / span, np.linspace(0, 1, len(frames))
+    signal, events = _has_signals(atlas, span), "event_frame" in atlas and "event_source_frame" in atlas
+    figure, found = panels(1 + 4 * signal + events, columns=3, height=3.0)
+    warps, last = found[2 if signal else 0], found[-1]
+    _lines(warps, frames, frames[0] + shares * np.ptp(frames))
+    warps.plot(frames[[0, -1]], frames[[0, -1]], ":", color="black", linewidth=1)
+    warps.set(title="Time warps", ylabel="frame before alignment")
+    warps.locator_params(axis="y", integer=True, steps=[1, 2, 5, 10])
+    if signal:
+        signals = atlas["timing_signal"].isel(feature=feature).values
+        before, after = _sampled(signals, np.broadcast_to(even, shares.shape)), _sampled(signals, shares)
+        for column, (title, values) in enumerate((("Before", before), ("After", after))):
+            _lines(found[column], frames, values)
+            _band(found[3 + column], frames, values)
+            found[column].set(title=f"{title} alignment", ylabel=f"timing signal {feature + 1}")
+        for axes in (found[1], *found[3:5]):
+            axes.sharey(found[0])
+    if events:
+        own = (atlas["event_source_frame"].values - source[:, :1]) / span
+        _events(last, atlas, frames[0] + own * np.ptp(frames))
+    for axes in found:
+        axes.set_xlabel("frame")
+        whole_ticks(axes)
+    if len(source) <= len(COLOURS):  # beyond that, colours repeat
+        legend(figure, warps.lines[: len(source)], atlas["subject"].values.tolist())
+    return figure
+
+
+def _has_signals(atlas: xr.Dataset, span: np.ndarray) -> bool:
+    """A signal covers a whole recording, so it cannot be placed if the atlas's ends have been cut off."""
+    if "timing_signal" not in atlas:
+        return False
+    seen = np.isfinite(atlas["timing_signal"].values).any(axis=-1)
+    strides = span[:, 0] / (seen * np.arange(seen.shape[1])).max(axis=1).clip(1)
+    return bool(np.median(np.abs(strides - strides.round().clip(1))) < 1e-6)
+
+
+def _sampled(signals: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    result = np.full(shares.shape, np.nan)
+    for row, signal, at in zip(result, signals, shares, strict=True):
+        if (seen := np.flatnonzero(np.isfinite(signal))).size:
+            row[:] = np.interp(at * seen[-1], seen, signal[seen])
+    return result
+
+
+def _lines(axes: Axes, frames: np.ndarray, values: np.ndarray) -> None:
+    points = evenly(len(frames), MOST_POINTS)
+    axes.set_prop_cycle(color=COLOURS)
+    axes.plot(frames[points], values[evenly(len(values), MOST_LINES)][:, points].T, linewidth=0.9, alpha=0.8)
+
+
+def _band(axes: Axes, frames: np.ndarray, values: np.ndarray) -> None:
+    table = pd.DataFrame(values, columns=frames).iloc[:, evenly(len(frames), MOST_POINTS)]
+    mean, sd = table.mean(), table.std()
+    axes.fill_between(table.columns, mean - sd, mean + sd, color=BLUE, alpha=0.25, linewidth=0)
+    axes.plot(table.columns, mean, color=BLUE)
+    axes.set_title("Mean ± SD" + (f" ({sd.mean():#.2g} on average)" if sd.notna().any() else ""))
+
+
+def _events(axes: Axes, atlas: xr.Dataset, before: np.ndarray) -> None:
+    events, subjects = evenly(atlas.sizes["event"], MOST_EVENTS), evenly(len(before), MOST_LINES)
+    for values, shift, colour in ((before, -0.15, GREY), (atlas["event_frame"].values, 0.15, RED)):
+        places = values[subjects][:, events]
+        rows = np.broadcast_to(np.arange(len(events)) + shift, places.shape)
+        axes.plot(places.ravel(), rows.ravel(), "o", color=colour, markersize=4, alpha=0.7, markeredgewidth=0)
+    axes.set_yticks(range(len(events)), [plain(name, 12) for name in atlas["event"].values[events]])
+    axes.set(title="Events: grey before, red after", ylim=(len(events) - 0.5, -0.5))
+
+
+def explained_variance(atlas: xr.Dataset) -> Figure:
+    """Each mode's share of the variance between subjects: on average, and frame by frame (Table 4)."""
+    needs(atlas, "explained_variance")
+    shares = atlas["explained_variance"].isel(frame=evenly(atlas.sizes["frame"], MOST_POINTS)).to_pandas()
+    shares = shares.iloc[:, :50].rename(columns=lambda mode: mode + 1)
+    figure, (bars, course) = panels(2, height=3.3)
+    bars.bar(shares.columns, shares.mean(), color=np.r_[COLOURS[:5], [GREY] * 45][: shares.shape[1]])
+    (total,) = bars.plot(shares.columns, shares.mean().cumsum(), "o-", color="black", markersize=3)
+    bars.set(
+        xlabel="principal component", ylabel="share of variance", title="Mean over frames", ylim=(0, 1.02)
+    )
+    course.set_prop_cycle(color=COLOURS)
+    lines = course.plot(shares.index, shares.iloc[:, :5], marker="." if len(shares) < 40 else "")
+    course.set(xlabel="frame", title="In each frame", ylim=(0, None))
+    for axes in (bars, course):
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        whole_ticks(axes)
+    legend(figure, [*lines, total], [*(f"PC{mode}" for mode in shares.columns[:5]), "running total"])
+    return figure
+
+
+def quality(atlas: xr.Dataset) -> Figure:
+    """Agreement with the atlas in every frame, for the 30 worst subjects. Frames left out are crossed."""
+    needs(atlas, "similarity")
+    worst = atlas["similarity"].to_pandas().mean(axis=1).fillna(-1).argsort().to_numpy()[:MOST_ROWS]
+    some = atlas.isel(subject=worst, frame=evenly(atlas.sizes["frame"], MOST_POINTS))
+    values, frames = some["similarity"].to_pandas(), some["frame"].values
+    figure = Figure(figsize=(WIDTH, 1.1 + 0.22 * max(len(values), 3)), layout="constrained")
+    axes, ticks = figure.subplots(), range(0, len(frames), -(-len(frames) // 13))
+    # The colours reach well down, so that small differences look small.
+    limits = min(values.min().min(), 0.6 * values.max().max()), values.max().max()
+    image = axes.imshow(
+        values, clim=np.nan_to_num(limits), aspect="auto", interpolation="none", origin="upper"
+    )
+    if "included" in some:
+        axes.plot(*np.nonzero(~some["included"].values)[::-1], "x", color=RED, markersize=4)
+    axes.set_yticks(range(len(values)), [plain(name) for name in values.index])
+    axes.set_xticks(ticks, map(str, frames[ticks]))
+    axes.set_xlabel("frame")
+    figure.colorbar(image, label="similarity", aspect=4 + len(values), pad=0.02)
+    return figure
+
+
+def quality_table(atlas: xr.Dataset) -> pd.DataFrame:
+    """Each subject's figures of quality, worst first."""
+    measures = {
+        "mean similarity": ("similarity", "mean"),
+        "lowest similarity": ("similarity", "min"),
+        "similarity to the reference": ("reference_similarity", "min"),
+        "frames counted": ("included", "sum"),
+        "least Jacobian": ("least_jacobian", "min"),
+        "inverse error (mm)": ("inverse_error", "max"),
+    }
+    table = pd.DataFrame({"subject": atlas["subject"].values})
+    for title, (name, reduction) in measures.items():
+        if name in atlas:
+            table[title] = pd.DataFrame(atlas[name].values).agg(reduction, axis=1)
+    order = [title for title in ("frames counted", *list(measures)[:3]) if title in table]
+    return table.assign(**covariates(atlas)).sort_values(order, na_position="first", kind="stable")

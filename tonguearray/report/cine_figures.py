@@ -1,0 +1,53 @@
+"""A cohort's movies at a glance."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+
+from tonguearray.grid import grid_of
+from tonguearray.report.planes import centre_of, own_movie, planes_of, read_planes, show, window
+from tonguearray.report.style import WIDTH, evenly, panels, plain
+from tonguearray.schema import validate
+
+MOST_PICTURES = 36
+
+
+def first_frames(cine: xr.Dataset) -> Figure:
+    """Up to 36 subjects at their first traced frame, or else their first; from the side if possible."""
+    cine = validate(cine, "cine")
+    subjects = evenly(cine.sizes["subject"], MOST_PICTURES)
+    figure, found = panels(len(subjects), columns=6, height=min(WIDTH / min(len(subjects), 6), 3.5) + 0.25)
+    for axes, subject in zip(found, subjects, strict=True):
+        movie = own_movie(cine, subject)
+        movie = movie.isel(frame=[movie["has_mask"].values.argmax() if "has_mask" in movie else 0]).compute()
+        plane = planes_of(grid_of(movie), centre_of(movie))[0]
+        layers = {name: values[0] for name, values in read_planes(movie, [plane])[0].items()}
+        show(axes, plane, layers, window([layers["image"]]))
+        axes.set_title(plain(movie["subject"].item(), 18), size=10)
+    return figure
+
+
+def cohort_table(cine: xr.Dataset) -> pd.DataFrame:
+    """Each subject's grid, length and traced frames."""
+    rows = []
+    for subject, name in enumerate(cine["subject"].values):
+        movie = own_movie(cine.drop_vars(["image", "mask"], errors="ignore"), subject)
+        grid, time = grid_of(movie), movie["time"].dropna("frame").values
+        row = {
+            "subject": name,
+            "voxels (x, y, z)": " × ".join(map(str, grid.size)),
+            "spacing (mm)": " × ".join(f"{side:.3g}" for side in grid.spacing),
+            "frames": movie.sizes["frame"],
+            "frames a second": (time.size - 1) / np.ptp(time) if time.size and np.ptp(time) else np.nan,
+        }
+        rows.append(row | ({"traced frames": int(movie["has_mask"].sum())} if "has_mask" in movie else {}))
+    return pd.DataFrame(rows).assign(**covariates(cine))
+
+
+def covariates(dataset: xr.Dataset) -> dict[str, np.ndarray]:
+    """The columns of the cohort table that travel with the subjects."""
+    coords = dataset.coords.items()
+    return {
+        str(name): each.values for name, each in coords if each.dims == ("subject",) and name != "subject"
+    }

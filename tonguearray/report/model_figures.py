@@ -1,0 +1,62 @@
+"""What a landmark-to-contour model predicts, and how well."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from tonguearray.atlas.labelled import needs
+from tonguearray.contours.model import from_dataset
+from tonguearray.report.style import BLUE, COLOURS, GREY, RED, legend, panels, whole_ticks
+from tonguearray.report.trace_figures import PREDICTION_KEY, draw_prediction
+
+
+def model_predictions(model: xr.Dataset) -> Figure:
+    """Contours with their bands, as the landmarks move 2 SD along their three main directions."""
+    fitted = from_dataset(model)
+    variances, directions = np.linalg.eigh(fitted.covariance[np.ix_(fitted.given, fitted.given)])
+    steps = (directions * np.sqrt(variances.clip(0))).T[::-1][:3]
+    figure, found = panels(len(steps), columns=3, height=3.0)
+    given, dims = np.isin(np.arange(len(fitted.mean)), fitted.landmarks), ("point", "space")
+    for number, (axes, step) in enumerate(zip(found, steps, strict=True)):
+        known = np.full((2, fitted.mean.size), np.nan)
+        known[:, fitted.given] = fitted.mean.ravel()[fitted.given] + np.outer([-2, 2], step)
+        for contour, variance in zip(*fitted.complete(known.reshape(2, *fitted.mean.shape)), strict=True):
+            draw_prediction(
+                axes, xr.Dataset({"contour": (dims, contour), "sd": (dims, variance**0.5)}), given
+            )
+        (mean,) = axes.plot(*fitted.mean.T[:2], ":", color=GREY)
+        axes.set_title(f"Direction {number + 1}: {(step @ step) / variances.sum():.0%} of variance", size=11)
+    legend(figure, [*PREDICTION_KEY[0], mean], [*PREDICTION_KEY[1][:2], "landmarks", "mean contour"])
+    return figure
+
+
+def error_along_tongue(model: xr.Dataset) -> Figure:
+    """The expected RMS error of each point in mm, beside that of always guessing the mean contour."""
+    fitted, points = from_dataset(model), model["point"].values
+    error, spread = (
+        np.sqrt(variance.reshape(fitted.mean.shape).sum(axis=1))
+        for variance in (fitted.variance, np.diag(fitted.covariance))
+    )
+    figure, (axes,) = panels(1, height=3.4)
+    lines = axes.plot(points, error, "o-", color=BLUE, markersize=3)
+    lines += axes.plot(points, np.where(np.isnan(error), np.nan, spread), color=GREY)
+    lines += axes.plot(points[fitted.landmarks], error[fitted.landmarks], "o", color=RED, clip_on=False)
+    axes.set(xlabel="point, from tip to root", ylabel="RMS error (mm)", ylim=(0, None))
+    whole_ticks(axes)
+    legend(figure, lines, ["the model", "the mean contour alone", "landmarks"])
+    return figure
+
+
+def cross_validation(model: xr.Dataset) -> Figure:
+    """Held-out error in mm against the penalty, for each width of the Gaussians that was tried."""
+    needs(model, "cv_error")
+    errors = model["cv_error"].to_pandas()
+    figure, (axes,) = panels(1, height=3.4)
+    axes.set_prop_cycle(color=COLOURS)
+    lines = axes.plot(errors.columns, errors.T, "o-", markersize=3)
+    best = errors.stack().idxmin()
+    lines += axes.plot(best[1], errors.loc[best], "o", color="black", fillstyle="none", markersize=11)
+    axes.set(xscale="log", xlabel="penalty λ", ylabel="held-out error (mm a point)")
+    widths = [f"width {width:g}" if np.isfinite(width) else "linear" for width in errors.index]
+    legend(figure, lines, [*widths, f"chosen: {errors.loc[best]:.2f} mm"])
+    return figure

@@ -1,0 +1,203 @@
+"""Traced and predicted contours, and fleshpoints. Figures read a sample, so their cost is bounded."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+
+from tonguearray.atlas.labelled import needs
+from tonguearray.report.style import BLUE, COLOURS, RED, evenly, legend, panels, plain, whole_ticks
+from tonguearray.schema import validate
+
+MOST_SUBJECTS, MOST_POINTS, MOST_TRACES = 24, 100, 60
+_RUNS, _RUN = 8, 250  # a sample is runs of frames, so that it touches few chunks of a long store
+_SEARCH = 20_000  # frames
+AXES = {"xlabel": "forward (mm)", "ylabel": "up (mm)"}
+BAND = Patch(color=BLUE, alpha=0.25, linewidth=0)
+
+
+def sample(dataset: xr.Dataset) -> list[xr.Dataset]:
+    """Up to 2,000 frames of each of up to 24 subjects, in memory, without the padding."""
+    dataset = validate(dataset)
+    main = "contour" if "contour" in dataset else "position"
+    dataset = dataset.isel(point=evenly(dataset.sizes["point"], MOST_POINTS))
+    samples = []
+    for subject in evenly(dataset.sizes["subject"], MOST_SUBJECTS):
+        own = dataset.isel(subject=subject)
+        length = _length(own[main].variable)
+        starts = evenly(length - _RUN + 1, _RUNS) if length > _RUNS * _RUN else np.arange(0, length, _RUN)
+        frames = (starts[:, None] + np.arange(_RUN)).ravel()
+        samples.append(own.isel(frame=frames[frames < length]).compute())
+    return samples
+
+
+def _length(positions: xr.Variable) -> int:
+    """Frames before a subject's padding, found by halving on runs that are longer than a usual dropout."""
+    low, high = 0, len(positions)
+    if high > _SEARCH and positions[-_RUN:].notnull().values.any():
+        return high
+    while high - low > _SEARCH:
+        middle = (low + high) // 2
+        seen = positions[middle : middle + _SEARCH // 4].notnull().values.any()
+        low, high = (middle, high) if seen else (low, middle)
+    return low + int(np.flatnonzero(positions[low:high].notnull().values.any(axis=(1, 2))).max(initial=0)) + 1
+
+
+def traces(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
+    """Contours or fleshpoints of each subject from the side, facing right. Gaps are left open."""
+    samples = _samples(dataset)
+    figure, found = _subject_panels(samples)
+    keys: dict[str, Line2D] = {}
+    for axes, own in zip(found, samples, strict=True):
+        keys |= _contours(axes, own["contour"]) if "contour" in own else _sensors(axes, own["position"])
+        if "palate" in own and own["palate"].notnull().any():
+            keys["palate"] = axes.plot(*_xy(own["palate"]).T, color="black", linewidth=2)[0]
+        axes.set(**AXES)
+        axes.set_aspect("equal", "datalim")
+    legend(figure, list(keys.values()), list(keys))
+    return figure
+
+
+def _contours(axes: Axes, contour: xr.DataArray) -> dict[str, Line2D]:
+    values = _xy(contour)
+    seen = values[np.isfinite(values).any(axis=(1, 2))]
+    some = seen[evenly(len(seen), MOST_TRACES)]
+    axes.add_collection(LineCollection(list(some), color=BLUE, linewidth=0.7, alpha=0.4))
+    present = np.pad(np.isfinite(some[..., 0]), [(0, 0), (1, 1)])
+    alone = present[:, 1:-1] & ~present[:, :-2] & ~present[:, 2:]  # no line reaches these
+    axes.plot(*some[alone].T, ".", color=BLUE, markersize=2, alpha=0.5, markeredgewidth=0)
+    mean = np.ma.masked_invalid(values).mean(axis=0).filled(np.nan)
+    mean[np.isfinite(seen).sum(axis=0) < len(seen) / 4] = np.nan  # a few stray points have no useful mean
+    return {"contours": Line2D([], [], color=BLUE), "mean": axes.plot(*mean.T, color=RED, linewidth=2)[0]}
+
+
+def _sensors(axes: Axes, position: xr.DataArray) -> dict[str, Line2D]:
+    values, keys = _xy(position)[evenly(len(position), 200)], {}
+    for number, name in enumerate(position["point"].values[:18]):
+        style: dict = {"color": COLOURS[number % 9], "marker": "o^"[number // 9], "linestyle": ""}
+        axes.plot(*values[:, number].T, markersize=2.5, alpha=0.5, markeredgewidth=0, **style)
+        keys[name] = Line2D([], [], **style)
+    return keys
+
+
+def gaps(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
+    """How often each point along the tongue, or each sensor, is missing for each subject."""
+    samples = _samples(dataset)
+    figure, (axes,) = panels(1, height=3.4)
+    points, lines = samples[0]["point"].values, []
+    named = points.dtype.kind not in "iu"
+    for number, own in enumerate(samples):
+        style: dict = {
+            "color": COLOURS[number % 9],
+            "linestyle": "" if named else ["-", "--", ":"][number // 9],
+        }
+        lines += axes.plot(np.arange(len(points)) if named else points, _missing(own).mean(0), "o", ms=3)
+        lines[-1].set(**style)
+    axes.set(xlabel="sensor" if named else "point, from tip to root", ylabel="frames without it")
+    axes.set_ylim(-0.02, 1.02)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    whole_ticks(axes)
+    if named:
+        axes.set_xticks(range(len(points)), [plain(name, 8) for name in points])
+    legend(figure, lines, [own["subject"].item() for own in samples])
+    return figure
+
+
+def tracks(ema: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
+    """The sensors' heights at the start of each subject's first recording."""
+    samples = _samples(ema)
+    figure, found = _subject_panels(samples)
+    for axes, own in zip(found, samples, strict=True):
+        own = own.isel(frame=slice(_RUN), point=slice(9))
+        if "recording" in own.coords:
+            own = own.isel(frame=own["recording"].values == own["recording"].values[0])
+        timed = "time" in own.coords and bool(own["time"].notnull().any())
+        axes.set_prop_cycle(color=COLOURS)
+        lines = axes.plot(own["time" if timed else "frame"], _xy(own["position"])[..., 1], linewidth=1)
+        axes.set(xlabel="time (s)" if timed else "frame", ylabel="up (mm)")
+    legend(figure, lines, own["point"].values.tolist())
+    return figure
+
+
+def predictions(predicted: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
+    """A few predicted or filled contours, with bands of two standard deviations and the points given."""
+    samples = _samples(predicted)
+    needs(samples[0], "sd")
+    chosen = []
+    for own in samples:
+        seen = np.flatnonzero(~_missing(own).all(axis=1))
+        chosen += [own.isel(frame=frame) for frame in seen[evenly(len(seen), 6 // len(samples))]]
+    figure, found = panels(len(chosen), columns=3, height=2.6)
+    for axes, one in zip(found, chosen, strict=True):
+        given = one["point"].isin(one.attrs.get("settings", {}).get("given", [])).values
+        draw_prediction(axes, one, given & _is_exact(one["sd"].values))
+        axes.set_title(f"{plain(one['subject'].item(), 18)}, frame {one['frame'].item():,}", size=11)
+    legend(figure, *PREDICTION_KEY)
+    return figure
+
+
+PREDICTION_KEY = (
+    [Line2D([], [], color=BLUE), BAND, Line2D([], [], color=RED, marker="o", linestyle="")],
+    ["prediction", "± 2 SD", "points given"],
+)
+
+
+def _is_exact(sd: np.ndarray) -> np.ndarray:
+    """Points that were given have only the rounding's error, which is the same for all."""
+    return np.isclose(sd, np.nanmin(sd), rtol=0.2).all(axis=-1)
+
+
+def draw_prediction(axes: Axes, one: xr.Dataset, given: np.ndarray) -> None:
+    """One ``contour`` with its ``sd`` across the curve as a band, and the ``given`` points marked."""
+    contour, sd = _xy(one["contour"]), _xy(one["sd"])
+    if len(contour) > 1:
+        normal = np.gradient(contour, axis=0)[:, ::-1] * (1, -1)
+        normal /= np.linalg.norm(normal, axis=1, keepdims=True).clip(1e-12)
+        reach = 2 * normal * np.linalg.norm(normal * sd, axis=1, keepdims=True)
+        edge = np.vstack([contour + reach, (contour - reach)[::-1]])
+        axes.fill(*edge[np.isfinite(edge).all(axis=1)].T, color=BLUE, alpha=0.25, linewidth=0)
+    axes.plot(*contour.T, color=BLUE, linewidth=1)
+    axes.plot(*contour[given].T, "o", color=RED, markersize=4)
+    axes.set(**AXES)
+    axes.set_aspect("equal", "datalim")
+
+
+def trace_table(samples: Sequence[xr.Dataset]) -> pd.DataFrame:
+    """How much each subject has, and how much of it is missing."""
+    rows = [
+        {
+            "subject": own["subject"].item(),
+            "last frame": own["frame"].values[-1],
+            "frames sampled": own.sizes["frame"],
+            "empty frames (%)": 100 * _missing(own).all(axis=1).mean(),
+            "missing points (%)": 100 * _missing(own).mean(),
+        }
+        for own in samples
+    ]
+    return pd.DataFrame(rows)
+
+
+def _samples(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Sequence[xr.Dataset]:
+    return sample(dataset) if isinstance(dataset, xr.Dataset) else dataset
+
+
+def _subject_panels(samples: Sequence[xr.Dataset]) -> tuple[Figure, list[Axes]]:
+    figure, found = panels(len(samples), columns=3, height=3.0 if len(samples) > 2 else 4.0)
+    for axes, own in zip(found, samples, strict=True):
+        axes.set_title(plain(own["subject"].item()), size=11)
+    return figure, found
+
+
+def _missing(own: xr.Dataset) -> np.ndarray:
+    return np.isnan(_xy(own["contour" if "contour" in own else "position"])).any(axis=-1)
+
+
+def _xy(positions: xr.DataArray) -> np.ndarray:
+    return positions.transpose(..., "space").values[..., :2]

@@ -1,0 +1,153 @@
+"""Muscles over time, and how new speakers depart from an atlas."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from tonguearray.atlas.labelled import needs
+from tonguearray.grid import AXES, grid_of
+from tonguearray.report.atlas_figures import MOST_POINTS
+from tonguearray.report.cine_figures import covariates
+from tonguearray.report.planes import (
+    MOST_LABELS,
+    centre_of,
+    colour_of,
+    plane_grid,
+    planes_of,
+    read_planes,
+    show,
+    window,
+)
+from tonguearray.report.style import (
+    COLOURS,
+    GREY,
+    HEAT,
+    HEAT_LIMITS,
+    RED,
+    evenly,
+    legend,
+    panels,
+    plain,
+    whole_ticks,
+)
+from tonguearray.tasks import compute
+
+MOST_COMPARED = 9
+MUSCLE_MEASURES = ("muscle_displacement", "muscle_volume_change", "muscle_principal_strain")
+
+
+def muscle_motion(atlas: xr.Dataset) -> Figure:
+    """Each muscle's displacement, volume change and principal strains, from the frame that was labelled."""
+    needs(atlas, *MUSCLE_MEASURES)
+    atlas = atlas.isel(frame=evenly(atlas.sizes["frame"], MOST_POINTS), muscle=slice(MOST_LABELS))
+    step, volume, strain = (atlas[name].values for name in MUSCLE_MEASURES)
+    courses = {
+        "forward (mm)": -step[..., 1],
+        "up (mm)": step[..., 2],
+        "to the left (mm)": step[..., 0],
+        "volume change": volume,
+        "most lengthening strain": strain[..., 0],
+        "most shortening strain": strain[..., -1],
+    }
+    colours = [0.8 * np.array(to_rgb(colour_of("muscles", label))) for label in atlas["muscle"].values]
+    figure, found = panels(len(courses), columns=3, height=2.5)
+    for axes, (label, values) in zip(found, courses.items(), strict=True):
+        axes.set_prop_cycle(color=colours, linestyle=np.repeat(["-", "--", ":"], 8)[: len(colours)])
+        lines = axes.plot(atlas["frame"], values)
+        axes.set(xlabel="frame", ylabel=label)
+        whole_ticks(axes)
+    for axes in found[1:3]:
+        axes.sharey(found[0])
+    found[3].yaxis.set_major_formatter(PercentFormatter(1))
+    legend(figure, lines, atlas.get("muscle_name", atlas["muscle"]).values.tolist())
+    return figure
+
+
+def most_deviant(comparison: xr.Dataset, most: int = MOST_COMPARED) -> xr.Dataset:
+    """The speakers with the highest peaks, highest first. Those that could not be placed come last."""
+    return comparison.isel(subject=np.argsort(-comparison["peak_deviation"].values)[:most])
+
+
+def peak_of(one: xr.Dataset) -> np.ndarray:
+    """Where one speaker deviates most, in LPS mm."""
+    return one["peak_position"].values if one["peak_position"].notnull().all() else centre_of(one)
+
+
+def deviation_over_time(comparison: xr.Dataset) -> Figure:
+    """The nine most deviant speakers' deviation in each frame: at their peak, and over the mask."""
+    needs(comparison, "deviation")
+    some = most_deviant(comparison).isel(frame=evenly(comparison.sizes["frame"], 200))
+    grid, deviation = grid_of(some), some["deviation"]
+    peaks = grid.to_index(np.nan_to_num(some["peak_position"].values)).round().clip(0, grid.size - 1)
+    at_peaks = [deviation[number, :, z, y, x].data for number, (x, y, z) in enumerate(peaks.astype(int))]
+    inside = deviation.notnull() & (some["mask"] > 0 if "mask" in some else True)
+    at_peaks, total, count = compute(
+        [at_peaks, deviation.where(inside, 0).sum(AXES).data, inside.sum(AXES).data]
+    )
+    figure, found = panels(2, height=3.4)
+    courses = {"At each speaker's peak": np.array(at_peaks)}
+    courses[f"Mean over the {'mask' if 'mask' in some else 'image'}"] = total / np.where(count, count, np.nan)
+    for axes, (title, values) in zip(found, courses.items(), strict=True):
+        axes.set_prop_cycle(color=COLOURS)
+        lines = axes.plot(some["frame"], values.T)
+        axes.set(xlabel="frame", ylabel="deviation (SD)", title=title, ylim=(0, None))
+        whole_ticks(axes)
+    legend(figure, lines, some["subject"].values.tolist())
+    return figure
+
+
+def deviation_maps(comparison: xr.Dataset) -> Figure:
+    """The overall deviation of the four most deviant speakers, in planes through their peaks."""
+    needs(comparison, "overall_deviation")
+    some, grid = most_deviant(comparison, 4), grid_of(comparison)
+    figure, found = plane_grid(planes_of(grid, grid.centre), some.sizes["subject"], margin=1.6)
+    for number, column in enumerate(found.T):
+        one = some.isel(subject=number)
+        frame = np.abs(one["frame"].values - np.nan_to_num(one["peak_frame"].values)).argmin()
+        planes, overall = planes_of(grid, peak_of(one)), one["overall_deviation"].values
+        cuts = read_planes(one.isel(frame=[frame]), planes, ("image",))
+        for axes, plane, cut in zip(column, planes, cuts, strict=True):
+            show(axes, plane, {"image": cut["image"][0]}, window(each["image"] for each in cuts))
+            heat = np.nan_to_num(plane.cut(overall))
+            options = {"cmap": HEAT, "clim": HEAT_LIMITS, "aspect": axes.get_aspect(), "origin": "upper"}
+            image = axes.imshow(heat, alpha=0.75 * (heat - HEAT_LIMITS[0]).clip(0, 1), **options)
+        column[0].set_title(plain(one["subject"].item(), 18), size=11)
+    figure.colorbar(image, ax=found, label="overall deviation (SD)", shrink=0.6, extend="max", panchor=False)
+    return figure
+
+
+def peaks(comparison: xr.Dataset) -> Figure:
+    """The new speakers' peak deviations, beside those of the atlas's own speakers when each is left out."""
+    some = most_deviant(comparison, 30)
+    count = some.sizes["subject"]
+    figure, (axes,) = panels(1, height=1.5 + 0.22 * count)
+    names = [plain(name) for name in some["subject"].values]
+    axes.plot(some["peak_deviation"], range(count), "o", color=RED)
+    if "left_out_peak" in some:
+        normal = some["left_out_peak"].values[evenly(some.sizes["normal"], 200)]
+        axes.plot(normal, np.full(len(normal), count), "o", color=GREY, alpha=0.6)
+        names.append("the atlas's speakers")
+    limit = axes.axvline(some["threshold"].values.item(), color="black", linestyle=":")
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlabel="peak deviation (SD)", ylim=(len(names) - 0.4, -0.6), xlim=(0, None))
+    legend(figure, [limit], ["5% of normals exceed this"])
+    return figure
+
+
+def comparison_table(comparison: xr.Dataset) -> pd.DataFrame:
+    """Each new speaker's peak, highest first."""
+    some = most_deviant(comparison, comparison.sizes["subject"])
+    table = {
+        "subject": some["subject"].values,
+        "placed": np.where(some["placed"], "yes", "no"),
+        "peak (SD)": some["peak_deviation"].values,
+        "p": some["p_value"].values,
+        "in frame": pd.array(some["peak_frame"].values.round(), "Int64"),
+    }
+    table |= {
+        f"at {axis} (LPS mm)": some["peak_position"].values[:, n].round(1) for n, axis in enumerate("xyz")
+    }
+    return pd.DataFrame(table | covariates(some))
