@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
 
 import dask
@@ -19,7 +18,7 @@ from tonguearray.atlas.newcomers import Fields, place_newcomers
 from tonguearray.atlas.norms import norm_of, p_values, with_norms
 from tonguearray.atlas.pipeline import AlignmentWarning
 from tonguearray.atlas.settings import Settings
-from tonguearray.atlas.shelf import blocks_of, settings_of, space_of
+from tonguearray.atlas.shelf import blocks_of, placing, space_of
 from tonguearray.atlas.template import alike
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, grid_of
@@ -62,27 +61,15 @@ def compare(
         cannot be aligned is named in an `AlignmentWarning`, and has NaN for the last three.
     """
     atlas, cine = validate(atlas, "atlas"), checked(cine)
-    space, settings = space_of(atlas), settings_of(atlas)
+    space, settings = space_of(atlas), Settings(**placing(atlas))
     _check(atlas, cine, settings, timing)
     with staging(url, overwrite=overwrite) as stage:
-        given = {
-            "atlas": fingerprint(atlas),
-            "timing": settings.timing if timing is None else fingerprint(timing),
-        }
-        chosen = {name: asdict(settings)[name] for name in ("reference", "metric", "smoothness")}
-        attrs = provenance(chosen | given, fingerprint(cine))
+        given = {"atlas": fingerprint(atlas)} | ({} if timing is None else {"timing": fingerprint(timing)})
+        attrs = provenance(placing(atlas) | given, fingerprint(cine))
         stage.resume(attrs)
         atlas = with_norms(stage, atlas, space)
         speakers, fields = place_newcomers(stage, atlas, space, cine, settings, timing)
-        common = atlas.drop_dims(["subject", "event"], errors="ignore")
-        shared = [name for name in KINDS["comparison"].variables if name in common.data_vars]
-        result = speakers.merge(common[shared], compat="override")
-        result = result.merge(_deviations(stage, atlas, space, speakers, fields))
-        known = result.placed & result.similarity.notnull()
-        if "modes" in atlas:
-            result["scores"] = _scores(stage, atlas.modes, fields, cine.sizes["subject"]).where(known)
-        if "muscles" in atlas:
-            result.update(measure_muscles(stage, result, known))
+        result = _measured(stage, atlas, space, speakers, fields)
         result = stage.seal(result.drop_attrs(deep=False).assign_attrs(attrs, kind="comparison"))
     if names := not_placed(result):
         warnings.warn(names, AlignmentWarning, stacklevel=2)
@@ -112,6 +99,22 @@ def _check(atlas: xr.Dataset, cine: xr.Dataset, settings: Settings, timing: xr.D
         raise InputError(
             "The atlas is aligned by events, and the new speakers have none. Import them with --events."
         )
+
+
+def _measured(
+    stage: Stage, atlas: xr.Dataset, space: Space, speakers: xr.Dataset, fields: Fields
+) -> xr.Dataset:
+    """The placed speakers with all their results, and the atlas's images to show those on."""
+    common = atlas.drop_dims(["subject", "event"], errors="ignore")
+    shared = [name for name in KINDS["comparison"].variables if name in common.data_vars]
+    result = speakers.merge(common[shared], compat="override")
+    result = result.merge(_deviations(stage, atlas, space, speakers, fields))
+    known = result.placed & result.similarity.notnull()
+    if "modes" in atlas:
+        result["scores"] = _scores(stage, atlas.modes, fields, speakers.sizes["subject"]).where(known)
+    if "muscles" in atlas:
+        result.update(measure_muscles(stage, result, known))
+    return result
 
 
 def _deviations(

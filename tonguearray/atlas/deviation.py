@@ -19,6 +19,7 @@ from tonguearray.registration.transform import Transform
 
 _CELL, _BLUR, _REACH = 6.5, 4.5, 10.0  # mm: a cell's side, the blur of motion, and of where the atlas moves
 _BLUR_FRAMES = 0.7
+_AIR = 0.12  # on an atlas's scale, on which the brightest tissue is about 1
 _MOVING = 0.15  # of the largest change of the atlas's image
 _POOLED = 0.5  # a variance from few speakers is mixed this much with its mean over time, and then over all
 
@@ -27,7 +28,7 @@ def coarser(values: np.ndarray, grid: Grid, onto: Grid) -> np.ndarray:
     """Means of a volume's measured values in the blocks that make up a coarsened grid."""
     means = np.empty(onto.shape, float32)
     block = np.rint(onto.spacing / grid.spacing).astype(np.int64)
-    filters.block_means(np.require(values, float32, "CW"), block, means)
+    filters.block_means(np.require(values, float32, ["C", "W"]), block, means)
     return means
 
 
@@ -42,12 +43,17 @@ def _blurred(values: np.ndarray, cells: Grid, mm: float) -> np.ndarray:
 
 
 def moving_region(images: np.ndarray, covered: np.ndarray, cells: Grid) -> np.ndarray:
-    """The ``covered`` cells in and around what moves in an atlas's ``(frame, z, y, x)`` images.
+    """The ``covered`` cells of tissue in and around what moves in an atlas's ``(frame, z, y, x)`` images.
 
-    Elsewhere a field follows noise, or the edge of the view. The square root evens out the coil's gain.
+    Elsewhere a field follows noise, or the edge of the view.
     """
-    change = _blurred(np.sqrt(np.nan_to_num(images).clip(0)).std(axis=0) * covered, cells, _REACH)
-    return covered & (change >= _MOVING * change.max())
+    if not covered.any():
+        return covered
+    images = np.nan_to_num(images).clip(0)
+    # The square root evens out the coil's gain, and the offset keeps it from magnifying the noise in air.
+    change = _blurred(np.sqrt(images + _AIR).std(axis=0) * covered, cells, _REACH)
+    still, most = np.percentile(change[covered], [10, 100])
+    return covered & (images.max(axis=0) > _AIR) & (change >= still + _MOVING * (most - still))
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +93,8 @@ class Region:
     def steadied(self, variance: np.ndarray) -> np.ndarray:
         """A ``(frame, cell)`` variance that borrows from other frames and cells, and so is never near 0."""
         variance = variance + _POOLED * (variance.mean(axis=0) - variance)
-        around, share = (
-            _blurred(self.spread(each, 0), self.cells, _BLUR) for each in (variance, variance[0] * 0 + 1)
-        )
+        around = _blurred(self.spread(variance, 0), self.cells, _BLUR)
+        share = _blurred(self.inside.astype(float32), self.cells, _BLUR)
         variance = around[:, self.inside] / share[self.inside]
         return (variance + _POOLED * (variance.mean() - variance)).clip(1e-8)
 

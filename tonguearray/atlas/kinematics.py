@@ -97,9 +97,8 @@ def measure_muscles(stage: Stage, atlas: xr.Dataset, known: xr.DataArray | bool)
     if not {"displacement", "reference_displacement", "to_scanner"} <= set(atlas):
         return result
     usable = np.broadcast_to(known, atlas.displacement.shape[:2])
-    bases, firsts = (
-        blocks_of(a, subject=1) for a in (atlas.reference_displacement, atlas.displacement[:, labelled])
-    )
+    bases = blocks_of(atlas.reference_displacement, subject=1)
+    firsts = blocks_of(atlas.displacement[:, labelled], subject=1)
     steps, tasks = blocks_of(atlas.displacement, subject=1, frame=run), {}
     for n, matrix in enumerate(atlas.to_scanner.values):
         for some, block in zip(runs, steps[n], strict=True):

@@ -12,7 +12,7 @@ from tonguearray.atlas.cohort import per_block
 from tonguearray.atlas.kinematics import measure_muscles
 from tonguearray.atlas.labelled import Space, lazily, needs
 from tonguearray.atlas.settings import Settings
-from tonguearray.atlas.shelf import blocks_of, position_of, settings_of, shelve, space_of
+from tonguearray.atlas.shelf import blocks_of, placing, position_of, shelve, space_of
 from tonguearray.atlas.surfaces import inside, match_surfaces
 from tonguearray.atlas.tissue import Labels
 from tonguearray.errors import InputError
@@ -154,7 +154,7 @@ def _matched(tongue: xr.DataArray, mask: xr.DataArray) -> dict[str, np.ndarray]:
 
 def _followed(stage: Stage, atlas: xr.Dataset, labelled: int) -> dict[str, object]:
     """Every frame's muscles and motion, read lazily from parts."""
-    space, settings = space_of(atlas), settings_of(atlas)
+    space, settings = space_of(atlas), Settings(**placing(atlas))
     shelve(stage, "labelled", atlas.image[labelled])
     tasks = {
         f"frame/{n}": dask.delayed(partial(_follow, stage.parts, space, settings, n == labelled))(block)

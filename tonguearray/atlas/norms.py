@@ -32,16 +32,7 @@ def with_norms(stage: Stage, atlas: xr.Dataset, space: Space) -> xr.Dataset:
     """The atlas with the ``normal_...`` variables: from its subjects or, if it was published, as they are."""
     if "displacement" not in atlas and all(name in atlas for name in NORMS if name.startswith("normal_")):
         return atlas
-    needs(
-        atlas,
-        "subject",
-        "displacement",
-        "included",
-        "coverage",
-        "similarity",
-        "reference_likeness",
-        "weight",
-    )
+    needs(atlas, "subject", "displacement", "included", "coverage", "similarity", "reference_likeness")
     members = atlas.isel(subject=atlas.included.mean("frame").values >= _COMPLETE)
     speakers = speaker_numbers(members)
     if (count := len(set(speakers))) < 2:
@@ -52,9 +43,9 @@ def with_norms(stage: Stage, atlas: xr.Dataset, space: Space) -> xr.Dataset:
     group = _Group(stage.parts, region, speakers, speaker_weights(members, np.ones(len(speakers), bool)))
     _sample(stage, members, region)
     # Each fold is fitted afresh, as whatever a speaker has shaped makes that speaker look normal.
-    folds = [
-        np.flatnonzero(speakers % _MOST_FOLDS == n) for n in range(min(count, _MOST_FOLDS) * (count > 2))
-    ]
+    folds = [np.flatnonzero(speakers % _MOST_FOLDS == n) for n in range(min(count, _MOST_FOLDS))]
+    if count == 2:  # one speaker has no variance
+        folds = []
     tasks = {f"norms/fold/{n}": partial(group.left_out, fold) for n, fold in enumerate(folds)}
     stage.run("Leaving out normal speakers", tasks | {"norms/all": group.whole})
     peaks = np.full(len(speakers), np.nan)
@@ -187,7 +178,7 @@ class _Group:
         kept = ~dominated(found["scores"], weights, self.speakers)
         mixtures = np.c_[weights, found["mixtures"] * kept].astype(np.float32)
         motion, squares = np.zeros((1 + count, *like.shape), np.float32), np.zeros(like.shape)
-        for subject in np.flatnonzero(weights):
+        for subject in np.flatnonzero(weights).tolist():
             own = self.motion(subject)
             motion += mixtures[subject, :, None, None, None] * own
             squares += weights[subject] * own**2

@@ -1,7 +1,6 @@
 """An atlas that can leave the lab: what describes the population, and nothing of any one speaker."""
 
 import os
-from dataclasses import asdict
 
 import numpy as np
 import xarray as xr
@@ -9,7 +8,7 @@ import xarray as xr
 from tonguearray.atlas.cohort import speaker_numbers
 from tonguearray.atlas.labelled import Space, needs
 from tonguearray.atlas.norms import dominated, with_norms
-from tonguearray.atlas.shelf import settings_of, space_of
+from tonguearray.atlas.shelf import placing, space_of
 from tonguearray.errors import InputError
 from tonguearray.schema import validate
 from tonguearray.schema.atlas_uses import MUSCLES, NORMS
@@ -52,10 +51,7 @@ def publish(atlas: xr.Dataset, url: str | os.PathLike[str], *, overwrite: bool =
     space, speakers = space_of(atlas), speaker_numbers(atlas)
     _check_enough(min(len(set(speakers[frame])) for frame in atlas.included.values.T))
     with staging(url, overwrite=overwrite) as stage:
-        chosen = {
-            name: asdict(settings_of(atlas))[name] for name in ("reference", "timing", "metric", "smoothness")
-        }
-        attrs = provenance(chosen, fingerprint(atlas))
+        attrs = provenance(placing(atlas), fingerprint(atlas))
         stage.resume(attrs | {"published": True})
         atlas = with_norms(stage, atlas, space)
         _check_enough(count := int(atlas.normal_speakers))

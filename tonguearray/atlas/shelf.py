@@ -1,5 +1,8 @@
 """Reading a finished atlas: checking that it is whole, and putting its volumes where tasks can fetch them."""
 
+from dataclasses import asdict
+from typing import Any
+
 import dask
 import numpy as np
 import xarray as xr
@@ -21,13 +24,13 @@ def space_of(atlas: xr.Dataset) -> Space:
     return space
 
 
-def settings_of(atlas: xr.Dataset) -> Settings:
-    """The settings that decide how a speaker is placed in this atlas."""
-    recorded = atlas.attrs.get("settings", {})
+def placing(atlas: xr.Dataset) -> dict[str, Any]:
+    """Those of an atlas's `Settings` that decide how a speaker is placed in it."""
+    recorded, usual = atlas.attrs.get("settings", {}), asdict(Settings())
     chosen = {
-        name: recorded[name] for name in ("reference", "timing", "metric", "smoothness") if name in recorded
+        name: recorded.get(name, usual[name]) for name in ("reference", "timing", "metric", "smoothness")
     }
-    return Settings(**chosen | ({"reference": "mean"} if chosen.get("reference") == "given" else {}))
+    return chosen | ({"reference": usual["reference"]} if chosen["reference"] == "given" else {})
 
 
 def position_of(atlas: xr.Dataset, frame: int) -> int:

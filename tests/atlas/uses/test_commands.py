@@ -34,3 +34,13 @@ def test_label_synthesise_and_publish(cli, study, structure, labelled, tmp_path,
     expected = ta.atlas.synthesise(ta.open_store("public.zip"), 5, [-3, 1]).muscles
     np.testing.assert_array_equal(ta.io.read_volume("shape/muscles.nii.gz"), expected)
     assert "exists" in cli(*synthesise)[1]
+
+
+def test_worker_processes_give_the_same_comparison(cli, study, new, tmp_path):
+    ta.write_store(new.cine.isel(subject=[4]), tmp_path / "new")
+    command = ["atlas", "compare", study.folder / "labelled", tmp_path / "new", "-o", tmp_path / "c"]
+    status, printed = cli(*command, "--cluster", 1)
+    assert status == 0
+    assert f"P2000: peak deviation {new.result.peak_deviation[4]:.2f}" in printed
+    for name in ("deviation", "scores", "subject_muscle_strain"):
+        np.testing.assert_array_equal(ta.open_store(tmp_path / "c")[name][0], new.result[name][4])
