@@ -14,14 +14,14 @@ import tonguearray as ta
 from benchmarks import peers
 from benchmarks.common import DATA, cpu_time, table
 from tonguearray.cine.movies import own_box
-from tonguearray.grid import AXES, grid_of
+from tonguearray.grid import AXES, Grid, grid_of, on_grid
 
 Case = tuple[str, xr.Dataset, np.ndarray, int]  # name, all masks, which are given, stride of greedy's frames
 
 
 def cases() -> Iterator[Case]:
-    phantom = ta.phantom.cohort(3).load()
-    yield "phantom, from frame 0", phantom, first_frames(phantom), 20
+    phantom = ta.phantom.cohort(2).load()
+    yield "phantom, from frame 0", phantom, first_frames(phantom), 25
     yield "phantom, from one subject", phantom, first_frames(phantom, subjects=1), 0
     if not DATA.is_dir():
         return
@@ -60,6 +60,13 @@ def volume(cine: xr.Dataset, subject: int, frame: int, name: str = "mask") -> xr
     return ta.volume(cine.isel(subject=subject, frame=frame, **box), name)
 
 
+def thickened(image: xr.DataArray) -> xr.DataArray:
+    """With its last slice repeated up to 16, since greedy's pyramid refuses fewer."""
+    padding = [(0, 16 - size if 1 < size < 16 else 0) for size in image.shape]
+    values = np.pad(image.values, padding, mode="edge")
+    return on_grid(values, Grid(values.shape, grid_of(image).affine))
+
+
 def compare(name: str, cine: xr.Dataset, given: np.ndarray, stride: int) -> Iterator[dict]:
     sparse = cine.assign(mask=cine.mask * given[..., None, None, None], has_mask=cine.has_mask & given)
     with TemporaryDirectory() as folder:
@@ -81,9 +88,9 @@ def compare(name: str, cine: xr.Dataset, given: np.ndarray, stride: int) -> Iter
     few, masks, times = scored[stride // 2 :: stride], [], []
     for subject, frame in few:
         traced = given[subject].argmax()
-        images = (volume(cine, subject, at, "image") for at in (frame, traced))
+        images = (thickened(volume(cine, subject, at, "image")) for at in (frame, traced))
         transform, spent = peers.register("greedy", *images, affine=False)
-        masks.append(transform.resample(volume(cine, subject, traced), labels=True))
+        masks.append(transform.resample(mask := volume(cine, subject, traced), labels=True, onto=mask))
         times.append(spent)
     yield row("greedy", few, masks, float(np.mean(times)))
     if stride > 1:
@@ -93,7 +100,8 @@ def compare(name: str, cine: xr.Dataset, given: np.ndarray, stride: int) -> Iter
 def main() -> None:
     tiny = ta.phantom.cohort(2, frames=2, shape=(32, 32, 24)).load()
     list(compare("", tiny, first_frames(tiny, subjects=1), 0))  # compile before the clock starts
-    table([row for case in cases() for row in compare(*case)])
+    for case in cases():
+        table(list(compare(*case)))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,23 @@
 """Fisher-Rao alignment beside fdasrsf, on known events: ``python -m benchmarks.timing``."""
 
-import contextlib
-import importlib.util
-import io
+import json
+import subprocess
 from functools import partial
 
 import numpy as np
 
+from benchmarks import peers
 from benchmarks.common import cpu_time, table
 from tonguearray.elastic import align
+
+_PEER = """
+import json, sys, time, fdasrsf, numpy
+values = numpy.array(json.load(sys.stdin))
+start = time.process_time()
+warping = fdasrsf.fdawarp(values, numpy.linspace(0, 1, len(values)))
+warping.srsf_align(parallel=False)
+print(json.dumps([warping.gam.T.tolist(), time.process_time() - start]))
+"""
 
 
 def signals(subjects: int, frames: int, noise: float) -> tuple[np.ndarray, np.ndarray]:
@@ -25,36 +34,31 @@ def signals(subjects: int, frames: int, noise: float) -> tuple[np.ndarray, np.nd
     return values + noise * random.normal(size=values.shape), truth
 
 
-def even_time(values: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(np.arange(values.shape[1]), values.shape)
+def even_time(values: np.ndarray) -> tuple[np.ndarray, float]:
+    return np.broadcast_to(np.arange(values.shape[1]), values.shape), 0.0
 
 
-def ours(values: np.ndarray) -> np.ndarray:
-    return align(list(values), values.shape[1])[0]
+def ours(values: np.ndarray) -> tuple[np.ndarray, float]:
+    (warps, _), seconds = cpu_time(partial(align, list(values), values.shape[1]))
+    return warps, seconds
 
 
-def peer(values: np.ndarray) -> np.ndarray:
-    import fdasrsf
-
-    warping = fdasrsf.fdawarp(np.ascontiguousarray(values.T), np.linspace(0, 1, values.shape[1]))
-    with contextlib.redirect_stdout(io.StringIO()):
-        warping.srsf_align(parallel=False)
-    return warping.gam.T * (values.shape[1] - 1)
+def fdasrsf(values: np.ndarray) -> tuple[np.ndarray, float]:
+    given = json.dumps(values.T.tolist())
+    done = subprocess.run(
+        [peers.python(), "-c", _PEER], input=given, stdout=subprocess.PIPE, text=True, check=True
+    )
+    warps, seconds = json.loads(done.stdout.splitlines()[-1])
+    return np.array(warps) * (values.shape[1] - 1), seconds
 
 
 def main() -> None:
-    methods = {"none": even_time, "tonguearray": ours}
-    if importlib.util.find_spec("fdasrsf"):
-        methods["fdasrsf"] = peer
-    else:
-        print("fdasrsf is not installed, so it is left out.\n")
-    for method in methods.values():
-        method(signals(3, 26, 0)[0])  # compile and import before the clock starts
+    ours(signals(3, 26, 0)[0])  # compile before the clock starts
     rows = []
     for subjects, frames, noise in ((22, 26, 0.0), (22, 26, 0.03), (220, 26, 0.03), (10, 200, 0.03)):
         values, truth = signals(subjects, frames, noise)
-        for name, method in methods.items():
-            warps, seconds = cpu_time(partial(method, values))
+        for name, method in {"none": even_time, "tonguearray": ours, "fdasrsf": fdasrsf}.items():
+            warps, seconds = method(values)
             events = [np.interp(*pair, np.arange(frames)) for pair in zip(truth, warps, strict=True)]
             case = {"signals": f"{subjects} x {frames}", "noise": noise, "method": name}
             rows.append(case | {"events' SD (frames)": np.std(events, axis=0).mean(), "CPU s": seconds})

@@ -15,7 +15,7 @@ from tonguearray.registration.kernels import filters
 from tonguearray.registration.pyramid import Image, blurred, finest_side, gaussians
 
 # In units of the finest voxel side.
-_SEARCH, _NEARNESS, _PATCH, _SHADING, _STAIRCASE = 2.1, 1.4, 0.8, 5.0, 0.5
+_SEARCH, _NEARNESS, _PATCH, _SHADING, _STAIRCASE = 2.1, 1.4, 0.8, 3.0, 0.5
 _TOLERANCE = 2.0  # a patch whose misfit is this many times the best one's has 1/e of the say
 
 
@@ -57,7 +57,8 @@ def fuse(target: Image, voters: Sequence[Voter]) -> np.ndarray:
     for label in labels:
         heard = [(say, each[label][box]) for say, each in zip(says, shares, strict=True) if label in each]
         total = sum(w * s for say, share in heard for w, s in zip(say, _shifted(share, offsets), strict=True))
-        votes.append(blurred(total / sum(say.sum(axis=0) for say, _ in heard), gaussians(grid, _STAIRCASE)))
+        whole = np.sum([say.sum(axis=0) for say, _ in heard], axis=0)
+        votes.append(blurred(total / whole, gaussians(grid, _STAIRCASE)))
     # Labels stand together against the background, or it would win where three of them meet.
     result[box] = np.where(np.sum(votes, axis=0) > 0.5, np.take(labels, np.argmax(votes, axis=0)), 0)
     return result * np.isfinite(target.values)

@@ -107,8 +107,9 @@ def prepared(values: np.ndarray, grid: Grid) -> Image:
 
 
 def between_frames(fixed: Image, moving: Image) -> Field:
-    """The map between two frames of one movie."""
-    return syn.deform(fixed, moving, np.eye(4), syn.schedule(levels(fixed.grid)))
+    """The map between two frames of one movie. It is a stiff one: the anatomy is the same in both."""
+    plan = syn.schedule(levels(fixed.grid), (0.5, 1))
+    return syn.deform(fixed, moving, np.eye(4), plan, smoothness=1.4)
 
 
 def between_speakers(
@@ -139,8 +140,8 @@ def _mean(frames: Sequence[Image]) -> Image:
 
 
 def _unpadded(box: tuple[slice, ...], images: np.ndarray, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    own = images[0, :, *box]
-    return np.where(np.isinf(own), np.nan, own).astype(np.float32, copy=False), masks[0, :, *box]
+    own = images[0][:, *box]
+    return np.where(np.isinf(own), np.nan, own).astype(np.float32, copy=False), masks[0][:, *box]
 
 
 def _one_frame(block: tuple[np.ndarray, np.ndarray], position: int) -> tuple[np.ndarray, np.ndarray]:

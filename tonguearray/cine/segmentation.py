@@ -152,7 +152,7 @@ def _propagate(
 def _surroundings(inside: np.ndarray, grid: Grid) -> tuple[tuple[slice, ...], Grid]:
     """The box within which a traced region can move, and its grid. The rest need not be registered."""
     spacing = grid.spacing[::-1]
-    longest = (inside[bounding_box(inside, np.zeros(3, int))].shape * spacing).max()
+    longest = np.multiply(inside[bounding_box(inside, np.zeros(3, int))].shape, spacing).max()
     margin = max(0.3 * longest, _LEAST_MARGIN * finest_side(grid))
     box = bounding_box(inside, np.ceil(margin / spacing).astype(int))
     return box, Grid(inside[box].shape, grid.affine @ scaling(1, [along.start for along in box[::-1]]))
@@ -171,5 +171,5 @@ def _padded(
 ) -> np.ndarray:
     masks = parts.load(f"masks/{block_id[0]}/{block_id[1]}")["masks"]
     padded = np.zeros((1, len(masks), *shape), np.uint8)
-    padded[0, :, *boxes[block_id[0]]] = masks
+    padded[0][:, *boxes[block_id[0]]] = masks
     return padded

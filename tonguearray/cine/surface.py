@@ -155,7 +155,8 @@ def _anchors(
 
 
 def _sample(movie: Movie, cutter: Delayed) -> list[Delayed]:
-    return [cutter.image(movie.frame(position)[0]) for position in movie.sample]
+    cut = dask.delayed(lambda cutter, frame: cutter.image(frame[0]))
+    return [cut(cutter, movie.frame(position)) for position in movie.sample]
 
 
 def _marked(ends: np.ndarray, cutter: _Cutter, frame: Frame) -> Anchor:
