@@ -116,12 +116,10 @@ def read_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray]:
     totals = traced.sum(axis=1)
     if not totals.any():
         raise InputError("there are no contours to learn from: every point of every frame is missing")
-    quota = max(limit // np.count_nonzero(totals), 50) if totals.sum() > limit else limit
+    quota = max(limit // int(np.count_nonzero(totals)), 50) if totals.sum() > limit else limit
     chosen = np.zeros_like(traced)
     for row, total, picks in zip(traced, totals.tolist(), chosen, strict=True):
-        picks[np.flatnonzero(row)[np.linspace(0, total - 1, min(int(quota), total)).round().astype(int)]] = (
-            True
-        )
+        picks[np.flatnonzero(row)[np.linspace(0, total - 1, min(quota, total)).round().astype(int)]] = True
     contour = np.concatenate(_each(_rows, [(values, chosen[s, run]) for s, run, values in parts]))
     subject, frame = np.nonzero(chosen)
     speaker = _numbered(array, "speaker", subject, frame) if "speaker" in array.coords else subject

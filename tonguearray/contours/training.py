@@ -26,7 +26,7 @@ METHODS = ("rbf", "linear", "paper")
 WIDTHS = {"rbf": [0.5, 1.0, 2.0], "linear": [np.inf], "paper": [1.0, 2.0, 4.0]}
 SAMPLE = 8000  # frames that choose the centres, width and penalty; all frames set the weights
 FEWEST_FRAMES = 3
-_SURE = 0.5  # of the variance that the landmarks alone leave
+_SURE = 0.25  # the share of a point's variance that may be left when it counts as known
 
 
 @one_thread()
@@ -140,15 +140,15 @@ def usable(contour: np.ndarray, landmarks: np.ndarray, method: str) -> np.ndarra
 def _rows(model: Model, contour: np.ndarray, weight: np.ndarray, method: str) -> tuple[np.ndarray, Rows]:
     """Each frame's landmarks, inferred where missing; and the data of the regression.
 
-    The default also learns from a missing point where its neighbours leave little doubt about it.
+    The default also learns from a missing point where the frame's other points leave little doubt about it.
     """
     values, traced = contour.reshape(len(contour), -1).copy(), np.isfinite(contour[..., 0])
     gappy = np.flatnonzero(~(traced if method == "rbf" else traced[:, model.landmarks]).all(axis=1))
     if len(gappy):
         rows = values[gappy]
         filled, doubt, *_ = condition(rows, pattern_order(rows), model.mean.flatten(), model.covariance)
-        limit = np.diag(regress(model.covariance, model.given)[1]) * (_SURE if method == "rbf" else 0.0)
-        sure = (doubt - limit).reshape(-1, *model.mean.shape).sum(axis=2) < 0
+        excess = doubt - _SURE * np.diag(model.covariance)
+        sure = (excess.reshape(-1, *model.mean.shape).sum(axis=2) < 0) & (method == "rbf")
         sure[:, model.landmarks] = True
         values[gappy] = np.where(np.isnan(rows) & sure.repeat(contour.shape[2], axis=1), filled, rows)
     known = values[:, model.given]
