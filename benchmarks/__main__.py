@@ -1,0 +1,25 @@
+"""Every benchmark in turn, after setting up the peers. It takes about two hours on two idle cores."""
+
+import subprocess
+import sys
+
+from benchmarks import peers
+
+RUNS = (
+    "registration",
+    "kernels",
+    "atlas",
+    "timing",
+    "reconstruct",
+    "segment",
+    "patients",
+    "contours",
+    "contours scale",
+    "scaling",
+    "commands",
+)
+
+peers.python()
+for run in RUNS:
+    print(f"## python -m benchmarks.{run}\n", flush=True)
+    subprocess.run([sys.executable, "-m", *f"benchmarks.{run}".split()], check=True)

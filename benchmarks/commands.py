@@ -1,0 +1,114 @@
+"""Every command on a small input and a large one, in a warm interpreter, and on the small as a process.
+
+The large inputs hold ten times the data: 2 x 20,000 contours, and 10 speakers at 52 x 52 x 32.
+"""
+
+import contextlib
+import io
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import tonguearray as ta
+from benchmarks.common import cpu_time, table
+from tonguearray.cli.app import app
+
+SIZES = {"small": (2_000, 4, (32, 32, 20)), "large": (20_000, 10, (52, 52, 32))}
+COMMANDS = """
+--help
+import contours contours.csv -o contours.zarr
+import ema ema.csv -o ema.zarr
+contours prepare contours.zarr -o prepared.zarr
+contours fit contours.zarr --subject s01 --landmarks 1,8,18 -o model.zarr
+contours predict model.zarr contours.zarr --subject s01 -o predicted.zarr
+contours fill model.zarr contours.zarr --subject s01 -o filled.zarr
+contours adapt model.zarr contours.zarr --subject s02 -o adapted.zarr
+contours adapt model.zarr ema.zarr --sensors TT,TB,TD -o sensors.zarr
+contours place contours.zarr --subject s01 --count 3
+contours evaluate contours.zarr --subject s01 --contours 10,30 --repeats 1 -o errors.zarr
+export contours.zarr -o long.csv
+report predicted.zarr -o predicted.html
+import cine cohort.csv -o cine.zarr
+register fixed.nii moving.nii -o warp.nii.gz
+reconstruct sagittal.zarr coronal.zarr axial.zarr -o volumes.zarr
+segment traced.zarr -o segmented.zarr
+surface cine.zarr -o surfaces.zarr
+atlas build cine.zarr -o atlas.zarr
+atlas label atlas.zarr muscles.nii mask.nii -o labelled.zarr
+atlas muscles labelled.zarr cine.zarr -o muscles.zarr
+atlas modes labelled.zarr
+atlas synthesise labelled.zarr --frame 3 --scores 3,-1 -o shape
+atlas compare labelled.zarr new.zarr -o comparison.zarr
+report labelled.zarr -o atlas.html
+export labelled.zarr -o exported
+info labelled.zarr
+verify labelled.zarr
+copy labelled.zarr -o labelled.zip
+merge cine.zarr new.zarr -o merged.zarr
+""".strip().splitlines()
+
+
+def write_inputs(frames, subjects, shape):
+    cohort = ta.phantom.contour_cohort(2, frames=frames, share=0.3, keep=[1, 8, 18])
+    ta.io.write_csv(ta.io.long_table(cohort), "contours.csv")
+    ta.io.write_csv(ta.io.long_table(ta.phantom.contour_sensors(cohort).isel(subject=[1])), "ema.csv")
+    group = ta.phantom.speakers(subjects + 1, frames=8, shape=shape)
+    cine, rows = ta.phantom.movies(group[:-1]).load(), []
+    for speaker in group[:-1]:
+        rows.append(
+            {"subject": speaker.name} | {kind: f"{speaker.name}-{kind}.nii.gz" for kind in ("image", "mask")}
+        )
+        for kind in ("image", "mask"):
+            movie = cine[kind].sel(subject=speaker.name).assign_attrs(affine=speaker.grid.affine)
+            ta.io.write_volume(movie, rows[-1][kind])
+    pd.DataFrame(rows).to_csv("cohort.csv", index=False)
+    first = xr.DataArray(np.arange(8) == 0, dims="frame")
+    ta.write_store(cine.assign(mask=cine.mask * first, has_mask=cine.has_mask & first), "traced.zarr")
+    ta.write_store(ta.phantom.movies(group[-1:]), "new.zarr")
+    for name, stack in ta.phantom.stacks(group[:-1]).items():
+        ta.write_store(stack, f"{name}.zarr")
+    structure = ta.phantom.structural_atlas(shape=shape)
+    volumes = {
+        "fixed": group[0].image(0),
+        "moving": group[1].image(0),
+        "muscles": structure.muscles,
+        "mask": structure.mask,
+    }
+    for name, volume in volumes.items():
+        ta.io.write_volume(volume, f"{name}.nii")
+
+
+def as_process(arguments):
+    before = os.times()
+    subprocess.run([sys.executable, "-m", "tonguearray", *arguments], check=True, capture_output=True)
+    return sum(os.times()[2:4]) - sum(before[2:4])
+
+
+def as_call(arguments):
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        return cpu_time(lambda: app(arguments, standalone_mode=False))[1]
+
+
+def main():
+    rows = {line: {"command": line.split(" -o")[0].replace(".zarr", "")} for line in COMMANDS}
+    for size, numbers in SIZES.items():
+        with TemporaryDirectory() as folder, contextlib.chdir(Path(folder)):
+            write_inputs(*numbers)
+            for line, row in rows.items():
+                arguments = shlex.split(line) + ["--overwrite"] * ("-o" in line.split())
+                if size == "small":
+                    as_call(arguments)  # imports, and compiles if need be
+                    row["process, CPU s"] = as_process(arguments)
+                row[f"{size} call, CPU s"] = as_call(arguments)
+    table(list(rows.values()))
+
+
+if __name__ == "__main__":
+    main()

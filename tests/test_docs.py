@@ -1,0 +1,65 @@
+"""The manual stays true: its commands and snippets run, its links lead somewhere, and it names what exists."""
+
+import operator
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import typer
+
+import tonguearray as ta
+from tonguearray.cli.app import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "stores/README.md"]
+BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs") / "demo"
+    ta.phantom.run_demo(folder)
+    return folder
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(read(p))], ids=lambda page: page.name)
+def test_commands_and_snippets_run(page, cli, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "snippet"}
+    for language, code in BLOCK.findall(read(page)):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+            continue
+        for line in code.replace("\\\n", " ").splitlines():
+            program, *arguments = shlex.split(line, comments=True)
+            assert program == "tonguearray"
+            if arguments[0] == "demo":  # several pages start from it, so it runs once
+                shutil.copytree(request.getfixturevalue("demo"), (*arguments, "tonguearray-demo")[1])
+            else:
+                status, said = cli(*arguments)
+                assert status == 0, f"{line}\n{said}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", read(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", read(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_reference_has_every_command_and_only_real_functions():
+    text = read(ROOT / "docs/reference.md")
+    for name, command in typer.main.get_command(app).commands.items():
+        for words in [f"{name} {sub}" for sub in getattr(command, "commands", ())] or [name]:
+            assert f"`{words}`" in text
+    for name in re.findall(r"`ta\.([\w.]+)`", text):
+        assert callable(operator.attrgetter(name)(ta))
