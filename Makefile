@@ -11,7 +11,7 @@ demo: $(RUN)/installed
 	$(RUN)/$(BIN)/tonguearray demo
 
 test: $(DEV)/installed
-	$(DEV)/$(BIN)/python -m pytest -n 2 --dist worksteal $(PYTEST_ARGS)
+	$(DEV)/$(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: $(DEV)/installed
 	$(DEV)/$(BIN)/ruff check .

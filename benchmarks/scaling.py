@@ -129,9 +129,10 @@ def scheduler_costs() -> tuple[float, float]:
     with connect(1):
         seconds = []
         for tasks, graphs in ((1, 1), (1, 20), (1000, 1)):
+            calls = [[dask.delayed(abs)(number) for number in range(tasks)] for _ in range(graphs)]
             start = time.process_time()
-            for _ in range(graphs):
-                compute([dask.delayed(abs)(number) for number in range(tasks)])
+            for graph in calls:
+                compute(graph)
             seconds.append((time.process_time() - start) / graphs / tasks)
     return seconds[1], seconds[2]
 

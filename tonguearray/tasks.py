@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -118,6 +119,8 @@ def _on_cluster(client: Any, graph: Any, keys: list, report: Callable[[int, int]
                 results[future.key] = result
                 future.release()  # or the loss of its worker would have it computed again
             report(len(results), len(futures))
+            if len(futures) - len(results) > 100:
+                time.sleep(0.05)  # fetching results one by one would cost the scheduler half as much again
         return [results[key] for key in keys]
     except distributed.KilledWorker as error:
         raise TongueArrayError(

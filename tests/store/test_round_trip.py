@@ -107,6 +107,10 @@ def test_any_chain_of_selections_reads_what_numpy_would(sharded, data):
                 key[dim] = data.draw(choices)
         opened, truth = opened.isel(key), truth.isel(key)
         np.testing.assert_array_equal(opened.values, truth.values, strict=True)
+        if truth.size and truth.ndim:
+            blocks = {dim: data.draw(st.sampled_from([-1, 2, 5])) for dim in truth.dims[:2]}
+            assert opened.chunk(blocks).chunks == truth.chunk(opened.chunksizes).chunk(blocks).chunks
+            np.testing.assert_array_equal(opened.chunk(blocks).values, truth.values)
 
 
 def test_assigned_values_are_not_bypassed(stored):
@@ -142,4 +146,5 @@ def test_large_frames_have_a_task_each(tmp_path):
     dataset = cine(["ann"], frames=3, shape=(64, 64, 32))
     opened = ta.write_store(dataset, tmp_path / "out.zarr")
     assert opened.image.chunksizes["frame"] == (1, 1, 1)
+    assert len(opened.image.chunk(frame=-1).data.dask) == 1
     xr.testing.assert_identical(opened.isel(frame=slice(None, None, -2)), dataset.isel(frame=[2, 0]))

@@ -66,6 +66,11 @@ def _contents(manifest: Manifest, table: Table) -> Iterator[tuple[str, str]]:
             yield f"{name}s", _some(sorted(used))
     if (affine := table("affine")) is not None and affine.shape == (4, 4):
         yield "voxel", _spacing(affine, table) + " mm (x, y, z)"
+    if (shares := table("explained_variance")) is not None and shares.size:
+        yield (
+            "modes explain",
+            _some([f"{share:.0%}" for share in np.nan_to_num(shares).mean(axis=0)]) + " (mean over frames)",
+        )
     if (errors := table("cv_error")) is not None and np.isfinite(errors).any():
         yield "held-out error", f"{np.nanmin(errors):.3g} mm"
 

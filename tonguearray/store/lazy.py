@@ -17,7 +17,7 @@ _FRAME_WORTH_A_TASK = 512 << 10  # bytes; smaller frames share the task of their
 
 
 class _Selectable(da.Array):
-    """Positions and slices of this array make new reading tasks.
+    """Positions, slices and new blocks of this array make new reading tasks.
 
     Dask would read each block whole and then cut it, so one small frame would fetch all of its shard.
     """
@@ -33,6 +33,21 @@ class _Selectable(da.Array):
         narrowed = [chosen[next(remaining)] if isinstance(chosen, range) else chosen for chosen in selection]
         empty = any(isinstance(chosen, range) and not chosen for chosen in narrowed)
         return super().__getitem__(key) if empty else _select(array, token, narrowed)
+
+    def rechunk(self, *args: Any, **kwargs: Any) -> da.Array:
+        """As Dask's, but blocks of whole stored chunks are read directly, one task each."""
+        name, array, token, selection = self.origin
+        result = super().rechunk(*args, **kwargs)
+        if name != self.name or result.chunks == self.chunks:
+            return result
+        sizes = iter(result.chunks)
+        pieces = [
+            _cut_as(chosen, next(sizes)) if isinstance(chosen, range) else [chosen] for chosen in selection
+        ]
+        splits = any(len(cut) > 1 and step > 1 for cut, step in zip(pieces, array.layout.chunk, strict=True))
+        return (
+            result if splits or not all(map(all, result.chunks)) else _reading(da.Array, array, token, pieces)
+        )
 
 
 def lazy_array(array: StoredArray) -> da.Array:
@@ -53,20 +68,36 @@ def _select(array: StoredArray, token: str, selection: Selection) -> da.Array:
     layout = array.layout
     few = math.prod(layout.chunks_in_file) <= SHARD_BYTES // _FRAME_WORTH_A_TASK  # whatever a store declares
     box = layout.chunk if few and layout.chunk_bytes >= _FRAME_WORTH_A_TASK else layout.shard
-    pieces = [_cut(chosen, step) for chosen, step in zip(selection, box, strict=True)]
-    chunks = tuple(tuple(map(len, cut)) for cut in pieces if isinstance(cut[0], range))
-    name = "read-" + digest([token, str(selection)])[:32]
-    graph = {}
-    blocks = itertools.product(*(range(len(sizes)) for sizes in chunks))
-    for block, piece in zip(blocks, itertools.product(*pieces), strict=True):
-        first = (chosen[0] if isinstance(chosen, range) else chosen for chosen in piece)
-        index = tuple(i // step for i, step in zip(first, layout.shard, strict=True))
-        # A task carries the entry of its own file alone, so it does not grow with the cohort.
-        alone = replace(array, entries={index: array.entries[index]})
-        graph[name, *block] = (partial(alone.read, piece),)
-    result = _Selectable(graph, name, chunks, meta=np.empty((0,) * len(chunks), layout.dtype))
-    result.origin = (name, array, token, selection)
+    result = _reading(_Selectable, array, token, [_cut(*pair) for pair in zip(selection, box, strict=True)])
+    result.origin = (result.name, array, token, selection)
     return result
+
+
+def _reading(make: type[da.Array], array: StoredArray, token: str, pieces: list[list[Any]]) -> Any:
+    """An array with one reading task for each combination of the dimensions' ``pieces``."""
+    chunks = tuple(tuple(map(len, cut)) for cut in pieces if isinstance(cut[0], range))
+    name = "read-" + digest([token, str(pieces)])[:32]
+    files = [
+        [_files(chosen, step) for chosen in cut] for cut, step in zip(pieces, array.layout.shard, strict=True)
+    ]
+    blocks = itertools.product(*(range(len(sizes)) for sizes in chunks))
+    graph = {}
+    for block, piece, touched in zip(
+        blocks, itertools.product(*pieces), itertools.product(*files), strict=True
+    ):
+        # A task carries the entries of its own files alone, so it does not grow with the cohort.
+        own = replace(array, entries={index: array.entries[index] for index in itertools.product(*touched)})
+        graph[name, *block] = (partial(own.read, piece),)
+    return make(graph, name, chunks, meta=np.empty((0,) * len(chunks), array.layout.dtype))
+
+
+def _files(chosen: int | range, step: int) -> range:
+    low, high = sorted((chosen[0], chosen[-1])) if isinstance(chosen, range) else (chosen, chosen)
+    return range(low // step, high // step + 1)
+
+
+def _cut_as(chosen: range, sizes: tuple[int, ...]) -> list[range]:
+    return [chosen[start:stop] for start, stop in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 
 def _cut(chosen: int | range, step: int) -> list[Any]:
