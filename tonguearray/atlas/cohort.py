@@ -11,8 +11,9 @@ from dask.delayed import Delayed
 from numpy import float32
 
 from tonguearray.atlas.kernels import accumulate, blend, mean_of
+from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.errors import InputError
-from tonguearray.grid import AXES, Grid, grid_of, transposed
+from tonguearray.grid import AXES, Grid, transposed
 from tonguearray.registration.pair import check_alike, check_contrast, check_grid
 from tonguearray.registration.pyramid import Image, intensity_range, working_order
 from tonguearray.schema import KINDS, validate
@@ -89,30 +90,11 @@ class Recording:
 def checked(cine: xr.Dataset) -> xr.Dataset:
     """A cine dataset whose subjects can be registered, with its frames in order."""
     cine = validate(cine, "cine")
-    grids = {f"Subject {name}": grid_of(own_voxels(cine, n)) for n, name in enumerate(cine.subject.values)}
+    grids = {f"Subject {name}": own_grid(cine, n) for n, name in enumerate(cine.subject.values)}
     for name, grid in grids.items():
         check_grid(grid, name)
     check_alike(grids)
     return cine if cine.indexes["frame"].is_monotonic_increasing else cine.sortby("frame")
-
-
-def own_box(cine: xr.Dataset, subject: int) -> tuple[slice, ...]:
-    """The part of ``(z, y, x)`` that is not padding."""
-    inside = [
-        np.flatnonzero(cine[axis].values < n)
-        for axis, n in zip(AXES, cine.extent.values[subject], strict=True)
-    ]
-    if not all(map(len, inside)):
-        raise InputError(
-            f"The selection leaves no voxel of subject {cine.subject.values[subject]}. Widen it."
-        )
-    return tuple(slice(along[0], along[-1] + 1) for along in inside)
-
-
-def own_voxels(cine: xr.Dataset, subject: int) -> xr.Dataset:
-    """Just the geometry of one subject, without its padding."""
-    coords = {axis: cine[axis].values[box] for axis, box in zip(AXES, own_box(cine, subject), strict=True)}
-    return xr.Dataset({"affine": (("row", "column"), cine.affine.values[subject])}, coords)
 
 
 def per_block(grid_shape: tuple[int, ...], most: int = 256) -> int:
@@ -159,7 +141,7 @@ def take_in(stage: Stage, cine: xr.Dataset, reference: str | int) -> list[Record
     names = [[f"frames/{s}/{r}" for r in range(blocks[0].shape[1])] for s in range(cine.sizes["subject"])]
     tasks: dict[str, Delayed] = {}
     for subject, own in enumerate(names):
-        unpack = partial(_unpack, own_box(cine, subject), working_order(grid_of(own_voxels(cine, subject))))
+        unpack = partial(_unpack, own_box(cine, subject), working_order(own_grid(cine, subject)))
         tasks |= {
             name: dask.delayed(unpack)(*(b[subject, r, 0, 0, 0] for b in blocks))
             for r, name in enumerate(own)
@@ -215,7 +197,7 @@ def _recording(parts: Parts, cine: xr.Dataset, subject: int, names: list[str], r
         )
     if "has_mask" in cine:
         traced = traced & cine.has_mask.values[subject]
-    span, grid = slice(seen[0], seen[-1] + 1), grid_of(own_voxels(cine, subject))
+    span, grid = slice(seen[0], seen[-1] + 1), own_grid(cine, subject)
     corners = np.empty((0, 3))
     if len(ends):
         corners = grid.to_world(

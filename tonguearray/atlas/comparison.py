@@ -9,7 +9,7 @@ import dask
 import numpy as np
 import xarray as xr
 
-from tonguearray.atlas.cohort import checked, own_voxels
+from tonguearray.atlas.cohort import checked
 from tonguearray.atlas.deviation import Norm, Region, motion_of
 from tonguearray.atlas.groupwise import FAILED
 from tonguearray.atlas.kinematics import measure_muscles
@@ -20,6 +20,7 @@ from tonguearray.atlas.pipeline import AlignmentWarning
 from tonguearray.atlas.settings import Settings
 from tonguearray.atlas.shelf import blocks_of, placing, space_of
 from tonguearray.atlas.template import alike
+from tonguearray.cine.movies import own_grid
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, grid_of
 from tonguearray.registration.pair import check_alike
@@ -83,9 +84,7 @@ def not_placed(comparison: xr.Dataset) -> str:
 
 
 def _check(atlas: xr.Dataset, cine: xr.Dataset, settings: Settings, timing: xr.DataArray | None) -> None:
-    check_alike(
-        {"The atlas": grid_of(atlas), f"subject {cine.subject.values[0]}": grid_of(own_voxels(cine, 0))}
-    )
+    check_alike({"The atlas": grid_of(atlas), f"subject {cine.subject.values[0]}": own_grid(cine, 0)})
     if timing is not None:
         if timing.sizes.get("frame") != atlas.sizes["frame"]:
             raise InputError(

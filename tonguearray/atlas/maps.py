@@ -9,10 +9,11 @@ import numpy as np
 import xarray as xr
 from numpy import float32
 
-from tonguearray.atlas.cohort import checked, own_box, own_voxels, per_block
+from tonguearray.atlas.cohort import checked, per_block
 from tonguearray.atlas.groupwise import whole_map
 from tonguearray.atlas.kernels import blend
 from tonguearray.atlas.labelled import needs
+from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, Grid, grid_of, on_grid
 from tonguearray.registration.field import Field
@@ -161,7 +162,7 @@ def _resampled(
         # A frame outside the selection of the cohort has no position, and comes out as no data.
         positions = np.interp(own, numbers, np.arange(len(numbers)), np.nan, np.nan)
         scale = tuple(atlas.intensity_range.values[subject]) if normalise else (0, 1)
-        geometry = grid_of(like), nodes, atlas.to_scanner.values[subject], grid_of(own_voxels(cine, subject))
+        geometry = grid_of(like), nodes, atlas.to_scanner.values[subject], own_grid(cine, subject)
         blocks = []
         for start in range(0, len(own), run):
             some = positions[start : start + run]

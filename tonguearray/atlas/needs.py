@@ -8,11 +8,11 @@ import xarray as xr
 
 from tonguearray.atlas import frames as frame_step
 from tonguearray.atlas import template
-from tonguearray.atlas.cohort import BLOCK_BYTES, own_voxels, per_block
+from tonguearray.atlas.cohort import BLOCK_BYTES, per_block
 from tonguearray.atlas.pca import SLAB_BYTES
 from tonguearray.atlas.pipeline import cohort_of
 from tonguearray.atlas.settings import Settings
-from tonguearray.grid import grid_of
+from tonguearray.cine.movies import own_grid
 
 _LIBRARIES = 450 << 20  # a worker's memory before it has any data
 _VOLUMES_IN_A_REGISTRATION = 24
@@ -37,7 +37,7 @@ def estimate(cine: xr.Dataset, *, frames: int | None = None, modes: int = 10) ->
     """
     cine = cohort_of(cine, Settings(frames=frames, modes=modes))
     subjects = cine.sizes["subject"]
-    shapes = np.array([grid_of(own_voxels(cine, n)).shape for n in range(subjects)])
+    shapes = np.array([own_grid(cine, n).shape for n in range(subjects)])
     lengths = (cine.frame.values < cine.length.values[:, None]).sum(axis=1)
     shape, frames = (
         tuple(np.median(shapes, axis=0).astype(int).tolist()),

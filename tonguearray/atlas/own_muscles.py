@@ -7,13 +7,14 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from tonguearray.atlas.cohort import checked, own_box, own_voxels, per_block
+from tonguearray.atlas.cohort import checked, per_block
 from tonguearray.atlas.groupwise import whole_map
 from tonguearray.atlas.labelled import Space, needs
 from tonguearray.atlas.shelf import blocks_of, position_of, space_of
 from tonguearray.atlas.tissue import Labels
+from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.errors import InputError
-from tonguearray.grid import Grid, grid_of
+from tonguearray.grid import Grid
 from tonguearray.registration.field import Field
 from tonguearray.registration.transform import Transform
 from tonguearray.schema import validate
@@ -53,7 +54,7 @@ def subject_muscles(atlas: xr.Dataset, cine: xr.Dataset) -> xr.DataArray:
     for n, shown in enumerate(atlas.source_frame.values):
         positions = np.interp(cine.frame.values, shown, np.arange(len(shown)), np.nan, np.nan)
         positions = np.where(usable[n], positions, np.nan)
-        geometry = space, atlas.to_scanner.values[n], grid_of(own_voxels(cine, n)), own_box(cine, n), shape
+        geometry = space, atlas.to_scanner.values[n], own_grid(cine, n), own_box(cine, n), shape
         blocks = []
         for some in np.split(positions, range(run, len(positions), run)):
             known = some[np.isfinite(some)]

@@ -13,7 +13,7 @@ from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 from skimage.measure import find_contours
 
-from tonguearray.atlas.cohort import own_box
+from tonguearray.cine.movies import own_box
 from tonguearray.grid import AXES, Grid, grid_of, scaling
 from tonguearray.report.style import MASK_COLOURS, MUSCLE_COLOURS, WIDTH
 from tonguearray.tasks import compute

@@ -20,6 +20,9 @@ KINDS = {
             "slice_thickness": Variable(("subject",), "float64", "Thickness of the acquired slices", "mm"),
             "mask": Variable(_MOVIE, "uint8", "Traced labels; 0 is background", required=False),
             "has_mask": Variable(("subject", "frame"), "bool", "Whether the frame is traced", required=False),
+            "traced": Variable(
+                ("subject", "frame"), "bool", "Whether `segment` was given the mask", required=False
+            ),
             "event_time": Variable(("subject", "event"), "float64", "When it happens", "s", required=False),
             "stack_distortion": Variable(
                 ("subject", "stack"),
