@@ -22,6 +22,7 @@ MOST_FRAMES = 5000  # time and memory grow with the square of the length
 _STEEPEST = 5  # the most that a warp speeds a signal up, beyond its overall rate
 _ROUNDS, _PLAIN_ROUNDS = 8, 2  # channels are mixed only once the timing is roughly right
 _RIDGE = 0.25
+_STARTS, _SEARCH_EFFORT = 4, 400_000  # further starts, while starts x subjects x frames² stays within this
 
 
 def align(
@@ -54,7 +55,7 @@ def align(
         raise InputError("Alignment needs at least one frame, and one positive weight for each signal.")
     shares = shares / shares.sum()
     nodes = max(int(np.median([len(signal) for signal in clean])), 2)
-    found = _karcher_warps([_curve(signal, nodes) for signal in clean], shares, nodes, penalty)
+    found = _best_warps([_curve(signal, nodes) for signal in clean], shares, nodes, penalty)
     fractions = _at(found.T, np.linspace(0, 1, frames)).T
     aligned = [_at(signal, warp) for signal, warp in zip(clean, fractions, strict=True)]
     lengths = np.array([len(signal) for signal in clean])
@@ -90,11 +91,39 @@ def _checked(signals: Sequence[ArrayLike]) -> list[np.ndarray]:
     return clean
 
 
-def _karcher_warps(curves: list[np.ndarray], shares: np.ndarray, nodes: int, penalty: float) -> np.ndarray:
-    """Centred warps ``(subject, node)``, as fractions of each subject's length."""
+def _best_warps(curves: list[np.ndarray], shares: np.ndarray, nodes: int, penalty: float) -> np.ndarray:
+    """Centred warps ``(subject, node)``, as fractions of each subject's length.
+
+    In a sentence the mean can settle a syllable out. So besides even time, the most typical subjects each
+    serve as a first target, and the result that agrees best is kept.
+    """
     even = np.linspace(0, 1, nodes)
-    warps = np.tile(even, (len(curves), 1))
-    for turn in range(_ROUNDS if len(curves) > 1 else 0):
+    starts = [np.tile(even, (len(curves), 1))]
+    if len(curves) == 1:
+        return starts[0]
+    plain = np.array([_at(curve, even) for curve in curves])
+    typical = np.argsort(-(plain * np.average(plain, axis=0, weights=shares)).sum(axis=(1, 2)))
+    for target in plain[
+        typical[: min(_STARTS, _SEARCH_EFFORT // (len(curves) * nodes**2)) * (len(curves) > 2)]
+    ]:
+        velocity = _unit(_root_velocity(target))
+        starts.append(np.array([_match(c, _integral(c), target, velocity, penalty) for c in curves]))
+
+    def agreement(warps: np.ndarray) -> float:
+        mixed = list(map(_mixed, curves, warps, _others(list(map(_at, curves, warps)), shares)))
+        terms = list(map(_at, mixed, warps)), list(map(_warped_velocity, map(_integral, mixed), warps))
+        stretch = shares @ np.square(1 - np.sqrt(np.diff(warps).clip(0) * (nodes - 1))).mean(axis=1)
+        return sum(_size(np.average(term, axis=0, weights=shares)) for term in terms) - penalty * stretch
+
+    return max((_karcher_warps(curves, shares, start, penalty) for start in starts), key=agreement)
+
+
+def _karcher_warps(
+    curves: list[np.ndarray], shares: np.ndarray, warps: np.ndarray, penalty: float
+) -> np.ndarray:
+    """Improve the warps in turn with the mean."""
+    even = np.linspace(0, 1, warps.shape[1])
+    for turn in range(_ROUNDS):
         values = _others([_at(*pair) for pair in zip(curves, warps, strict=True)], shares)
         mixed = curves if turn < _PLAIN_ROUNDS else list(map(_mixed, curves, warps, values))
         integrals = [_integral(curve) for curve in mixed]
