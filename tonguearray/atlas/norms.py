@@ -1,6 +1,5 @@
 """What is normal in an atlas's speakers, and how far one of them strays when left out of that."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -132,7 +131,7 @@ def _sample(stage: Stage, members: xr.Dataset, region: Region) -> None:
     blocks = blocks_of(members.displacement, subject=1, frame=per_block(region.grid.shape))
     tasks = {
         f"norms/motion/{n}": dask.delayed(partial(_motion, included))(
-            [dask.delayed(partial(_sampled, region))(b) for b in own]
+            *map(dask.delayed(partial(_sampled, region)), own)
         )
         for n, (own, included) in enumerate(zip(blocks, members.included.values, strict=True))
     }
@@ -143,7 +142,7 @@ def _sampled(region: Region, block: np.ndarray) -> np.ndarray:
     return np.stack([region.sampled(frame) for frame in block[0]])
 
 
-def _motion(included: np.ndarray, runs: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+def _motion(included: np.ndarray, *runs: np.ndarray) -> dict[str, np.ndarray]:
     samples = np.concatenate(runs)
     samples[~included] = np.nan
     return {"motion": np.nan_to_num(motion_of(samples))}

@@ -59,8 +59,8 @@ def subject_muscles(atlas: xr.Dataset, cine: xr.Dataset) -> xr.DataArray:
         for some in np.split(positions, range(run, len(positions), run)):
             known = some[np.isfinite(some)]
             used = np.unique([np.floor(known), np.ceil(known)]).astype(int).tolist()
-            maps = {frame: (motions[frame], steps[n, frame]) for frame in used}
-            call = dask.delayed(partial(_block, *geometry, some))(labels, bases[n], maps)
+            task = dask.delayed(partial(_block, *geometry, some, used))
+            call = task(labels, bases[n], *motions[used], *steps[n, used])
             blocks.append(da.from_delayed(call, (1, len(some), *shape), meta=np.empty((0,) * 5, np.uint8)))
         rows.append(da.concatenate(blocks, axis=1))
     return xr.DataArray(da.concatenate(rows), cine.image.coords, cine.image.dims, "muscles")
@@ -73,15 +73,16 @@ def _block(
     own: tuple[slice, ...],
     shape: tuple[int, ...],
     positions: np.ndarray,
+    used: list[int],
     labels: np.ndarray,
     base: np.ndarray,
-    maps: dict[int, tuple[np.ndarray, np.ndarray]],
+    *maps: np.ndarray,
 ) -> np.ndarray:
-    """Between two atlas frames, tissue is between the places that those frames give it."""
+    """``maps`` are the ``used`` frames' motions, and then their steps. Between frames, tissue is between."""
     result, muscles = np.zeros((1, len(positions), *shape), np.uint8), Labels.of(labels, space.grid)
     fields = {
         frame: space.field(motion[0]).then(whole_map(space.field(step[0, 0]), space.field(base[0])))
-        for frame, (motion, step) in maps.items()
+        for frame, motion, step in zip(used, maps[: len(used)], maps[len(used) :], strict=True)
     }
     for n in np.flatnonzero(np.isfinite(positions)):
         early, late = fields[int(positions[n])], fields[int(np.ceil(positions[n]))]

@@ -44,7 +44,11 @@ def position_of(atlas: xr.Dataset, frame: int) -> int:
 
 
 def blocks_of(array: xr.DataArray, **sizes: int) -> np.ndarray:
-    """Delayed blocks, with these sizes along the leading dimensions and whole along the others."""
+    """Delayed blocks, with these sizes along the leading dimensions and whole along the others.
+
+    Give each to a task as an argument of its own. Dask optimises those in a list or dict apart, and on a
+    cluster the blocks of an array that was indexed by a list then all come out as the last one.
+    """
     chunked = array.variable.chunk(dict.fromkeys(array.dims, -1) | sizes).data
     return chunked.to_delayed(optimize_graph=False).reshape(chunked.numblocks[: len(sizes)])
 

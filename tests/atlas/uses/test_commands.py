@@ -36,11 +36,11 @@ def test_label_synthesise_and_publish(cli, study, structure, labelled, tmp_path,
     assert "exists" in cli(*synthesise)[1]
 
 
-def test_worker_processes_give_the_same_comparison(cli, study, new, tmp_path):
-    ta.write_store(new.cine.isel(subject=[4]), tmp_path / "new")
-    command = ["atlas", "compare", study.folder / "labelled", tmp_path / "new", "-o", tmp_path / "c"]
-    status, printed = cli(*command, "--cluster", 1)
-    assert status == 0
-    assert f"P2000: peak deviation {new.result.peak_deviation[4]:.2f}" in printed
-    for name in ("deviation", "scores", "subject_muscle_strain"):
-        np.testing.assert_array_equal(ta.open_store(tmp_path / "c")[name][0], new.result[name][4])
+def test_a_worker_process_gives_the_same_results(labelled, study, new, tmp_path):
+    cine = study.cine.isel(subject=[7, 2], frame=[4])
+    with ta.cluster.connect("1"):
+        found = ta.atlas.compare(labelled, new.cine.isel(subject=[4]), tmp_path / "c")
+        muscles = ta.atlas.subject_muscles(labelled, cine).values
+    for name in ("deviation", "p_value", "scores", "subject_muscle_strain"):
+        np.testing.assert_array_equal(found[name][0], new.result[name][4])
+    np.testing.assert_array_equal(muscles, ta.atlas.subject_muscles(labelled, cine))
