@@ -96,6 +96,11 @@ def test_a_comparison_has_each_speakers_maps(result, tmp_path):
     assert image[peak] == pytest.approx(subjects["peak_deviation"][1], rel=0.05)
 
 
+def test_a_comparison_without_its_maps(result, tmp_path):
+    copy = result("comparison").drop_vars(["deviation", "overall_deviation"])
+    assert {path.parent for path in ta.export.write_files(copy, tmp_path, only=["images"])} == {tmp_path}
+
+
 def test_nothing_is_written_if_anything_is_in_the_way(result, tmp_path):
     (mine := tmp_path / "scores.csv").write_text("mine")
     with pytest.raises(ta.InputError, match=r"scores\.csv already exists"):
@@ -122,3 +127,13 @@ def test_mistakes(result, tmp_path, cli, monkeypatch, options, message):
     status, printed = cli("export", "a.zarr", "-o", "out", *options)
     assert status == 1 and message in printed
     assert [path.name for path in tmp_path.iterdir()] == ["a.zarr"]
+
+
+def test_a_reference_space(result, tmp_path):
+    reference = result("slice").drop_dims(["frame", "feature"]).assign_attrs(kind="reference")
+    assert [path.name for path in ta.export.write_files(reference, tmp_path)] == [
+        "reference_image.nii.gz",
+        "subjects.csv",
+    ]
+    warps = ta.export.write_files(reference.isel(subject=1), tmp_path, only=["warps"])
+    assert warps == [tmp_path / f"S01/warps/reference-{end}.nii.gz" for end in ("warp", "inverse")]

@@ -20,10 +20,7 @@ def headings(dataset, folder):
 
 
 def least(dataset, kind):
-    required = [name for name, variable in KINDS[kind].variables.items() if variable.required] + [
-        "centres",
-        "width",
-    ]
+    required = [name for name, variable in KINDS[kind].variables.items() if variable.required]
     kept = dataset.drop_vars([name for name in dataset.variables if name not in required])
     return kept.drop_attrs(deep=False).assign_attrs(kind=kind)
 
@@ -41,7 +38,7 @@ def test_every_kind_has_a_report():
         ("comparison", "comparison", ["Peaks", "Movie"]),
         ("ema", "ema", ["Traces", "Tracks", "Gaps"]),
         ("contours", "contours", ["Traces", "Gaps"]),
-        ("model", "contour-model", ["Predictions", "Error along the tongue"]),
+        ("model", "contour-model", ["Error along the tongue"]),
     ],
 )
 def test_a_copy_with_nothing_optional(result, tmp_path, name, kind, expected):

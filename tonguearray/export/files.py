@@ -21,7 +21,7 @@ from tonguearray.grid import AXES, volume
 from tonguearray.io.outputs import check_free, file_names, writing
 from tonguearray.io.tidy import write_csv, write_tables
 from tonguearray.io.volume import write_volume
-from tonguearray.report.planes import LAYERS, own_movie
+from tonguearray.report.planes import LAYERS, by_block, own_movie
 from tonguearray.schema import validate
 from tonguearray.tasks import compute
 
@@ -109,7 +109,7 @@ def _movies(dataset: xr.Dataset) -> dict[str, xr.Dataset]:
 def _images(dataset: xr.Dataset) -> Iterator[Job]:
     sources = _movies(dataset)
     if dataset.attrs["kind"] == "comparison":
-        own = dataset[[name for name in ("affine", "deviation", "overall_deviation") if name in dataset]]
+        own = dataset.drop_vars(list(sources[""].data_vars)).assign(affine=dataset["affine"])
         sources |= {f"{folder}/": own.sel(subject=name) for name, folder in _subjects(dataset).items()}
     for start, source in sources.items():
         for name in (name for name in _IMAGES if name in source):
@@ -135,8 +135,7 @@ def _meshes(dataset: xr.Dataset) -> Iterator[Job]:
 
 def _labels(movie: xr.DataArray) -> list[list[int]]:
     """The labels that each frame has."""
-    blocks = movie.variable.chunk(dict.fromkeys(AXES, -1)).data.to_delayed().flat
-    found = compute([dask.delayed(lambda block: [np.unique(v[v > 0]) for v in block])(b) for b in blocks])
+    found = by_block(lambda block: [np.unique(frame[frame > 0]) for frame in block], movie)
     return [labels.tolist() for block in found for labels in block]
 
 

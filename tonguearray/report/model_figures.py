@@ -32,15 +32,14 @@ def model_predictions(model: xr.Dataset) -> Figure:
 
 def error_along_tongue(model: xr.Dataset) -> Figure:
     """The expected RMS error of each point in mm, beside that of always guessing the mean contour."""
-    fitted, points = from_dataset(model), model["point"].values
-    error, spread = (
-        np.sqrt(variance.reshape(fitted.mean.shape).sum(axis=1))
-        for variance in (fitted.variance, np.diag(fitted.covariance))
-    )
+    points, variance = model["point"].values, model["variance"].values
+    error = np.sqrt(variance.sum(axis=1))
+    spread = np.sqrt(np.diag(model["covariance"]).reshape(variance.shape).sum(axis=1))
+    given = np.isin(points, model["landmarks"])
     figure, (axes,) = panels(1, height=3.4)
     lines = axes.plot(points, error, "o-", color=BLUE, markersize=3)
     lines += axes.plot(points, np.where(np.isnan(error), np.nan, spread), color=GREY)
-    lines += axes.plot(points[fitted.landmarks], error[fitted.landmarks], "o", color=RED, clip_on=False)
+    lines += axes.plot(points[given], error[given], "o", color=RED, clip_on=False)
     axes.set(xlabel="point, from tip to root", ylabel="RMS error (mm)", ylim=(0, None))
     whole_ticks(axes)
     legend(figure, lines, ["the model", "the mean contour alone", "landmarks"])

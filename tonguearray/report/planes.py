@@ -1,8 +1,9 @@
 """Slices as radiologists view them: the face to the left or the top, and the speaker's right on the left."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import dask
 import numpy as np
@@ -92,19 +93,18 @@ def read_planes(
     movie: xr.Dataset, planes: Sequence[Plane], names: Iterable[str] = ("image", *LAYERS)
 ) -> list[dict[str, np.ndarray]]:
     """For each plane, the named variables as ``(frame, row, column)``. Volumes are read a block at a time."""
-    names = [name for name in names if name in movie]
-    blocks = {
-        name: movie[name].variable.chunk(dict.fromkeys(AXES, -1)).data.to_delayed().flat for name in names
-    }
-    cut = dask.delayed(partial(_cuts, planes))
-    found = compute([[cut(block) for block in blocks[name]] for name in names])
-    return [
-        {
-            name: np.concatenate([each[number] for each in cuts])
-            for name, cuts in zip(names, found, strict=True)
-        }
-        for number in range(len(planes))
-    ]
+    found: list[dict[str, np.ndarray]] = [{} for _ in planes]
+    for name in (name for name in names if name in movie):
+        cuts = by_block(partial(_cuts, planes), movie[name])
+        for layers, parts in zip(found, zip(*cuts, strict=True), strict=True):
+            layers[name] = np.concatenate(parts)
+    return found
+
+
+def by_block(function: Callable[[np.ndarray], Any], movie: xr.DataArray) -> list[Any]:
+    """The function's result for each run of whole frames, in order."""
+    blocks = movie.variable.chunk(dict.fromkeys(AXES, -1)).data.to_delayed().flat
+    return compute([dask.delayed(function)(block) for block in blocks])
 
 
 def _cuts(planes: Sequence[Plane], block: np.ndarray) -> list[np.ndarray]:

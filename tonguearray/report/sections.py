@@ -153,7 +153,9 @@ def _traces(dataset: xr.Dataset) -> Iterator[Section]:
 
 def _model(model: xr.Dataset) -> Iterator[Section]:
     note = "The landmarks are moved 2 SD each way along their main directions, and the model gives the rest."
-    yield Section("Predictions", note, partial(model_figures.model_predictions, model))
+    linear = model.sizes["feature"] == 1 + model.sizes["axis"]
+    if linear or ("centres" in model and "width" in model):
+        yield Section("Predictions", note, partial(model_figures.model_predictions, model))
     yield Section("Error along the tongue", figure=partial(model_figures.error_along_tongue, model))
     if "cv_error" in model:
         yield Section("Cross-validation", _CROSS_VALIDATION, partial(model_figures.cross_validation, model))

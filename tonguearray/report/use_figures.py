@@ -1,5 +1,6 @@
 """Muscles over time, and how new speakers depart from an atlas."""
 
+import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -33,7 +34,6 @@ from tonguearray.report.style import (
     plain,
     whole_ticks,
 )
-from tonguearray.tasks import compute
 
 MOST_COMPARED = 9
 MUSCLE_MEASURES = ("muscle_displacement", "muscle_volume_change", "muscle_principal_strain")
@@ -84,8 +84,8 @@ def deviation_over_time(comparison: xr.Dataset) -> Figure:
     peaks = grid.to_index(np.nan_to_num(some["peak_position"].values)).round().clip(0, grid.size - 1)
     at_peaks = [deviation[number, :, z, y, x].data for number, (x, y, z) in enumerate(peaks.astype(int))]
     inside = deviation.notnull() & (some["mask"] > 0 if "mask" in some else True)
-    at_peaks, total, count = compute(
-        [at_peaks, deviation.where(inside, 0).sum(AXES).data, inside.sum(AXES).data]
+    total, count, *at_peaks = dask.compute(
+        deviation.where(inside, 0).sum(AXES).data, inside.sum(AXES).data, *at_peaks
     )
     figure, found = panels(2, height=3.4)
     courses = {"At each speaker's peak": np.array(at_peaks)}
