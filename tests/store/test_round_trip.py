@@ -1,3 +1,5 @@
+import pickle
+
 import dask
 import numpy as np
 import pandas as pd
@@ -111,6 +113,28 @@ def test_any_chain_of_selections_reads_what_numpy_would(sharded, data):
             blocks = {dim: data.draw(st.sampled_from([-1, 2, 5])) for dim in truth.dims[:2]}
             assert opened.chunk(blocks).chunks == truth.chunk(opened.chunksizes).chunk(blocks).chunks
             np.testing.assert_array_equal(opened.chunk(blocks).values, truth.values)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda d: d.assign(image=d.image * 2),
+        lambda d: d.assign(mask=d.mask.isel(frame=[0, 1, 2, 4, 3]).sortby("frame")),
+        lambda d: (d.image + 1 - d.image > d.mask) & (d.mask <= d.image * 2),
+        lambda d: np.hypot(d.image * 2, d.image).where(d.mask),
+        lambda d: xr.concat([d.image, -d.image], "sign"),
+        lambda d: xr.apply_ufunc(np.subtract, -d.image, d.mask, dask="parallelized"),
+        lambda d: xr.dot(d.mask, d.mask.astype(int)),
+        lambda d: xr.unify_chunks(d.image, d.mask.chunk(z=2))[0],
+        lambda d: d.image.groupby(d.age > 20).max(),
+        lambda d: d.image.isel(subject=xr.DataArray([2, 0]), frame=xr.DataArray([1, 3])),
+        lambda d: pickle.loads(pickle.dumps(d)).assign(mask=d.mask).copy(deep=True),
+    ],
+)
+def test_stored_arrays_mix_with_other_lazy_arrays(sharded, use):
+    xr.testing.assert_equal(
+        use(sharded.isel(frame=slice(5))).compute(), use(cine(frames=8).isel(frame=slice(5)))
+    )
 
 
 def test_assigned_values_are_not_bypassed(stored):

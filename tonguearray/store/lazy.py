@@ -16,7 +16,17 @@ from tonguearray.store.layout import SHARD_BYTES
 _FRAME_WORTH_A_TASK = 512 << 10  # bytes; smaller frames share the task of their shard
 
 
-class _Selectable(da.Array):
+class _SameAsArray(type):
+    """Up to 2026.9, xarray refuses lazy arrays together unless the set of their types has one member."""
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is da.Array
+
+    def __hash__(cls) -> int:
+        return hash(da.Array)
+
+
+class _Selectable(da.Array, metaclass=_SameAsArray):
     """Positions, slices and new blocks of this array make new reading tasks.
 
     Dask would read each block whole and then cut it, so one small frame would fetch all of its shard.
