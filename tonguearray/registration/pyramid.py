@@ -138,7 +138,9 @@ class Level:
     @cached_property
     def window(self) -> list[np.ndarray]:
         """Taps over the blocks that make up a window of local correlation."""
-        box, alone = np.full(2, 1 / 3, np.float32), np.ones(1, np.float32)
+        # A single slice needs a wider window to hold as many voxels. Its coarse levels are too small for one.
+        reach = 3 if self.voxels.shape[0] == 1 and self.rank == 0 else 1
+        box, alone = np.full(reach + 1, 1 / (2 * reach + 1), np.float32), np.ones(1, np.float32)
         return [box if size > 1 else alone for size in self.nodes.size]
 
 
