@@ -7,7 +7,7 @@ async function unpack(text) {
 }
 
 async function unpackLayers(holder) {
-  for (const name in holder.data) holder.data[name] = await unpack(holder.data[name]);
+  await Promise.all(Object.keys(holder.data).map(async (name) => (holder.data[name] = await unpack(holder.data[name]))));
 }
 
 function chooser(controls, items, title) {
@@ -125,10 +125,8 @@ function deformedSlice(model, frame, plane, field, layers) {
 }
 
 async function modeSliders(root, model) {
-  for (const frame of model.frames) {
-    await unpackLayers(frame);
-    frame.modes = new Int8Array((await unpack(frame.modes)).buffer);
-  }
+  const unpackModes = async (frame) => (frame.modes = new Int8Array((await unpack(frame.modes)).buffer));
+  await Promise.all(model.frames.flatMap((frame) => [unpackLayers(frame), unpackModes(frame)]));
   const controls = root.querySelector(".controls");
   const select = chooser(controls, model.frames, "frame");
   const reset = element(controls, "button", { textContent: "Mean" });
