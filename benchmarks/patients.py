@@ -100,6 +100,7 @@ def main() -> None:
     )
     parser.add_argument("--normals", type=int, default=100)
     parser.add_argument("--patients", type=int, default=20)
+    parser.add_argument("--traced", type=int, default=7, help="Speakers whose true muscles are used.")
     options = parser.parse_args()
     shape = (options.size, options.size, options.size * 2 // 3)
     group = speakers(22, shape=shape)
@@ -109,7 +110,7 @@ def main() -> None:
     with TemporaryDirectory() as name:
         folder = Path(name)
         atlas = ta.atlas.build(ta.write_store(movies(group), folder / "cine"), folder / "atlas")
-        muscles(atlas, group[:7], folder)
+        muscles(atlas, group[: options.traced], folder)
         folding(atlas)
         patients(ta.atlas.publish(atlas, folder / "public"), new, folder)
 

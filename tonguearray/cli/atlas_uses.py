@@ -129,7 +129,7 @@ def compare(
     print(f"Wrote {output}. Against {result.normal_speakers:d} normal speakers:")
     for subject in result.subject.values[result.placed.values]:
         one = result[["peak_deviation", "peak_position", "peak_frame", "p_value"]].sel(subject=subject)
-        where = ", ".join(f"{mm:.0f}" for mm in one.peak_position.values)
+        where = ", ".join(str(round(mm)) for mm in one.peak_position.values)
         print(
             f"{subject}: peak deviation {one.peak_deviation:.2f} at ({where}) mm in frame "
             f"{one.peak_frame:.0f}, p = {one.p_value:.2g}{' *' if one.p_value < LEVEL else ''}"
