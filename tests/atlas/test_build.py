@@ -269,7 +269,7 @@ def test_bad_input_gets_a_message_and_no_atlas(short, tmp_path, spoil, options, 
 def test_the_commands(short, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ta.write_store(short, "cine.zarr")
-    status, said = cli("atlas", "build", "cine.zarr", "-o", "atlas.zarr", "--dry-run")
+    status, said = cli("atlas", "build", "cine.zarr", "--dry-run")
     assert (status, "Memory a worker" in said, (tmp_path / "atlas.zarr").exists()) == (0, True, False)
     assert "5 subjects, 3 frames" in cli("atlas", "build", "cine.zarr", "-o", "atlas.zarr", "--frames", 3)[1]
     status, said = cli("atlas", "build", "cine.zarr", "-o", "atlas.zarr")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import tonguearray as ta
-from tonguearray.cli.app import Cluster, Output, Overwrite, atlas_app
+from tonguearray.cli.app import Cluster, Overwrite, atlas_app
 from tonguearray.cli.register import Metric, Smoothness
 from tonguearray.cli.session import session
 from tonguearray.errors import InputError
@@ -18,7 +18,7 @@ Cine = Annotated[str, typer.Argument(help="A cine store.")]
 @atlas_app.command()
 def build(
     store: Cine,
-    output: Output,
+    output: Annotated[str | None, typer.Option("--output", "-o", help="Where to write the atlas.")] = None,
     reference: Annotated[
         str, typer.Option(help="Each subject's reference image: mean, first or a frame number.")
     ] = "mean",
@@ -42,6 +42,8 @@ def build(
     start, cine = time.monotonic(), ta.open_store(store, kind="cine")
     if dry_run:
         return _print_needs(ta.atlas.estimate(cine, frames=frames, modes=modes))
+    if output is None:
+        raise InputError("Say where to write the atlas, with -o.")
     with session(cluster), warnings.catch_warnings(action="ignore", category=ta.atlas.AlignmentWarning):
         atlas = ta.atlas.build(
             cine,
