@@ -24,6 +24,10 @@ from tonguearray.errors import TongueArrayError
 Listener = Callable[[str, int, int], None]
 ITK_THREADS = "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"
 
+# With a client, Dask may rechunk peer to peer. Blocks of such an array that are passed to a delayed call in
+# a list are optimised apart, and then silently come out as the same block.
+SAFE_RECHUNKING = {"array.rechunk.method": "tasks"}
+
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _thread = threading.local()
 
