@@ -163,11 +163,11 @@ def heart(folder):
 
 def template(folder):
     """One template from each subject's single image, by us and by ANTsPy's ``build_template``."""
-    group, tissue = ta.phantom.speakers(4, shape=(48, 48, 48), seed=21), ta.phantom.tongue_points()
+    group, tissue = ta.phantom.speakers(4, shape=(32, 32, 32), seed=21), ta.phantom.tongue_points()
     speech = ta.io.read_cine(DATA / "mri/speech/359/cohort.csv").isel(frame=[30]).load()
     marks = pd.read_csv(DATA / "mri/speech/359/landmarks.csv")
     cohorts = {
-        "phantom 48×48×48 (4)": (
+        "phantom 32×32×32 (4)": (
             ta.phantom.movies(group).isel(frame=[0]).load(),
             [s.from_tissue(tissue, s.phase(0)) for s in group],
         ),

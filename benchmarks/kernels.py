@@ -74,7 +74,7 @@ def main():
             lambda: forces.moments(pair.first, pair.second, level.block, sums),
             streaming(pair.first, pair.second, sums),
         ),
-        "smooth (windows)": (1, lambda: filters.smooth(sums, *level.window), arithmetic(12 * sums.size)),
+        "smooth (windows)": (1, lambda: filters.smooth(sums, *pair.window), arithmetic(12 * sums.size)),
         "forces": (1, pair.forces, arithmetic(48 * pair.first.size)),
         "smooth (step)": (
             1,

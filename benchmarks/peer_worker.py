@@ -15,10 +15,17 @@ import SimpleITK
 LEVELS = [100, 50, 10]
 
 
+def _read(path):
+    """greedy and DIPY refuse a stack of few slices, so its end slices are repeated."""
+    image = SimpleITK.ReadImage(path, SimpleITK.sitkFloat32)
+    more = [max(-(-(20 - size) // 2), 0) for size in image.GetSize()]
+    return SimpleITK.ZeroFluxNeumannPad(image, more, more)
+
+
 def greedy(fixed, moving, folder, affine):
     import picsl_greedy
 
-    first, second = (SimpleITK.ReadImage(path, SimpleITK.sitkFloat32) for path in (fixed, moving))
+    first, second = _read(fixed), _read(moving)
     axes = first.GetDimension()
     tool = picsl_greedy.Greedy3D() if axes == 3 else picsl_greedy.Greedy2D()
     radius, iterations = "x".join("2" * axes), "x".join(map(str, LEVELS))
@@ -69,7 +76,7 @@ def dipy_syn(fixed, moving, folder, affine):
     from dipy.align.imwarp import SymmetricDiffeomorphicRegistration
     from dipy.align.metrics import CCMetric
 
-    images = [SimpleITK.ReadImage(path, SimpleITK.sitkFloat32) for path in (fixed, moving)]
+    images = _read(fixed), _read(moving)
     first, second = (SimpleITK.GetArrayFromImage(image).T for image in images)
     to_first, to_second = map(_index_to_world, images)
     axes = first.ndim

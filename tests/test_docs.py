@@ -1,4 +1,4 @@
-"""The manual stays true: its commands and snippets run, its links lead somewhere, and it names what exists."""
+"""The manual stays true: its commands and snippets run, its links lead somewhere, its names exist."""
 
 import operator
 import re

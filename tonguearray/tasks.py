@@ -12,10 +12,12 @@ from functools import lru_cache
 from typing import Any
 
 import dask
+import dask.array as da
 import dask.callbacks
 import dask.local
 import dask.system
 import dask.threaded
+import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from threadpoolctl import ThreadpoolController
 
@@ -23,10 +25,6 @@ from tonguearray.errors import TongueArrayError
 
 Listener = Callable[[str, int, int], None]
 ITK_THREADS = "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"
-
-# With a client, Dask may rechunk peer to peer. Blocks of such an array that are passed to a delayed call in
-# a list are optimised apart, and then silently come out as the same block.
-SAFE_RECHUNKING = {"array.rechunk.method": "tasks"}
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _thread = threading.local()
@@ -67,6 +65,30 @@ def compute(objects: Sequence[Any], *, label: str = "") -> list[Any]:
     if hasattr(client, "scheduler_info"):
         return _on_cluster(client, graph, keys, report)
     return _on_this_machine(get, graph, keys, report)
+
+
+def blocks_of(array: Any, **sizes: int) -> np.ndarray:
+    """A labelled array's delayed blocks: these sizes along its leading dimensions, and whole along others."""
+    variable = array.variable
+    chunks = tuple(sizes.get(dim, -1) for dim in variable.dims)
+    lazy = variable.chunks is not None
+    blocks = variable.data.rechunk(chunks, method="tasks") if lazy else da.from_array(variable.values, chunks)
+    return blocks.to_delayed(optimize_graph=False).reshape(blocks.numblocks[: len(sizes)])
+
+
+def together(items: Any) -> Any:
+    """Delayed values in nested lists or tuples, as one argument for a delayed call, which receives lists.
+
+    Dask would optimise each one's graph apart. On a cluster, blocks of an array that was rechunked peer to
+    peer then silently all come out as the same block.
+    """
+    if not isinstance(items, list | tuple):
+        return items
+    return dask.delayed(_listed)(*map(together, items))
+
+
+def _listed(*items: Any) -> list[Any]:
+    return list(items)
 
 
 @contextmanager

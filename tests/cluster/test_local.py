@@ -15,7 +15,7 @@ import tonguearray as ta
 from tests.cluster.jobs import JOBS
 from tests.store.cohorts import contents
 from tonguearray.cluster import connect
-from tonguearray.tasks import reporting
+from tonguearray.tasks import compute, reporting, together
 
 
 def test_a_default_run_opens_no_port(inputs, tmp_path, monkeypatch):
@@ -90,7 +90,7 @@ def test_a_running_scheduler_is_joined_by_address_or_file_and_left_running(input
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
         with cluster.get_client() as client:
             client.write_scheduler_file(str(tmp_path / "scheduler.json"))
-            assert_blocks_stay_distinct(tmp_path)
+            assert_blocks_stay_distinct()
         for name in (cluster.scheduler_address, tmp_path / "scheduler.json"):
             before = cluster.scheduler.n_tasks
             assert cli("verify", inputs / "cine.zarr", "--cluster", name)[0] == 0
@@ -102,11 +102,11 @@ def test_a_running_scheduler_is_joined_by_address_or_file_and_left_running(input
     assert "Cannot connect to the scheduler" in printed
 
 
-def assert_blocks_stay_distinct(folder):
-    """On a user's own client, where Dask would rechunk peer to peer and mix up blocks that come in lists."""
+def assert_blocks_stay_distinct():
+    """On a user's own client, where Dask rechunks peer to peer and would mix up blocks that come in lists."""
     values = np.random.default_rng(0).random((12, 6))
-    with ta.store.staging(folder / "never") as stage:
-        blocks = da.from_array(values, chunks=(12, 1)).rechunk((1, 6)).to_delayed(optimize_graph=False)
-        sums = [dask.delayed(np.sum)([dask.delayed(np.sum)(block)]) for block in blocks.flat]
-        stage.run("", {"sums": dask.delayed(lambda *each: {"sums": each})(*sums)})
-        np.testing.assert_allclose(stage.parts.load("sums")["sums"], values.sum(axis=1))
+    blocks = (
+        da.from_array(values, chunks=(12, 1)).rechunk((1, 6), method="p2p").to_delayed(optimize_graph=False)
+    )
+    sums = compute([dask.delayed(np.sum)(together([[block]])) for block in blocks.flat])
+    np.testing.assert_allclose(sums, values.sum(axis=1))

@@ -13,11 +13,12 @@ from numpy import float32
 from tonguearray.atlas.kernels import accumulate, blend, mean_of
 from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.errors import InputError
-from tonguearray.grid import AXES, Grid, transposed
+from tonguearray.grid import Grid, transposed
 from tonguearray.registration.pair import check_alike, check_contrast, check_grid
 from tonguearray.registration.pyramid import Image, intensity_range, working_order
 from tonguearray.schema import KINDS, validate
 from tonguearray.store import Parts, Stage
+from tonguearray.tasks import blocks_of
 
 BLOCK_BYTES = 16 << 20  # of images in one task
 
@@ -132,20 +133,12 @@ def speaker_weights(cine: xr.Dataset, usable: np.ndarray, allowed: np.ndarray | 
 def take_in(stage: Stage, cine: xr.Dataset, reference: str | int) -> list[Recording]:
     """Copy each subject's runs of frames to parts, and make its reference image."""
     run = per_block(cine.image.shape[2:])
-    chunks = {"subject": 1, "frame": run} | dict.fromkeys(AXES, -1)
-    blocks = [
-        cine[name].variable.chunk(chunks).data.to_delayed(optimize_graph=False)
-        for name in ("image", "mask")
-        if name in cine
-    ]
+    blocks = [blocks_of(cine[name], subject=1, frame=run) for name in ("image", "mask") if name in cine]
     names = [[f"frames/{s}/{r}" for r in range(blocks[0].shape[1])] for s in range(cine.sizes["subject"])]
     tasks: dict[str, Delayed] = {}
     for subject, own in enumerate(names):
         unpack = partial(_unpack, own_box(cine, subject), working_order(own_grid(cine, subject)))
-        tasks |= {
-            name: dask.delayed(unpack)(*(b[subject, r, 0, 0, 0] for b in blocks))
-            for r, name in enumerate(own)
-        }
+        tasks |= {name: dask.delayed(unpack)(*(b[subject, r] for b in blocks)) for r, name in enumerate(own)}
     stage.run("Reading frames", tasks)
     recordings = [_recording(stage.parts, cine, subject, own, run) for subject, own in enumerate(names)]
     stage.run(

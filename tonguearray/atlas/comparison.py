@@ -18,7 +18,7 @@ from tonguearray.atlas.newcomers import Fields, place_newcomers
 from tonguearray.atlas.norms import norm_of, p_values, with_norms
 from tonguearray.atlas.pipeline import AlignmentWarning
 from tonguearray.atlas.settings import Settings
-from tonguearray.atlas.shelf import blocks_of, placing, space_of
+from tonguearray.atlas.shelf import placing, space_of
 from tonguearray.atlas.template import alike
 from tonguearray.cine.movies import own_grid
 from tonguearray.errors import InputError
@@ -26,6 +26,7 @@ from tonguearray.grid import AXES, grid_of
 from tonguearray.registration.pair import check_alike
 from tonguearray.schema import KINDS, validate
 from tonguearray.store import Parts, Stage, fingerprint, provenance, staging
+from tonguearray.tasks import blocks_of
 
 _SCORED_AT_ONCE = 32  # speakers
 _LEAST_SEEN = 0.5  # of the compared cells

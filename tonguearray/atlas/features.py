@@ -144,7 +144,7 @@ def _deformation(
     plan = syn.schedule(levels(grid), (0.5, 1))
     images = _transported(grid, rest), _transported(grid, member)
     field: Field = syn.deform(
-        *images, np.eye(4), plan, metric=settings.metric, smoothness=settings.smoothness
+        *images, np.eye(4), plan, metric=settings.metric, smoothness=settings.smoothness, same_anatomy=True
     )
     tongue = np.argwhere(Image(_inside(grid, traced, labels), grid).at(2 * finest_side(grid)).values > 0.5)
     box = tuple(map(slice, tongue.min(axis=0), tongue.max(axis=0) + 1)) if len(tongue) else (slice(None),) * 3

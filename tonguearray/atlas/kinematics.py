@@ -11,11 +11,12 @@ import xarray as xr
 from tonguearray.atlas.cohort import per_block
 from tonguearray.atlas.groupwise import whole_map
 from tonguearray.atlas.labelled import Space
-from tonguearray.atlas.shelf import blocks_of, position_of, shelve, space_of
+from tonguearray.atlas.shelf import position_of, shelve, space_of
 from tonguearray.registration.pyramid import finest_side
 from tonguearray.registration.transform import Transform
 from tonguearray.schema.atlas_uses import MEASURES
 from tonguearray.store import Parts, Stage
+from tonguearray.tasks import blocks_of
 
 _MOST_POINTS = 1000  # a muscle
 

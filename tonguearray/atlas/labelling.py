@@ -12,7 +12,7 @@ from tonguearray.atlas.cohort import per_block
 from tonguearray.atlas.kinematics import measure_muscles
 from tonguearray.atlas.labelled import Space, lazily, needs
 from tonguearray.atlas.settings import Settings
-from tonguearray.atlas.shelf import blocks_of, placing, position_of, shelve, space_of
+from tonguearray.atlas.shelf import placing, position_of, shelve, space_of
 from tonguearray.atlas.surfaces import inside, match_surfaces
 from tonguearray.atlas.tissue import Labels
 from tonguearray.errors import InputError
@@ -24,7 +24,7 @@ from tonguearray.registration.transform import Transform, blank
 from tonguearray.schema import validate
 from tonguearray.schema.atlas import NODES
 from tonguearray.store import Parts, Stage, fingerprint, provenance, staging
-from tonguearray.tasks import one_thread
+from tonguearray.tasks import blocks_of, one_thread
 
 LEAST_DICE = 0.8
 _LEAST_VOXELS = 20
@@ -178,7 +178,13 @@ def _follow(
         first, own = (Image.of(each, space.grid) for each in (parts.load("labelled")["values"], image[0]))
         plan = syn.schedule(space.ladder)
         field = syn.deform(
-            first, own, np.eye(4), plan, metric=settings.metric, smoothness=settings.smoothness
+            first,
+            own,
+            np.eye(4),
+            plan,
+            metric=settings.metric,
+            smoothness=settings.smoothness,
+            same_anatomy=True,
         )
     part = parts.load("structure")
     surfaces = Field(part["steps"], Grid(part["steps"].shape[1:], part["nodes"]))

@@ -12,11 +12,11 @@ from tonguearray.atlas.cohort import per_block, speaker_numbers, speaker_weights
 from tonguearray.atlas.deviation import Norm, Region, cells_of, coarser, motion_of, moving_region
 from tonguearray.atlas.labelled import Space, needs
 from tonguearray.atlas.pca import decompose
-from tonguearray.atlas.shelf import blocks_of
 from tonguearray.atlas.synthesis import event_frames
 from tonguearray.errors import InputError
 from tonguearray.schema.atlas_uses import CELLS, NORMS
 from tonguearray.store import Parts, Stage
+from tonguearray.tasks import blocks_of
 
 LEVEL = 0.05
 _PATTERNS, _SPEAKERS_A_PATTERN = 6, 5

@@ -10,7 +10,7 @@ import xarray as xr
 from tonguearray.atlas.cohort import checked, per_block
 from tonguearray.atlas.groupwise import whole_map
 from tonguearray.atlas.labelled import Space, needs
-from tonguearray.atlas.shelf import blocks_of, position_of, space_of
+from tonguearray.atlas.shelf import position_of, space_of
 from tonguearray.atlas.tissue import Labels
 from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.errors import InputError
@@ -18,6 +18,7 @@ from tonguearray.grid import Grid
 from tonguearray.registration.field import Field
 from tonguearray.registration.transform import Transform
 from tonguearray.schema import validate
+from tonguearray.tasks import blocks_of
 
 
 def subject_muscles(atlas: xr.Dataset, cine: xr.Dataset) -> xr.DataArray:

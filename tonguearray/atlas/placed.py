@@ -15,6 +15,7 @@ from tonguearray.errors import InputError
 from tonguearray.grid import grid_of
 from tonguearray.schema import KINDS, validate
 from tonguearray.store import Stage
+from tonguearray.tasks import blocks_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +46,9 @@ def place_cohort(stage: Stage, reference: xr.Dataset, recordings: Sequence[Recor
         raise InputError(
             "The reference was cropped. Use it whole, or make it again with a region of interest."
         )
-    fields = reference.reference_displacement.variable
-    blocks = fields.chunk(dict.fromkeys(fields.dims, -1) | {"subject": 1}).data.to_delayed(
-        optimize_graph=False
-    )
+    blocks = blocks_of(reference.reference_displacement, subject=1)
     stage.run(
-        "", {f"base/{n}": dask.delayed(partial(_steps, space))(block) for n, block in enumerate(blocks.flat)}
+        "", {f"base/{n}": dask.delayed(partial(_steps, space))(block) for n, block in enumerate(blocks)}
     )
     ranges = reference.intensity_range.values
     return Placed(stage, reference, space, [each.ranged(*ranges[n]) for n, each in enumerate(recordings)])

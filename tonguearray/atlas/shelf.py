@@ -13,6 +13,7 @@ from tonguearray.errors import InputError
 from tonguearray.grid import grid_of
 from tonguearray.schema.atlas import NODES
 from tonguearray.store import Stage
+from tonguearray.tasks import blocks_of
 
 
 def space_of(atlas: xr.Dataset) -> Space:
@@ -41,16 +42,6 @@ def position_of(atlas: xr.Dataset, frame: int) -> int:
             f"The atlas has no frame {frame!r}. Its frames run from {numbers[0]} to {numbers[-1]}."
         )
     return numbers.index(frame)
-
-
-def blocks_of(array: xr.DataArray, **sizes: int) -> np.ndarray:
-    """Delayed blocks, with these sizes along the leading dimensions and whole along the others.
-
-    Give each to a task as an argument of its own. Dask optimises those in a list or dict apart, and on a
-    cluster the blocks of an array that was indexed by a list then all come out as the last one.
-    """
-    chunked = array.variable.chunk(dict.fromkeys(array.dims, -1) | sizes).data
-    return chunked.to_delayed(optimize_graph=False).reshape(chunked.numblocks[: len(sizes)])
 
 
 def shelve(stage: Stage, name: str, array: xr.DataArray, dim: str | None = None) -> None:

@@ -16,7 +16,7 @@ from tonguearray.registration.field import Field, resample
 from tonguearray.registration.pair import find
 from tonguearray.registration.pyramid import Image, levels
 from tonguearray.registration.similarity import agreement
-from tonguearray.tasks import compute
+from tonguearray.tasks import blocks_of, compute
 
 _BLOCK_BYTES = 8 << 20
 _LONGEST_RUN = 64
@@ -78,11 +78,7 @@ def survey(cine: xr.Dataset) -> list[Movie]:
     if "mask" not in cine:
         raise untraced
     run = int(np.clip(_BLOCK_BYTES // (4 * np.prod(cine.image.shape[2:])), 1, _LONGEST_RUN))
-    chunks = {"subject": 1, "frame": run} | dict.fromkeys(AXES, -1)
-    images, masks = (
-        cine[name].variable.chunk(chunks).data.to_delayed(optimize_graph=False)[..., 0, 0, 0]
-        for name in ("image", "mask")
-    )
+    images, masks = (blocks_of(cine[name], subject=1, frame=run) for name in ("image", "mask"))
     blocks = [
         list(map(dask.delayed(partial(_unpadded, own_box(cine, n))), images[n], masks[n]))
         for n in range(len(images))
@@ -109,7 +105,7 @@ def prepared(values: np.ndarray, grid: Grid) -> Image:
 def between_frames(fixed: Image, moving: Image) -> Field:
     """The map between two frames of one movie. It is a stiff one: the anatomy is the same in both."""
     plan = syn.schedule(levels(fixed.grid), (0.5, 1))
-    return syn.deform(fixed, moving, np.eye(4), plan, smoothness=1.4)
+    return syn.deform(fixed, moving, np.eye(4), plan, smoothness=1.4, same_anatomy=True)
 
 
 def between_speakers(

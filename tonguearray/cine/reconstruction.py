@@ -19,6 +19,7 @@ from tonguearray.store import fingerprint, provenance, staging
 from tonguearray.store.identity import digest
 from tonguearray.store.layout import plan
 from tonguearray.store.parts import Parts
+from tonguearray.tasks import blocks_of, together
 
 CALIBRATION_FRAMES = 8
 _MOVIE = ("subject", "frame", *AXES)
@@ -71,7 +72,7 @@ def reconstruct(
         subjects = match(datasets, spacing, frames)
         attrs = {"kind": "cine"} | provenance(settings, _fingerprint(datasets))
         stage.resume(attrs)
-        images = [_frames(dataset.image) for dataset in datasets]
+        images = [blocks_of(dataset.image, subject=1, frame=1) for dataset in datasets]
         jobs = {
             tasks.part(number): _calibration(one, images, correction) for number, one in enumerate(subjects)
         }
@@ -102,19 +103,15 @@ def _fingerprint(datasets: Sequence[xr.Dataset]) -> str:
     return digest(prints)
 
 
-def _frames(movie: xr.DataArray) -> np.ndarray:
-    """A task for each subject and frame, which gives its ``(1, 1, z, y, x)`` values."""
-    blocks = movie.chunk({"subject": 1, "frame": 1} | dict.fromkeys(AXES, -1)).data.to_delayed()
-    return blocks.reshape(movie.shape[:2])
-
-
 def _inputs(subject: Subject, images: Sequence[np.ndarray], frames: Iterable[int]) -> list[list[Any]]:
     return [[images[m.dataset][m.row, m.frames[frame]] for m in subject.members] for frame in frames]
 
 
 def _calibration(subject: Subject, images: Sequence[np.ndarray], correction: dict[str, bool]) -> Any:
     spread = np.unique(np.linspace(0, subject.length - 1, CALIBRATION_FRAMES).round().astype(int))
-    return dask.delayed(partial(tasks.calibrate, subject, correction))(_inputs(subject, images, spread))
+    return dask.delayed(partial(tasks.calibrate, subject, correction))(
+        together(_inputs(subject, images, spread))
+    )
 
 
 def _volumes(parts: Parts, images: Sequence[np.ndarray], number: int, subject: Subject, run: range) -> tuple:
@@ -125,7 +122,11 @@ def _add_masks(
     cine: xr.Dataset, datasets: Sequence[xr.Dataset], subjects: list[Subject], parts: Parts
 ) -> None:
     """Each frame's mask comes from the first stack in which that frame is traced."""
-    masks = {n: _frames(dataset.mask) for n, dataset in enumerate(datasets) if "mask" in dataset}
+    masks = {
+        n: blocks_of(dataset.mask, subject=1, frame=1)
+        for n, dataset in enumerate(datasets)
+        if "mask" in dataset
+    }
     traced = {n: datasets[n].has_mask.values for n in masks}
     source = np.full(cine.time.shape, -1)
     for row, subject in zip(source, subjects, strict=True):
@@ -155,7 +156,9 @@ def _lazy(cine: xr.Dataset, subjects: list[Subject], dtype: type, job: Callable[
         for start in range(0, shape[1], step):
             size = (min(step, shape[1] - start), *shape[2:])
             function, inputs = job(number, subject, range(start, min(start + step, subject.length)))
-            blocks.append(da.from_delayed(dask.delayed(partial(function, size))(inputs), size, dtype))
+            blocks.append(
+                da.from_delayed(dask.delayed(partial(function, size))(together(inputs)), size, dtype)
+            )
         rows.append(da.concatenate(blocks))
     return xr.Variable(_MOVIE, da.stack(rows))
 

@@ -18,6 +18,7 @@ from tonguearray.registration.pair import check_alike, check_grid
 from tonguearray.registration.pyramid import Image, finest_side, working_order
 from tonguearray.schema import validate
 from tonguearray.store import Parts, fingerprint, provenance, staging
+from tonguearray.tasks import together
 
 Frame = tuple[np.ndarray, np.ndarray]  # an image and its mask
 
@@ -85,7 +86,7 @@ def _seed(movie: Movie, donors: Sequence[Movie]) -> Delayed:
     fullest = [d.frame(d.traced[d.labels[d.traced].sum(axis=1).argmax()]) for d in chosen]
     samples = [[each.frame(position) for position in each.sample] for each in (movie, *chosen)]
     job = partial(_from_donors, movie.name, [each.grid for each in (movie, *chosen)])
-    return dask.delayed(job)(samples, fullest)
+    return dask.delayed(job)(together(samples), together(fullest))
 
 
 def _from_donors(
@@ -112,7 +113,7 @@ def _block(movie: Movie, block: int, seed: Delayed) -> Delayed:
     positions = range(len(movie.measured))[block * movie.run :][: movie.run]
     plans = [_sources(movie, position) for position in positions]
     needed = sorted({source for plan in plans for source in plan or ()})
-    frames = {source: seed if source < 0 else movie.frame(source) for source in needed}
+    frames = dask.delayed(dict)(together([(n, seed if n < 0 else movie.frame(n)) for n in needed]))
     return dask.delayed(partial(_propagate, movie.grid, plans))(movie.blocks[block], frames)
 
 

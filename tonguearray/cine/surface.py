@@ -18,7 +18,7 @@ from tonguearray.registration import Transform
 from tonguearray.registration.pyramid import Image
 from tonguearray.schema import validate
 from tonguearray.store import fingerprint, provenance
-from tonguearray.tasks import compute
+from tonguearray.tasks import compute, together
 
 Frame = tuple[np.ndarray, np.ndarray]  # an image, or a run of them, and the masks
 
@@ -150,13 +150,13 @@ def _anchors(
         anchors[movie.name] = dask.delayed(partial(_marked, ends))(cutters[movie.name], movie.frame(position))
         donors.append((anchors[movie.name], _sample(movie, cutters[movie.name])))
     for movie in (movie for movie in movies if movie.name in cutters and movie.name not in marks):
-        anchors[movie.name] = dask.delayed(_carried)(_sample(movie, cutters[movie.name]), donors)
+        anchors[movie.name] = dask.delayed(_carried)(_sample(movie, cutters[movie.name]), together(donors))
     return anchors
 
 
-def _sample(movie: Movie, cutter: Delayed) -> list[Delayed]:
+def _sample(movie: Movie, cutter: Delayed) -> Delayed:
     cut = dask.delayed(lambda cutter, frame: cutter.image(frame[0]))
-    return [cut(cutter, movie.frame(position)) for position in movie.sample]
+    return together([cut(cutter, movie.frame(position)) for position in movie.sample])
 
 
 def _marked(ends: np.ndarray, cutter: _Cutter, frame: Frame) -> Anchor:

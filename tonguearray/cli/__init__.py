@@ -2,16 +2,21 @@
 
 import sys
 
-from tonguearray.cli import contours  # noqa: F401
-from tonguearray.cli import import_cine  # noqa: F401
-from tonguearray.cli import import_traces  # noqa: F401
-from tonguearray.cli import export, prepare  # noqa: F401
-from tonguearray.cli import store  # noqa: F401
-from tonguearray.cli import reconstruct  # noqa: F401
-from tonguearray.cli import atlas, register  # noqa: F401
-from tonguearray.cli import demo, report  # noqa: F401
-from tonguearray.cli import segment  # noqa: F401
-from tonguearray.cli import atlas_uses  # noqa: F401
+from tonguearray.cli import (  # noqa: F401  # noqa: F401  # noqa: F401
+    atlas,
+    atlas_uses,
+    contours,
+    demo,
+    export,
+    import_cine,
+    import_traces,
+    prepare,
+    reconstruct,
+    register,
+    report,
+    segment,
+    store,
+)
 from tonguearray.cli.app import app
 from tonguearray.errors import TongueArrayError
 

@@ -15,10 +15,10 @@ from distributed import Client, LocalCluster
 
 from tonguearray.cluster.batch import LOOPBACK, MALLOC, SYSTEMS, batch_client
 from tonguearray.errors import InputError, TongueArrayError
-from tonguearray.tasks import SAFE_RECHUNKING
 
 # Jobs that reach their time limit take healthy tasks with them, which must not count as faulty too soon.
-_DEFAULTS = {"distributed.scheduler.allowed-failures": 6} | {
+# Rechunking by plain tasks loses only those tasks with a worker.
+_DEFAULTS = {"distributed.scheduler.allowed-failures": 6, "array.rechunk.method": "tasks"} | {
     f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in MALLOC.items()
 }
 _PROCESSES_PER_CORE = 8
@@ -42,7 +42,7 @@ def connect(cluster: int | str | os.PathLike[str]) -> Iterator[Client]:
     """
     text = str(cluster)
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(_DEFAULTS | SAFE_RECHUNKING))
+        stack.enter_context(dask.config.set(_DEFAULTS))
         if threading.current_thread() is threading.main_thread():
             # A batch system ends the driver with SIGTERM: unwind, so that its workers' jobs are cancelled.
             earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -13,7 +13,7 @@ from tonguearray.io.movie import Movie, digest_of, readable
 try:
     import av
 except ImportError:
-    raise InputError('Reading video needs PyAV. Install it with: pip install av') from None
+    raise InputError("Reading video needs PyAV. Install it with: pip install av") from None
 
 
 def open_video(path: Path, mm_per_pixel: float | None, facing: str | None) -> Movie:

@@ -135,11 +135,13 @@ class Level:
         """1 / spacing² along x, y and z, relative to the finest side."""
         return ((finest_side(self.voxels) / self.voxels.spacing) ** 2).astype(np.float32)
 
-    @cached_property
-    def window(self) -> list[np.ndarray]:
-        """Taps over the blocks that make up a window of local correlation."""
-        # A single slice needs a wider window to hold as many voxels. Its coarse levels are too small for one.
-        reach = 3 if self.voxels.shape[0] == 1 and self.rank == 0 else 1
+    def window(self, same_anatomy: bool) -> list[np.ndarray]:
+        """Taps over the blocks that make up a window of local correlation.
+
+        To tell one person's anatomy from another's, a single slice needs as many voxels in it as a volume
+        has. Its coarse levels are too small for that, and motion is followed better by a narrow one.
+        """
+        reach = 3 if self.voxels.shape[0] == 1 and self.rank == 0 and not same_anatomy else 1
         box, alone = np.full(reach + 1, 1 / (2 * reach + 1), np.float32), np.ones(1, np.float32)
         return [box if size > 1 else alone for size in self.nodes.size]
 

@@ -17,8 +17,8 @@ _NO_TABLE = np.empty((2, 0, 0), float32)
 class Comparison:
     """Two images on a level's voxels, which the caller fills, and scratch space to compare them."""
 
-    def __init__(self, level: Level, metric: str) -> None:
-        self.level, self._measure = level, METRICS[metric]
+    def __init__(self, level: Level, metric: str, *, same_anatomy: bool = False) -> None:
+        self.level, self.window, self._measure = level, level.window(same_anatomy), METRICS[metric]
         self.first, self.second = np.empty((2, *level.voxels.shape), float32)
         self.local = np.empty((6, *level.nodes.shape), float32)
         self._forces = np.empty((4, *level.nodes.shape), float32)
@@ -52,7 +52,7 @@ def agreement(fixed: Image, warped: np.ndarray, metric: str) -> float:
 
 def _local_correlation(pair: Comparison) -> tuple[float, np.ndarray]:
     forces.moments(pair.first, pair.second, pair.level.block, pair.local)
-    filters.smooth(pair.local, *pair.level.window)
+    filters.smooth(pair.local, *pair.window)
     return forces.standardise(pair.local, _FLOOR), _NO_TABLE
 
 

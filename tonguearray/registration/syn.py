@@ -61,11 +61,12 @@ def deform(
     base: Field | None = None,
     metric: str = "cc",
     smoothness: float = 1.0,
+    same_anatomy: bool = False,
 ) -> Field:
     """Find the field with ``moving(matrix @ base(field(p))) ≈ fixed(p)``, on the finest level's nodes.
 
     Both images are drawn towards a space half-way between them, by equal and opposite steps. So no map
-    is inverted until the end.
+    is inverted until the end. ``same_anatomy`` says that only motion is left, as it is after a ``base``.
     """
     finest, active = plan[0][0], [(level, iterations) for level, iterations in plan if iterations]
     # Smoothing follows the field of view, so that finer voxels of the same anatomy are held as stiffly.
@@ -76,9 +77,8 @@ def deform(
         images = fixed.at(level.side), moving.at(level.side)
         halves = to_fixed.on(level.nodes), to_moving.on(level.nodes)
         after = base and base.on(level.nodes)
-        to_fixed, to_moving = _descend(
-            Comparison(level, metric), images, matrix, after, halves, iterations, width
-        )
+        pair = Comparison(level, metric, same_anatomy=same_anatomy or base is not None)
+        to_fixed, to_moving = _descend(pair, images, matrix, after, halves, iterations, width)
     return to_fixed.inverted().then(to_moving).on(finest.nodes).unfolded()
 
 

@@ -1,4 +1,4 @@
-"""The kinds that hold a cohort's common space, and its atlas. What is per subject may be left out of a copy."""
+"""The kinds that hold a cohort's common space, and its atlas. A copy may lack what is per subject."""
 
 from functools import partial
 

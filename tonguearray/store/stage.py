@@ -22,7 +22,7 @@ from tonguearray.store.parts import Parts
 from tonguearray.store.reading import open_store
 from tonguearray.store.sources import Url, locate
 from tonguearray.store.writing import write_files
-from tonguearray.tasks import SAFE_RECHUNKING, compute
+from tonguearray.tasks import compute
 
 _LOCK = "tonguearray.lock"
 _REPLACED = "replaced"
@@ -58,7 +58,7 @@ def staging(url: Url, *, overwrite: bool = False) -> Iterator["Stage"]:
     place = locate(url)
     folder = targets.partial_folder(place)
     targets.check_free(place, overwrite=overwrite)
-    with _locked(folder, place), dask.config.set(SAFE_RECHUNKING):
+    with _locked(folder, place):
         targets.recover(place, folder / _REPLACED)
         targets.check_free(place, overwrite=overwrite)  # another writer may have finished meanwhile
         stage = Stage(place, folder, overwrite)
