@@ -15,7 +15,9 @@ RUNS = (
     "patients",
     "contours",
     "contours scale",
-    "scaling",
+    "scaling cohort",
+    "scaling mean",
+    "scaling cores",
     "commands",
 )
 

@@ -14,7 +14,7 @@ import tonguearray as ta
 from benchmarks import peers
 from benchmarks.common import DATA, cpu_time, table
 from tonguearray.cine.movies import own_box
-from tonguearray.grid import AXES, Grid, grid_of, on_grid
+from tonguearray.grid import AXES, grid_of
 
 Case = tuple[str, xr.Dataset, np.ndarray, int]  # name, all masks, which are given, stride of greedy's frames
 
@@ -60,13 +60,6 @@ def volume(cine: xr.Dataset, subject: int, frame: int, name: str = "mask") -> xr
     return ta.volume(cine.isel(subject=subject, frame=frame, **box), name)
 
 
-def thickened(image: xr.DataArray) -> xr.DataArray:
-    """With its last slice repeated up to 16, since greedy's pyramid refuses fewer."""
-    padding = [(0, 16 - size if 1 < size < 16 else 0) for size in image.shape]
-    values = np.pad(image.values, padding, mode="edge")
-    return on_grid(values, Grid(values.shape, grid_of(image).affine))
-
-
 def compare(name: str, cine: xr.Dataset, given: np.ndarray, stride: int) -> Iterator[dict]:
     sparse = cine.assign(mask=cine.mask * given[..., None, None, None], has_mask=cine.has_mask & given)
     with TemporaryDirectory() as folder:
@@ -88,7 +81,7 @@ def compare(name: str, cine: xr.Dataset, given: np.ndarray, stride: int) -> Iter
     few, masks, times = scored[stride // 2 :: stride], [], []
     for subject, frame in few:
         traced = given[subject].argmax()
-        images = (thickened(volume(cine, subject, at, "image")) for at in (frame, traced))
+        images = (volume(cine, subject, at, "image") for at in (frame, traced))
         transform, spent = peers.register("greedy", *images, affine=False)
         masks.append(transform.resample(mask := volume(cine, subject, traced), labels=True, onto=mask))
         times.append(spent)

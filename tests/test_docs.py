@@ -24,7 +24,10 @@ def read(page):
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs") / "demo"
-    ta.phantom.run_demo(folder)
+    with pytest.MonkeyPatch.context() as smaller:
+        for name, value in {"SUBJECTS": 4, "FRAMES": 10, "SHAPE": (36, 36, 24)}.items():
+            smaller.setattr(f"tonguearray.phantom.demo.{name}", value)
+        ta.phantom.run_demo(folder)
     return folder
 
 

@@ -30,7 +30,8 @@ _ROLES = {
 _UNIT = re.compile(r"(.+?)[ _]*[ _.(\[](mm|cm|m|um|µm|px|pixels?|s|sec|ms|deg|degrees|rad|radians)[)\]]?")
 _UNIT_NAMES = {"µm": "um", "pixel": "px", "pixels": "px"}
 _TEXT = ("subject", "speaker", "recording", "prompt", "label")
-PALATE = re.compile(r"(?<![a-z])(pal|palate|roof)(?![a-z])", re.IGNORECASE)
+PALATE_WORDS = ("pal", "palate", "roof")
+PALATE = re.compile(rf"(?<![a-z])({'|'.join(PALATE_WORDS)})(?![a-z])", re.IGNORECASE)
 
 
 def identifier(name: str) -> str:

@@ -11,7 +11,7 @@ from tonguearray.errors import InputError
 from tonguearray.io.tables import is_missing, is_number, to_numbers, under_header
 from tonguearray.io.traces import fan_lines
 from tonguearray.io.traces.base import MM_PER_UNIT, Options, Traces, check_size, choose, from_polar
-from tonguearray.io.traces.columns import PALATE, frame_columns, roles, split_unit, typed
+from tonguearray.io.traces.columns import PALATE, PALATE_WORDS, frame_columns, roles, split_unit, typed
 
 _COORDINATES = {
     **{name: name for name in ("x", "y", "z", "mmx", "mmy", "sd_x", "sd_y", "sd_z")},
@@ -19,6 +19,7 @@ _COORDINATES = {
     **dict.fromkeys(["t", "phi", "theta", "angle"], "angle"),
 }
 _PADDING = re.compile(r"^(coord|pos)_|(?<=^[xyz])_?(coord|coordinate|pos|position|value)$")
+_FREE_TEXT = ("prompt", "word", "sentence", "subject", "speaker")
 MAX_POINTS = 5000
 
 
@@ -117,8 +118,10 @@ def _is_palate(table: pd.DataFrame) -> np.ndarray:
     """Rows of palates. "Pal" alone may be a word or a condition, so it must stand twice or name the curve."""
     votes = np.zeros(len(table), int)
     for name, cells in table.items():
-        codes, values = pd.factorize(cells.to_numpy(object))
-        if name not in ("prompt", "word", "sentence", "subject", "speaker"):
+        # One quick look at the whole column spares a search of each coordinate.
+        text = "".join(cells.to_numpy(object)).lower()
+        if name not in _FREE_TEXT and any(word in text for word in PALATE_WORDS):
+            codes, values = pd.factorize(cells.to_numpy(object))
             certain = name in ("spline", "curve", "type", "trace")
             words = [match[0].lower() if (match := PALATE.search(value)) else "" for value in values]
             votes += np.array([bool(word) + (word == "palate" or bool(word and certain)) for word in words])[
