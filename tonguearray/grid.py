@@ -50,7 +50,7 @@ class Grid:
 
     def points(self) -> np.ndarray:
         """LPS mm of every voxel, as ``(z, y, x, 3)``."""
-        return self.to_world(np.stack(np.indices(self.shape)[::-1], axis=-1))
+        return self.to_world(np.stack([*np.indices(self.shape)[::-1]], axis=-1))
 
     def coarsened(self, factors: ArrayLike) -> "Grid":
         """The grid of blocks of ``factors`` voxels along x, y and z. A last, partial block counts."""
@@ -60,7 +60,7 @@ class Grid:
 
     def matches(self, other: "Grid") -> bool:
         """Whether the two grids have the same voxels, to a hundredth of a voxel."""
-        corners = np.stack(np.indices((2, 2, 2)), axis=-1) * (self.size - 1)
+        corners = np.stack([*np.indices((2, 2, 2))], axis=-1) * (self.size - 1)
         moved = other.to_index(self.to_world(corners)) - corners
         return tuple(self.shape) == tuple(other.shape) and bool(np.abs(moved).max() < 0.01)
 

@@ -16,6 +16,7 @@ from tonguearray.atlas.placed import Placed, place_cohort
 from tonguearray.atlas.settings import FEATURES, Settings
 from tonguearray.atlas.template import find_reference
 from tonguearray.atlas.time_alignment import find_timing, given_timing
+from tonguearray.elastic import MOST_FRAMES
 from tonguearray.errors import InputError
 from tonguearray.store import Stage, fingerprint, provenance, staging
 
@@ -186,6 +187,11 @@ def cohort_of(cine: xr.Dataset, settings: Settings) -> xr.Dataset:
     if cine.sizes["subject"] < 2:
         raise InputError(
             f"An atlas needs at least two subjects, but there is only {cine.subject.item()}. Add more."
+        )
+    if cine.sizes["frame"] > MOST_FRAMES:
+        raise InputError(
+            f"The cohort has {cine.sizes['frame']:,} frames, over the limit of {MOST_FRAMES:,}. Select "
+            "one utterance."
         )
     if settings.timing == "events" and "event_time" not in cine:
         raise InputError("This needs events, and the cohort has none. Import it with --events.")

@@ -6,12 +6,12 @@ from numbers import Integral
 
 import numpy as np
 
+from tonguearray.elastic import MOST_FRAMES
 from tonguearray.errors import InputError
 from tonguearray.registration.pair import check_options
 
 FEATURES = ("scores", "fourier", "deformation", "lipschitz")
 TIMINGS = (*FEATURES, "events", "linear", "given")
-MOST_FRAMES = 5000
 
 
 @dataclass(frozen=True)

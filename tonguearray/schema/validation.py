@@ -1,6 +1,7 @@
 """Checking a dataset against its kind, and bringing it to the kind's types and order of dimensions."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -74,7 +75,7 @@ def _conform(name: str, variable: xr.Variable, spec: Variable, lone: set[str]) -
     if variable.dims != spec.dims:
         variable = variable.set_dims(spec.dims)
     dtype = _stored_type(name, variable.dtype, spec.dtype)
-    values = variable.data if variable.chunks else variable.values
+    values: Any = variable.data if variable.chunks else variable.values
     if spec.dtype == "text" and not variable.chunks:
         values = as_text(values)
     elif values.dtype != dtype and variable.chunks:
