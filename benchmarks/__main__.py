@@ -1,4 +1,4 @@
-"""Every benchmark in turn, after setting up the peers. It takes about two hours on two idle cores."""
+"""Every benchmark in turn, after setting up the peers. It takes over an hour, and needs two idle cores."""
 
 import subprocess
 import sys
