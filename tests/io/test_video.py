@@ -9,7 +9,8 @@ from tests.image_files import noise
 def write_video(path, frames, codec, pixels):
     with av.open(str(path), "w") as video:
         stream = video.add_stream(codec, rate=23, options={"bf": "2"} if codec == "mpeg4" else {})
-        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:], pixels
+        coder = stream.codec_context
+        coder.height, coder.width, coder.pix_fmt = *frames.shape[1:], pixels
         for frame in frames:
             video.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="gray")))
         video.mux(stream.encode())

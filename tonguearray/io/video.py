@@ -27,7 +27,8 @@ def open_video(path: Path, mm_per_pixel: float | None, facing: str | None) -> Mo
         raise InputError(f"{path}: facing must be left or right, but is {facing!r}.")
     with readable(path, av.FFmpegError, IndexError, TypeError), path.open("rb") as file, _open(file) as video:
         stream = video.streams.video[0]
-        rows, columns, rate = stream.height, stream.width, stream.average_rate or stream.guessed_rate
+        rows, columns = stream.codec_context.height, stream.codec_context.width
+        rate = stream.average_rate or stream.guessed_rate
         packets = (packet for packet in video.demux(stream) if packet.size and not packet.is_discard)
         avi = video.format.name == "avi"  # which stamps frames only in the order of decoding
         stamps = [packet.dts if avi or packet.pts is None else packet.pts for packet in packets]

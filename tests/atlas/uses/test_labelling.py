@@ -69,10 +69,13 @@ def test_strain_sees_stretch_and_not_rotation(stretch, turn):
 def test_surfaces_meet_whatever_the_place_size_and_tilt(structure):
     pose = np.eye(4)
     pose[:3] = np.c_[1.3 * Rotation.from_euler("x", 18, degrees=True).as_matrix(), [200, -90, 40]]
-    moved = structure.drop_vars("affine").map(lambda each: each.assign_attrs(affine=pose @ each.affine))
+    moved = {
+        name: structure[name].assign_attrs(affine=pose @ structure[name].affine)
+        for name in ("mask", "muscles")
+    }
     speaker = Speaker(3, shape=(64, 64, 43))
     found = match_surfaces(speaker.mask(0), moved["mask"]).resample(
-        moved.muscles, labels=True, onto=speaker.mask(0)
+        moved["muscles"], labels=True, onto=speaker.mask(0)
     )
     assert min(dice(found.values, speaker.muscles(0).values, number) for number in (1, 2)) > 0.8
 
