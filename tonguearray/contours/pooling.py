@@ -49,8 +49,8 @@ def align_speakers(names: Sequence[str], contours: Sequence[np.ndarray]) -> Spea
     for name, shared in zip(names, (seen & seen[best]).sum(axis=1), strict=True):
         if shared < 3:
             raise InputError(
-                f"subject {name} shares only {shared} points with {names[best]}: give all the same points "
-                "with `tonguearray contours prepare --points N`, or leave the subject out"
+                f"subject {name} shares only {shared} points with {names[int(best)]}: give all the same "
+                "points with `tonguearray contours prepare --points N`, or leave the subject out"
             )
     common, size = (
         bridged(means[best]),

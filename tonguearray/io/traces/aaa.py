@@ -165,7 +165,7 @@ def _is_polar(values: np.ndarray) -> bool:
     half = values.shape[1] // 2
     steps = np.diff(values[:, half:], axis=1)
     steps = steps[np.isfinite(steps)]
-    return steps.size > 2 and abs(np.sign(steps).mean()) > 0.9 and not (values[:, :half] < 0).any()
+    return bool(steps.size > 2 and abs(np.sign(steps).mean()) > 0.9 and not (values[:, :half] < 0).any())
 
 
 def _guess_columns(leading: pd.DataFrame, path: Path) -> dict[int, str]:
