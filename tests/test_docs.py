@@ -7,7 +7,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import typer
 from matplotlib import pyplot
 
 import tonguearray as ta
@@ -63,7 +62,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_has_every_command_and_only_real_functions():
     text = read(ROOT / "docs/reference.md")
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in app.commands.items():
         for words in [f"{name} {sub}" for sub in getattr(command, "commands", ())] or [name]:
             assert f"`{words}`" in text
     for name in re.findall(r"`ta\.([\w.]+)`", text):

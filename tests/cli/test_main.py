@@ -2,12 +2,14 @@ import io
 import subprocess
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 
 import tonguearray as ta
 from tests.store.cohorts import cine
 from tonguearray.cli import main
+from tonguearray.cli.parsing import Argument, Commands, Option
 
 
 def test_a_name_that_the_output_cannot_encode_is_spelt_out(tmp_path, monkeypatch):
@@ -41,3 +43,31 @@ with tonguearray.cli.quick_process():
 
 def test_a_command_imports_only_what_it_needs():
     subprocess.run([sys.executable, "-c", STARTS], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_options_reach_a_command_as_its_annotations_say():
+    group, given = Commands("group", ""), []
+
+    @group.add()
+    def try_it(
+        paths: Annotated[list[Path], Argument(help="")],
+        up_axis: Annotated[str, Option(help="")] = "y",
+        where: Annotated[list[str] | None, Option("--where", "-w", help="")] = None,
+        span: Annotated[tuple[int, float] | None, Option(help="")] = None,
+        align: Annotated[bool | None, Option(help="")] = None,
+        audio: Annotated[bool, Option(help="")] = True,
+        polar: Annotated[bool, Option("--polar", help="")] = False,
+    ):
+        given.append((paths, up_axis, where, span, align, audio, polar))
+
+    for line in ("a", "a --up-axis -y -w b --where c --span 1 -2.5 --no-align --no-audio --polar d"):
+        group(["try_it", *line.split()], standalone_mode=False)
+    assert given == [
+        ([Path("a")], "y", None, None, None, True, False),
+        ([Path("a"), Path("d")], "-y", ["b", "c"], (1, -2.5), False, False, True),
+    ]
+
+
+def test_a_wrong_option_is_a_message(cli):
+    status, printed = cli("atlas", "build", "cine.zarr", "--frames", "many")
+    assert status == 2 and "--frames" in printed and "'many'" in printed

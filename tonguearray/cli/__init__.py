@@ -4,6 +4,8 @@ import io
 import sys
 import warnings
 
+import click
+
 from tonguearray.cli import (  # noqa: F401
     atlas,
     atlas_uses,
@@ -26,6 +28,7 @@ from tonguearray.cli import (  # noqa: F401
 from tonguearray.cli.app import app
 from tonguearray.cli.startup import quick_process
 from tonguearray.errors import TongueArrayError, TongueArrayWarning
+from tonguearray.store.inputs import one_command
 
 
 def run() -> None:
@@ -40,9 +43,14 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):  # Windows writes logs in a code page that lacks Ł and IPA
             stream.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings(action="always", category=TongueArrayWarning):
+        with warnings.catch_warnings(action="always", category=TongueArrayWarning), one_command():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-            app(prog_name="tonguearray")
+            sys.exit(app(prog_name="tonguearray", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)  # as shells report Ctrl-C
     except (TongueArrayError, OSError) as error:
         sys.exit(f"error: {error}")
     except MemoryError as error:

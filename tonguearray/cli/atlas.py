@@ -4,47 +4,44 @@ import time
 import warnings
 from typing import Annotated, Any
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Output, Overwrite, atlas_app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.register import Metric, Smoothness
 from tonguearray.cli.session import session
 from tonguearray.errors import InputError, StoreError
 
-Cine = Annotated[str, typer.Argument(help="A cine store.")]
-Roi = Annotated[str | None, typer.Option(help="mask, or a box x0,x1,y0,y1,z0,z1 in the atlas's LPS mm.")]
+Cine = Annotated[str, Argument(help="A cine store.")]
+Roi = Annotated[str | None, Option(help="mask, or a box x0,x1,y0,y1,z0,z1 in the atlas's LPS mm.")]
 KeepAll = Annotated[
-    bool, typer.Option("--keep-all", help="Keep copies, and subjects who say something else or do not move.")
+    bool, Option("--keep-all", help="Keep copies, and subjects who say something else or do not move.")
 ]
 
 
-@atlas_app.command()
+@atlas_app.add()
 def build(
     store: Cine,
-    output: Annotated[str | None, typer.Option("--output", "-o", help="Where to write the atlas.")] = None,
+    output: Annotated[str | None, Option("--output", "-o", help="Where to write the atlas.")] = None,
     reference: Annotated[
         str,
-        typer.Option(help="A store from `atlas reference`, or else mean, first or a frame number."),
+        Option(help="A store from `atlas reference`, or else mean, first or a frame number."),
     ] = "mean",
     timing: Annotated[
-        str, typer.Option(help="scores, fourier, deformation, lipschitz, events or linear.")
+        str, Option(help="scores, fourier, deformation, lipschitz, events or linear.")
     ] = "scores",
-    frames: Annotated[int | None, typer.Option(help="Atlas frames. Default: the subjects' median.")] = None,
+    frames: Annotated[int | None, Option(help="Atlas frames. Default: the subjects' median.")] = None,
     roi: Roi = None,
     metric: Metric = "cc",
     smoothness: Smoothness = 1.0,
-    modes: Annotated[int, typer.Option(help="The most modes to keep for each frame.")] = 10,
+    modes: Annotated[int, Option(help="The most modes to keep for each frame.")] = 10,
     motion: Annotated[
         str,
-        typer.Option(
+        Option(
             help="tracked follows each speaker's movie; independent registers each frame as the paper does."
         ),
     ] = "tracked",
     keep_all: KeepAll = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the tasks, memory and disk, and stop.")
-    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the tasks, memory and disk, and stop.")] = False,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -73,12 +70,12 @@ def build(
     _print_summary(atlas)
 
 
-@atlas_app.command("reference")
+@atlas_app.add("reference")
 def reference_space(
     store: Cine,
     output: Output,
     reference: Annotated[
-        str, typer.Option(help="Each subject's reference image: mean, first or a frame number.")
+        str, Option(help="Each subject's reference image: mean, first or a frame number.")
     ] = "mean",
     roi: Roi = None,
     metric: Metric = "cc",
@@ -103,11 +100,11 @@ def reference_space(
     print(f"Wrote {output}: the template of {(space.weight > 0).sum():d} subjects.")
 
 
-@atlas_app.command("timing")
+@atlas_app.add("timing")
 def compare_timing(
-    atlas: Annotated[str, typer.Argument(help="The cohort's atlas.")],
+    atlas: Annotated[str, Argument(help="The cohort's atlas.")],
     store: Cine,
-    scratch: Annotated[str, typer.Option(help="A folder for temporary files, shared by all workers.")] = ".",
+    scratch: Annotated[str, Option(help="A folder for temporary files, shared by all workers.")] = ".",
     cluster: Cluster = None,
 ) -> None:
     """Compare the ways of aligning time by where the cohort's events fall, as in the paper's Table 3."""

@@ -4,15 +4,14 @@ import warnings
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import Atlas, Cluster, Output, Overwrite, atlas_app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
 from tonguearray.errors import InputError
 
 
-@atlas_app.command()
+@atlas_app.add()
 def modes(atlas: Atlas) -> None:
     """Print the percentage of variance in each mode, at each event or frame, as in the paper's Table 4."""
     from tonguearray.schema.atlas import RELIABLE
@@ -30,12 +29,12 @@ def modes(atlas: Atlas) -> None:
         print("? marks a mode of which over half may be noise.")
 
 
-@atlas_app.command()
+@atlas_app.add()
 def synthesise(
     atlas: Atlas,
-    output: Annotated[Path, typer.Option("--output", "-o", help="A folder for the NIfTI files.")],
-    frame: Annotated[int, typer.Option(help="The atlas frame.")],
-    scores: Annotated[str, typer.Option(help="SDs along the leading modes, such as 3,0,-1.")],
+    output: Annotated[Path, Option("--output", "-o", help="A folder for the NIfTI files.")],
+    frame: Annotated[int, Option(help="The atlas frame.")],
+    scores: Annotated[str, Option(help="SDs along the leading modes, such as 3,0,-1.")],
     overwrite: Overwrite = False,
 ) -> None:
     """Write the volume, mask and muscles of a frame at a combination of modes."""
@@ -54,10 +53,10 @@ def synthesise(
     print(f"Wrote {', '.join(map(str, files))}.")
 
 
-@atlas_app.command()
+@atlas_app.add()
 def compare(
-    atlas: Annotated[str, typer.Argument(help="An atlas of normal speakers: built, labelled or published.")],
-    store: Annotated[str, typer.Argument(help="A cine store of new speakers.")],
+    atlas: Annotated[str, Argument(help="An atlas of normal speakers: built, labelled or published.")],
+    store: Annotated[str, Argument(help="A cine store of new speakers.")],
     output: Output,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
@@ -91,7 +90,7 @@ def compare(
         print(names)
 
 
-@atlas_app.command()
+@atlas_app.add()
 def publish(atlas: Atlas, output: Output, cluster: Cluster = None, overwrite: Overwrite = False) -> None:
     """Write the population's atlas, modes and norms, with nothing of any one subject."""
     built = ta.open_store(atlas, kind="atlas")

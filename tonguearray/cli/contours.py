@@ -5,42 +5,41 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Output, Overwrite, contours_app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
 from tonguearray.errors import InputError, StoreError
 
 if TYPE_CHECKING:
     import xarray as xr
 
-Contours = Annotated[str, typer.Argument(help="A contours store.")]
-Traces = Annotated[str, typer.Argument(help="A contours or ema store.")]
-Model = Annotated[str, typer.Argument(help="A model store, from fit or adapt.")]
-Subjects = Annotated[str | None, typer.Option("--subject", help="Use only these subjects, such as F1,F2.")]
+Contours = Annotated[str, Argument(help="A contours store.")]
+Traces = Annotated[str, Argument(help="A contours or ema store.")]
+Model = Annotated[str, Argument(help="A model store, from fit or adapt.")]
+Subjects = Annotated[str | None, Option("--subject", help="Use only these subjects, such as F1,F2.")]
 Landmarks = Annotated[
     str | None,
-    typer.Option(help="Points counted from 0, such as 1,8,18. Default: spread over what is well seen."),
+    Option(help="Points counted from 0, such as 1,8,18. Default: spread over what is well seen."),
 ]
-TipOffset = Annotated[float, typer.Option(help="For EMA: mm from the tongue's tip to the first sensor.")]
+TipOffset = Annotated[float, Option(help="For EMA: mm from the tongue's tip to the first sensor.")]
 UseTime = Annotated[
-    bool, typer.Option("--use-time/--no-time", help="Use the frames before and after, where there are times.")
+    bool, Option("--use-time/--no-time", help="Use the frames before and after, where there are times.")
 ]
 Sensors = Annotated[
     str | None,
-    typer.Option(help="For EMA: the tongue's sensors front to back. Default: TT,TB,TD or the like."),
+    Option(help="For EMA: the tongue's sensors front to back. Default: TT,TB,TD or the like."),
 ]
 
 
-@contours_app.command()
+@contours_app.add()
 def fit(
     store: Contours,
     output: Output,
     landmarks: Landmarks = None,
     subject: Subjects = None,
-    method: Annotated[str, typer.Option(help="rbf, linear, or paper.")] = "rbf",
-    centres: Annotated[int, typer.Option(help="The most basis functions to use.")] = 300,
+    method: Annotated[str, Option(help="rbf, linear, or paper.")] = "rbf",
+    centres: Annotated[int, Option(help="The most basis functions to use.")] = 300,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -51,13 +50,13 @@ def fit(
     _describe(model, output)
 
 
-@contours_app.command()
+@contours_app.add()
 def adapt(
-    model: Annotated[str, typer.Argument(help="A model store, or built-in for the reference model.")],
+    model: Annotated[str, Argument(help="A model store, or built-in for the reference model.")],
     store: Traces,
     output: Output,
     subject: Subjects = None,
-    method: Annotated[str, typer.Option(help="For contours: regularised, or paper.")] = "regularised",
+    method: Annotated[str, Option(help="For contours: regularised, or paper.")] = "regularised",
     sensors: Sensors = None,
     tip_offset: TipOffset = 10.0,
     overwrite: Overwrite = False,
@@ -71,7 +70,7 @@ def adapt(
     _describe(adapted, output)
 
 
-@contours_app.command()
+@contours_app.add()
 def predict(
     model: Model,
     store: Traces,
@@ -90,13 +89,13 @@ def predict(
         )
 
 
-@contours_app.command()
+@contours_app.add()
 def fill(
     model: Model,
     store: Contours,
     output: Output,
     subject: Subjects = None,
-    repair: Annotated[bool, typer.Option("--repair", help="Replace mistracked points too.")] = False,
+    repair: Annotated[bool, Option("--repair", help="Replace mistracked points too.")] = False,
     use_time: UseTime = True,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
@@ -112,14 +111,14 @@ def fill(
         print(f"Found {count:,} mistracked points, {outcome}")
 
 
-@contours_app.command("from-ema")
+@contours_app.add("from-ema")
 def from_ema(
-    store: Annotated[str, typer.Argument(help="An ema store.")],
+    store: Annotated[str, Argument(help="An ema store.")],
     output: Output,
     subject: Subjects = None,
     sensors: Sensors = None,
     tip_offset: TipOffset = 10.0,
-    reference: Annotated[str, typer.Option(help="The model to adapt to each speaker.")] = "built-in",
+    reference: Annotated[str, Option(help="The model to adapt to each speaker.")] = "built-in",
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -138,11 +137,11 @@ def from_ema(
     _credit(made)
 
 
-@contours_app.command()
+@contours_app.add()
 def place(
     store: Contours,
-    count: Annotated[int, typer.Option(help="How many sensors.")] = 3,
-    among: Annotated[str | None, typer.Option(help="The points within reach, such as 1-13.")] = None,
+    count: Annotated[int, Option(help="How many sensors.")] = 3,
+    among: Annotated[str | None, Option(help="The points within reach, such as 1-13.")] = None,
     subject: Subjects = None,
 ) -> None:
     """Find where to glue sensors: the points that best predict the rest."""
@@ -152,21 +151,19 @@ def place(
     print(f"Best landmarks: {_listed(points)}")
 
 
-@contours_app.command()
+@contours_app.add()
 def evaluate(
     store: Contours,
     output: Output,
     reference: Annotated[
         str | None,
-        typer.Option(help="The subject, or other contours store, to adapt. Default: the first subject."),
+        Option(help="The subject, or other contours store, to adapt. Default: the first subject."),
     ] = None,
     landmarks: Landmarks = None,
     subject: Subjects = None,
-    contours: Annotated[str, typer.Option(help="The numbers of contours to learn from.")] = "5,10,30,60,120",
-    repeats: Annotated[int, typer.Option(help="Random draws of each condition.")] = 5,
-    figures: Annotated[
-        Path | None, typer.Option(help="Folder for figures. Default: beside the output.")
-    ] = None,
+    contours: Annotated[str, Option(help="The numbers of contours to learn from.")] = "5,10,30,60,120",
+    repeats: Annotated[int, Option(help="Random draws of each condition.")] = 5,
+    figures: Annotated[Path | None, Option(help="Folder for figures. Default: beside the output.")] = None,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:

@@ -4,18 +4,17 @@ from pathlib import Path
 from textwrap import indent
 from typing import Annotated, Any
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import app
+from tonguearray.cli.parsing import Argument
 from tonguearray.cli.session import session
 
 _PAGES = ("voicing.html", "atlas.html", "model.html", "predicted.html")
 
 
-@app.command()
+@app.add()
 def demo(
-    folder: Annotated[Path, typer.Argument(help="Where to leave the results.")] = Path("tonguearray-demo"),
+    folder: Annotated[Path, Argument(help="Where to leave the results.")] = Path("tonguearray-demo"),
 ) -> None:
     """Simulate a small study, and take it from files to a finding, an atlas and a contour model."""
     from tonguearray.phantom.demo import MADE

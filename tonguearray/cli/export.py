@@ -4,21 +4,20 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.selection import Frames, Recordings, Subjects, selected
 from tonguearray.cli.session import session
 from tonguearray.errors import InputError
 
 
-@app.command()
+@app.add()
 def export(
-    store: Annotated[str, typer.Argument(help="A store of any kind.")],
+    store: Annotated[str, Argument(help="A store of any kind.")],
     output: Annotated[
         Path,
-        typer.Option(
+        Option(
             "--output",
             "-o",
             help="A folder; for tables, a .csv or .parquet file; or for one recording, an .mp4 or .gif file.",
@@ -26,19 +25,19 @@ def export(
     ],
     only: Annotated[
         str | None,
-        typer.Option(help="Some of images,meshes,animation,tables,sound,warps. Default: all but warps."),
+        Option(help="Some of images,meshes,animation,tables,sound,warps. Default: all but warps."),
     ] = None,
     subjects: Subjects = None,
     recordings: Recordings = None,
     frames: Frames = None,
     format: Annotated[
-        str | None, typer.Option(help="For tables: csv (the default), or parquet, which keeps text exact.")
+        str | None, Option(help="For tables: csv (the default), or parquet, which keeps text exact.")
     ] = None,
     speed: Annotated[
-        float | None, typer.Option(help="Of an .mp4 or .gif: 1 is true speed, and 0.25 a quarter of it.")
+        float | None, Option(help="Of an .mp4 or .gif: 1 is true speed, and 0.25 a quarter of it.")
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the earlier export there, with all its files.")
+        bool, Option("--overwrite", help="Replace the earlier export there, with all its files.")
     ] = False,
 ) -> None:
     """Write a store as files for other programs: tidy tables, NIfTI, ITK warps, meshes, movies and sound."""

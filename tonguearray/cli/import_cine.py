@@ -3,48 +3,45 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Output, Overwrite, import_app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
 
 
-@import_app.command("cine")
+@import_app.add("cine")
 def import_cine(
     paths: Annotated[
-        list[Path], typer.Argument(help="Files, folders, or a cohort table: subject,image[,mask,...].")
+        list[Path], Argument(help="Files, folders, or a cohort table: subject,image[,mask,...].")
     ],
     output: Output,
-    subject: Annotated[str | None, typer.Option(help="The name, when there is one subject.")] = None,
+    subject: Annotated[str | None, Option(help="The name, when there is one subject.")] = None,
     series: Annotated[
         str | None,
-        typer.Option(help="Which DICOM series: a number, a range, a word of its name, or its plane."),
+        Option(help="Which DICOM series: a number, a range, a word of its name, or its plane."),
     ] = None,
     mask_frame: Annotated[
-        int | None, typer.Option(help="The frame, from 0, that a mask of one volume shows.")
+        int | None, Option(help="The frame, from 0, that a mask of one volume shows.")
     ] = None,
-    frame_rate: Annotated[float | None, typer.Option(help="Frames a second. Default: the files'.")] = None,
-    slice_thickness: Annotated[float | None, typer.Option(help="In mm. Default: the files'.")] = None,
-    mm_per_pixel: Annotated[float | None, typer.Option(help="Size of a video's pixels.")] = None,
-    facing: Annotated[str | None, typer.Option(help="Where a video's face looks: left or right.")] = None,
+    frame_rate: Annotated[float | None, Option(help="Frames a second. Default: the files'.")] = None,
+    slice_thickness: Annotated[float | None, Option(help="In mm. Default: the files'.")] = None,
+    mm_per_pixel: Annotated[float | None, Option(help="Size of a video's pixels.")] = None,
+    facing: Annotated[str | None, Option(help="Where a video's face looks: left or right.")] = None,
     events: Annotated[
-        Path | None, typer.Option(help="Event times: a table, a TextGrid, or a folder of TextGrids.")
+        Path | None, Option(help="Event times: a table, a TextGrid, or a folder of TextGrids.")
     ] = None,
-    tier: Annotated[str | None, typer.Option(help="The TextGrids' tier of events.")] = None,
+    tier: Annotated[str | None, Option(help="The TextGrids' tier of events.")] = None,
     textgrid: Annotated[
         Path | None,
-        typer.Option(help="A label file, or a folder of them. Default: those named as the images are."),
+        Option(help="A label file, or a folder of them. Default: those named as the images are."),
     ] = None,
     time_offset: Annotated[
-        float | None, typer.Option(help="Seconds to add to the times of labels, events and WAV files.")
+        float | None, Option(help="Seconds to add to the times of labels, events and WAV files.")
     ] = None,
     stimuli: Annotated[
-        Path | None, typer.Option(help="A table of further columns, by subject, recording or prompt.")
+        Path | None, Option(help="A table of further columns, by subject, recording or prompt.")
     ] = None,
-    audio: Annotated[
-        bool, typer.Option(help="Keep the sound of a video, or of a WAV beside the image.")
-    ] = True,
+    audio: Annotated[bool, Option(help="Keep the sound of a video, or of a WAV beside the image.")] = True,
     overwrite: Overwrite = False,
     cluster: Cluster = None,
 ) -> None:

@@ -3,34 +3,33 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import Output, Overwrite, import_app
+from tonguearray.cli.parsing import Argument, Option
 
 if TYPE_CHECKING:
     import xarray as xr
 
-Paths = Annotated[list[Path], typer.Argument(help="Files, folders, or a cohort table: subject,file[,...].")]
-Subject = Annotated[str | None, typer.Option(help="The subject of all files. Default: as the files say.")]
-Separate = Annotated[bool, typer.Option("--separate", help="Make each file a subject of its own.")]
-Units = Annotated[str | None, typer.Option(help="Of tables and matrices: mm, cm, m or um. Default: mm.")]
-Forward = Annotated[str | None, typer.Option(help="The files' axis that points to the lips, such as -x.")]
-Up = Annotated[str | None, typer.Option(help="The files' axis that points up, such as -y.")]
-FrameRate = Annotated[float | None, typer.Option(help="Frames a second, for files that hold no times.")]
-Palate = Annotated[Path | None, typer.Option(help="A file with a trace of the palate.")]
+Paths = Annotated[list[Path], Argument(help="Files, folders, or a cohort table: subject,file[,...].")]
+Subject = Annotated[str | None, Option(help="The subject of all files. Default: as the files say.")]
+Separate = Annotated[bool, Option("--separate", help="Make each file a subject of its own.")]
+Units = Annotated[str | None, Option(help="Of tables and matrices: mm, cm, m or um. Default: mm.")]
+Forward = Annotated[str | None, Option(help="The files' axis that points to the lips, such as -x.")]
+Up = Annotated[str | None, Option(help="The files' axis that points up, such as -y.")]
+FrameRate = Annotated[float | None, Option(help="Frames a second, for files that hold no times.")]
+Palate = Annotated[Path | None, Option(help="A file with a trace of the palate.")]
 TextGrid = Annotated[
-    Path | None, typer.Option(help="A TextGrid, or a folder of them. Default: one beside each file.")
+    Path | None, Option(help="A TextGrid, or a folder of them. Default: one beside each file.")
 ]
-Tier = Annotated[str | None, typer.Option(help="The tier that labels the frames. Default: the phones.")]
-TimeOffset = Annotated[float, typer.Option(help="Seconds to add to the times of labels and sound.")]
-Audio = Annotated[bool, typer.Option(help="Keep the sound: MVIEW's, or a WAV file named as the recording.")]
+Tier = Annotated[str | None, Option(help="The tier that labels the frames. Default: the phones.")]
+TimeOffset = Annotated[float, Option(help="Seconds to add to the times of labels and sound.")]
+Audio = Annotated[bool, Option(help="Keep the sound: MVIEW's, or a WAV file named as the recording.")]
 Stimuli = Annotated[
-    Path | None, typer.Option(help="A table of further columns, by subject, recording, prompt or label.")
+    Path | None, Option(help="A table of further columns, by subject, recording, prompt or label.")
 ]
 Columns = Annotated[
     str,
-    typer.Option(
+    Option(
         help="What columns mean, as in time=clock,subject=person. With no header, list the leading ones: "
         "speaker,time,date,prompt,label."
     ),
@@ -39,20 +38,20 @@ Columns = Annotated[
 _SUBJECTS_LISTED = 40
 
 
-@import_app.command("contours")
+@import_app.add("contours")
 def import_contours(
     paths: Paths,
     output: Output,
-    mm_per_pixel: Annotated[float | None, typer.Option(help="The scale of pixel formats.")] = None,
+    mm_per_pixel: Annotated[float | None, Option(help="The scale of pixel formats.")] = None,
     subject: Subject = None,
     separate: Separate = False,
     units: Units = None,
     forward: Forward = None,
     up: Up = None,
     frame_rate: FrameRate = None,
-    spline: Annotated[str | None, typer.Option(help="Which spline, individual or variable to read.")] = None,
+    spline: Annotated[str | None, Option(help="Which spline, individual or variable to read.")] = None,
     columns: Columns = "",
-    points: Annotated[int | None, typer.Option(help="Resample to this many points by arc length.")] = None,
+    points: Annotated[int | None, Option(help="Resample to this many points by arc length.")] = None,
     palate: Palate = None,
     textgrid: TextGrid = None,
     tier: Tier = None,
@@ -65,11 +64,11 @@ def import_contours(
     _import("contours", **locals())
 
 
-@import_app.command("ema")
+@import_app.add("ema")
 def import_ema(
     paths: Paths,
     output: Output,
-    sensors: Annotated[str | None, typer.Option(help="Keep and name these sensors: TT=7,TB=6,TD=5.")] = None,
+    sensors: Annotated[str | None, Option(help="Keep and name these sensors: TT=7,TB=6,TD=5.")] = None,
     subject: Subject = None,
     separate: Separate = False,
     units: Units = None,

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 import tonguearray as ta
-from tonguearray.cli.app import Atlas, Cluster, Output, Overwrite, app, atlas_app
+from tonguearray.cli.app import Atlas, Cluster, Following, Match, Output, Overwrite, Previous, app, atlas_app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
 from tonguearray.errors import InputError
 
@@ -15,29 +14,28 @@ if TYPE_CHECKING:
 
 Marks = Annotated[
     Path | None,
-    typer.Option(
+    Option(
         help="MRI: a table of subject, frame, point (lips, tip, body, root or larynx) and x, y, z in LPS mm, "
         "which moves those zones. Marks on one subject serve all."
     ),
 ]
-_PATTERN = "a label, several with commas, or a regular expression"
 
 
-@app.command()
+@app.add()
 def measure(
-    store: Annotated[str, typer.Argument(help="A store of contours or EMA, or a cine or atlas with masks.")],
+    store: Annotated[str, Argument(help="A store of contours or EMA, or a cine or atlas with masks.")],
     output: Output,
     root_height: Annotated[
-        float | None, typer.Option(help="Contours: the root's height in mm. Default: one for each subject.")
+        float | None, Option(help="Contours: the root's height in mm. Default: one for each subject.")
     ] = None,
     cutoff: Annotated[
-        float | None, typer.Option(help="EMA: the low-pass filter's cutoff in Hz, or inf. Default: 20.")
+        float | None, Option(help="EMA: the low-pass filter's cutoff in Hz, or inf. Default: 20.")
     ] = None,
-    lips: Annotated[str | None, typer.Option(help="EMA: the lips' sensors, if not UL,LL.")] = None,
+    lips: Annotated[str | None, Option(help="EMA: the lips' sensors, if not UL,LL.")] = None,
     marks: Marks = None,
     region: Annotated[
         list[str] | None,
-        typer.Option(help="MRI with over three labels: such as lower=3,4. Repeat it for upper and rear."),
+        Option(help="MRI with over three labels: such as lower=3,4. Repeat it for upper and rear."),
     ] = None,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
@@ -59,28 +57,28 @@ def measure(
     _print(ta.measures.summary(result))
 
 
-@app.command()
+@app.add()
 def gestures(
-    store: Annotated[str, typer.Argument(help="A store of measures, or of EMA or other data to measure.")],
+    store: Annotated[str, Argument(help="A store of measures, or of EMA or other data to measure.")],
     output: Output,
     signal: Annotated[
         str | None,
-        typer.Option(
+        Option(
             "--signal",
             "--sensor",
             help="A sensor such as TT, or a measure such as lip_aperture. Default: each consonant's own.",
         ),
     ] = None,
-    tier: Annotated[str | None, typer.Option(help="Default: the phones, or else whole recordings.")] = None,
-    match: Annotated[str | None, typer.Option(help=f"The labels to take: {_PATTERN}.")] = None,
-    previous: Annotated[str | None, typer.Option(help="The labels that must come just before.")] = None,
-    following: Annotated[str | None, typer.Option(help="The labels that must come just after.")] = None,
+    tier: Annotated[str | None, Option(help="Default: the phones, or else whole recordings.")] = None,
+    match: Match = None,
+    previous: Previous = None,
+    following: Following = None,
     direction: Annotated[
-        str | None, typer.Option(help="up, down, forward or back. Default: gaps go down, and sensors up.")
+        str | None, Option(help="up, down, forward or back. Default: gaps go down, and sensors up.")
     ] = None,
-    threshold: Annotated[float, typer.Option(help="The share of peak speed that bounds a movement.")] = 0.2,
+    threshold: Annotated[float, Option(help="The share of peak speed that bounds a movement.")] = 0.2,
     tangential: Annotated[
-        bool, typer.Option(help="Use a sensor's speed along its path, or only that in the direction.")
+        bool, Option(help="Use a sensor's speed along its path, or only that in the direction.")
     ] = True,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
@@ -108,19 +106,19 @@ def gestures(
     _print(ta.measures.summary(result))
 
 
-@atlas_app.command()
+@atlas_app.add()
 def trace(
     atlas: Atlas,
-    tracing: Annotated[Path, typer.Argument(help="Labels drawn on the atlas: NIfTI, NRRD or MetaImage.")],
+    tracing: Annotated[Path, Argument(help="Labels drawn on the atlas: NIfTI, NRRD or MetaImage.")],
     output: Output,
     frame: Annotated[
-        int | None, typer.Option(help="The frame that was traced, if the file holds one volume.")
+        int | None, Option(help="The frame that was traced, if the file holds one volume.")
     ] = None,
     cine: Annotated[
-        str | None, typer.Option(help="The speakers' store. Default: give the atlas's own movie the masks.")
+        str | None, Option(help="The speakers' store. Default: give the atlas's own movie the masks.")
     ] = None,
     marks: Annotated[
-        Path | None, typer.Option(help="Points on the traced frame, as for `measure`, to carry along.")
+        Path | None, Option(help="Points on the traced frame, as for `measure`, to carry along.")
     ] = None,
     cluster: Cluster = None,
     overwrite: Overwrite = False,

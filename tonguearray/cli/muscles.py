@@ -3,33 +3,32 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import Atlas, Cluster, Output, Overwrite, atlas_app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
 from tonguearray.errors import InputError
 
 
-@atlas_app.command()
+@atlas_app.add()
 def label(
     atlas: Atlas,
-    muscles: Annotated[Path, typer.Argument(help="A structural atlas's labels: NIfTI, NRRD or MetaImage.")],
-    mask: Annotated[Path, typer.Argument(help="That atlas's tongue mask.")],
+    muscles: Annotated[Path, Argument(help="A structural atlas's labels: NIfTI, NRRD or MetaImage.")],
+    mask: Annotated[Path, Argument(help="That atlas's tongue mask.")],
     output: Output,
     frame: Annotated[
-        int | None, typer.Option(help="The frame to match, best at rest. Default: the first with a mask.")
+        int | None, Option(help="The frame to match, best at rest. Default: the first with a mask.")
     ] = None,
     tongue: Annotated[
-        Path | None, typer.Option(help="A mask of the tongue in that frame, in place of the atlas's own.")
+        Path | None, Option(help="A mask of the tongue in that frame, in place of the atlas's own.")
     ] = None,
     name: Annotated[
-        list[str] | None, typer.Option(help="A label's name, such as 1=genioglossus. Repeat it for each.")
+        list[str] | None, Option(help="A label's name, such as 1=genioglossus. Repeat it for each.")
     ] = None,
     fibres: Annotated[
-        Path | None, typer.Option(help="That atlas's fibre directions, as three volumes in one file.")
+        Path | None, Option(help="That atlas's fibre directions, as three volumes in one file.")
     ] = None,
-    fibre_axes: Annotated[str, typer.Option(help="How those directions count: lps, ras or fsl.")] = "",
+    fibre_axes: Annotated[str, Option(help="How those directions count: lps, ras or fsl.")] = "",
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -56,10 +55,10 @@ def label(
     print("Cine cannot show strain. Add it from tagged MRI with `track` and `atlas strain`.")
 
 
-@atlas_app.command()
+@atlas_app.add()
 def strain(
-    atlas: Annotated[str, typer.Argument(help="An atlas or a comparison, best with muscles.")],
-    tracked: Annotated[str, typer.Argument(help="What `track` gave for some or all of its subjects.")],
+    atlas: Annotated[str, Argument(help="An atlas or a comparison, best with muscles.")],
+    tracked: Annotated[str, Argument(help="What `track` gave for some or all of its subjects.")],
     output: Output,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
@@ -86,10 +85,10 @@ def _print_muscles(result: Any, columns: dict[str, Any], number: str) -> None:
     print(table[["name", *columns]].to_string(float_format=number))
 
 
-@atlas_app.command("muscles")
+@atlas_app.add("muscles")
 def subject_muscles(
-    atlas: Annotated[str, typer.Argument(help="A labelled atlas, or a comparison with one.")],
-    store: Annotated[str, typer.Argument(help="The cine store of its subjects.")],
+    atlas: Annotated[str, Argument(help="A labelled atlas, or a comparison with one.")],
+    store: Annotated[str, Argument(help="The cine store of its subjects.")],
     output: Output,
     cluster: Cluster = None,
     overwrite: Overwrite = False,

@@ -3,39 +3,38 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import Output, Overwrite, contours_app
+from tonguearray.cli.parsing import Argument, Option
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-@contours_app.command()
+@contours_app.add()
 def prepare(
-    stores: Annotated[list[str], typer.Argument(help="Stores of contours, whose point counts may differ.")],
+    stores: Annotated[list[str], Argument(help="Stores of contours, whose point counts may differ.")],
     output: Output,
-    points: Annotated[int, typer.Option(help="How many points, at equal arc length.")] = 24,
-    keep_points: Annotated[bool, typer.Option("--keep-points", help="Do not resample.")] = False,
+    points: Annotated[int, Option(help="How many points, at equal arc length.")] = 24,
+    keep_points: Annotated[bool, Option("--keep-points", help="Do not resample.")] = False,
     span: Annotated[
         tuple[int, int] | None,
-        typer.Option(metavar="FIRST LAST", help="The points to use, from 0. Default: all that was traced."),
+        Option(metavar="FIRST LAST", help="The points to use, from 0. Default: all that was traced."),
     ] = None,
     usual_span: Annotated[
-        bool, typer.Option("--usual-span", help="Keep only the stretch that nearly every frame has.")
+        bool, Option("--usual-span", help="Keep only the stretch that nearly every frame has.")
     ] = False,
     smooth: Annotated[
-        bool, typer.Option("--smooth/--straight", help="Resample along a spline, or along straight segments.")
+        bool, Option("--smooth/--straight", help="Resample along a spline, or along straight segments.")
     ] = True,
-    min_confidence: Annotated[float, typer.Option(help="Drop points of lower confidence, 0 to 1.")] = 0.0,
+    min_confidence: Annotated[float, Option(help="Drop points of lower confidence, 0 to 1.")] = 0.0,
     bite_plane: Annotated[
         str | None,
-        typer.Option(help="Level the bite plane: its rise towards the lips in degrees, or a trace of it."),
+        Option(help="Level the bite plane: its rise towards the lips in degrees, or a trace of it."),
     ] = None,
-    polar: Annotated[bool, typer.Option("--polar", help="Add each point's radius and angle.")] = False,
+    polar: Annotated[bool, Option("--polar", help="Add each point's radius and angle.")] = False,
     origin: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="X Y", help="The polar origin. Default: the fan's.")
+        tuple[float, float] | None, Option(metavar="X Y", help="The polar origin. Default: the fan's.")
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:

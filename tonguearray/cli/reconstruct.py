@@ -2,29 +2,24 @@
 
 from typing import Annotated
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Output, Overwrite, app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
 
 
-@app.command()
+@app.add()
 def reconstruct(
     stacks: Annotated[
-        list[str], typer.Argument(help="Cine stores, one an orientation. The first gives the axes and times.")
+        list[str], Argument(help="Cine stores, one an orientation. The first gives the axes and times.")
     ],
     output: Output,
-    spacing: Annotated[
-        float | None, typer.Option(help="Voxel size in mm. Default: the finest pixels.")
-    ] = None,
-    frames: Annotated[int | None, typer.Option(help="Use only this many frames from the start.")] = None,
-    correct: Annotated[
-        bool, typer.Option(help="Correct distortion, movement and timing between stacks.")
-    ] = True,
+    spacing: Annotated[float | None, Option(help="Voxel size in mm. Default: the finest pixels.")] = None,
+    frames: Annotated[int | None, Option(help="Use only this many frames from the start.")] = None,
+    correct: Annotated[bool, Option(help="Correct distortion, movement and timing between stacks.")] = True,
     keep_first: Annotated[
         bool,
-        typer.Option("--keep-first", help="Keep the first stack's geometry, even if it seems distorted."),
+        Option("--keep-first", help="Keep the first stack's geometry, even if it seems distorted."),
     ] = False,
     overwrite: Overwrite = False,
     cluster: Cluster = None,

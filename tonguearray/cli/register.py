@@ -3,29 +3,24 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from tonguearray.cli.app import Overwrite, app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.errors import InputError
 
-Metric = Annotated[str, typer.Option(help="cc (local correlation), mi (for unlike contrasts) or ssd.")]
-Smoothness = Annotated[float, typer.Option(help="Above 1 for stiffer maps, below for looser ones.")]
-_Mask = Annotated[Path | None, typer.Option(help="Only voxels where this is not 0 count.")]
-_Frame = Annotated[int | None, typer.Option(help="Which frame, if the file holds several.")]
+Metric = Annotated[str, Option(help="cc (local correlation), mi (for unlike contrasts) or ssd.")]
+Smoothness = Annotated[float, Option(help="Above 1 for stiffer maps, below for looser ones.")]
+_Mask = Annotated[Path | None, Option(help="Only voxels where this is not 0 count.")]
+_Frame = Annotated[int | None, Option(help="Which frame, if the file holds several.")]
 
 
-@app.command()
+@app.add()
 def register(
-    fixed: Annotated[Path, typer.Argument(help="The image that stays: NIfTI, NRRD or MetaImage.")],
-    moving: Annotated[Path, typer.Argument(help="The image that is brought onto it.")],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The ITK warp to write, such as warp.nii.gz.")
-    ],
-    inverse: Annotated[Path | None, typer.Option(help="Also write the warp for the other direction.")] = None,
-    warped: Annotated[
-        Path | None, typer.Option(help="Also write the moving image on the fixed grid.")
-    ] = None,
-    affine: Annotated[bool, typer.Option(help="Without the affine stage, the headers are trusted.")] = True,
+    fixed: Annotated[Path, Argument(help="The image that stays: NIfTI, NRRD or MetaImage.")],
+    moving: Annotated[Path, Argument(help="The image that is brought onto it.")],
+    output: Annotated[Path, Option("--output", "-o", help="The ITK warp to write, such as warp.nii.gz.")],
+    inverse: Annotated[Path | None, Option(help="Also write the warp for the other direction.")] = None,
+    warped: Annotated[Path | None, Option(help="Also write the moving image on the fixed grid.")] = None,
+    affine: Annotated[bool, Option(help="Without the affine stage, the headers are trusted.")] = True,
     metric: Metric = "cc",
     smoothness: Smoothness = 1.0,
     fixed_mask: _Mask = None,

@@ -3,30 +3,29 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import Overwrite, app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.selection import Frames, Recordings, Subjects, selected
 
 
-@app.command()
+@app.add()
 def report(
-    store: Annotated[str, typer.Argument(help="A store of any kind.")],
+    store: Annotated[str, Argument(help="A store of any kind.")],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The page. Default: NAME.html beside NAME.zarr.")
+        Path | None, Option("--output", "-o", help="The page. Default: NAME.html beside NAME.zarr.")
     ] = None,
     subjects: Subjects = None,
     recordings: Recordings = None,
     frames: Frames = None,
     cine: Annotated[
         str | None,
-        typer.Option(
+        Option(
             help="For an atlas or a comparison, the cine store with its speakers' own movies. "
             "Default: the one that it was made from, if that is in the same folder."
         ),
     ] = None,
-    no_cine: Annotated[bool, typer.Option("--no-cine", help="Leave the speakers' own movies out.")] = False,
+    no_cine: Annotated[bool, Option("--no-cine", help="Leave the speakers' own movies out.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a store as one HTML page, which works offline."""

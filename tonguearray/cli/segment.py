@@ -3,16 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Output, Overwrite, app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
 
 
-@app.command()
+@app.add()
 def segment(
-    store: Annotated[str, typer.Argument(help="A cine store with at least one traced frame.")],
+    store: Annotated[str, Argument(help="A cine store with at least one traced frame.")],
     output: Output,
     overwrite: Overwrite = False,
     cluster: Cluster = None,
@@ -30,19 +29,19 @@ def segment(
     print(f"Wrote {output}.")
 
 
-@app.command()
+@app.add()
 def surface(
-    store: Annotated[str, typer.Argument(help="A cine store with masks.")],
+    store: Annotated[str, Argument(help="A cine store with masks.")],
     output: Output,
     marks: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             help="For masks that cover more than the tongue: a table of subject, frame, point (tip or root) "
             "and x, y, z in LPS mm, on one frame."
         ),
     ] = None,
-    points: Annotated[int, typer.Option(help="Points on each contour.")] = 24,
-    label: Annotated[int | None, typer.Option(help="The tongue's label. Default: all labels.")] = None,
+    points: Annotated[int, Option(help="Points on each contour.")] = 24,
+    label: Annotated[int | None, Option(help="The tongue's label. Default: all labels.")] = None,
     overwrite: Overwrite = False,
     cluster: Cluster = None,
 ) -> None:

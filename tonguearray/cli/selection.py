@@ -3,22 +3,21 @@
 import re
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
+from tonguearray.cli.parsing import Option
 from tonguearray.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
 
 Subjects = Annotated[
-    list[str] | None, typer.Option("--subjects", "--subject", help="Only these subjects, such as F1,F2.")
+    list[str] | None, Option("--subjects", "--subject", help="Only these subjects, such as F1,F2.")
 ]
 Recordings = Annotated[
-    list[str] | None, typer.Option("--recordings", "--recording", help="Only these recordings, by name.")
+    list[str] | None, Option("--recordings", "--recording", help="Only these recordings, by name.")
 ]
 Frames = Annotated[
     list[str] | None,
-    typer.Option("--frames", "--frame", help="Only these frames, such as 0,7,15 or 100-399."),
+    Option("--frames", "--frame", help="Only these frames, such as 0,7,15 or 100-399."),
 ]
 
 

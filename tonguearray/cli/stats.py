@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 import tonguearray as ta
-from tonguearray.cli.app import Cluster, Output, Overwrite, app
+from tonguearray.cli.app import Cluster, Following, Match, Output, Overwrite, Previous, app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
 
 if TYPE_CHECKING:
@@ -14,30 +13,29 @@ if TYPE_CHECKING:
 
 Table = Annotated[
     Path | None,
-    typer.Option(help="A table of stimuli or speakers to join, by subject, recording, prompt or label."),
+    Option(help="A table of stimuli or speakers to join, by subject, recording, prompt or label."),
 ]
-_PATTERN = "a label, several with commas, or a regular expression"
 
 
-@app.command()
+@app.add()
 def tokens(
-    store: Annotated[str, typer.Argument(help="A store of contours, EMA, cine or measures.")],
+    store: Annotated[str, Argument(help="A store of contours, EMA, cine or measures.")],
     output: Output,
     tier: Annotated[
-        str | None, typer.Option(help="Default: the phones, or whole recordings if there is no pattern.")
+        str | None, Option(help="Default: the phones, or whole recordings if there is no pattern.")
     ] = None,
-    match: Annotated[str | None, typer.Option(help=f"The labels to take: {_PATTERN}.")] = None,
-    previous: Annotated[str | None, typer.Option(help="The labels that must come just before.")] = None,
-    following: Annotated[str | None, typer.Option(help="The labels that must come just after.")] = None,
+    match: Match = None,
+    previous: Previous = None,
+    following: Following = None,
     at: Annotated[
         list[str] | None,
-        typer.Option(help="onset, middle (the default), offset or a share from 0 to 1; several with commas."),
+        Option(help="onset, middle (the default), offset or a share from 0 to 1; several with commas."),
     ] = None,
-    steps: Annotated[int | None, typer.Option(help="Or this many moments, from onset to offset.")] = None,
+    steps: Annotated[int | None, Option(help="Or this many moments, from onset to offset.")] = None,
     table: Table = None,
-    offset: Annotated[float, typer.Option(help="Seconds to add to the annotations' times.")] = 0.0,
+    offset: Annotated[float, Option(help="Seconds to add to the annotations' times.")] = 0.0,
     atlas: Annotated[
-        str | None, typer.Option(help="An atlas or reference space into which to bring cine frames.")
+        str | None, Option(help="An atlas or reference space into which to bring cine frames.")
     ] = None,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
@@ -64,34 +62,34 @@ def tokens(
     _print_counts(found, output)
 
 
-@app.command()
+@app.add()
 def contrast(
-    store: Annotated[str, typer.Argument(help="A store of tokens, contours, EMA or measures, or an atlas.")],
-    by: Annotated[str, typer.Option(help="The column that holds the conditions, or a number such as age.")],
+    store: Annotated[str, Argument(help="A store of tokens, contours, EMA or measures, or an atlas.")],
+    by: Annotated[str, Option(help="The column that holds the conditions, or a number such as age.")],
     output: Output,
     levels: Annotated[
         list[str] | None,
-        typer.Option(help="The conditions, with commas. The difference is the second minus the first."),
+        Option(help="The conditions, with commas. The difference is the second minus the first."),
     ] = None,
     within: Annotated[
-        list[str] | None, typer.Option(help="Columns to balance, such as the vowel, with commas.")
+        list[str] | None, Option(help="Columns to balance, such as the vowel, with commas.")
     ] = None,
     where: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN=VALUE", help="Use only tokens with this value, or several with commas."),
+        Option(metavar="COLUMN=VALUE", help="Use only tokens with this value, or several with commas."),
     ] = None,
     variable: Annotated[
         list[str] | None,
-        typer.Option(help="What to compare. For an atlas: position (the default), range or timing."),
+        Option(help="What to compare. For an atlas: position (the default), range or timing."),
     ] = None,
     table: Table = None,
-    permutations: Annotated[int, typer.Option(help="How many relabellings to draw.")] = 5000,
-    seed: Annotated[int, typer.Option(help="Fixes which are drawn.")] = 0,
+    permutations: Annotated[int, Option(help="How many relabellings to draw.")] = 5000,
+    seed: Annotated[int, Option(help="Fixes which are drawn.")] = 0,
     align: Annotated[
         bool | None,
-        typer.Option(help="Lay speakers' tongues over each other first. Default: if their frames differ."),
+        Option(help="Lay speakers' tongues over each other first. Default: if their frames differ."),
     ] = None,
-    predicted: Annotated[bool, typer.Option("--predicted", help="Use predicted points too.")] = False,
+    predicted: Annotated[bool, Option("--predicted", help="Use predicted points too.")] = False,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:

@@ -2,22 +2,21 @@
 
 from typing import Annotated
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Output, Overwrite, app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
 
-Store = Annotated[str, typer.Argument(help="A folder, a .zip file, or an s3:// or http(s):// address.")]
+Store = Annotated[str, Argument(help="A folder, a .zip file, or an s3:// or http(s):// address.")]
 
 
-@app.command()
+@app.add()
 def info(store: Store) -> None:
     """Show what a store holds."""
     print(ta.store.summary(store))
 
 
-@app.command()
+@app.add()
 def verify(store: Store, cluster: Cluster = None) -> None:
     """Check every file of a store, and name each one that is missing or damaged."""
     with session(cluster):
@@ -29,17 +28,17 @@ def verify(store: Store, cluster: Cluster = None) -> None:
     print(f"{store} is intact: every file matches its checksum.")
 
 
-@app.command()
+@app.add()
 def copy(
     store: Store,
-    destination: Annotated[str | None, typer.Argument(help="The same as --output.")] = None,
+    destination: Annotated[str | None, Argument(help="The same as --output.")] = None,
     output: Annotated[
-        str | None, typer.Option("--output", "-o", help="A folder, .zip file or s3:// address.")
+        str | None, Option("--output", "-o", help="A folder, .zip file or s3:// address.")
     ] = None,
-    subjects: Annotated[list[str] | None, typer.Option(help="Only these, with commas between.")] = None,
+    subjects: Annotated[list[str] | None, Option(help="Only these, with commas between.")] = None,
     variables: Annotated[
         list[str] | None,
-        typer.Option(help="Of the optional variables and covariates, only these. Sound is audio."),
+        Option(help="Of the optional variables and covariates, only these. Sound is audio."),
     ] = None,
     overwrite: Overwrite = False,
     cluster: Cluster = None,
@@ -55,10 +54,10 @@ def copy(
     print(f"Copied to {target}: {result.attrs['kind']}, with {', '.join(map(str, result.data_vars))}.")
 
 
-@app.command()
+@app.add()
 def merge(
     stores: Annotated[
-        list[str], typer.Argument(help="Stores of one kind, other than atlases, models and contrasts.")
+        list[str], Argument(help="Stores of one kind, other than atlases, models and contrasts.")
     ],
     output: Output,
     overwrite: Overwrite = False,

@@ -2,21 +2,20 @@
 
 from typing import Annotated
 
-import typer
-
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Output, Overwrite, app
+from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
 
 
-@app.command()
+@app.add()
 def track(
     stores: Annotated[
-        list[str], typer.Argument(help="Cine stores of tagged movies: one for each direction, or one grid.")
+        list[str], Argument(help="Cine stores of tagged movies: one for each direction, or one grid.")
     ],
     output: Output,
-    start: Annotated[int, typer.Option(help="Skip this many frames, if the first has no tags.")] = 0,
-    frames: Annotated[int | None, typer.Option(help="Use only this many frames.")] = None,
+    start: Annotated[int, Option(help="Skip this many frames, if the first has no tags.")] = 0,
+    frames: Annotated[int | None, Option(help="Use only this many frames.")] = None,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:

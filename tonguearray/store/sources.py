@@ -1,11 +1,8 @@
 """Read byte ranges of a store's files from a folder, a zip, HTTP or S3."""
 
-import http.client
 import os
 import stat
-import urllib.error
 import urllib.parse
-import urllib.request
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -34,7 +31,9 @@ def locate(url: Url) -> str:
     """Make a path absolute, so that workers elsewhere find it. An address stays as it is."""
     text = os.fspath(url)
     if text.startswith("file://"):
-        text = urllib.request.url2pathname(text.removeprefix("file://"))
+        from urllib.request import url2pathname
+
+        text = url2pathname(text.removeprefix("file://"))
     return text.rstrip("/") if is_remote(text) else str(Path(text).expanduser().resolve())
 
 
@@ -120,6 +119,10 @@ def _from_folder(root: Path, name: str, start: int, stop: int) -> tuple[bytes, i
 
 
 def _from_http(url: str, start: int, stop: int) -> tuple[bytes, int | None]:
+    import http.client
+    import urllib.error
+    import urllib.request
+
     request = urllib.request.Request(url, headers={"Range": f"bytes={start}-{stop - 1}"})
     try:
         with urllib.request.urlopen(request, timeout=60) as response:
