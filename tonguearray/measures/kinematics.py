@@ -1,6 +1,5 @@
 """Filtered tracks of EMA sensors, with their speeds and the distances between them."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -11,10 +10,8 @@ import xarray as xr
 from tonguearray.annotations.recordings import Recording, choose, recordings
 from tonguearray.errors import InputError
 from tonguearray.measures.filters import filtered, unbroken_runs
+from tonguearray.sensors import site_of
 from tonguearray.tasks import blocks_of, compute
-
-UPPER_LIP = re.compile(r"u(pper)?[\W_]*l(ip)?|lip[\W_]*u(pper)?", re.IGNORECASE)
-_LOWER_LIP = re.compile(r"l(ower)?[\W_]*l(ip)?|lip[\W_]*l(ower)?", re.IGNORECASE)
 
 
 def measure_ema(ema: xr.Dataset, cutoff: float, lips: Sequence[str] | None) -> list[dict[str, np.ndarray]]:
@@ -32,8 +29,8 @@ def measure_ema(ema: xr.Dataset, cutoff: float, lips: Sequence[str] | None) -> l
 
 def _lip_sensors(names: list[str], lips: Sequence[str] | None) -> list[int]:
     if lips is None:
-        found = [[name for name in names if lip.fullmatch(name)] for lip in (UPPER_LIP, _LOWER_LIP)]
-        return [names.index(own[0]) for own in found] if all(found) else []
+        sites, both = [*map(site_of, names)], ("upper lip", "lower lip")
+        return [*map(sites.index, both)] if set(both) <= set(sites) else []
     if isinstance(lips, str) or len(set(lips)) != 2:
         raise InputError(f"The lips must be the names of two sensors, such as UL and LL, not {lips!r}.")
     return [names.index(choose(name, names, "sensor")) for name in lips]

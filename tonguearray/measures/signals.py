@@ -7,20 +7,20 @@ import xarray as xr
 
 from tonguearray.annotations.recordings import FRAMES, choose, listed
 from tonguearray.errors import InputError
-from tonguearray.measures.kinematics import UPPER_LIP
+from tonguearray.sensors import site_of
 
 DIRECTIONS = {"up": (1, 1), "down": (1, -1), "forward": (0, 1), "back": (0, -1)}  # the axis, and the sign
-# Each articulator's consonants in IPA and ARPAbet, and the usual names of its signal, best first.
+# Each articulator's consonants in IPA and ARPAbet, and the measures or sensors that follow it, best first.
 _ARTICULATORS = {
-    "lips": ("p b m f v ɸ β ɱ pf", "lipaperture ll lowerlip"),
-    "tip": (
-        "t d n s z l θ ð ʃ ʒ ɾ ɫ ʈ ɖ ɳ ʂ ʐ ts dz tʃ dʒ ʧ ʤ th dh sh zh ch jh dx",
-        "tipdegree tt tonguetip ttip t1 constrictiondegree",
+    "p b m f v ɸ β ɱ pf": ("lip_aperture", "lower lip"),
+    "t d n s z l θ ð ʃ ʒ ɾ ɫ ʈ ɖ ɳ ʂ ʐ ts dz tʃ dʒ ʧ ʤ th dh sh zh ch jh dx": (
+        "tip_degree",
+        "tip",
+        "T1",
+        "blade",
+        "constriction_degree",
     ),
-    "body": (
-        "k g ɡ ŋ x ɣ ng",
-        "bodydegree td tonguedorsum tr tonguerear t4 t3 tb tonguebody tongueback constrictiondegree",
-    ),
+    "k g ɡ ŋ x ɣ ng": ("body_degree", "dorsum", "rear", "T4", "T3", "body", "constriction_degree"),
 }
 _MODIFIERS = re.compile("[\u02b0-\u036f:]")  # aspiration, length, ties and other diacritics
 _NO_MOVEMENT = re.compile(r".*_sd|predicted_share|ninfl")
@@ -37,10 +37,10 @@ def usual_signal(label: str, names: list[str]) -> str:
     """The signal of a consonant's articulator, or nothing if there is none."""
     phone = _MODIFIERS.sub("", label).strip().casefold()
     phone = phone[0] if len(phone) == 2 and phone[0] == phone[1] else phone
-    spelled = {re.sub(r"[\W_]", "", name).casefold(): name for name in names}
-    for phones, signals in _ARTICULATORS.values():
+    known = {site_of(name): name for name in sorted(names)} | {name: name for name in names}
+    for phones, signals in _ARTICULATORS.items():
         if phone in phones.split():
-            return next((spelled[each] for each in signals.split() if each in spelled), "")
+            return next((known[each] for each in signals if each in known), "")
     return ""
 
 
@@ -59,7 +59,7 @@ def signals_of(labels: np.ndarray, names: list[str], signal: str | None) -> np.n
 def closing_direction(name: str, is_sensor: bool, direction: str | None) -> tuple[int, int]:
     """The axis along which a signal closes, and the sign. Gaps narrow; sensors and other measures rise."""
     if direction is None:
-        falls = UPPER_LIP.fullmatch(name) if is_sensor else name.endswith(("_degree", "_aperture"))
+        falls = site_of(name) == "upper lip" if is_sensor else name.endswith(("_degree", "_aperture"))
         direction = "down" if falls else "up"
     axis, sign = DIRECTIONS[choose(direction, list(DIRECTIONS), "direction")]
     return axis if is_sensor else 0, sign

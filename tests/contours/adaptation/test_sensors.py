@@ -6,7 +6,6 @@ from scipy.interpolate import make_interp_spline
 import tonguearray as ta
 from tonguearray import curves
 from tonguearray.contours.adaptation import anchoring
-from tonguearray.contours.core.sensors import on_tongue
 
 
 @pytest.fixture(scope="module")
@@ -79,12 +78,6 @@ def test_jaw_and_lip_sensors_are_refused_by_name_and_by_movement(reference, ema)
         ta.contours.adapt(reference, jaw)
     with pytest.raises(ta.InputError, match="LL is on the jaw, a lip"):
         ta.contours.adapt(reference, own.assign_coords(point=["LL", "TT", "TB"]), sensors=["LL", "TT", "TB"])
-    assert on_tongue(["TR", "TB", "TT", "UL", "JAW"]) == ["TT", "TB", "TR"]
-    assert on_tongue(["tongue back", "Tongue_Tip", "TM", "T2", "T1"])[:3] == [
-        "Tongue_Tip",
-        "TM",
-        "tongue back",
-    ]
 
 
 def test_a_wild_sample_does_not_move_the_model(reference, ema):

@@ -14,13 +14,14 @@ from tonguearray.contours.core import checks, inputs
 from tonguearray.contours.core.gaps import mean_shape
 from tonguearray.contours.core.geometry import procrustes, radius, regress, speaker_covariance
 from tonguearray.contours.core.inputs import Sample
-from tonguearray.contours.core.sensors import check_on_tongue, on_tongue, select
+from tonguearray.contours.core.sensors import check_on_tongue, select
 from tonguearray.contours.model.dataset import ContourModel, credit_of, from_dataset, from_network, to_dataset
 from tonguearray.contours.model.network import Network
 from tonguearray.contours.prediction import check_point_count
 from tonguearray.contours.training.fitting import FEWEST_FRAMES, mean_errors, usable
 from tonguearray.contours.training.slips import read_clean_sample
 from tonguearray.errors import InputError
+from tonguearray.sensors import on_tongue
 from tonguearray.store import fingerprint, provenance
 from tonguearray.tasks import one_thread
 
@@ -78,15 +79,16 @@ def adapt(
     if method not in METHODS:
         raise InputError(f"method must be one of {METHODS}, not {method!r}")
     if array.sizes["subject"] > 1:
-        known = ", ".join(map(str, array["subject"].values[:10]))
-        raise InputError(f"a model is adapted to one speaker: choose one of {known} with --subject or sel")
+        some = ", ".join(map(str, array["subject"].values[:10]))
+        raise InputError(f"a model is adapted to one speaker: choose one of {some} with --subject or sel")
     points = model["point"].values
     settings: dict[str, Any] = {"reference": reference.digest()}
     if sensors is not None or inputs.is_named(array):
         tracks = inputs.cohort(contour)  # with any third axis, which tells a sensor off the midline
         if sensors is None:  # in a store of many speakers, this one may lack some
             used = tracks.notnull().any(["subject", "frame", "space"]).values
-            sensors = on_tongue([str(name) for name in tracks["point"].values[used]])
+            known = [str(name) for name in tracks["point"].values[used]]
+            sensors = on_tongue(known) if len(on_tongue(known)) > 1 else known
         tracks = select(tracks, sensors)
         names, array = tuple(map(str, tracks["point"].values)), array.sel(point=tracks["point"])
         sample, totals = inputs.read_sample(tracks, _SENSOR_FRAMES)

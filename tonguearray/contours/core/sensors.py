@@ -1,6 +1,5 @@
 """Choose the sensors on the tongue's midline, and refuse those that cannot be there."""
 
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -10,23 +9,8 @@ import xarray as xr
 from tonguearray.contours.core import checks
 from tonguearray.contours.core.gaps import median_of
 from tonguearray.errors import InputError
+from tonguearray.sensors import ELSEWHERE, site_of
 
-# Sensors' usual names, front to back. TB is the tongue's body, but its back where there is a TM or TC.
-_TONGUE = [
-    re.compile(rf"t\W?{short}|t(ongue)?[\W_]?({words})")
-    for short, words in (
-        ("t", "tip"),
-        ("(f|bl)", "blade|front"),
-        ("[mc]", "mid|middle|cent(er|re)"),
-        (r"b[o\d]?", "body"),
-        ("d", "dorsum|back"),
-        ("r", "rear|root"),
-        (r"\d", r"\d"),
-    )
-]
-_ELSEWHERE = re.compile(
-    r"[ul][li]|m[lr]|mn[im]|man[im]|v|bn|j|.*(jaw|lip|mandib|incisor|nose|velum|mastoid|ref|chin).*"
-)
 _SPACING = 5.0, 45.0  # mm between neighbouring sensors
 _MOST = 7  # sensors in a row on one tongue
 _SIDEWAYS = 12.0  # mm
@@ -50,12 +34,6 @@ def select(array: xr.DataArray, sensors: Sequence[str]) -> xr.DataArray:
     return array.isel(point=chosen)
 
 
-def on_tongue(names: Sequence[str]) -> list[str]:
-    """Return the sensors that are named like the tongue's, front to back; or all, if under two are."""
-    found = [name for pattern in _TONGUE for name in sorted(names) if pattern.fullmatch(name.casefold())]
-    return found if len(found) >= 2 else list(names)
-
-
 def steady_frames(position: np.ndarray) -> np.ndarray:
     """Return the ``(frame, sensor, space)`` frames in which no sensor is missing or wildly out of place."""
     position = position[np.isfinite(position).all(axis=(1, 2))]
@@ -73,7 +51,7 @@ def check_on_tongue(position: np.ndarray, names: tuple[str, ...]) -> None:
         raise InputError(
             f"the names do not tell which of the {len(names)} sensors are on the tongue. {advice}"
         )
-    if others := [name for name in names if _ELSEWHERE.fullmatch(name.casefold())]:
+    if others := [name for name in names if site_of(name) in ELSEWHERE]:
         raise InputError(
             f"by its name, {others[0]} is on the jaw, a lip or the head, not the tongue. {advice}"
         )

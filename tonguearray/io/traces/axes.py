@@ -3,7 +3,6 @@
 Each laboratory corrects head movement to its own axes, and so do corpora that share a format.
 """
 
-import re
 from itertools import product
 
 import numpy as np
@@ -12,13 +11,14 @@ import pandas as pd
 from tonguearray.errors import InputError
 from tonguearray.io.traces.base import MM_PER_UNIT, axis_vector
 from tonguearray.io.traces.recordings import Part
+from tonguearray.sensors import TONGUE, site_of
 
 _GROUPS = {
-    "tip": r"tt|ttip|tonguetip",
-    "tongue": r"t[bdmr]\d?|t[1-5]|t(ongue)?(blade|body|back|dorsum|mid|middle|rear|root)\d?",
-    "upper": r"u[li]|upper(lip|incisors?)|ulip|lipupper",
-    "lip": r"ll|lowerlip|llip|liplower",
-    "jaw": r"li|jaw|mni|lowerincisors?",
+    "tip": ["tip"],
+    "tongue": TONGUE[1:],
+    "upper": ["upper lip", "upper teeth"],
+    "lip": ["lower lip"],
+    "jaw": ["jaw"],
 }
 _AHEAD = [("tip", "tongue"), ("upper", "tongue"), ("lip", "tongue"), ("jaw", "tongue"), ("upper", "tip")]
 _ABOVE = [("upper", "lip"), ("upper", "jaw")]
@@ -91,9 +91,8 @@ def _quartiles(parts: list[Part]) -> np.ndarray:
 
 def _directions(places: np.ndarray, names: list[str], pairs: list[tuple[str, str]]) -> np.ndarray:
     """Return a unit vector from the second group to the first, for each pair that the sensors have."""
-    plain = [re.sub(r"[\W_]", "", name.lower()) for name in names]
-    known = np.isfinite(places).all(axis=1)
-    groups = {g: places[known & [bool(re.fullmatch(p, name)) for name in plain]] for g, p in _GROUPS.items()}
+    known, sites = np.isfinite(places).all(axis=1), [*map(site_of, names)]
+    groups = {group: places[known & np.isin(sites, own)] for group, own in _GROUPS.items()}
     vectors = [
         groups[a].mean(axis=0) - groups[b].mean(axis=0) for a, b in pairs if groups[a].size and groups[b].size
     ]
