@@ -12,7 +12,6 @@ from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
-import ftfy
 import numpy as np
 import pandas as pd
 
@@ -212,6 +211,8 @@ def _content(path: FilePath, count: int | None = None) -> bytes:
 
 def _decoded(content: bytes, path: FilePath) -> tuple[str, str]:
     """Return the text and the name of its encoding."""
+    import ftfy  # slow to import, and many commands read no text
+
     try:
         text, encoding = ftfy.guess_bytes(content)
     except UnicodeError as error:
