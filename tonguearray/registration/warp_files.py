@@ -5,7 +5,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import nibabel
 import numpy as np
 
 from tonguearray.errors import InputError
@@ -19,6 +18,8 @@ def write_warp(
     displacement: np.ndarray, grid: Grid, path: str | os.PathLike[str], *, overwrite: bool
 ) -> None:
     """Write a displacement field as ITK does: shape (X, Y, Z, 1, 3), and the intent "vector"."""
+    import nibabel  # slow to import
+
     path = Path(path)
     if not has_suffix(path, NIFTI):
         raise InputError(f"{path} must end in .nii or .nii.gz: a warp is written as NIfTI.")

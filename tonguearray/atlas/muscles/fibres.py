@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-import nibabel
 import numpy as np
 import xarray as xr
 
@@ -35,6 +34,8 @@ def read_fibres(path: str | os.PathLike[str], *, axes: str) -> xr.DataArray:
     --------
     >>> ta.atlas.read_fibres("dti_V1.nii.gz", axes="fsl")  # doctest: +SKIP
     """
+    import nibabel  # slow to import
+
     path, axes = Path(path), axes.lower()
     if axes not in ("lps", "ras", "fsl")[: 2 + has_suffix(path, NIFTI)]:
         raise InputError(

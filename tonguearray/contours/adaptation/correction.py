@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
 
 from tonguearray.contours.core.gaps import mean_shape
 from tonguearray.contours.core.geometry import Pose, columns, procrustes, regress, smooth_covariance
@@ -156,6 +155,8 @@ def _solve(kernel: np.ndarray, error: np.ndarray, offset: np.ndarray, residual: 
 
     Conjugate gradients need only products of the small factors. Each frame's own block preconditions.
     """
+    from scipy.sparse.linalg import LinearOperator, cg  # slow to import
+
     present = np.isfinite(residual)
     inverses = np.linalg.inv(np.where(present[:, :, None] & present[:, None], error, np.eye(len(error))))
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.optimize import minimize
 
 from tonguearray.contours.core.gaps import mean_shape
 from tonguearray.contours.core.geometry import procrustes
@@ -53,6 +52,8 @@ class LocalMaps:
 
     def network(self) -> Network:
         """Minimise by BFGS, and fold the maps into the reference's network."""
+        from scipy.optimize import minimize  # slow to import
+
         found = minimize(
             self.objective, self.start.ravel(), jac=True, method="BFGS", options={"maxiter": 100}
         ).x

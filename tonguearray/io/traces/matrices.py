@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.io
 
 from tonguearray import curves
 from tonguearray.errors import InputError
@@ -20,6 +19,8 @@ SUFFIXES = (".mat", ".npy", ".npz")
 
 def load(path: Path) -> dict[str, Any]:
     """Load the variables of a MATLAB or NumPy file, by name."""
+    import scipy.io  # slow to import
+
     check_file(path)
     try:
         with path.open("rb") as file:
