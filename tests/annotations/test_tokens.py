@@ -54,7 +54,7 @@ def test_moments_context_and_padding():
         ({"match": "?"}, [0.6]),
         ({"match": "ata"}, [0.1]),
         ({"tier": "Words"}, [0.1, 0.6]),
-        ({"match": "t", "offset": 0.05}, [0.25]),
+        ({"match": "t", "time_offset": 0.05}, [0.25]),
         ({}, [0]),
     ],
 )
@@ -115,7 +115,7 @@ def test_an_offset_for_each_subject_moves_the_frames_labels():
         ({"match": "("}, "neither a label nor"),
         ({"at": 50}, "from 0 to 1"),
         ({"at": 0.5, "steps": 3}, "not both"),
-        ({"match": "t", "offset": 200}, "on one clock"),
+        ({"match": "t", "time_offset": 200}, "on one clock"),
     ],
 )
 def test_mistakes_are_named(options, message):
@@ -152,3 +152,27 @@ def test_a_column_reaches_only_the_tokens_in_which_it_is_steady():
 def test_a_table_that_cannot_join_says_why(table, message):
     with pytest.raises(ta.InputError, match=message):
         ta.annotations.join(clocks(), pd.DataFrame(table))
+
+
+def test_a_list_of_labels_need_not_be_a_regular_expression():
+    assert ta.annotations.tokens(clocks(), match="?,t")["label"].values[1, :2].tolist() == ["t", "?"]
+
+
+@pytest.mark.parametrize("column", [{"toknum": [1.0, 2, 3, 4, 5, 6]}, {"word": [*"abcdef"]}])
+def test_untimed_contours_that_a_column_tells_apart_are_each_a_token(column):
+    table = ta.phantom.contour_cohort(1, frames=6).drop_vars("time")
+    columns = {"recording": ["file"] * 6, "label": [*"sssttt"]} | column
+    table = table.assign_coords({name: (FRAMES, [values]) for name, values in columns.items()})
+    np.testing.assert_array_equal(ta.annotations.tokens(table, match="s")["contour"], table["contour"][:, :3])
+    assert "(6 tokens)" in ta.stats.contrast(table, by="label").attrs["summary"]
+    assert ta.annotations.tokens(table.drop_vars(column), match="s").sizes["token"] == 1
+
+
+def test_one_selected_subject_is_taken_like_a_list_of_one():
+    data = clocks().assign(f0=lambda data: 100 + data["time"])
+    lone, listed = (ta.annotations.tokens(data.sel(subject=s), match="a,t") for s in ("A", ["A"]))
+    xr.testing.assert_equal(lone, listed)
+    assert ta.annotations.tokens(data["f0"].sel(subject="A"), match="t").sizes["token"] == 2
+    xr.testing.assert_equal(
+        *(ta.stats.contrast(each, by="label", variable="f0") for each in (lone.sel(subject="A"), lone))
+    )

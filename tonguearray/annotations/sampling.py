@@ -43,7 +43,7 @@ def tokens(
     at: Moment | Sequence[Moment] | None = None,
     steps: int | None = None,
     table: Table | None = None,
-    offset: float | str = 0.0,
+    time_offset: float | str = 0.0,
 ) -> xr.Dataset:
     """Take labelled intervals, or whole recordings, at chosen moments or in normalised time.
 
@@ -65,7 +65,7 @@ def tokens(
         Instead of ``at``, this many evenly spaced moments from onset to offset.
     table
         A stimulus table to `join` to the tokens.
-    offset
+    time_offset
         Seconds to add to the annotations' times, as in `shift`.
 
     Returns
@@ -83,7 +83,7 @@ def tokens(
     ('subject', 'token', 'step', 'point', 'space')
     """
     shares = _shares(at, steps)
-    data = shift(with_frames(data), offset) if offset else with_frames(data)
+    data = shift(data, time_offset) if time_offset else with_frames(data)
     options: dict[str, Any] = {"tier": tier, "match": match, "previous": previous, "following": following}
     described, chosen = select(data, **options)
     time, places = _places(chosen, np.atleast_1d(shares), described["start"].shape)
@@ -98,7 +98,7 @@ def tokens(
     kept = data.drop_dims(_NOT_KEPT, errors="ignore").drop_vars(list(described.coords), errors="ignore")
     result = kept.assign_coords(described.coords).assign(sampled)
     result = result.assign_coords(step=np.atleast_1d(shares), time=((*TOKENS, "step"), time, {"units": "s"}))
-    settings = options | {"at": shares, "offset": offset}
+    settings = options | {"at": shares, "time_offset": time_offset}
     result.attrs = {
         **data.attrs,
         **described.attrs,

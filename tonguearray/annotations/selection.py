@@ -67,7 +67,7 @@ def select(
     if not seen.any():
         raise InputError(
             "None of these intervals lies within its recording's frames. Check that the annotations and the "
-            "frames are on one clock, or give an offset."
+            "frames are on one clock, or give a time offset."
         )
     table = table[seen]
     subjects = np.array([each.subject for each in found])[table["owner"]]
@@ -142,11 +142,14 @@ def _matches(labels: pd.Series, pattern: Pattern) -> np.ndarray:
     names = [plain(name) for name in known]
     wanted = {plain(each) for each in ([pattern] if isinstance(pattern, str) else pattern)}
     if isinstance(pattern, str) and plain(pattern) not in names:
+        wanted = {plain(each) for each in pattern.split(",")}
         try:
-            wanted = set(filter(re.compile(plain(pattern)).fullmatch, names))
-            wanted = wanted or {plain(each) for each in pattern.split(",")}
+            wanted = set(filter(re.compile(plain(pattern)).fullmatch, names)) or wanted
         except re.error as error:
-            raise InputError(f"{pattern!r} is neither a label nor a regular expression ({error}).") from error
+            if wanted.isdisjoint(names):
+                raise InputError(
+                    f"{pattern!r} is neither a label nor a regular expression ({error})."
+                ) from error
     return np.array([name in wanted for name in names], bool)[codes]
 
 

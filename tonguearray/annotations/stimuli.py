@@ -10,10 +10,10 @@ import pandas as pd
 import xarray as xr
 
 import tonguearray.io.tables as tables
-from tonguearray.annotations.recordings import choose, columns, listed, plain, spread
+from tonguearray.annotations.recordings import as_label, choose, columns, listed, plain, spread, with_subject
 from tonguearray.annotations.tiers import padded
 from tonguearray.errors import InputError, TongueArrayWarning
-from tonguearray.schema import KINDS, validate
+from tonguearray.schema import KINDS
 
 Table: TypeAlias = pd.DataFrame | str | PathLike[str]
 _KEYS = ("subject", "speaker", "recording", "prompt", "label")
@@ -59,7 +59,7 @@ def joined(
     data: xr.Dataset, table: Table, on: str | Sequence[str] | None = None, whole: xr.Dataset | None = None
 ) -> xr.Dataset:
     """As `join`. If the data was selected from ``whole``, rows that fit the rest of that are not named."""
-    data = validate(data) if "kind" in data.attrs else data
+    data = with_subject(data)
     rows = ("subject", "token" if "token" in data.dims else "frame")
     known = [name for name in columns(data, rows) if name not in rows[1:] and data[name].dims]
     table, source = _read(table, known)
@@ -88,7 +88,7 @@ def _read(table: Table, known: list[str]) -> tuple[pd.DataFrame, str]:
 
 
 def _text(value: object) -> str:
-    return plain(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return plain(as_label(value))
 
 
 def _keys(

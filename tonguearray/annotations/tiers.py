@@ -6,7 +6,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.annotations.recordings import FRAMES, Recording, choose, columns, recordings, spread
+from tonguearray.annotations.recordings import (
+    FRAMES,
+    Recording,
+    choose,
+    columns,
+    recordings,
+    spread,
+    with_subject,
+)
 from tonguearray.errors import InputError
 from tonguearray.io.speech.labels import labels_at
 from tonguearray.io.speech.recording import Speech, interval_table, speech_variables
@@ -46,14 +54,14 @@ def intervals(data: xr.Dataset) -> pd.DataFrame:
     return table
 
 
-def shift(data: xr.Dataset, offset: float | str) -> xr.Dataset:
+def shift(data: xr.Dataset, time_offset: float | str) -> xr.Dataset:
     """Move the annotations and the sound in time, to mend a lag between them and the frames.
 
     Parameters
     ----------
     data
         Contours, EMA, cine or measures.
-    offset
+    time_offset
         Seconds to add to every interval's times. Or the name of a column that holds them for each subject
         or recording, as after `join`.
 
@@ -70,7 +78,7 @@ def shift(data: xr.Dataset, offset: float | str) -> xr.Dataset:
     """
     data = with_frames(data)
     found = recordings(data)
-    offsets = _offsets(data, found, offset)
+    offsets = _offsets(data, found, time_offset)
     table = all_intervals(data, found)
     if table.empty:
         raise InputError("The data has no labels to move in time. Import it with its TextGrids.")
@@ -96,8 +104,7 @@ def with_frames(data: xr.Dataset | xr.DataArray) -> xr.Dataset:
     """The data as a dataset of subjects' frames, or an error that says what is needed."""
     if isinstance(data, xr.DataArray):
         data = data.to_dataset(name=data.name or "value")
-    if not isinstance(data, xr.Dataset) or "kind" in data.attrs:
-        data = validate(data)
+    data = with_subject(data) if isinstance(data, xr.Dataset) else validate(data)
     if data.attrs.get("kind") in ("atlas", "comparison") or not set(FRAMES) <= set(data.dims):
         raise InputError(
             f"Annotations belong to recordings, but this is of kind {data.attrs.get('kind')}. Give contours, "
@@ -148,9 +155,9 @@ def _offsets(data: xr.Dataset, found: list[Recording], offset: float | str) -> n
     else:
         offsets = np.full(len(found), offset)
     if offsets.dtype.kind not in "iuf" or not np.isfinite(offsets).all():
-        raise InputError(f"The offset {offset!r} must be a number of seconds for every recording.")
+        raise InputError(f"The time offset {offset!r} must be a number of seconds for every recording.")
     if not all(each.timed for each in found):
-        raise InputError("Some frames have no times, so an offset in seconds cannot be applied to them.")
+        raise InputError("Some frames have no times, so a time offset cannot be applied to them.")
     return offsets
 
 

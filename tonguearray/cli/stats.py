@@ -33,7 +33,7 @@ def tokens(
     ] = None,
     steps: Annotated[int | None, Option(help="Or this many moments, from onset to offset.")] = None,
     table: Table = None,
-    offset: Annotated[float, Option(help="Seconds to add to the annotations' times.")] = 0.0,
+    time_offset: Annotated[float, Option(help="Seconds to add to the annotations' times.")] = 0.0,
     atlas: Annotated[
         str | None, Option(help="An atlas or reference space into which to bring cine frames.")
     ] = None,
@@ -56,7 +56,7 @@ def tokens(
             at=moments[0] if moments and len(moments) == 1 else moments,
             steps=steps,
             table=table,
-            offset=offset,
+            time_offset=time_offset,
         )
         stage.seal(found)
     _print_counts(found, output)

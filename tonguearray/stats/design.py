@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tonguearray.annotations.recordings import choose, listed
+from tonguearray.annotations.recordings import as_label, choose, listed
 from tonguearray.errors import InputError
 from tonguearray.stats.averages import group_mean
 from tonguearray.stats.relabelling import Groups, Signs, Slope, Test, slope
@@ -22,7 +22,8 @@ _BALANCING_ROUNDS = 20
 _ADVICE = {
     "speakers": "To compare one speaker's sessions, name that speaker in a column speaker. To set one "
     "person's MRI against a norm, use `atlas compare`.",
-    "tokens": "The frames of one recording are one token, unless a column named repetition tells them apart.",
+    "tokens": "The frames of one recording are one token. If each is a repetition of its own, say so in "
+    'a column named repetition: in Python, data.assign_coords(repetition=data["frame"]).',
 }
 
 
@@ -221,11 +222,9 @@ def _levels(
     codes, known = pd.factorize(values.mask(values == ""), sort=True)
     if levels is None and values.dtype.kind in "iuf" and len(known) > 2:
         return values.to_numpy(float), [], True
-    known_names = [*map(level_name, known)]
+    known_names = [*map(as_label, known)]
     given = [levels] if isinstance(levels, str) else levels
-    names = (
-        known_names if given is None else [choose(level_name(n), known_names, f"{by} level") for n in given]
-    )
+    names = known_names if given is None else [choose(as_label(n), known_names, f"{by} level") for n in given]
     if len(set(names)) < max(len(names), 2):
         raise InputError(
             f"A contrast needs two different levels of {by}, but got: {listed(names) or 'none'}."
@@ -234,11 +233,6 @@ def _levels(
         raise InputError(f"{by} has {len(names):,} levels. Name at most {_MAX_LEVELS} of them to compare.")
     positions = [names.index(name) if name in names else np.nan for name in known_names]
     return np.array([*positions, np.nan])[codes], names, False
-
-
-def level_name(value: object) -> str:
-    """A level as text, with no ".0" after a whole number."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _check_levels(table: pd.DataFrame, by: str, names: list[str], numeric: bool, within: list[str]) -> None:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.annotations.recordings import FRAMES, choose, recordings, spread
+from tonguearray.annotations.recordings import FRAMES, as_label, choose, recordings, spread, with_subject
 from tonguearray.errors import InputError
 from tonguearray.schema import KINDS, validate
 from tonguearray.stats import atlas_motion
-from tonguearray.stats.design import combinations, level_name
+from tonguearray.stats.design import combinations
 from tonguearray.stats.variables import Names, as_list, chosen_values, image_dims
 from tonguearray.tasks import compute
 
@@ -99,7 +99,7 @@ def _as_dataset(
         name = str(data.name if data.name and data.name not in data.coords else "value")
         data, variable = data.to_dataset(name=name), name
     if not isinstance(data, xr.Dataset) or data.attrs.get("kind") in KINDS:
-        data = validate(data)
+        data = with_subject(data) if isinstance(data, xr.Dataset) else validate(data)
         of_atlas = data.attrs["kind"] in atlas_motion.ATLASES
         return atlas_motion.aligned_subjects(data, notes) if of_atlas else data, variable
     unnamed = {name: data[name] for name in _SPEAKERS if name in data.dims and name not in data.coords}
@@ -171,8 +171,8 @@ def _wanted(data: xr.Dataset, where: Mapping[str, Any], rows: tuple[str, ...]) -
         kept &= np.isfinite(spread(data, "start", rows).ravel())
     for name, wanted in where.items():
         codes, known = pd.factorize(_column(data, name, rows))
-        names = [*map(level_name, known)]
-        chosen = [choose(level_name(each), [*filter(None, names)], name) for each in np.atleast_1d(wanted)]
+        names = [*map(as_label, known)]
+        chosen = [choose(as_label(each), [*filter(None, names)], name) for each in np.atleast_1d(wanted)]
         kept &= np.isin(codes, [*map(names.index, chosen)])
     return kept
 
@@ -194,7 +194,7 @@ def _token_numbers(
     if not marks and all(len(each.frames) == 1 for each in found):
         return np.where(kept, np.cumsum(kept) - 1, -1)
     alike = combinations(kept, table["session"], table["value"], *(within[name] for name in within), *marks)
-    if any(len(each.frames) > 1 for each in found):
+    if any(each.name or len(each.frames) > 1 for each in found):
         order = np.concatenate([each.frames + each.subject * data.sizes["frame"] for each in found])
         begins = np.diff(alike[order], prepend=-1) != 0
         begins[np.cumsum([len(each.frames) for each in found[:-1]], dtype=int)] = True
