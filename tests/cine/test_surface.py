@@ -4,7 +4,7 @@ import pytest
 
 import tonguearray as ta
 from tonguearray.cine import surface
-from tonguearray.cine.surface_ends import evenly, tongue_only
+from tonguearray.cine.surface_ends import tongue_only
 from tonguearray.curves import resample
 
 TIP, DORSUM, ROOT = [0, -44, -4], [0, 2, 13.5], [0, 27, -26]
@@ -63,7 +63,9 @@ def test_a_volume_gives_the_contour_of_its_midsagittal_plane():
 
 
 def test_marks_on_one_frame_of_one_subject_are_carried_to_all(group, with_neck):
-    contour = ta.cine.surface_contours(with_neck, marks=marks_of(group[0], 2)).contour.values
+    marks = marks_of(group[0], 2)
+    marks.loc[2] = {**marks.loc[0], "point": "lips"}  # the same table serves `measure`
+    contour = ta.cine.surface_contours(with_neck, marks=marks).contour.values
     errors = np.linalg.norm(contour[:, :, [0, -1]] - truth(group, [TIP, ROOT]), axis=-1)
     assert errors.mean() < 2
     assert errors.max() < 4
@@ -103,7 +105,7 @@ def test_the_root_is_steady_though_masks_take_in_the_epiglottis_now_and_then(mon
 
 def test_an_outline_that_starts_on_the_lip_is_cut_to_the_tongue():
     corners = np.array([[50, 0], [48, -25], [44, -25], [44, 0], [10, 12], [-20, -5], [-25, -30.0]])
-    kept = tongue_only(evenly(corners, 200))
+    kept = tongue_only(resample(corners[None], 200, smooth=False)[0])
     np.testing.assert_allclose(kept[[0, -1]], corners[[3, -1]], atol=1.5)
 
 

@@ -1,8 +1,8 @@
 """Within one speaker: reconstruction from thick slices, masks and the tongue's surface.
 
-Start with `movies`, which the other steps read their frames through. `segmentation` spreads the work of
-`tracking`, which carries labels (`fusion`) and fits them to each frame (`scene`, `edges`). `reconstruction`
-spreads that of `superres`, and `surface` turns masks into contours.
+Start with `movies`, through which the other steps read their frames. `segmentation` runs `tracking` on each
+run of frames, which carries labels (`matching`, `fusion`) and fits them to the image (`scene`, `edges`).
+`reconstruction` runs the solver in `superres`, and `surface` turns masks into contours.
 """
 
 import lazy_loader

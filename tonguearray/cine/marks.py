@@ -8,9 +8,12 @@ from tonguearray.errors import InputError
 MARKS = ("lips", "tip", "body", "root", "larynx")
 
 
-def checked_marks(marks: pd.DataFrame) -> pd.DataFrame:
-    """Return the table with its points' names in lower case. Each must be a known point with a position."""
-    if absent := {"subject", "point", "x", "y", "z"} - set(marks):
+def checked_marks(marks: pd.DataFrame, *needed: str) -> pd.DataFrame:
+    """Return the table with its points' names in lower case. Each must be a known point with a position.
+
+    ``needed`` names any further columns that the table must have.
+    """
+    if absent := {"subject", "point", "x", "y", "z", *needed} - set(marks):
         raise InputError(
             f"The marks lack the column {min(absent)!r}. Give subject, frame, point, x, y and z."
         )

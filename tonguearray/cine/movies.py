@@ -1,6 +1,5 @@
-"""A cine dataset as movies whose frames tasks can fetch, and maps between those frames."""
+"""Take each subject's movie out of a cine dataset, without the padding that gives all subjects one shape."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,18 +10,13 @@ from dask.delayed import Delayed
 
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, Grid, grid_of
-from tonguearray.registration import syn
-from tonguearray.registration.field import Field, resample
-from tonguearray.registration.pair import find
-from tonguearray.registration.pyramid import Image, levels
-from tonguearray.registration.similarity import agreement
 from tonguearray.tasks import blocks_of, compute
 
 _BLOCK_BYTES = 8 << 20
 _LONGEST_RUN = 64
 _SAMPLE = 12  # frames that stand for a movie when it is matched to another speaker's
 
-Run = tuple[np.ndarray, np.ndarray]  # the images and the masks of consecutive frames
+Frame = tuple[np.ndarray, np.ndarray]  # an image and its mask, or a run of each
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +44,15 @@ class Movie:
     def sample(self) -> np.ndarray:
         """A few measured frames, spread over the movie."""
         frames = np.flatnonzero(self.measured)
-        return frames[np.linspace(0, len(frames) - 1, min(_SAMPLE, len(frames))).round().astype(int)]
+        return frames[evenly(len(frames), _SAMPLE)]
 
     def frame(self, position: int) -> Delayed:
-        """A task that gives one frame's ``(image, mask)``."""
+        """Return a task that gives one frame's ``(image, mask)``."""
         return dask.delayed(_one_frame)(self.blocks[position // self.run], int(position % self.run))
 
 
 def own_box(cine: xr.Dataset, subject: int) -> tuple[slice, ...]:
-    """The part of ``(z, y, x)`` that is not padding."""
+    """Return the part of ``(z, y, x)`` that holds the voxels of the subject at this position."""
     extent = cine.extent.values[subject]
     inside = [np.flatnonzero(cine[axis].values < size) for axis, size in zip(AXES, extent, strict=True)]
     if not all(map(len, inside)):
@@ -69,9 +63,29 @@ def own_box(cine: xr.Dataset, subject: int) -> tuple[slice, ...]:
 
 
 def own_grid(cine: xr.Dataset, subject: int) -> Grid:
-    """The grid of `own_box`."""
+    """Return the grid of the voxels in `own_box`."""
     coords = {axis: cine[axis].values[box] for axis, box in zip(AXES, own_box(cine, subject), strict=True)}
     return grid_of(xr.Dataset({"affine": (("row", "column"), cine.affine.values[subject])}, coords))
+
+
+def own_movie(cine: xr.Dataset, subject: int) -> xr.Dataset:
+    """Return one subject of a cine dataset, without its padding."""
+    box = dict(zip(AXES, own_box(cine, subject), strict=True))
+    frames = np.flatnonzero(cine["frame"].values < cine["length"].values[subject])
+    return cine.isel(box).isel(subject=subject, frame=frames if len(frames) else [0])
+
+
+def evenly(count: int, most: int) -> np.ndarray:
+    """Return from one to ``most`` positions, spread over ``count`` from the first to the last."""
+    return np.linspace(0, count - 1, min(count, max(most, 1))).round().astype(int)
+
+
+def traced_frames(movie: xr.Dataset) -> np.ndarray:
+    """Return the positions of the frames whose masks were given, unless that is all of them."""
+    for name in ("traced", "has_mask"):
+        if name in movie and not movie[name].values.all():
+            return np.flatnonzero(movie[name].values)
+    return np.empty(0, int)
 
 
 def survey(cine: xr.Dataset) -> list[Movie]:
@@ -99,56 +113,18 @@ def survey(cine: xr.Dataset) -> list[Movie]:
     ]
 
 
-def prepared(values: np.ndarray, grid: Grid) -> Image:
-    """A frame as the solver wants it."""
-    return Image.of(values, grid).normalised()
-
-
-def between_frames(fixed: Image, moving: Image) -> Field:
-    """The map between two frames of one movie. It is a stiff one: the anatomy is the same in both."""
-    plan = syn.schedule(levels(fixed.grid), (0.5, 1))
-    return syn.deform(fixed, moving, np.eye(4), plan, smoothness=1.4, same_anatomy=True)
-
-
-def between_speakers(
-    sample: Sequence[Image], others: Sequence[tuple[Image, Sequence[Image]]]
-) -> tuple[int, list[tuple[np.ndarray, Field]]]:
-    """The frame of a sample that is most like other speakers' frames, and its affine and field to each.
-
-    ``others`` has each one's frame, and a sample of its movie. The means over time are registered first:
-    they have less noise than a frame, and are in like postures.
-    """
-    grid, mean = sample[0].grid, _mean(sample)
-    ladder = levels(grid)
-    maps = [find(mean, _mean(movie), ladder, metric="cc", smoothness=1.0) for _, movie in others]
-    frames = [frame for frame, _ in others]
-    warped = [resample(frame, grid, *found) for frame, found in zip(frames, maps, strict=True)]
-    best = int(np.argmax([sum(agreement(own, other, "cc") for other in warped) for own in sample]))
-    return best, [
-        (matrix, syn.deform(sample[best], frame, matrix, syn.schedule(ladder), start=field))
-        for frame, (matrix, field) in zip(frames, maps, strict=True)
-    ]
-
-
-def _mean(frames: Sequence[Image]) -> Image:
-    values = np.array([frame.values for frame in frames])
-    with np.errstate(invalid="ignore"):
-        mean = np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0, dtype=np.float32)
-    return Image(mean, frames[0].grid).normalised()
-
-
-def unpadded(box: tuple[slice, ...], images: np.ndarray, masks: np.ndarray | None = None) -> Run:
+def unpadded(box: tuple[slice, ...], images: np.ndarray, masks: np.ndarray | None = None) -> Frame:
     """Return one subject's block of frames without its padding. Without masks, those are all 0."""
     own = images[0][:, *box]
     traced = np.broadcast_to(np.uint8(0), own.shape) if masks is None else masks[0][:, *box]
     return np.where(np.isinf(own), np.nan, own).astype(np.float32, copy=False), traced
 
 
-def _one_frame(block: Run, position: int) -> tuple[np.ndarray, np.ndarray]:
+def _one_frame(block: Frame, position: int) -> Frame:
     return block[0][position].copy(), block[1][position].copy()
 
 
-def contents_of(block: Run) -> np.ndarray:
+def contents_of(block: Frame) -> np.ndarray:
     """Return ``(frame, 256)``: whether the image shows anything, and then whether each label occurs.
 
     A blank frame is padding, whether it is NaN or was filled with one value.

@@ -93,15 +93,6 @@ def _screen_axes(grid: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return own, -(-grid.size // MOST_SIDE) * np.where(forwards, 1, -1), np.where(forwards, 0, grid.size - 1)
 
 
-def own_movie(cine: xr.Dataset, subject: int) -> xr.Dataset:
-    """Return one subject of a cine dataset, without its padding."""
-    from tonguearray.cine.movies import own_box  # which loads the registration, as contours need not
-
-    box = dict(zip(AXES, own_box(cine, subject), strict=True))
-    frames = np.flatnonzero(cine["frame"].values < cine["length"].values[subject])
-    return cine.isel(box).isel(subject=subject, frame=frames if len(frames) else [0])
-
-
 def centre_of(movie: xr.Dataset) -> np.ndarray:
     """Return the middle of the tongue where it is traced, or else of the head, in LPS mm."""
     first = movie.isel(frame=movie["has_mask"].values.argmax() if "has_mask" in movie else 0)
@@ -173,16 +164,3 @@ def outlines(layers: Mapping[str, np.ndarray]) -> list[tuple[str, np.ndarray]]:
 def colour_of(layer: str, label: int) -> str:
     """Return the colour of a label of the mask or the muscles."""
     return LAYERS[layer][(int(label) - 1) % len(LAYERS[layer])]
-
-
-def evenly(count: int, most: int) -> np.ndarray:
-    """Return from one to ``most`` positions, spread over ``count`` from the first to the last."""
-    return np.linspace(0, count - 1, min(count, max(most, 1))).round().astype(int)
-
-
-def traced_frames(movie: xr.Dataset) -> np.ndarray:
-    """Return the positions of the frames whose masks were given, unless that is all of them."""
-    for name in ("traced", "has_mask"):
-        if name in movie and not movie[name].values.all():
-            return np.flatnonzero(movie[name].values)
-    return np.empty(0, int)

@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from tonguearray.cine.movies import evenly
 from tonguearray.cine.stacks import Subject, match
 from tonguearray.cine.superres import tasks
 from tonguearray.errors import InputError
@@ -125,10 +126,8 @@ def _inputs(subject: Subject, images: Sequence[np.ndarray], frames: Iterable[int
 
 
 def _calibration(subject: Subject, images: Sequence[np.ndarray], correction: dict[str, bool]) -> Any:
-    spread = np.unique(np.linspace(0, subject.length - 1, CALIBRATION_FRAMES).round().astype(int))
-    return dask.delayed(partial(tasks.calibrate, subject, correction))(
-        together(_inputs(subject, images, spread))
-    )
+    inputs = _inputs(subject, images, evenly(subject.length, CALIBRATION_FRAMES))
+    return dask.delayed(partial(tasks.calibrate, subject, correction))(together(inputs))
 
 
 def _timings(

@@ -88,7 +88,10 @@ def unit(grid: Grid) -> float:
 
 
 def smoothed(values: np.ndarray, grid: Grid, width: float) -> np.ndarray:
-    """Blur a volume, or each of several, by a Gaussian whose SD is ``width`` finest voxel sides."""
+    """Blur a volume, or each of several, by a Gaussian whose SD is ``width`` finest voxel sides.
+
+    A gap spreads to its surroundings, so that a fit beside it is not trusted.
+    """
     result = np.array(values, np.float32, order="C")
     filters.smooth(result.reshape(-1, *grid.shape), *gaussians(grid, width))
     return result

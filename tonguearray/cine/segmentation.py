@@ -12,8 +12,9 @@ from dask.delayed import Delayed
 
 from tonguearray.cine.fusion import Voter, fuse
 from tonguearray.cine.mask_check import check_mask
-from tonguearray.cine.movies import Movie, between_speakers, prepared, survey
-from tonguearray.cine.tracking import Frame, Window, follow, study_scene
+from tonguearray.cine.matching import between_speakers, prepared
+from tonguearray.cine.movies import Frame, Movie, evenly, survey
+from tonguearray.cine.tracking import Window, follow, study_scene
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid
 from tonguearray.registration.pair import check_alike, check_grid
@@ -98,7 +99,8 @@ def _check(movies: list[Movie], traced: np.ndarray, numbers: np.ndarray) -> None
         check_grid(movie.grid, f"Subject {movie.name}")
         if not movie.measured.any():
             raise InputError(f"Subject {movie.name} is constant or NaN in every frame. Leave it out.")
-        for position in _spread(np.flatnonzero(own & movie.measured), _MOST_CHECKED):
+        given = np.flatnonzero(own & movie.measured)
+        for position in given[evenly(len(given), _MOST_CHECKED)]:
             check = partial(_check_frame, movie.grid, f"subject {movie.name}, frame {numbers[position]},")
             checks.append(dask.delayed(check)(movie.frame(position)))
     if not all(movie.traced.size for movie in movies):
@@ -108,10 +110,6 @@ def _check(movies: list[Movie], traced: np.ndarray, numbers: np.ndarray) -> None
 
 def _check_frame(grid: Grid, name: str, frame: Frame) -> None:
     check_mask(*frame, grid, name)
-
-
-def _spread(positions: np.ndarray, most: int) -> np.ndarray:
-    return positions[np.linspace(0, len(positions) - 1, min(most, len(positions))).round().astype(int)]
 
 
 def _seed(movie: Movie, donors: Sequence[Movie]) -> Delayed:
@@ -149,7 +147,8 @@ def _scene(movie: Movie, seed: Delayed) -> Delayed:
         together(list(map(dask.delayed(_ever_inside), traced)))
     )
     count = np.clip(_SCENE_BYTES // (4 * np.prod(movie.grid.shape)), *_SCENE_FRAMES)
-    sample = _spread(np.flatnonzero(movie.measured), int(count))
+    measured = np.flatnonzero(movie.measured)
+    sample = measured[evenly(len(measured), int(count))]
     frames = [
         dask.delayed(partial(_cut, sample[sample // movie.run == block] % movie.run))(
             window, movie.blocks[block]

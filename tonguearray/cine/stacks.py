@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.cine.superres.scanner import Stack, volume_grid
 from tonguearray.errors import InputError
-from tonguearray.grid import AXES, Grid, grid_of
+from tonguearray.grid import Grid
 
 MOST_VOXELS = 512**3
 
@@ -54,7 +55,7 @@ def match(datasets: Sequence[xr.Dataset], spacing: float | None, frames: int | N
             places.setdefault(name, []).append((number, row))
     subjects = []
     for name, found in places.items():
-        members = [_member(tables[number].isel(subject=row), number, row, frames) for number, row in found]
+        members = [_member(tables[number], number, row, frames) for number, row in found]
         _check_times(name, members, [tables[m.dataset].time.values[m.row, m.frames] for m in members])
         _check_places(name, members)
         subjects.append(Subject(name, members, _grid(name, [member.stack for member in members], spacing)))
@@ -78,26 +79,21 @@ def _shared_names(names: list[list[str]]) -> list[list[str]]:
     )
 
 
-def _member(one: xr.Dataset, number: int, row: int, frames: int | None) -> StackPlace:
-    inside = [
-        np.flatnonzero(one[axis].values < size) for axis, size in zip(AXES, one.extent.values, strict=True)
-    ]
-    shape = tuple(map(len, inside))
-    if sorted(shape)[0] < 2 or sorted(shape)[1] < 4:
+def _member(table: xr.Dataset, number: int, row: int, frames: int | None) -> StackPlace:
+    one, grid = table.isel(subject=row), own_grid(table, row)
+    if min(grid.shape) < 2 or sorted(grid.shape)[1] < 4:
         raise InputError(
-            f"Stack {number + 1} of {one.subject.item()} has {' x '.join(map(str, shape[::-1]))} voxels, but "
+            f"Stack {number + 1} of {one.subject.item()} has {' x '.join(map(str, grid.size))} voxels, but "
             "it needs at least 2 slices of 4 x 4. A single slice is used as it is, with no reconstruction."
         )
-    box = tuple(slice(along[0], along[-1] + 1) for along in inside)
-    grid, thickness = grid_of(one.isel(dict(zip(AXES, box, strict=True)))), float(one.slice_thickness)
+    thickness = float(one.slice_thickness)
     if not 0 < thickness <= 10 * grid.spacing.max():
         raise InputError(
             f"Stack {number + 1} of {one.subject.item()} has slices {thickness:g} mm thick and "
             f"{grid.spacing.max():g} mm apart. Import it again with the right --slice-thickness."
         )
-    return StackPlace(
-        number, row, np.flatnonzero(np.isfinite(one.time.values))[:frames], box, Stack(grid, thickness)
-    )
+    used = np.flatnonzero(np.isfinite(one.time.values))[:frames]
+    return StackPlace(number, row, used, own_box(table, row), Stack(grid, thickness))
 
 
 def _check_times(name: str, members: list[StackPlace], times: list[np.ndarray]) -> None:

@@ -10,9 +10,12 @@ import pandas as pd
 import xarray as xr
 from dask.delayed import Delayed
 
+from tonguearray.cine.marks import checked_marks
+from tonguearray.cine.matching import between_frames, between_speakers, prepared
 from tonguearray.cine.midsagittal import find_plane, in_plane, outline, section
-from tonguearray.cine.movies import Movie, between_frames, between_speakers, prepared, survey
-from tonguearray.cine.surface_ends import evenly, steadied, tongue_only
+from tonguearray.cine.movies import Frame, Movie, survey
+from tonguearray.cine.surface_ends import steadied, tongue_only
+from tonguearray.curves import resample
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, on_grid
 from tonguearray.registration import Transform
@@ -20,8 +23,6 @@ from tonguearray.registration.pyramid import Image
 from tonguearray.schema import validate
 from tonguearray.store import fingerprint, provenance
 from tonguearray.tasks import compute, together
-
-Frame = tuple[np.ndarray, np.ndarray]  # an image, or a run of them, and the masks
 
 _OUTLINE_POINTS, _SURFACE_POINTS = 600, 200
 _LARGEST_TONGUE = np.array([115.0, 95.0])  # mm, long and high
@@ -125,22 +126,19 @@ def _cutter(movie: Movie, label: int | None) -> Delayed:
 
 def _checked(marks: pd.DataFrame, cine: xr.Dataset) -> dict[str, tuple[int, np.ndarray]]:
     """Return the position of each marked subject's marked frame, and its tip and root in LPS mm."""
-    if absent := {"subject", "frame", "point", "x", "y", "z"} - set(marks):
-        raise InputError(
-            f"The marks lack the column {min(absent)!r}. Give subject, frame, point, x, y and z."
-        )
     found, frames = {}, cine.frame.values.tolist()
-    marks = marks.assign(subject=marks["subject"].astype(str), point=marks["point"].astype(str).str.lower())
+    marks = checked_marks(marks, "frame")
+    marks = marks[marks["point"].isin(["tip", "root"])]  # the others are for measuring the airway
     for name, rows in marks[marks["subject"].isin(cine.subject.values)].groupby("subject"):
         ends = rows.sort_values("point", ascending=False)[["x", "y", "z"]].to_numpy(float)
-        if sorted(rows["point"]) != ["root", "tip"] or rows["frame"].nunique() != 1 or np.isnan(ends).any():
-            raise InputError(f'Subject {name} needs one "tip" and one "root" on one frame, with x, y and z.')
+        if sorted(rows["point"]) != ["root", "tip"] or rows["frame"].nunique() != 1:
+            raise InputError(f'Subject {name} needs one "tip" and one "root", both on one frame.')
         if (frame := rows["frame"].iloc[0]) not in frames:
             raise InputError(f"Subject {name} is marked on frame {frame}, which is absent. Count from 0.")
         found[str(name)] = frames.index(frame), ends
     if not found:
         raise InputError(
-            f"The marks name none of the subjects, such as {cine.subject.values[0]}. Check them."
+            f"The marks give a tip and root for none of the subjects, such as {cine.subject.values[0]}."
         )
     return found
 
@@ -213,10 +211,8 @@ def _surfaces(
     frames: np.ndarray, cutter: _Cutter, anchor: Anchor | None, block: Frame
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each frame's surface in fine steps, and the height of its root."""
-    surfaces, roots = (
-        np.full((len(frames), _SURFACE_POINTS, 2), np.nan, np.float32),
-        np.full(len(frames), np.nan),
-    )
+    surfaces = np.full((len(frames), _SURFACE_POINTS, 2), np.nan, np.float32)
+    roots = np.full(len(frames), np.nan)
     for n, frame in enumerate(frames):
         closed = cutter.outline(block[1][frame])
         if np.isnan(closed).any():
@@ -226,7 +222,8 @@ def _surfaces(
         else:
             tip, root = _tracked_ends(closed, anchor, cutter.image(block[0][frame]))
         surface = np.roll(closed, -tip, axis=0)[: max((root - tip) % len(closed) + 1, 3)]
-        surfaces[n], roots[n] = evenly(tongue_only(surface), _SURFACE_POINTS), closed[root, 1]
+        surfaces[n] = resample(tongue_only(surface)[None], _SURFACE_POINTS, smooth=False)[0]
+        roots[n] = closed[root, 1]
     return surfaces, roots
 
 

@@ -63,11 +63,6 @@ def _without_jumps(surfaces: np.ndarray, times: np.ndarray) -> np.ndarray:
     return surfaces + rear[:, None] * back[:, None]
 
 
-def evenly(surface: np.ndarray, points: int) -> np.ndarray:
-    """Return one curve with this many points at equal arc length."""
-    return resample(surface[None], points, smooth=False)[0]
-
-
 def _vallecula(surface: np.ndarray) -> int:
     """Return where the back of the tongue, which only descends, meets the epiglottis; or the last point."""
     forward, up = surface.T

@@ -7,13 +7,12 @@ import numpy as np
 
 from tonguearray.cine.edges import Tracing, fit_edges
 from tonguearray.cine.fusion import Voter, bounding_box, fuse
-from tonguearray.cine.movies import between_frames
+from tonguearray.cine.matching import between_frames
+from tonguearray.cine.movies import Frame
 from tonguearray.cine.scene import Scene
 from tonguearray.grid import Grid, scaling, transposed
 from tonguearray.registration.field import resample
 from tonguearray.registration.pyramid import Image, finest_side, working_order
-
-Frame = tuple[np.ndarray, np.ndarray]  # an image and its mask, or a run of each
 
 _LEAST_MARGIN = 12  # voxels around the traced region that are registered with it
 _STATISTICS = [field.name for field in fields(Scene) if field.name != "grid"]

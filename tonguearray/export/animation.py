@@ -12,7 +12,8 @@ import xarray as xr
 from PIL import Image, ImageColor
 
 from tonguearray.annotations.playback import Recording, own_traces, recordings_of
-from tonguearray.cine.planes import LAYERS, own_movie
+from tonguearray.cine.movies import own_movie
+from tonguearray.cine.planes import LAYERS
 from tonguearray.errors import InputError
 from tonguearray.export import pictures
 from tonguearray.io.outputs import writing

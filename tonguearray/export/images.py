@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 import tonguearray as ta
+from tonguearray.cine.planes import by_block
 from tonguearray.export.sources import by_component, own_part, subject_folders
 from tonguearray.grid import AXES, volume
 from tonguearray.io.outputs import file_names
@@ -98,8 +99,6 @@ def meshes(dataset: xr.Dataset) -> Iterator[Job]:
 
 def _labels(movie: xr.DataArray) -> list[list[int]]:
     """List the labels that each frame has."""
-    from tonguearray.cine.planes import by_block
-
     found = by_block(lambda block: [np.unique(frame[frame > 0]) for frame in block], movie)
     return [labels.tolist() for block in found for labels in block]
 

@@ -9,11 +9,11 @@ import xarray as xr
 from PIL import Image, ImageDraw, ImageFont
 
 from tonguearray.annotations.playback import Recording, band_edge, bounds, side_view
+from tonguearray.cine.movies import evenly
 from tonguearray.cine.planes import (
     MUSCLE_COLOURS,
     Plane,
     centre_of,
-    evenly,
     grey_levels,
     outlines,
     planes_of,

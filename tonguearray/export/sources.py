@@ -5,6 +5,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 import xarray as xr
 
+from tonguearray.cine.movies import own_box, own_movie
 from tonguearray.io.outputs import file_names
 
 
@@ -26,9 +27,6 @@ def own_part(dataset: xr.Dataset, subject: int) -> xr.Dataset:
     """Return the subject at a position, without the voxels, frames or tokens that pad it."""
     if "extent" not in dataset:
         return dataset.isel(subject=subject)
-    from tonguearray.cine.movies import own_box
-    from tonguearray.cine.planes import own_movie
-
     if "token" not in dataset.dims:
         return own_movie(dataset, subject)
     real = np.flatnonzero(dataset["start"][subject].notnull())

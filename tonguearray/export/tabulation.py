@@ -89,9 +89,8 @@ def _small_tables(dataset: xr.Dataset) -> dict[str, Table]:
                 table = table[table["frame"] < table["subject"].map(dataset["length"].to_series())]
             short = {name: re.sub("^(subject_)?muscle_", "", str(name)) for name in names}
             found[title] = table[list(dict.fromkeys([*dims, *coords, *names]))].rename(columns=short)
-    if {"artefact", "own_frame_number"} <= set(dataset) and (at := np.nonzero(dataset["artefact"].values))[
-        0
-    ].size:
+    if {"artefact", "own_frame_number"} <= set(dataset) and dataset["artefact"].values.any():
+        at = np.nonzero(dataset["artefact"].values)
         frames = dataset["own_frame_number"].values[at]
         found["artefacts"] = pd.DataFrame(
             {"subject": dataset["subject"].values[at[0]], "source_frame": frames}

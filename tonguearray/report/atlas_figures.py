@@ -10,7 +10,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tonguearray.atlas.core.registered import NOT_ALIGNED
 from tonguearray.atlas.modes.synthesis import event_frames
-from tonguearray.cine.planes import centre_of, evenly, planes_of, read_planes, window
+from tonguearray.cine.movies import evenly
+from tonguearray.cine.planes import centre_of, planes_of, read_planes, window
 from tonguearray.grid import grid_of
 from tonguearray.report.cine_figures import covariates
 from tonguearray.report.slice_figures import plane_grid, show

@@ -5,7 +5,8 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from tonguearray.cine.planes import centre_of, evenly, own_movie, planes_of, read_planes, window
+from tonguearray.cine.movies import evenly, own_movie
+from tonguearray.cine.planes import centre_of, planes_of, read_planes, window
 from tonguearray.grid import grid_of
 from tonguearray.report.slice_figures import show
 from tonguearray.report.style import WIDTH, panels, plain

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from tonguearray.cine.planes import evenly
+from tonguearray.cine.movies import evenly
 from tonguearray.grid import Grid, grid_of
 from tonguearray.report.style import COLOURS, legend, panels, plain, whole_ticks
 from tonguearray.schema import validate

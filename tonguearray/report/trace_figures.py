@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from tonguearray.annotations.playback import band_edge, own_traces, side_view
-from tonguearray.cine.planes import evenly
+from tonguearray.cine.movies import evenly
 from tonguearray.report.style import BLUE, COLOURS, RED, legend, line_style, panels, plain, whole_ticks
 from tonguearray.schema import require, validate
 

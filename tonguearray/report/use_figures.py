@@ -8,7 +8,8 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from tonguearray.cine.planes import MOST_LABELS, centre_of, colour_of, evenly, planes_of, read_planes, window
+from tonguearray.cine.movies import evenly
+from tonguearray.cine.planes import MOST_LABELS, centre_of, colour_of, planes_of, read_planes, window
 from tonguearray.grid import AXES, grid_of
 from tonguearray.report.atlas_figures import MOST_POINTS
 from tonguearray.report.cine_figures import covariates

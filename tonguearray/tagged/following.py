@@ -10,7 +10,7 @@ import numpy as np
 from numpy import float32
 from scipy import ndimage
 
-from tonguearray.cine.movies import between_frames
+from tonguearray.cine.matching import between_frames
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, scaling
 from tonguearray.registration.field import Field, resample

@@ -5,7 +5,8 @@ from functools import partial
 
 import xarray as xr
 
-from tonguearray.cine.planes import centre_of, evenly, own_movie, traced_frames
+from tonguearray.cine.movies import evenly, own_movie, traced_frames
+from tonguearray.cine.planes import centre_of
 from tonguearray.grid import grid_of
 from tonguearray.report import cine_figures
 from tonguearray.report.pages.section import SIDES, Section, more_frames, some_subjects

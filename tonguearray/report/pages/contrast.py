@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.cine.planes import evenly
+from tonguearray.cine.movies import evenly
 from tonguearray.grid import AXES
 from tonguearray.report import contrast_figures, contrast_maps
 from tonguearray.report.pages.section import SIDES, Section

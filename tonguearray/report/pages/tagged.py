@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from tonguearray.cine.planes import evenly, own_movie
+from tonguearray.cine.movies import evenly, own_movie
 from tonguearray.grid import AXES, Grid, grid_of
 from tonguearray.report import tagged_figures
 from tonguearray.report.pages.section import SIDES, Section, more_frames, some_subjects

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.cine.planes import evenly
+from tonguearray.cine.movies import evenly
 from tonguearray.report.pages.section import Section, some_subjects
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, viewer
 

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.annotations.playback import own_traces, side_view
-from tonguearray.cine.planes import evenly
+from tonguearray.cine.movies import evenly
 from tonguearray.report import trace_figures
 from tonguearray.report.pages.section import Section, some_subjects
 from tonguearray.report.style import COLOURS, RED, some_of

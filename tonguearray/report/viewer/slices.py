@@ -12,16 +12,8 @@ from itertools import count
 import numpy as np
 import xarray as xr
 
-from tonguearray.cine.planes import (
-    LAYERS,
-    MOST_LABELS,
-    by_block,
-    colour_of,
-    evenly,
-    grey_levels,
-    stack_of,
-    window,
-)
+from tonguearray.cine.movies import evenly
+from tonguearray.cine.planes import LAYERS, MOST_LABELS, by_block, colour_of, grey_levels, stack_of, window
 from tonguearray.grid import AXES, Grid, scaling
 from tonguearray.report.style import Scale
 from tonguearray.report.viewer.clips import Json, colour_key, colour_levels
