@@ -77,19 +77,6 @@ def resample(curves: np.ndarray, points: int, *, smooth: bool = True) -> np.ndar
     return at_places(curves, even_places(curves, points), smooth=smooth)
 
 
-def resample_traced(curves: np.ndarray, points: int) -> np.ndarray:
-    """Return ``points`` evenly spaced points on a spline through each curve's own measured points.
-
-    They run from the first measured point to the last, across any gaps. Fewer than two points give NaN.
-    """
-    seen = present(curves)
-    packed = np.take_along_axis(curves, np.argsort(~seen, axis=1, kind="stable")[..., None], axis=1)
-    counts, result = seen.sum(axis=1), np.full((len(curves), points, curves.shape[2]), np.nan)
-    for count in np.unique(counts[counts > 1]):
-        result[counts == count] = resample(packed[counts == count, :count], points)
-    return result
-
-
 def even_places(curves: np.ndarray, points: int) -> np.ndarray:
     """Return the fractional point numbers ``(frame, point)`` that divide each curve into equal lengths.
 

@@ -78,9 +78,6 @@ def test_an_arc_keeps_its_curvature_even_beside_a_gap():
         for s in (True, False)
     )
     assert smooth < 0.02 < 0.2 < straight
-    own = curves.resample_traced(values, 30)
-    assert_allclose(own[:, [0, -1]], values[:, [0, -1]])
-    assert_allclose(np.hypot(*own.T), 30, atol=0.05)
 
 
 @given(st.integers(0, 999), st.integers(2, 9))

@@ -17,7 +17,6 @@ from tonguearray.contours.core.inputs import Sample
 from tonguearray.contours.core.landmarks import choose, presence, spread
 from tonguearray.contours.model.dataset import ContourModel
 from tonguearray.contours.model.network import Network
-from tonguearray.contours.prediction import check_point_count
 from tonguearray.contours.training.fitting import SAMPLE, mean_errors, pooled, train
 from tonguearray.contours.training.slips import read_clean_sample
 from tonguearray.errors import InputError
@@ -161,7 +160,7 @@ def _speakers(array: xr.DataArray, reference: Any) -> tuple[Sample | None, dict[
             )
     if not isinstance(reference, str | None):
         other = inputs.cohort(reference, array.sizes["space"])
-        check_point_count(array, other.sizes["point"])
+        inputs.check_point_count(array, other.sizes["point"])
         return pooled(read_clean_sample(other, SAMPLE)[0], other)[0], targets
     if reference is not None and (reference not in targets or len(targets) == 1):
         raise InputError(

@@ -107,7 +107,7 @@ def fill(
     """
     shape = from_dataset(model)
     array = inputs.positions(contour, shape.mean.shape[1])
-    check_point_count(array, len(shape.mean))
+    inputs.check_point_count(array, len(shape.mean))
     dtype = np.result_type(array.dtype, np.float32)
     job = Completion(shape, _checker(model, shape, array), dtype, use_time, repair)
     result = _completed(job.fill, ["filled", "surprise"], job, array, contour)
@@ -118,15 +118,8 @@ def fill(
         result = _with_earlier(
             result, contour.sel(space=result["space"]) if "space" in contour.coords else contour
         )
-    return result.assign_attrs(provenance({"repair": repair, "use_time": use_time}, shape.digest()))
-
-
-def check_point_count(array: xr.DataArray, expected: int) -> None:
-    if inputs.is_named(array) or array.sizes["point"] != expected:
-        raise InputError(
-            f"the model has contours of {expected} points, and the input has {array.sizes['point']} points: "
-            f"resample with `tonguearray contours prepare STORE --points {expected} -o OUTPUT`"
-        )
+    settings = {"repair": repair, "use_time": use_time}
+    return result.assign_attrs(provenance(settings, shape.digest()) | credit_of(model))
 
 
 def _landmarks_in(array: xr.DataArray, model: xr.Dataset, sensors: Sequence[str]) -> xr.DataArray:
@@ -146,7 +139,7 @@ def _landmarks_in(array: xr.DataArray, model: xr.Dataset, sensors: Sequence[str]
         if labels != list(range(len(labels))):
             raise InputError(f"the model's landmarks are points {wanted}, and points {labels} were given")
         return array
-    check_point_count(array, len(points))
+    inputs.check_point_count(array, len(points))
     return array.isel(point=[points.index(label) for label in wanted])
 
 

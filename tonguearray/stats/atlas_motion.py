@@ -2,7 +2,6 @@
 
 import numpy as np
 import xarray as xr
-from scipy import ndimage
 
 from tonguearray.annotations.recordings import listed
 from tonguearray.errors import InputError
@@ -81,6 +80,8 @@ def _on_nodes(values: xr.DataArray, atlas: xr.Dataset) -> xr.DataArray:
     values = values.assign_attrs(affine=nodes.affine, units="mm")
     tested = xr.Variable(NODES[1:], np.ones(nodes.shape, bool))
     if "moving" in atlas and atlas["moving"].values.any():
+        from scipy import ndimage
+
         where = np.moveaxis(grid_of(atlas).to_index(nodes.points())[..., ::-1], -1, 0)
         moving = atlas["moving"].values.astype(np.float32)
         tested.values = ndimage.map_coordinates(moving, where, order=1, mode="nearest") > 0

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import stdtrit
 
 from tonguearray.stats import averages, common_frame
 from tonguearray.stats.averages import group_mean
@@ -67,6 +66,8 @@ def _sums(seen: Observations, cells: np.ndarray) -> list[np.ndarray]:
 
 def _radius(sums: np.ndarray, squares: np.ndarray, design: Design) -> np.ndarray:
     """The square of the 95% error of each speaker's mean at each level, from how their tokens scatter."""
+    from scipy.special import stdtrit
+
     count, owners = np.where(sums[1] > 0, sums[1], np.nan), len(design.speakers) * len(design.levels)
     if design.numeric:
         return np.full((owners, count.shape[1]), np.nan)

@@ -7,9 +7,6 @@ bend where the flat front of the tongue turns down into the root. The tip is pla
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
-from scipy.ndimage import gaussian_filter1d
-from scipy.optimize import isotonic_regression
 
 from tonguearray import curves
 from tonguearray.contours.model.dataset import ContourModel
@@ -63,14 +60,13 @@ def outline_of(reference: ContourModel) -> Outline:
             f"it shows {along[-1]:.0f} mm of tongue, where a tongue has {_SHORTEST:g} to {_LONGEST:g} mm"
         )
     places = np.arange(along[-1])
-    weights = make_interp_spline(along, np.eye(len(seen))[points], k=1)(places)
+    weights = np.column_stack([np.interp(places, along, points == point) for point in range(len(seen))])
     outline = Outline(_plain(weights @ reference.mean), weights)
     turns = _turns(outline, places, *_CHORDS)
     if turns.max() < 15:
         raise _unfit("it is nearly straight, so it does not show the bend between the tongue's body and root")
-    bend = places[
-        (turns >= min(_BEND, turns.max())).argmax()
-    ]  # the first: a fan may curl again past the root
+    # The first such bend is taken, because a fan spline may curl again past the root.
+    bend = places[(turns >= min(_BEND, turns.max())).argmax()]
     curvature = _turns(outline, places, 8.0, 8.0)
     if curvature[_FRONT] < _FLAT * curvature.max():
         return replace(outline, start=TIP_TO_BEND - bend)
@@ -87,6 +83,9 @@ def upright(shape: np.ndarray) -> np.ndarray:
 
 def _plain(shape: np.ndarray) -> np.ndarray:
     """Smooth away a contour's dents and corners, which belong to one speaker or to the words they said."""
+    from scipy.ndimage import gaussian_filter1d
+    from scipy.optimize import isotonic_regression
+
     mirror, plain = upright(shape), shape.copy()
     steps = np.diff(shape[:, :2] @ mirror @ [1, 1j])
     angle = gaussian_filter1d(isotonic_regression(np.unwrap(np.angle(steps))).x, _SMOOTH, mode="nearest")

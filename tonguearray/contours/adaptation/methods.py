@@ -17,7 +17,6 @@ from tonguearray.contours.core.inputs import Sample
 from tonguearray.contours.core.sensors import check_on_tongue, select
 from tonguearray.contours.model.dataset import ContourModel, credit_of, from_dataset, from_network, to_dataset
 from tonguearray.contours.model.network import Network
-from tonguearray.contours.prediction import check_point_count
 from tonguearray.contours.training.fitting import FEWEST_FRAMES, mean_errors, usable
 from tonguearray.contours.training.slips import read_clean_sample
 from tonguearray.errors import InputError
@@ -121,7 +120,7 @@ def _read_contours(
     """Read and check the new speaker's contours. Bare landmarks become contours with gaps."""
     bare = array.sizes["point"] == len(reference.landmarks) != len(reference.mean)
     if not bare:
-        check_point_count(array, len(reference.mean))
+        inputs.check_point_count(array, len(reference.mean))
     most = min(_MOST_CONTOURS, 50 + 2_000_000 // reference.mean.size**2)
     sample, totals, slips = read_clean_sample(array, most)
     if bare:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
-from scipy.spatial.distance import cdist
 
 
 def radius(shape: np.ndarray) -> np.ndarray:
@@ -24,7 +23,7 @@ def columns(points: np.ndarray, space: int) -> np.ndarray:
 
 def smooth_covariance(shape: np.ndarray) -> np.ndarray:
     """Unit-variance displacements that are smooth over the shape (Matérn 3/2), for curves and surfaces."""
-    distance = np.sqrt(3) * cdist(shape, shape) / radius(shape)
+    distance = np.sqrt(3) * np.linalg.norm(shape[:, None] - shape, axis=-1) / radius(shape)
     return np.kron((1 + distance) * np.exp(-distance) + 1e-5 * np.eye(len(shape)), np.eye(shape.shape[1]))
 
 
@@ -43,9 +42,8 @@ def with_polar(contours: xr.Dataset) -> xr.Dataset:
     """Add each point's radius and angle about the dataset's origin."""
     offset = contours["contour"] - contours["origin"]
     x, y = (offset.isel(space=axis, drop=True).variable for axis in (0, 1))
-    angle = np.pi / 2 - np.arctan2(
-        x.data, y.data
-    )  # so that the jump lies below the probe, not across the root
+    # Taken from the vertical, the angle jumps by a whole turn below the probe, and not across the root.
+    angle = np.pi / 2 - np.arctan2(x.data, y.data)
     return contours.assign(radius=(x.dims, np.hypot(x.data, y.data)), angle=(x.dims, angle))
 
 

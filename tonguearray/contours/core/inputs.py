@@ -63,6 +63,15 @@ def is_named(array: xr.DataArray) -> bool:
     return array["point"].dtype.kind not in "iuf"
 
 
+def check_point_count(array: xr.DataArray, expected: int) -> None:
+    """Refuse contours that have another number of points than the model's."""
+    if is_named(array) or array.sizes["point"] != expected:
+        raise InputError(
+            f"the model has contours of {expected} points, and the input has {array.sizes['point']} points: "
+            f"resample with `tonguearray contours prepare STORE --points {expected} -o OUTPUT`"
+        )
+
+
 def measured(values: np.ndarray) -> np.ndarray:
     """Copy positions as float64. A point that lacks one coordinate becomes missing altogether."""
     values = np.array(values, dtype=float, order="C")

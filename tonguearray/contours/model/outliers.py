@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 
 from tonguearray.contours.core.gaps import median_of
 from tonguearray.contours.model.conditioning import leave_out, pattern_order
@@ -47,7 +46,7 @@ def screen(offsets: np.ndarray, lags: np.ndarray, dynamics: Dynamics, space: int
         if not worst.any():
             break
         kept[worst.repeat(space, axis=1)] = np.nan
-        near, inner = (maximum_filter1d(worst.any(axis=1), width) for width in (9, 5))
+        near, inner = (_within(worst.any(axis=1), reach) for reach in (4, 2))
         near_lags = np.where(np.roll(near, 1), lags, 0)[near]
         again = _misfits(kept[near], dynamics.complete(kept[near], near_lags)[0], near_lags, dynamics, space)
         squared[:, inner], distance[:, inner] = again[0][:, inner[near]], again[1][:, inner[near]] / usual
@@ -60,6 +59,11 @@ def screen(offsets: np.ndarray, lags: np.ndarray, dynamics: Dynamics, space: int
         apart = squares.sum(axis=1) / _MILLIMETRES**2, (squares / spread).sum(axis=1) / (_SIGMAS / 2) ** 2
         surprise[removed] = np.sqrt(np.minimum(*apart))
     return Screened(np.where(np.isnan(offsets[:, ::space]), np.nan, surprise), kept, filled, variance)
+
+
+def _within(marked: np.ndarray, reach: int) -> np.ndarray:
+    """Mark the frames that lie at most ``reach`` frames from a marked one."""
+    return np.convolve(marked, np.ones(2 * reach + 1))[reach:-reach] > 0
 
 
 def _misfits(

@@ -49,9 +49,7 @@ class Basis:
         matrix.flat[:: size + 1] += ridge
         _, solution[:size], failed = dposv(matrix.T, moment[:size], lower=True, overwrite_a=True)  # no checks
         if failed:
-            solution[:size] = np.linalg.lstsq(gram[:size, :size] + np.diag(ridge), moment[:size], rcond=None)[
-                0
-            ]
+            solution[:size] = np.linalg.lstsq(gram[:size, :size] + np.diag(ridge), moment[:size])[0]
         return solution
 
     def weights(self, equations: Equations, penalty: float, neglect: float = 0.0) -> np.ndarray:
