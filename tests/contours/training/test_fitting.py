@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from scipy.spatial.distance import cdist
+from scipy.stats import t as student
 from sklearn.linear_model import LinearRegression
 
 import tonguearray as ta
@@ -189,3 +190,17 @@ def test_placement_finds_the_points_that_carry_the_information():
     assert ta.contours.place_landmarks(contour, count=2, among=[0, 1, 3, 8]) == [3, 8]
     with pytest.raises(ta.InputError, match="cannot place 11"):
         ta.contours.place_landmarks(contour, count=11)
+
+
+def test_a_point_that_is_seldom_traced_gets_a_wider_band(speakers):
+    """Three errors say little of a point's usual error, so they must not give the band of twenty."""
+    model = training.train(
+        inputs.read_sample(inputs.cohort(speakers.contour[0, ::20]), 20)[0], np.array(L), "linear", 1
+    ).model
+    residual = np.ones((20, 24, 2))
+    residual[3:, 12] = np.nan
+    known = np.tile(model.mean[L].ravel(), (20, 1))
+    seldom, alone = (
+        training._calibrated(model, known[: len(r)], r).variance[24] for r in (residual, residual[:3])
+    )
+    assert (seldom / alone) ** 0.5 == pytest.approx(student.ppf(0.975, 5) / student.ppf(0.975, 22), rel=0.06)

@@ -219,7 +219,9 @@ def _calibrated(model: ContourModel, known: np.ndarray, residual: np.ndarray) ->
         cost = (present[:, others] * np.log(factor * variance[others])).sum()
         trials.append((cost, steadiness, np.where(count > 0, variance, np.nan)))
     _, steadiness, variance = min(trials, key=lambda trial: trial[0])
-    return replace(model, variance=variance, steadiness=steadiness)
+    # Gaps leave fewer errors to judge a point by. Its band widens as Student's 95% quantile does.
+    wider = (1 + 1.21 / (count + 2)) / (1 + 1.21 / (len(residual) + 2))
+    return replace(model, variance=variance * wider**2, steadiness=steadiness)
 
 
 def _on_all_frames(training: Training, array: xr.DataArray, sample: Sample, totals: np.ndarray) -> Training:
