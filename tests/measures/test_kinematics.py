@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 import xarray as xr
+from scipy import signal
 
 import tonguearray as ta
 from tonguearray.errors import InputError
+from tonguearray.measures.filters import filtered
+from tonguearray.measures.landmarks import _peaks
 from tonguearray.report import measure_figures
 from tonguearray.schema.measures import LANDMARKS
 
@@ -30,6 +33,18 @@ def test_the_filter_removes_noise_without_delay():
     found = ta.measures.measure(sensors(TT=circle + np.sin(2 * np.pi * 60 * TIME))).squeeze()
     assert found["position"].values[20:-20] @ [1, 1j] == pytest.approx(circle[20:-20], abs=0.02)
     assert found["speed"].values[20:-20] == pytest.approx(5 * 2 * np.pi * 3, rel=0.02)
+
+
+@pytest.mark.parametrize("rate", [50, 200, 1250])
+def test_the_filter_is_scipys_butterworth_run_both_ways(rate):
+    track = np.random.default_rng(0).normal(size=(2 * rate, 2)).cumsum(axis=0)
+    expected = signal.sosfiltfilt(signal.butter(5, 20, fs=rate, output="sos"), track, 0, padlen=rate)
+    assert filtered(track, np.arange(2 * rate) / rate, 20)[0] == pytest.approx(expected, abs=0.03)
+
+
+def test_peaks_are_scipys_by_prominence():
+    for walk in np.random.default_rng(0).normal(size=(100, 60)).cumsum(axis=1):
+        assert _peaks(walk, 1.5) == signal.find_peaks(walk, prominence=1.5)[0].tolist()
 
 
 @pytest.mark.parametrize("between", ["NaN", "time", "recording"])

@@ -1,10 +1,13 @@
-"""Zero-phase low-pass filtering of the unbroken stretches of a recording."""
+"""Zero-phase low-pass filtering of the unbroken stretches of a recording.
+
+The filter's gain is applied by FFT, because scipy.signal takes longer to import than a study takes to filter.
+"""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import fft
 
 from tonguearray.annotations.recordings import Recording
 
@@ -39,14 +42,17 @@ def unbroken_runs(recording: Recording, measured: np.ndarray) -> Iterator[np.nda
 
 def filtered(values: np.ndarray, time: np.ndarray, cutoff: float) -> Motion:
     """Position and velocity along one unbroken run."""
-    from scipy.signal import sosfiltfilt
-
     rate, values = (len(time) - 1) / (time[-1] - time[0]), values.astype(float)
     if cutoff < 0.49 * rate:
-        # Without its trend, even a run of a few samples starts the filter at rest.
-        trend = np.linspace(values[0], values[-1], len(values))
-        padding = min(len(values) - 1, round(4 * rate / cutoff))
-        values = trend + sosfiltfilt(_butterworth(cutoff, round(rate, 3)), values - trend, 0, padlen=padding)
+        # Without its trend, and reflected at both ends, a run has no jump or corner to set the filter off.
+        trend, count = np.linspace(values[0], values[-1], len(values)), len(values)
+        ringing = 4 * rate / min(cutoff, rate / 2 - cutoff)  # samples
+        before = min(round(ringing), 10 * count)
+        size = fft.next_fast_len(count + 2 * before, real=True)
+        padding = [(0, 0)] * (values.ndim - 1) + [(before, size - count - before)]
+        spectrum = fft.rfft(np.pad((values - trend).T, padding, "reflect", reflect_type="odd"))
+        spectrum *= butterworth(fft.rfftfreq(size), cutoff / rate)
+        values = trend + fft.irfft(spectrum, size).T[before : before + count]
     return values, np.gradient(values, 1 / rate, axis=0, edge_order=2)
 
 
@@ -79,16 +85,13 @@ def _noise_in(values: np.ndarray, time: np.ndarray, cutoff: float) -> float:
     rate = (len(time) - 1) / (time[-1] - time[0])
     edge = min(cutoff, 0.45 * rate)
     fast = values - filtered(values, time, edge)[0]
-    slopes = np.tan(np.linspace(0, np.pi / 2, 4000, endpoint=False))
-    passed = 1 / (1 + (slopes / np.tan(np.pi * edge / rate)) ** (2 * _ORDER))
+    passed = butterworth(np.linspace(0, 0.5, 4000, endpoint=False), edge / rate)
     left = passed if cutoff < 0.49 * rate else np.ones_like(passed)
     share = np.linalg.norm(left * (1 - passed)) / np.linalg.norm(left)
     # The lower quartile passes over the fastest movements; 0.32 is that quartile for Gaussian noise.
     return float(np.quantile(np.abs(fast), 0.25) / 0.32 / share)
 
 
-@cache
-def _butterworth(cutoff: float, rate: float) -> np.ndarray:
-    from scipy.signal import butter
-
-    return butter(_ORDER, cutoff, fs=rate, output="sos")
+def butterworth(frequencies: np.ndarray, cutoff: float) -> np.ndarray:
+    """The gain of a Butterworth filter that is run forwards and back. Both are in cycles a sample."""
+    return 1 / (1 + (np.tan(np.pi * frequencies) / np.tan(np.pi * cutoff)) ** (2 * _ORDER))

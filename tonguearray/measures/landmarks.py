@@ -4,7 +4,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import find_peaks
 
 STEPS = 41
 _LEAST = 1.0  # mm: a smaller movement is no gesture
@@ -36,7 +35,7 @@ def find_gesture(movement: Movement, start: float, end: float, threshold: float)
     around = closure[(time > start - 0.2) & (time < end + 0.2)]
     least = max(_LEAST, _NOISE_SDS * movement.noise, _RIPPLE * np.ptp(around))
     # The faint slope breaks ties, or a closure that is flat at 0 mm would count as several.
-    peaks = find_peaks(closure + 1e-9 * np.arange(len(time)), prominence=least)[0]
+    peaks = _peaks(closure + 1e-9 * np.arange(len(time)), least)
     bounds = [0, *peaks, len(time) - 1]
     troughs = [a + int(closure[a : b + 1].argmin()) for a, b in pairwise(bounds)]
     candidates: list[tuple[float, float, int, np.ndarray | None]] = []
@@ -47,6 +46,19 @@ def find_gesture(movement: Movement, start: float, end: float, threshold: float)
             candidates.append((miss, -closure[peak], len(candidates), marks if clear else None))
     miss, _, _, best = min(candidates, default=(np.inf, 0, 0, None))
     return best if miss <= _NEAR else None
+
+
+def _peaks(values: np.ndarray, least: float) -> list[int]:
+    """The places of the maxima from which the values fall by ``least`` on both sides before passing them."""
+    turns = np.flatnonzero(np.diff(np.diff(values) > 0)) + 1
+    peaks, extreme, sign = [], 0, -1  # the search starts by following the values down to a trough
+    for turn in [*turns.tolist(), len(values) - 1]:
+        if (further := sign * (values[turn] - values[extreme])) > 0:
+            extreme = turn
+        elif further <= -least:
+            peaks += [extreme] * (sign > 0)
+            extreme, sign = turn, -sign
+    return peaks
 
 
 def _landmarks(

@@ -12,8 +12,10 @@ import xarray as xr
 from tonguearray.annotations.recordings import Recording
 from tonguearray.annotations.selection import TOKENS, Pattern, Token, select
 from tonguearray.annotations.tiers import PHONES, intervals
+from tonguearray.curves import spline
 from tonguearray.errors import InputError
 from tonguearray.measures.filters import CUTOFF, denoised, filtered, unbroken_runs
+from tonguearray.measures.landmarks import STEPS, Movement, described, find_gesture
 from tonguearray.measures.pipeline import measure
 from tonguearray.measures.signals import closing_direction, signal_names, signals_of, usual_signal
 from tonguearray.schema import validate
@@ -84,8 +86,6 @@ def gestures(
     >>> found["onset"].dims
     ('subject', 'token')
     """
-    from tonguearray.measures.landmarks import STEPS
-
     if not 0 < threshold < 1:
         raise InputError(f"The threshold is a share of the peak speed, such as 0.2, not {threshold}.")
     data = validate(data)
@@ -168,13 +168,16 @@ def _of_subject(tokens: list[Token], signal: _Signal, threshold: float) -> Found
     return found
 
 
+def _interpolated(values: np.ndarray, time: np.ndarray, fine: np.ndarray) -> np.ndarray:
+    """The values at the times ``fine``, on a cubic spline through the samples around those."""
+    place = np.interp(fine, time, np.arange(len(time)))
+    near = slice(max(int(place[0]) - 10, 0), int(place[-1]) + 10)  # further samples have no effect
+    return spline(values[near], np.diff(time[near]), place.astype(int) - near.start, place % 1)
+
+
 def _of_recording(
     recording: Recording, tokens: list[Token], signal: _Signal, threshold: float
 ) -> Iterator[tuple[tuple[int, int], dict[str, float | np.ndarray]]]:
-    from scipy.interpolate import CubicSpline
-
-    from tonguearray.measures.landmarks import Movement, described, find_gesture
-
     values = signal.values[recording.frames]
     for run in unbroken_runs(recording, np.isfinite(values).all(axis=1)):
         time = recording.time[run]
@@ -183,11 +186,11 @@ def _of_recording(
             continue
         motion = filtered(values[run], time, np.inf if signal.is_filtered else signal.cutoff)
         motion, noise = denoised(motion, time, signal.cutoff, signal.axis)
-        spline = CubicSpline(time, np.stack(motion, axis=1))
+        knots = np.hstack(motion)
         for token in own:
             first, last = max(token.start - _MARGIN, time[0]), min(token.end + _MARGIN, time[-1])
             fine = np.arange(first, last, np.clip(_FINEST, recording.step / 64, recording.step / 8))
-            place, rate = spline(fine).transpose(1, 0, 2)
+            place, rate = np.hsplit(_interpolated(knots, time, fine), 2)
             closure, closing = (signal.sign * each[:, signal.axis] for each in (place, rate))
             speed = np.linalg.norm(rate, axis=1)
             movement = Movement(fine, place, speed, closure, closing, noise.position, noise.speed)

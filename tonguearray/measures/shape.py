@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.curves import collapsed, ends, present, stray_ends, usual_span
+from tonguearray.measures.filters import butterworth
 from tonguearray.measures.kernels import spline_points
 from tonguearray.measures.palate import to_palate
 from tonguearray.tasks import blocks_of, compute
@@ -134,7 +135,7 @@ def _low_pass() -> np.ndarray:
     """
     frequencies = np.pi * np.arange(POINTS) / POINTS
     cosines = np.cos(np.outer(np.arange(POINTS) + 0.5, frequencies))
-    gain = 1 / (1 + (np.tan(frequencies / 2) / np.tan(np.pi / 8)) ** 10)
+    gain = butterworth(frequencies / (2 * np.pi), 1 / 8)
     return ((cosines * gain / np.square(cosines).sum(axis=0)) @ cosines.T).astype(np.float32)
 
 
