@@ -112,30 +112,6 @@ def _length_of(values: xr.Variable) -> int:
     return low + int(np.flatnonzero(seen).max(initial=0)) + 1
 
 
-def bounds(points: np.ndarray, palate: np.ndarray | None) -> np.ndarray:
-    """Return the low and high corner of a box around a palate and all but a few stray ``(..., 2)`` points."""
-    points = points.reshape(-1, 2)
-    points = points[np.isfinite(points).all(axis=1)]
-    if not len(points):
-        points = np.zeros((1, 2))
-    low, high = np.percentile(points[:: len(points) // 50_000 + 1], [2, 98], axis=0)
-    reach = (high - low).max() / 2
-    near = ((points >= low - reach) & (points <= high + reach)).all(axis=1)
-    shown = np.vstack([points[near], *([] if palate is None else [palate])])
-    return np.array([np.nanmin(shown, axis=0) - 4, np.nanmax(shown, axis=0) + 4])
-
-
-def band_edge(contour: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """Return the loop around a ``(point, 2)`` contour that lies ``reach`` away, across the curve."""
-    if len(contour) < 2:
-        return np.empty((0, 2))
-    normal = np.gradient(contour, axis=0)[:, ::-1] * (1, -1)
-    normal /= np.linalg.norm(normal, axis=1, keepdims=True).clip(1e-12)
-    across = normal * np.linalg.norm(normal * reach, axis=1, keepdims=True)
-    edge = np.vstack([contour + across, (contour - across)[::-1]])
-    return edge[np.isfinite(edge).all(axis=1)]
-
-
 def _text(own: xr.Dataset, name: str) -> np.ndarray:
     if name not in own.coords:
         return np.full(own.sizes["frame"], "", object)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from PIL import Image, ImageDraw, ImageFont
 
-from tonguearray.annotations.playback import Recording, band_edge, bounds, side_view
+from tonguearray.annotations.playback import Recording, side_view
 from tonguearray.cine.movies import evenly
 from tonguearray.cine.planes import (
     MUSCLE_COLOURS,
@@ -20,6 +20,7 @@ from tonguearray.cine.planes import (
     read_planes,
     window,
 )
+from tonguearray.curves import band_edge, bounds
 from tonguearray.grid import grid_of
 
 CONTOUR, BAND, CURSOR, SHADE, LIT = "#38B6FF", "#123A52", "#FF7F50", "#262626", "#606060"

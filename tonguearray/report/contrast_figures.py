@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse, Patch
 from matplotlib.ticker import PercentFormatter
 
-from tonguearray.annotations.playback import band_edge
+from tonguearray.curves import band_edge
 from tonguearray.report.contrast_maps import difference_map, level_images
 from tonguearray.report.style import BLUE, COLOURS, GREY, RED, legend, panels, plain, some_of, whole_ticks
 from tonguearray.schema import validate

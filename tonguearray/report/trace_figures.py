@@ -12,8 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from tonguearray.annotations.playback import band_edge, own_traces, side_view
+from tonguearray.annotations.playback import own_traces, side_view
 from tonguearray.cine.movies import evenly
+from tonguearray.curves import band_edge
 from tonguearray.report.style import BLUE, COLOURS, RED, legend, line_style, panels, plain, whole_ticks
 from tonguearray.schema import require, validate
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tonguearray.annotations.playback import bounds
+from tonguearray.curves import bounds
 from tonguearray.report.style import COLOURS
 from tonguearray.report.viewer.clips import Json
 from tonguearray.report.viewer.packing import pack_bytes, pack_numbers
