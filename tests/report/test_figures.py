@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib._pylab_helpers import Gcf
 
 import tonguearray as ta
-from tonguearray.report.atlas_figures import quality_table
+from tonguearray.report.atlas_figures import moments, quality_table
 from tonguearray.report.style import legend, panels
 from tonguearray.report.trace_figures import sample
 
@@ -109,3 +109,31 @@ def test_a_figure_names_what_a_copy_lacks(result):
         "Error along the tongue",
         "Cross-validation",
     ]
+
+
+def test_one_patient_is_drawn_from_a_selection(result):
+    comparison = result("comparison")
+    patient = comparison.isel(subject=1)
+    sagittal, _, axial, _ = ta.report.motion_range_maps(patient).axes
+    assert sagittal.get_title().endswith(f"(p = {float(patient['p_value']):.2g})")
+    assert sagittal.get_position().x1 < axial.get_position().x0  # side by side, as a paper has room for
+    assert ta.report.peaks(patient).axes[0].lines[0].get_xdata() == patient["peak_deviation"].values
+    for draw in (ta.report.traces, ta.report.error_along_tongue, ta.report.explained_variance):
+        with pytest.raises(ta.InputError, match="of kind comparison"):
+            draw(comparison)
+
+
+def test_measures_of_mri_stand_under_the_finest_tier():
+    rows = {"recording": [""] * 3, "tier": ["words", "phones", "phones"], "label": ["at", "a", "t"]}
+    rows |= {"start": [0, 0, 0.09], "end": [1, 0.09, 1.0]}
+    tiers = {f"interval_{name}": (("subject", "interval"), [values]) for name, values in rows.items()}
+    measures = ta.measures.measure(ta.phantom.airway_study(1, frames=6).assign(tiers))
+    texts = ta.report.kymograph(measures).axes[0].texts
+    assert [text.get_text() for text in texts] == ["a", "t"]
+    assert [text.get_position()[0] for text in texts] == pytest.approx([0.045, 0.145])
+
+
+def test_a_frame_is_not_named_after_an_event_that_was_cut_away(result):
+    atlas = result("built")
+    assert "s" in [caption.split()[0] for caption in moments(atlas).values()]
+    assert "s" not in [caption.split()[0] for caption in moments(atlas.isel(frame=slice(2))).values()]

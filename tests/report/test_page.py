@@ -42,7 +42,7 @@ def test_every_kind_has_a_report():
         ("cine", "cine", ["Movies", "Subjects"]),
         ("atlas", "atlas", ["Movie", "Key frames"]),
         ("atlas", "reference", ["Reference image"]),
-        ("comparison", "comparison", ["Peaks", "Movie"]),
+        ("comparison", "comparison", ["Finding", "Peaks", "Movie"]),
         ("ema", "ema", ["Recordings", "Traces", "Tracks", "Gaps"]),
         ("contours", "contours", ["Recordings", "Traces", "Gaps"]),
         ("model", "contour-model", ["Error along the tongue"]),
@@ -145,6 +145,8 @@ def test_a_speakers_movies_come_only_from_the_cine_that_was_used(result, tmp_pat
     assert _was_used(released, cine) and not _was_used(released, cine.assign(image=cine["image"] + 1))
     with pytest.raises(ta.InputError, match="other voxels"):
         ta.report.write_page(atlas, tmp_path / "page.html", cine=cine.assign(affine=cine["affine"] * 2))
+    with pytest.raises(ta.InputError, match="other values"):
+        ta.report.write_page(atlas, tmp_path / "page.html", cine=cine.assign(image=cine["image"] + 1))
 
 
 def test_one_speaker_is_ranked_among_all_and_the_mean_is_everyones(result, tmp_path, cli):

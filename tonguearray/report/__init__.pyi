@@ -3,6 +3,10 @@ from .atlas_figures import key_frames as key_frames
 from .atlas_figures import quality as quality
 from .atlas_figures import timing as timing
 from .cine_figures import first_frames as first_frames
+from .comparison_figures import deviation_maps as deviation_maps
+from .comparison_figures import deviation_over_time as deviation_over_time
+from .comparison_figures import motion_range_maps as motion_range_maps
+from .comparison_figures import peaks as peaks
 from .contrast_figures import condition_means as condition_means
 from .contrast_figures import difference as difference
 from .contrast_maps import difference_map as difference_map
@@ -13,6 +17,7 @@ from .measure_figures import tract_zones as tract_zones
 from .model_figures import cross_validation as cross_validation
 from .model_figures import error_along_tongue as error_along_tongue
 from .model_figures import model_predictions as model_predictions
+from .muscle_figures import muscle_motion as muscle_motion
 from .page import figures as figures
 from .page import write_page as write_page
 from .tagged_figures import strain_maps as strain_maps
@@ -22,8 +27,3 @@ from .trace_figures import gaps as gaps
 from .trace_figures import predictions as predictions
 from .trace_figures import traces as traces
 from .trace_figures import tracks as tracks
-from .use_figures import deviation_maps as deviation_maps
-from .use_figures import deviation_over_time as deviation_over_time
-from .use_figures import motion_range_maps as motion_range_maps
-from .use_figures import muscle_motion as muscle_motion
-from .use_figures import peaks as peaks

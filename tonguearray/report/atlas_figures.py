@@ -22,6 +22,7 @@ from tonguearray.report.style import (
     MOST_LINES,
     RED,
     WIDTH,
+    checked,
     legend,
     line_style,
     panels,
@@ -38,7 +39,8 @@ def moments(atlas: xr.Dataset, most: int = 4) -> dict[int, str]:
     """Return captions by position for a few frames: those of the events, or else evenly spaced ones."""
     numbers, named = atlas["frame"].values, {}
     if (events := event_frames(atlas)) is not None:
-        falls = events.to_series().dropna()
+        falls = events.to_series()
+        falls = falls[np.abs(falls.to_numpy()[:, None] - numbers).min(axis=1) < 1]  # a selection lacks some
         for event, frame in falls.iloc[evenly(len(falls), most)].items():
             position = int(np.abs(numbers - frame).argmin())
             named[position] = f"{event} (frame {numbers[position]})"
@@ -63,6 +65,7 @@ def key_frames(atlas: xr.Dataset) -> Figure:
     >>> atlas = ta.open_store("atlas.zarr")
     >>> ta.report.key_frames(atlas).savefig("key-frames.pdf")
     """
+    atlas = checked(atlas, "atlas", "comparison")
     captions, planes = moments(atlas, 5), planes_of(grid_of(atlas), centre_of(atlas))
     cuts = read_planes(atlas.isel(frame=list(captions)), planes)
     limits = window(cut["image"] for cut in cuts)
@@ -94,6 +97,7 @@ def timing(atlas: xr.Dataset, *, feature: int = 0) -> Figure:
     >>> atlas = ta.open_store("atlas.zarr")
     >>> ta.report.timing(atlas).savefig("timing.pdf")
     """
+    atlas = checked(atlas, "atlas", "comparison")
     require(atlas, "source_frame")
     frames, source = atlas["frame"].values, atlas["source_frame"].values
     # Where each atlas frame lies in the subject's recording, which starts and ends with the atlas.
@@ -184,6 +188,7 @@ def explained_variance(atlas: xr.Dataset) -> Figure:
     >>> atlas = ta.open_store("atlas.zarr")
     >>> ta.report.explained_variance(atlas).savefig("explained-variance.pdf")
     """
+    atlas = checked(atlas, "atlas")
     require(atlas, "explained_variance")
     shares = atlas["explained_variance"].isel(frame=evenly(atlas.sizes["frame"], MOST_POINTS)).to_pandas()
     shares = shares.iloc[:, :50].rename(columns=lambda mode: mode + 1)
@@ -229,6 +234,7 @@ def quality(atlas: xr.Dataset) -> Figure:
     >>> atlas = ta.open_store("atlas.zarr")
     >>> ta.report.quality(atlas).savefig("quality.pdf")
     """
+    atlas = checked(atlas, "atlas", "comparison")
     require(atlas, "similarity")
     worst = worst_first(atlas)[:MOST_ROWS]
     some = atlas.isel(subject=worst, frame=evenly(atlas.sizes["frame"], MOST_POINTS))

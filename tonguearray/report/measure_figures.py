@@ -9,13 +9,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tonguearray.annotations.recordings import FRAMES, Recording, choose, recordings, spread
+from tonguearray.io.speech.recording import interval_table
 from tonguearray.measures.tables import frame_measures
-from tonguearray.report.style import BLUE, COLOURS, GREY, RED, legend, panels, plain
+from tonguearray.report.style import BLUE, COLOURS, GREY, RED, WIDTH, legend, panels, plain
 from tonguearray.schema import require, validate
 from tonguearray.schema.measures import LANDMARKS
 
 _SECONDS = 8.0  # of a recording, beyond which single movements could not be told apart
-_MOST = 6  # panels
+_MOST, _MOST_LABELS = 6, 60  # panels, and labels along one
 _MINOR = ("_place", "highest_x", "ninfl", "length")  # left out if there are more measures than panels
 _MARKERS = dict(zip(LANDMARKS, "o^s*svo", strict=True))
 
@@ -38,19 +39,21 @@ def kymograph(measures: xr.Dataset, *, subject: str | None = None, recording: st
     --------
     >>> ta.report.kymograph(ta.open_store("airway.zarr")).savefig("figure.pdf")
     """
-    name = "curvature" if "curvature" in measures else "airway"
-    require(measures, name)
     own, shown = _one_recording(measures, subject, recording)
+    name = "curvature" if "curvature" in own else "airway"
+    require(own, name)
     values, (figure, (axes,)) = own[name].values[0, shown.frames].T, panels(1, height=3.6)
+    figure.set_figwidth(0.8 * WIDTH)  # time needs room for its labels
+    axes.set_facecolor(GREY)  # or what was not measured would pass for the widest or the flattest
     limit = float(np.nanpercentile(np.abs(values), 98)) if np.isfinite(values).any() else 1.0
     if name == "airway":
         along = own["along"].values * np.nan_to_num(own["tract_length"].values[0], nan=1)
-        colours, titles = {"cmap": "magma", "vmin": 0}, ("From the lips (mm)", "Across the airway (mm)")
+        colours, titles = {"cmap": "magma", "vmin": 0}, ("from the lips (mm)", "across the airway (mm)")
         middles = np.nan_to_num(own["zone_start"].values[0] + own["zone_end"].values[0]) / 2
         axes.secondary_yaxis("right").set_ticks(middles, own["zone"].values)
     else:
         along = own["along"].values
-        colours, titles = {"cmap": "RdBu_r", "vmin": -limit}, ("From tip to root", "Curvature (1/mm)")
+        colours, titles = {"cmap": "RdBu_r", "vmin": -limit}, ("from tip to root", "curvature (1/mm)")
     mesh = axes.pcolormesh(shown.time, along, values, vmax=limit, rasterized=True, **colours)  # type: ignore[arg-type]
     figure.colorbar(mesh, ax=axes, label=titles[1])
     axes.set(ylabel=titles[0], ylim=(along[-1], 0))
@@ -149,7 +152,7 @@ def tract_zones(measures: xr.Dataset) -> Figure:
         axes.add_collection(LineCollection(list(lines), colors=list(colours), linewidths=1))
         for wall in lines.transpose(1, 2, 0):
             axes.plot(*wall, color="black", linewidth=0.8)
-        axes.set(title=plain(own["subject"].item()), xlabel="Forward (mm)", ylabel="Up (mm)", aspect="equal")
+        axes.set(title=plain(own["subject"].item()), xlabel="forward (mm)", ylabel="up (mm)", aspect="equal")
         axes.invert_xaxis()
     zones = measures["zone"].values
     legend(figure, [Patch(color=colour) for colour in COLOURS[: len(zones)]], list(zones))
@@ -189,8 +192,8 @@ def gesture_landmarks(gestures: xr.Dataset) -> Figure:
                 axes.plot(time, values, color=GREY, linewidth=0.7)
                 for mark, marker, colour in zip(marks, _MARKERS.values(), COLOURS, strict=False):
                     axes.plot(mark, np.interp(mark, time, values), marker, color=colour, markersize=4)
-        for axes, title in (moves, "Since the onset (mm)"), (speeds, "Speed (mm/s)"):
-            axes.set(title=plain(name), xlabel="From the greatest constriction (ms)", ylabel=title)
+        for axes, title in (moves, "since the onset (mm)"), (speeds, "speed (mm/s)"):
+            axes.set(title=plain(name), xlabel="from the greatest constriction (ms)", ylabel=title)
     keys = [
         Line2D([], [], marker=m, color=c, linestyle="")
         for m, c in zip(_MARKERS.values(), COLOURS, strict=False)
@@ -225,19 +228,30 @@ def _title(own: xr.Dataset, shown: Recording) -> str:
 
 
 def _time_axis(axes: Axes, own: xr.Dataset, shown: Recording) -> None:
-    """Name the axis, and write the frames' labels above it."""
-    axes.set_xlabel("Time (s)" if shown.timed else "Frame")
+    """Name the axis, and write the recording's labels above it."""
+    axes.set_xlabel("time (s)" if shown.timed else "frame")
     if shown.time[-1] > shown.time[0]:
         axes.set_xlim(shown.time[0], shown.time[-1])
+    if 1 < len(labelled := _labels(own, shown)) <= _MOST_LABELS:
+        along = axes.get_xaxis_transform()
+        edges = sorted({edge for *ends, _ in labelled for edge in ends} - {shown.time[0], shown.time[-1]})
+        axes.vlines(edges, 0, 1, GREY, linewidth=0.3, transform=along)
+        for start, end, label in labelled:
+            axes.text((start + end) / 2, 1.02, plain(label, 8), ha="center", size=7, transform=along)
+
+
+def _labels(own: xr.Dataset, shown: Recording) -> list[tuple[float, float, str]]:
+    """Return the start, end and text of the labels on the finest tier that fits, or else of the frames."""
+    first, last = shown.time[[0, -1]]
+    rows = interval_table(own)
+    rows = rows[(rows["recording"] == shown.name) & (rows["label"] != "") & shown.timed]
+    rows = rows[(rows["end"] > first) & (rows["start"] < last)]
+    if tiers := [tier for _, tier in rows.groupby("tier") if len(tier) <= _MOST_LABELS]:
+        tier = max(tiers, key=len)
+        return list(zip(tier["start"].clip(first), tier["end"].clip(upper=last), tier["label"], strict=True))
     labels = spread(own, "label", FRAMES)[0, shown.frames]
     starts = np.flatnonzero(np.insert(labels[1:] != labels[:-1], 0, True))
-    if 1 < len(starts) <= 60:
-        edges = np.append(shown.time[starts], shown.time[-1])
-        axes.vlines(edges[1:-1], 0, 1, GREY, linewidth=0.3, transform=axes.get_xaxis_transform())
-        for label, middle in zip(labels[starts], (edges[1:] + edges[:-1]) / 2, strict=True):
-            axes.text(
-                middle, 1.02, plain(label, 8), ha="center", size=6, transform=axes.get_xaxis_transform()
-            )
+    return list(zip(shown.time[starts], [*shown.time[starts[1:]], last], labels[starts], strict=True))
 
 
 def _shade(axes: Axes, gestures: xr.Dataset, chosen: xr.DataArray) -> None:

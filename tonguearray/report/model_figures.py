@@ -5,7 +5,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from tonguearray.contours.model.dataset import from_dataset
-from tonguearray.report.style import BLUE, COLOURS, GREY, RED, legend, panels, whole_ticks
+from tonguearray.report.style import BLUE, COLOURS, GREY, RED, checked, legend, panels, whole_ticks
 from tonguearray.report.trace_figures import PREDICTION_KEY, draw_prediction
 from tonguearray.schema import require
 
@@ -62,6 +62,7 @@ def error_along_tongue(model: xr.Dataset) -> Figure:
     >>> model = ta.open_store("model.zarr")
     >>> ta.report.error_along_tongue(model).savefig("error-along-tongue.pdf")
     """
+    model = checked(model, "contour-model")
     points, variance = model["point"].values, model["variance"].values
     error = np.sqrt(variance.sum(axis=1))
     spread = np.sqrt(np.diag(model["covariance"]).reshape(variance.shape).sum(axis=1))

@@ -11,13 +11,19 @@ from tonguearray.cine.planes import Plane, grey_levels, outlines
 from tonguearray.report.style import WIDTH, Scale
 
 
-def plane_grid(planes: Sequence[Plane], columns: int, margin: float = 0.4) -> tuple[Figure, np.ndarray]:
-    """Return a figure with a row of axes for each plane, all at one scale. ``margin`` inches hold labels."""
+def plane_grid(planes: Sequence[Plane], count: int, margin: float = 0.4) -> tuple[Figure, np.ndarray]:
+    """Return a figure and its ``(plane, count)`` axes, all at one scale. ``margin`` inches hold labels.
+
+    Each plane has a row, but the planes of a lone volume stand side by side.
+    """
     widths, heights = np.transpose([plane.mm for plane in planes])
-    scale = min((WIDTH - margin) / columns / widths.max(), 3.5 / heights.max(), 7 / heights.sum())
-    size = (scale * columns * widths.max() + margin, scale * heights.sum() + 0.3)
-    figure = Figure(figsize=size, layout="constrained")
-    found = figure.subplots(len(planes), columns, squeeze=False, height_ratios=heights)
+    across, down = (
+        (widths, heights.max(keepdims=True)) if count == 1 else (np.full(count, widths.max()), heights)
+    )
+    scale = min((WIDTH - margin) / across.sum(), 3.5 / down.max(), 7 / down.sum())
+    figure = Figure(figsize=(scale * across.sum() + margin, scale * down.sum() + 0.3), layout="constrained")
+    found = figure.subplots(len(down), len(across), squeeze=False, width_ratios=across, height_ratios=down)
+    found = found.reshape(len(planes), count)
     for axes, plane in zip(found[:, 0], planes, strict=True):
         axes.set_ylabel(plane.name)
     return figure, found

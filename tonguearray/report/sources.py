@@ -49,13 +49,14 @@ def checked_cine(result: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
         raise InputError(
             "This atlas holds nothing of any one speaker, and nor does its page. Leave out --cine."
         )
-    if not set(result["subject"].values) & set(cine["subject"].values):
+    if not (shared := sorted(set(result["subject"].values) & set(cine["subject"].values))):
         raise InputError(f"The cine store has none of this {result.attrs['kind']}'s subjects. Check --cine.")
     if names := _misplaced(result, cine):
         raise InputError(
             f"Subject {names[0]} has other voxels in the cine store than in the {result.attrs['kind']}. "
             "Give --cine the store that it was made from."
         )
+    check_same_movies(result.sel(subject=shared), cine.sel(subject=shared))
     return cine
 
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from tonguearray.schema import validate
 from tonguearray.store.describing import printable
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart, and three of Tol's.
@@ -39,6 +41,15 @@ class Scale:
     def shows(self, values: np.ndarray) -> np.ndarray:
         """Return whether each value is coloured."""
         return (values <= self.clear[0]) | (values >= self.clear[1])
+
+
+def checked(dataset: xr.Dataset, *kinds: str) -> xr.Dataset:
+    """Refuse a dataset of another kind, and put back any dimension that a selection has dropped.
+
+    A dataset that a user has put together has no kind, and is drawn as it is.
+    """
+    kind = dataset.attrs.get("kind") if isinstance(dataset, xr.Dataset) else kinds[0]
+    return dataset if kind is None else validate(dataset, kind if kind in kinds else kinds[0])
 
 
 def signed_scale(name: str, most: float) -> Scale:

@@ -25,7 +25,7 @@ def tracked_grid(tracked: xr.Dataset) -> Figure:
     Parameters
     ----------
     tracked
-        The result of ``ta.tagged.track``.
+        The result of ``ta.tagged.track``. For another subject, give ``tracked.sel(subject=NAME)``.
 
     Returns
     -------

@@ -15,7 +15,17 @@ from matplotlib.ticker import PercentFormatter
 from tonguearray.annotations.playback import own_traces, side_view
 from tonguearray.cine.movies import evenly
 from tonguearray.curves import band_edge
-from tonguearray.report.style import BLUE, COLOURS, RED, legend, line_style, panels, plain, whole_ticks
+from tonguearray.report.style import (
+    BLUE,
+    COLOURS,
+    RED,
+    checked,
+    legend,
+    line_style,
+    panels,
+    plain,
+    whole_ticks,
+)
 from tonguearray.schema import require, validate
 
 MOST_SUBJECTS, MOST_POINTS, MOST_TRACES = 24, 100, 60
@@ -37,7 +47,8 @@ def sample(dataset: xr.Dataset) -> list[xr.Dataset]:
 
 
 def _subjects(dataset: xr.Dataset) -> list[xr.Dataset]:
-    dataset = validate(dataset).drop_dims(["audio_sample", "take", "interval"], errors="ignore")
+    dataset = validate(checked(dataset, "contours", "ema"))
+    dataset = dataset.drop_dims(["audio_sample", "take", "interval"], errors="ignore")
     dataset = dataset.isel(point=evenly(dataset.sizes["point"], MOST_POINTS))
     return [own_traces(dataset, subject) for subject in evenly(dataset.sizes["subject"], MOST_SUBJECTS)]
 
@@ -146,7 +157,7 @@ def tracks(ema: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
     >>> ema = ta.phantom.contour_sensors(ta.phantom.contour_cohort(1, frames=20))
     >>> ta.report.tracks(ema).savefig("tracks.png")
     """
-    samples = _subjects(ema) if isinstance(ema, xr.Dataset) else ema
+    samples = _subjects(validate(ema, "ema")) if isinstance(ema, xr.Dataset) else ema
     figure, found = _subject_panels(samples)
     for axes, own in zip(found, samples, strict=True):
         own = own.isel(frame=slice(_TRACK_FRAMES), point=slice(len(COLOURS)))

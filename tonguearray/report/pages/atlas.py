@@ -8,7 +8,7 @@ import xarray as xr
 
 from tonguearray.cine.planes import centre_of
 from tonguearray.grid import grid_of, scaling
-from tonguearray.report import atlas_figures, use_figures
+from tonguearray.report import atlas_figures, muscle_figures
 from tonguearray.report.atlas_figures import is_selection
 from tonguearray.report.pages.section import SIDES, Section, some_subjects
 from tonguearray.report.pages.speakers import MOST_SPEAKERS, speaker_note, speaker_viewer, with_events
@@ -56,14 +56,16 @@ def atlas_sections(atlas: xr.Dataset, cine: xr.Dataset | None = None) -> Iterato
         note = "Means over each muscle, from the frame that was labelled. "
         tagged = "muscle_principal_strain" in measured([*map(str, atlas)])
         note += "Strain is measured from tagged MRI." if tagged else "Showing strain would take tagged MRI."
-        yield Section("Muscles", note, partial(use_figures.muscle_motion, atlas))
+        yield Section("Muscles", note, partial(muscle_figures.muscle_motion, atlas))
     yield from timing_section(atlas)
 
 
 def timing_section(atlas: xr.Dataset) -> Iterator[Section]:
     """Yield the subjects' time warps, if the dataset has them."""
     if "source_frame" in atlas and atlas.sizes["frame"] > 1:
-        note = "A line for each subject. Above the diagonal, a subject reaches that moment late."
+        note = "A line for each subject. Where a time warp is above the diagonal, that subject is late."
+        if "timing_signal" in atlas:
+            note += " The timing signal sums up the images' changes, so its peaks should line up afterwards."
         note += some_of(MOST_LINES, atlas.sizes["subject"], "subjects")
         yield Section("Timing", note, partial(atlas_figures.timing, atlas))
 
@@ -73,8 +75,9 @@ def quality_section(atlas: xr.Dataset) -> Iterator[Section]:
     if "subject" in atlas.coords and ("similarity" in atlas or "reference_similarity" in atlas):
         yield Section(
             "Quality",
-            "Worst first. Similarity runs from 0 to 1; look into a subject that lies well below the rest. "
-            "A cross marks a frame that was left out, and a Jacobian above 0 means that nothing folds.",
+            "How closely each aligned movie resembles the mean, from 0 to 1, worst first. Noise lowers this "
+            "for everyone, so look into a subject that lies well below the rest. A cross marks a frame that "
+            "was left out. A Jacobian above 0 means that the alignment folds no tissue over.",
             partial(atlas_figures.quality, atlas) if "similarity" in atlas else None,
             partial(atlas_figures.quality_table, atlas),
         )

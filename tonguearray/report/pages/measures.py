@@ -12,7 +12,7 @@ from tonguearray.measures.tables import frame_measures, summary
 from tonguearray.report import measure_figures
 from tonguearray.report.pages.section import Section, some_subjects
 from tonguearray.report.pages.tokens import as_frames, filled_columns, token_table
-from tonguearray.report.pages.traces import PAGE_VALUES, first_frames
+from tonguearray.report.pages.traces import PAGE_VALUES, first_recordings
 from tonguearray.report.style import Scale, signed_scale
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, kymograph, viewer
 from tonguearray.report.viewer.shapes import sensor_series, shapes_scene
@@ -23,18 +23,20 @@ _PHASES = {"closing": ("onset", "target"), "plateau": ("target", "release"), "re
 
 def measure_sections(measures: xr.Dataset) -> Iterator[Section]:
     """Yield every measure over time, figures of the first recording, and a summary."""
-    note = "Choose a curve, and play or drag along the timeline. A band is ± 1 SD."
+    note = "Choose a curve, and play or drag along the timeline."
+    note += " A band is ± 1 SD." * any(str(name).endswith("_sd") for name in measures)
     note += some_subjects(MOST_CLIPS, measures.sizes["subject"])
     basis = f"Measures of {measures.attrs['rests_on']}." if "rests_on" in measures.attrs else ""
     yield Section("Recordings", note, viewer=partial(_recordings, measures), finding=basis)
     if "roof" in measures and "floor" in measures:
-        note = "Check that each zone lies where you expect it. Marks move them."
+        note = "Check that each zone lies where you expect it. To move one, measure again with --marks."
         yield Section("Where the airway is measured", note, partial(measure_figures.tract_zones, measures))
     if "curvature" in measures:
         note = "In the first recording. Red is where the tongue bulges, and blue where it is hollow."
         yield Section("Curvature over time", note, partial(measure_figures.kymograph, measures))
     elif "airway" in measures:
-        note = "The distance across the airway, from the lips (top) to the larynx. Dark is a constriction."
+        note = "The distance across the airway in the first recording, from the lips (top) to the larynx. "
+        note += "Dark is a constriction. Grey was not measured, as a wall is missing from the mask."
         yield Section("The airway over time", note, partial(measure_figures.kymograph, measures))
     if frame_measures(measures) or "position" in measures:
         note = "The main measures in the first recording."
@@ -73,7 +75,7 @@ def _recordings(measures: xr.Dataset) -> Json:
 def measure_clip(own: xr.Dataset, among: int) -> Json:
     """Describe one subject's measures, which share the page with ``among - 1`` others."""
     width = sum(each.size for each in own.values() if "frame" in each.dims) // own.sizes["frame"]
-    own, note = first_frames(own, PAGE_VALUES // among // (4 + width))
+    own, note = first_recordings(own, PAGE_VALUES // among // (4 + width))
     curves, scene = list(_kymographs(own)), None
     for name, measure in frame_measures(own.expand_dims("subject")).items():
         values = measure.values.ravel()

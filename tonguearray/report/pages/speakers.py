@@ -13,7 +13,7 @@ from tonguearray.report.atlas_figures import exclusions, is_selection, worst_fir
 from tonguearray.report.pages.section import more_frames
 from tonguearray.report.sources import whole_store
 from tonguearray.report.viewer.clips import Json, clip, curve, viewer
-from tonguearray.report.viewer.slices import PAGE_BYTES, Held, View, as_guide
+from tonguearray.report.viewer.slices import PAGE_BYTES, Held, View, as_guide, loaded
 
 MOST_SPEAKERS = 24
 _LOADED = 16_000_000  # values
@@ -23,8 +23,8 @@ def speaker_note(cine: xr.Dataset | None) -> str:
     """Return a note on what is shown of each speaker, with or without their own movies."""
     if cine is None:
         return (
-            "The speakers' own images are in their cine store, which was not found beside this one. To see "
-            "each one's aligned movie, make the report again with --cine STORE."
+            "The speakers' own images are not shown, as they are in their cine store. To see each one's "
+            "aligned movie, make the report again with --cine STORE."
         )
     return (
         "Each speaker's own movie is aligned to the atlas in space and time. Where that has worked, their "
@@ -72,13 +72,16 @@ def speaker_viewer(atlas: xr.Dataset, cine: xr.Dataset | None, view: View, held:
 
 
 def aligned_movies(result: xr.Dataset, cine: xr.Dataset | None) -> dict[str, xr.DataArray] | None:
-    """Return by name the lazy aligned movies of the speakers that have one, or None without a cine."""
+    """Return by name the aligned movies of the speakers that have one, or None without a cine."""
     if cine is None or not {"displacement", "source_frame"} <= set(result):
         return None
     placed = np.isfinite(result["to_scanner"].values).all(axis=(1, 2))
     placed &= np.isfinite(result["source_frame"].values).any(axis=1)
     placed &= np.isin(result["subject"].values, cine["subject"].values)
-    movies = aligned(result.isel(subject=placed), cine) if placed.any() else ()
+    if not placed.any():
+        return {}
+    result = result.drop_vars("probe_value", errors="ignore")  # the cine has been checked against it
+    movies = loaded(aligned(result.isel(subject=placed), cine).to_dataset())["image"]
     return {movie["subject"].item(): movie for movie in movies}
 
 

@@ -49,7 +49,9 @@ def _recordings(dataset: xr.Dataset) -> Json:
 def trace_clip(own: xr.Dataset, among: int) -> Json:
     """Describe one subject's contours or sensors, which share the page with ``among - 1`` others."""
     own = own.isel(point=evenly(own.sizes["point"], trace_figures.MOST_POINTS))
-    own, note = first_frames(own, PAGE_VALUES // among // (4 + 2 * own.sizes["point"] * (1 + ("sd" in own))))
+    own, note = first_recordings(
+        own, PAGE_VALUES // among // (4 + 2 * own.sizes["point"] * (1 + ("sd" in own)))
+    )
     if own.sizes["space"] == 1:
         tracks = dict(zip(own["point"].values, own["position"].values[..., 0].T, strict=True))
         curves = [curve(trace_figures.track_name(own), tracks)]
@@ -75,7 +77,7 @@ def trace_clip(own: xr.Dataset, among: int) -> Json:
     return clip(own["subject"].item(), own, scene, among=among, notes=[note], marks=marks, curves=curves)
 
 
-def first_frames(own: xr.Dataset, most: int) -> tuple[xr.Dataset, str]:
+def first_recordings(own: xr.Dataset, most: int) -> tuple[xr.Dataset, str]:
     """Return at most ``most`` frames, in whole recordings if possible, and a note on how to see the rest."""
     if (total := own.sizes["frame"]) <= most:
         return own, ""

@@ -112,7 +112,8 @@ class Timeline {
     const points = (values) => this.positions.map((position) => [this.x(this.clip.times[position]), y(values[position])]);
     if (band.length) fillBand(pen, ...band.map(points), lines[0].colour);
     for (const { values, colour } of lines) strokeLine(pen, points(values), colour, 1.5);
-    for (const value of new Set([low, high])) write(pen, +value.toPrecision(3), GUTTER - 5, y(value), themed("faint"), "right");
+    const rounded = (value) => (Math.abs(value) < (high - low) / 200 ? 0 : +value.toPrecision(3)); // 0.00404 would not fit
+    for (const value of new Set([low, high])) write(pen, rounded(value), GUTTER - 5, y(value), themed("faint"), "right");
     this.drawTitle(pen, title, lines.filter(({ name }) => name));
   }
 
@@ -125,6 +126,7 @@ class Timeline {
       for (let place = 0; place < places; place++) values[place * columns + column] = levels[position * places + place];
     }
     const screen = { pen, x: (column) => GUTTER + column + 0.5, y: (place) => 16 + ((place + 0.5) * (height - 16)) / places };
+    Object.assign(pen, { fillStyle: "#888" }).fillRect(GUTTER, 16, columns, height - 16); // where nothing was measured
     paintPixels(screen, { values, columns, rows: places, step: 1 }, colourWords(table, 255));
     ends.forEach((text, n) => write(pen, text, GUTTER - 5, n ? height - 8 : 24, themed("faint"), "right"));
     this.drawTitle(pen, title, []);

@@ -1,29 +1,32 @@
-"""Figures of muscles over time, and of how new speakers depart from an atlas."""
+"""Figures of how new speakers depart from an atlas."""
 
 import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from tonguearray.cine.movies import evenly
-from tonguearray.cine.planes import MOST_LABELS, centre_of, colour_of, planes_of, read_planes, window
+from tonguearray.cine.planes import centre_of, planes_of, read_planes, window
 from tonguearray.grid import AXES, grid_of
-from tonguearray.report.atlas_figures import MOST_POINTS
 from tonguearray.report.cine_figures import covariates
 from tonguearray.report.slice_figures import colour, colour_key, plane_grid, show
-from tonguearray.report.style import BLUE, COLOURS, GREY, RED, Scale, legend, panels, plain, whole_ticks
+from tonguearray.report.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    RED,
+    Scale,
+    checked,
+    legend,
+    panels,
+    plain,
+    whole_ticks,
+)
 from tonguearray.schema import require
-from tonguearray.schema.muscles import measured
 
 MOST_COMPARED, MOST_MAPPED = 9, 4
-_PERCENTAGES = {
-    "muscle_fibre_strain": "strain along the fibres (%)",
-    "muscle_volume_change": "volume change (%)",
-    "muscle_readable": "tags that can be read (%)",
-}
 _COLUMNS = {
     "p_value": ("p", 1),
     "range_p": ("p of too little motion", 1),
@@ -40,44 +43,6 @@ MAPS = {
     ),
     "overall_deviation": Scale("overall deviation (SD)", "autumn", _SDS, (-np.inf, 2)),
 }
-
-
-def muscle_motion(atlas: xr.Dataset) -> Figure:
-    """Draw each muscle's displacement over time, and its strain if that was measured from tags.
-
-    Parameters
-    ----------
-    atlas
-        An atlas with muscles. Motion is measured from the frame that was labelled.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-
-    Examples
-    --------
-    >>> atlas = ta.open_store("labelled.zarr")
-    >>> ta.report.muscle_motion(atlas).savefig("muscle-motion.pdf")
-    """
-    require(atlas, "muscle_displacement")
-    atlas = atlas.isel(frame=evenly(atlas.sizes["frame"], MOST_POINTS), muscle=slice(MOST_LABELS))
-    step, known = atlas["muscle_displacement"].values, measured([*map(str, atlas)])
-    courses = {"forward (mm)": -step[..., 1], "up (mm)": step[..., 2], "to the left (mm)": step[..., 0]}
-    if "muscle_principal_strain" in known:
-        strain = atlas["muscle_principal_strain"].values
-        courses |= {"most lengthening strain": strain[..., 0], "most shortening strain": strain[..., -1]}
-    courses |= {label: 100 * atlas[name].values for name, label in _PERCENTAGES.items() if name in known}
-    colours = [0.8 * np.array(to_rgb(colour_of("muscles", label))) for label in atlas["muscle"].values]
-    figure, found = panels(len(courses), columns=3, height=2.5)
-    for axes, (label, values) in zip(found, courses.items(), strict=True):
-        axes.set_prop_cycle(color=colours, linestyle=np.repeat(["-", "--", ":"], 8)[: len(colours)])
-        lines = axes.plot(atlas["frame"], values)
-        axes.set(xlabel="frame", ylabel=label)
-        whole_ticks(axes)
-    for axes in found[1:3]:
-        axes.sharey(found[0])
-    legend(figure, lines, atlas.get("muscle_name", atlas["muscle"]).values.tolist())
-    return figure
 
 
 def most_deviant(comparison: xr.Dataset, most: int = MOST_COMPARED) -> xr.Dataset:
@@ -109,6 +74,7 @@ def deviation_over_time(comparison: xr.Dataset) -> Figure:
     >>> comparison = ta.open_store("comparison.zarr")
     >>> ta.report.deviation_over_time(comparison).savefig("deviation-over-time.pdf")
     """
+    comparison = checked(comparison, "comparison")
     require(comparison, "deviation")
     some = most_deviant(comparison).isel(frame=evenly(comparison.sizes["frame"], 200))
     grid, deviation = grid_of(some), some["deviation"]
@@ -172,6 +138,7 @@ def motion_range_maps(comparison: xr.Dataset) -> Figure:
 
 
 def _maps(comparison: xr.Dataset, name: str, through: str) -> Figure:
+    comparison = checked(comparison, "comparison")
     require(comparison, name)
     some, grid = most_deviant(comparison, MOST_MAPPED), grid_of(comparison)
     figure, found = plane_grid(planes_of(grid, grid.centre), some.sizes["subject"], margin=1.8)
@@ -180,15 +147,12 @@ def _maps(comparison: xr.Dataset, name: str, through: str) -> Figure:
         frame = np.abs(one["frame"].values - np.nan_to_num(one["peak_frame"].values)).argmin()
         planes, values = planes_of(grid, place_of(one, through)), one[name].values
         cuts = read_planes(one.isel(frame=[frame]), planes, ("image", "mask"))
+        limits = window(cut["image"] for cut in cuts)
         for axes, plane, cut in zip(column, planes, cuts, strict=True):
-            show(
-                axes,
-                plane,
-                {key: each[0] for key, each in cut.items()},
-                window(each["image"] for each in cuts),
-            )
+            show(axes, plane, {key: each[0] for key, each in cut.items()}, limits)
             colour(axes, plane.cut(values), MAPS[name])
-        column[0].set_title(plain(one["subject"].item(), 18), size=11)
+        chance = f" (p = {p:.2g})" if np.isfinite(p := float(one["p_value"])) else ""
+        column[0].set_title(plain(one["subject"].item(), 12 if found.shape[1] > 2 else 18) + chance, size=11)
     colour_key(figure, found, MAPS[name])
     return figure
 
@@ -210,7 +174,7 @@ def peaks(comparison: xr.Dataset) -> Figure:
     >>> comparison = ta.open_store("comparison.zarr")
     >>> ta.report.peaks(comparison).savefig("peaks.pdf")
     """
-    some = most_deviant(comparison, 30)
+    some = most_deviant(checked(comparison, "comparison"), 30)
     count = some.sizes["subject"]
     figure, (axes, *ranges) = panels(1 + ("least_range" in some), height=1.5 + 0.22 * count)
     names = [plain(name) for name in some["subject"].values]
