@@ -105,12 +105,12 @@ def _with_head_motion(atlas: xr.Dataset) -> xr.Dataset:
     """Add the head's rigid motion as a rotation vector in degrees, and the shift that follows it in mm."""
     if "head_motion" not in atlas:
         return atlas
-    from scipy.spatial.transform import Rotation
-
     matrices = atlas["head_motion"].values
-    known = np.isfinite(matrices).all(axis=(-2, -1))
-    turns = np.full((*known.shape, 3), np.nan)
-    turns[known] = Rotation.from_matrix(matrices[known][:, :3, :3]).as_rotvec(degrees=True)
+    # SciPy's Rotation takes longer to import than an atlas's tables take to write.
+    sines = (matrices - matrices.mT)[..., [2, 0, 1], [1, 2, 0]] / 2
+    cosine = (np.einsum("...ii", matrices[..., :3, :3]) - 1) / 2
+    angle = np.arctan2(np.linalg.norm(sines, axis=-1), cosine)
+    turns = np.degrees(sines / np.sinc(angle / np.pi)[..., None])
     dims = ("subject", "frame", "component")
     return atlas.assign(head_rotation=(dims, turns), head_shift=(dims, matrices[..., :3, 3]))
 
