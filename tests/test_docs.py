@@ -1,5 +1,6 @@
 """The manual stays true: its commands and snippets run, its links lead somewhere, its names exist."""
 
+import doctest
 import operator
 import re
 import shlex
@@ -23,12 +24,15 @@ def read(page):
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("docs") / "demo"
+    """The demo's folder, made by the example in its docstring."""
+    folder = tmp_path_factory.mktemp("docs")
     with pytest.MonkeyPatch.context() as smaller:
         for name, value in {"SUBJECTS": 4, "FRAMES": 10, "SHAPE": (36, 36, 24)}.items():
             smaller.setattr(f"tonguearray.phantom.demo.{name}", value)
-        ta.phantom.run_demo(folder)
-    return folder
+        smaller.chdir(folder)
+        example = doctest.DocTestParser().get_doctest(ta.phantom.run_demo.__doc__, {"ta": ta}, "", None, 0)
+        assert doctest.DocTestRunner().run(example).failed == 0
+    return folder / "study"
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(read(p))], ids=lambda page: page.name)

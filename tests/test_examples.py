@@ -16,6 +16,7 @@ PUBLIC = {
     for name in getattr(folder, "__all__", dir(folder))
     if inspect.isfunction(each := getattr(folder, name)) and ">>>" in (each.__doc__ or "")
 }
+del PUBLIC["tonguearray.phantom.demo.run_demo"]  # test_docs runs its example, and uses the files
 
 SIZE = {"frames": 4, "shape": (40, 40, 1)}
 

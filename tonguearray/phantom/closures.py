@@ -10,9 +10,8 @@ from tonguearray.schema import validate
 _REST = {"TT": (-15, -8), "TD": (-50, 0), "UL": (10, 5), "LL": (8, -25)}  # mm forward and up
 _CONSONANTS = {"t": ("TT", 60), "k": ("TD", 100), "p": ("LL", 85)}  # the sensor, and degrees up from forward
 _TOKEN = 0.8  # s from one consonant to the next
-_EDGE = (
-    1 - np.sqrt(1 - np.sqrt(0.2))
-) / 2  # share of a movement of least jerk before it has 20% of its speed
+# The share of a movement of least jerk that passes before it has 20% of its speed.
+_EDGE = (1 - np.sqrt(1 - np.sqrt(0.2))) / 2
 
 
 def gesture_study(

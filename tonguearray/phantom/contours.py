@@ -25,7 +25,7 @@ def contour_cohort(
     noise: float = 0.1,
     seed: int = 0,
 ) -> xr.Dataset:
-    """Midsagittal tongue contours of simulated speakers, with their exact truth.
+    """Simulate midsagittal tongue contours of several speakers, with their exact truth.
 
     Parameters
     ----------

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,19 +11,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from praatio import textgrid
-from scipy import ndimage
 
 from tonguearray import annotations, atlas, contours, io, stats
-from tonguearray.grid import Grid, on_grid, scaling
 from tonguearray.phantom.anatomy import MUSCLES
 from tonguearray.phantom.cine import speakers, structural_atlas
+from tonguearray.phantom.compiling import compiling_ahead
 from tonguearray.phantom.contours import contour_cohort, contour_sensors
 from tonguearray.phantom.own_files import renewing
 from tonguearray.phantom.speaker import Speaker
 from tonguearray.phantom.speech import EVENTS
 from tonguearray.phantom.truth import AtlasErrors, atlas_errors
 from tonguearray.phantom.voicing import STIMULI, voicing_study
-from tonguearray.registration import register
 from tonguearray.store import write_store
 from tonguearray.tasks import compute
 
@@ -67,21 +64,18 @@ def run_demo(folder: str | os.PathLike[str] = "tonguearray-demo") -> Outcome:
     -------
     Outcome
         The finding in words, and the errors of the atlas and the model against the known truth.
+
+    Examples
+    --------
+    >>> outcome = ta.phantom.run_demo("study")
+    >>> outcome.atlas.tissue_spread < outcome.atlas.tissue_spread_before
+    True
     """
-    with renewing(Path(folder), MADE) as work:
+    with renewing(Path(folder), MADE) as work, compiling_ahead():
         group = speakers(SUBJECTS, frames=FRAMES, shape=SHAPE)
-        with ThreadPoolExecutor(1) as spare:
-            compiled = spare.submit(_compile_registration)
-            _write_study(group, work / "inputs")
-            finding, errors = _finding_job(work), _contour_job(work)
-            compiled.result()
+        _write_study(group, work / "inputs")
+        finding, errors = _finding_job(work), _contour_job(work)
         return Outcome(_atlas_job(work, group), *errors, finding)
-
-
-def _compile_registration() -> None:
-    """On a first run the kernels take longer to compile than the atlas to build, so they start at once."""
-    noise = ndimage.gaussian_filter(np.random.default_rng(0).random((17, 16, 16), np.float32), 1.5)
-    register(*(on_grid(each, Grid(each.shape, scaling(4.0))) for each in (noise[1:], noise[:-1])))
 
 
 def _finding_job(work: Path) -> str:
@@ -128,7 +122,7 @@ def _atlas_job(work: Path, group: list[Speaker]) -> AtlasErrors:
 
 
 def _write_study(group: list[Speaker], inputs: Path) -> None:
-    patient = Speaker(len(group), FRAMES, SHAPE, patient=True)
+    patient = Speaker(len(group), FRAMES, SHAPE, patient=True, tip=0)
     # This comes first, so that the threads share the anatomy that it caches.
     structure = structural_atlas(shape=(64, 64, 44))
     for name in ("image", "mask", "muscles"):

@@ -255,8 +255,6 @@ def _still(speaker: Speaker) -> tuple[np.ndarray, np.ndarray]:
     """Return each voxel's place in the common anatomy with the head at rest, and the coil's sensitivity."""
     points = speaker.grid.points()
     sensitivity = speaker._traits.gain * np.exp(points @ speaker._traits.coil)
-    if (
-        speaker.realistic
-    ):  # a coil in front of the chin leaves the pharynx wall a third of the tongue's signal
+    if speaker.realistic:  # a coil at the chin leaves the pharynx wall a third of the tongue's signal
         sensitivity *= 1.35 / (1 + (np.linalg.norm(points - (0, -70, -10), axis=-1) / 100) ** 4)
     return speaker._to_common(points, np.eye(4)).astype(np.float32), sensitivity.astype(np.float32)

@@ -145,10 +145,20 @@ def fibres(structure: xr.Dataset) -> xr.DataArray:
 
     Genioglossus fans out from the chin, and transverse runs from side to side.
 
+    Parameters
+    ----------
+    structure
+        What `structural_atlas` gave.
+
     Returns
     -------
     xarray.DataArray
         LPS unit vectors ``(component, z, y, x)``, which are 0 outside the muscles.
+
+    Examples
+    --------
+    >>> ta.phantom.fibres(ta.phantom.structural_atlas(shape=(24, 24, 16))).shape
+    (3, 24, 24, 16)
     """
     muscles = structure.muscles
     fan = Speaker(2**31, shape=muscles.shape).grid.points() - Speaker(2**31).from_tissue([_CHIN])

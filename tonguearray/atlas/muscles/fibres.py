@@ -22,8 +22,8 @@ def read_fibres(path: str | os.PathLike[str], *, axes: str) -> xr.DataArray:
     path
         A file of three volumes, such as the first eigenvector of a diffusion tensor.
     axes
-        Along which axes the three count, as no file says so: the scanner's ``"lps"`` (ITK, ANTs) or ``"ras"``
-        (MRtrix), or the voxels' own as ``"fsl"`` has them in NIfTI.
+        The axes along which the three components are measured, which no file records. It depends on the
+        program that wrote it: ``"lps"`` for ITK and ANTs, ``"ras"`` for MRtrix, or ``"fsl"``.
 
     Returns
     -------
@@ -32,7 +32,10 @@ def read_fibres(path: str | os.PathLike[str], *, axes: str) -> xr.DataArray:
 
     Examples
     --------
-    >>> ta.atlas.read_fibres("dti_V1.nii.gz", axes="fsl")  # doctest: +SKIP
+    >>> fibres = ta.phantom.fibres(ta.phantom.structural_atlas(shape=(24, 24, 16)))
+    >>> _ = ta.io.write_volume(fibres.rename(component="frame"), "V1.nii.gz")
+    >>> ta.atlas.read_fibres("V1.nii.gz", axes="lps").shape
+    (3, 24, 24, 16)
     """
     import nibabel  # slow to import
 

@@ -82,10 +82,8 @@ def label(
     ('frame', 'z', 'y', 'x')
     """
     atlas = without_strain(validate(atlas, "atlas")).drop_dims("muscle", errors="ignore")
-    atlas, directions = (
-        atlas.drop_vars("fibres", errors="ignore"),
-        fibres is not None and checked_fibres(fibres),
-    )
+    atlas = atlas.drop_vars("fibres", errors="ignore")
+    directions = None if fibres is None else checked_fibres(fibres)
     labels, (position, tongue) = _checked(muscles, mask), _target(atlas, frame, tongue)
     numbers = np.unique(labels.values)[1:].tolist()
     called = [(names or {}).get(number, f"muscle {number}") for number in numbers]

@@ -120,11 +120,8 @@ def _moments(atlas: xr.Dataset, tracked: xr.Dataset) -> np.ndarray:
     shown, names = atlas.source_frame.values, atlas.subject.values.tolist()
     moments, times = np.full(shown.shape, np.nan), atlas.get("source_time", atlas.source_frame).values
     for name, time in zip(tracked.subject.values, tracked.time.values, strict=True):
-        own, wanted, seconds = (
-            np.flatnonzero(np.isfinite(time)),
-            shown[names.index(name)],
-            times[names.index(name)],
-        )
+        row, own = names.index(name), np.flatnonzero(np.isfinite(time))
+        wanted, seconds = shown[row], times[row]
         if len(own) < 2 or np.isnan(wanted).all():
             continue
         clock = tracked.frame.values[own]
@@ -139,7 +136,7 @@ def _moments(atlas: xr.Dataset, tracked: xr.Dataset) -> np.ndarray:
             )
         reach = (clock[-1] - clock[0]) / (len(own) - 1) / 2
         within = (wanted >= clock[0] - reach) & (wanted <= clock[-1] + reach)
-        moments[names.index(name)] = np.where(within, np.interp(wanted, clock, own), np.nan)
+        moments[row] = np.where(within, np.interp(wanted, clock, own), np.nan)
     usable = atlas.get("included", atlas.get("placed", xr.DataArray(True)))
     return np.where(usable.broadcast_like(atlas.source_frame).values, moments, np.nan)
 
