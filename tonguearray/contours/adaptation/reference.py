@@ -14,8 +14,8 @@ def reference_model() -> xr.Dataset:
     """Return the built-in model of an average tongue, from the tip to the vallecula, to ``adapt``.
 
     It was trained on Stefano Coretta's ultrasound of 10 speakers of Italian (CC BY 4.0), so please credit
-    her. They said only the vowels /a o u/ and the consonants /p b t d k g/. Expect larger errors for front
-    vowels, sibilants and liquids.
+    Coretta. They said only the vowels /a o u/ and the consonants /p b t d k g/. Expect larger errors for
+    front vowels, sibilants and liquids.
 
     Returns
     -------
