@@ -34,6 +34,7 @@ $(RUN)/installed $(DEV)/installed: pyproject.toml
 	@"$(PYTHON)" -c "import sys; sys.exit(sys.version_info < (3, 11) and 'Python 3.11 or later is needed: make PYTHON=python3.11')"
 	"$(PYTHON)" -m venv $(@D)
 	$(@D)/$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".$(EXTRAS)"
+	$(@D)/$(BIN)/python -m compileall -q tonguearray
 	touch $@
 
 $(LOW)/installed: pyproject.toml | $(DEV)/installed

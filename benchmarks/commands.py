@@ -1,11 +1,14 @@
 """Every command on a small input and a large one, in a warm interpreter, and on the small as a process.
 
 The large inputs hold ten times the data: 2 x 20,000 contours, and 10 speakers at 52 x 52 x 32. "Start" is
-what a process takes beyond the call: Python itself, the imports, and loading the compiled kernels.
+all that a process takes beyond the call: Python itself, the imports, loading compiled kernels, and ending.
+It is the least of three runs, as is the call, and the package's bytecode is compiled first, as pip does.
 Give ``small`` or ``large`` to run only that size.
 """
 
+import compileall
 import contextlib
+import gc
 import io
 import os
 import shlex
@@ -126,6 +129,8 @@ def as_call(arguments):
 
 
 def main(sizes=tuple(SIZES)):
+    compileall.compile_dir(Path(ta.__file__).parent, quiet=1)
+    gc.set_threshold(50_000)  # or calls would pay for all libraries, and starts would look shorter
     rows = {line: {"command": line.split(" -o")[0].replace(".zarr", "")} for line in COMMANDS}
     for size in sizes:
         with TemporaryDirectory() as folder, contextlib.chdir(Path(folder)):
@@ -136,9 +141,11 @@ def main(sizes=tuple(SIZES)):
                     write_tracing()
                 if size == sizes[0]:
                     as_call(arguments)  # imports, and compiles if need be
-                row[f"{size} call, CPU s"] = seconds = as_call(arguments)
                 if size == "small":
-                    row["start, CPU s"] = as_process(arguments) - seconds
+                    call, process = np.min([[as_call(arguments), as_process(arguments)] for _ in range(3)], 0)
+                    row |= {"small call, CPU s": call, "start, CPU s": process - call}
+                else:
+                    row["large call, CPU s"] = as_call(arguments)
     table(list(rows.values()))
 
 

@@ -37,9 +37,25 @@ def tables(folder: Path) -> Iterator[tuple[str, Path, dict]]:
         ("semicolons and decimal commas", bare, {"sep": ";", "decimal": ","}),
         ("rows shuffled", bare.sample(frac=1, random_state=0), {}),
         ("no point column", bare.drop(columns="point"), {}),
+        ("ten speakers' words, 42 fan lines", words := _words(), {}),
+        (
+            "the same, with a tenth of the rows absent",
+            words.sample(frac=0.9, random_state=0).sort_index(),
+            {},
+        ),
+        ("the same, in the order of the fan lines", words.sort_values("fan_line", kind="stable"), {}),
     ]:
         own.to_csv(folder / "made.csv", index=False, **options)
         yield name, folder / "made.csv", options
+
+
+def _words() -> pd.DataFrame:
+    """Return a table in which the word and the repetition tell apart frames with the same time."""
+    rows = ta.io.long_table(ta.phantom.contour_cohort(10, frames=ROWS // 420, points=42)).round(2)
+    token, frame = divmod(rows["frame"], 20)
+    word = np.array(["pata", "kada", "tota", "ʃipa"])[token % 4]
+    columns = {"speaker": rows["subject"], "word": word, "rep": token // 4, "time": (frame / 60).round(4)}
+    return pd.DataFrame(columns | {"fan_line": rows["point"] + 1, "X": rows["x"], "Y": rows["y"]})
 
 
 def memory(path: Path) -> int:

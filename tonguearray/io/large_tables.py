@@ -87,7 +87,7 @@ def read_columns(
     return Columns(
         dict(zip(numbers, tables.to_numbers(table[list(numbers)], path).T, strict=True)),
         {
-            name: _text(pc.dictionary_encode(pa.array(table[name].to_numpy(object), pa.string())))
+            name: _text(pa.array(table[name].to_numpy(object), pa.string()))
             for name in table
             if name not in numbers and name not in ignored
         },
@@ -124,20 +124,25 @@ def _parse(
             decimal_point="," if any("," in cell for cell in sample.flat) else ".",
         ),
     )
-    chunks: dict[str, list[pa.Array]] = {place: [] for place in types}
+    # Numbers grow in place. Pieces that were joined at the end would leave as much memory again in holes.
+    floats = {name: bytearray() for name in numbers}
+    pieces: dict[str, list[Text]] = {name: [] for name in names if name not in ("", *numbers, *ignored)}
     count = 0
     for block in _blocks(path, head.encoding, start):
         rows = pyarrow.csv.read_csv(pa.BufferReader(block), *options, memory_pool=_POOL)
         if (count := count + len(rows)) * len(names) > tables.MAX_CELLS:
             raise ValueError("too many cells")
-        for pieces, column in zip(chunks.values(), rows.columns, strict=True):
-            pieces += column.chunks
-    columns = Columns({}, {}, pd.RangeIndex(start + 1, start + 1 + count))
-    for place, name in enumerate(names):
-        if name in numbers:
-            columns.numbers[name] = np.concatenate([np.asarray(each) for each in chunks.pop(str(place))])
-        elif name and name not in ignored:
-            columns.text[name] = _text(pa.concat_arrays(chunks.pop(str(place)), _POOL))
+        for name, column in zip([names[int(place)] for place in types], rows.columns, strict=True):
+            for chunk in column.chunks:
+                if name in floats:
+                    floats[name] += np.asarray(chunk).data
+                elif name:
+                    pieces[name].append(_narrow(chunk.indices.to_numpy(), chunk.dictionary))
+    columns = Columns(
+        {name: np.frombuffer(column) for name, column in floats.items()},
+        {name: _joined(pieces.pop(name)) for name in list(pieces)},
+        pd.RangeIndex(start + 1, start + 1 + count),
+    )
     _check_regular(columns, names[0])
     return _without_empty_rows(columns)
 
@@ -146,14 +151,15 @@ def _blocks(path: Path, encoding: str, skipped: int) -> Iterator[bytes]:
     """Yield whole lines as UTF-8, a few thousand at a time. Arrow's own reader would hold far more."""
     packed, size = path.suffix.lower() == ".gz", 0
     count = int(np.clip(path.stat().st_size // 16, *_BLOCK_BYTES))
-    encoding = encoding.removesuffix("-variants")  # far quicker, and the same for all valid text
+    # Latin-1 passes UTF-8 through as it is, far more quickly than decoding it. `_text` then checks it.
+    encoding, wanted = ("latin-1", "latin-1") if encoding.startswith("utf-8") else (encoding, "utf-8")
     with gzip.open(path, "rt", encoding=encoding) if packed else path.open(encoding=encoding) as file:
         for _ in range(skipped):
             file.readline()
         while text := file.read(count) + file.readline(count):
             if (size := size + len(text)) > tables.MAX_BYTES or len(text) == 2 * count:
                 raise ValueError("too large")
-            yield text.encode()
+            yield text.encode(wanted)
 
 
 def _is_varied(cells: np.ndarray) -> bool:
@@ -169,21 +175,32 @@ def _without_unique(columns: Columns, varied: list[str]) -> Columns:
         if np.count_nonzero(np.diff(np.sort(numbers)) > 0) > len(numbers) / 2:
             columns.unique.append(name)
         else:
-            columns.text[name] = _text(
-                pa.array(numbers, from_pandas=True).cast(pa.string()).fill_null("").dictionary_encode()
-            )
+            columns.text[name] = _text(pa.array(numbers, from_pandas=True).cast(pa.string()).fill_null(""))
     return columns
 
 
-def _text(column: pa.DictionaryArray) -> Text:
-    values = pc.utf8_trim_whitespace(column.dictionary, memory_pool=_POOL)
+def _narrow(codes: np.ndarray, values: pa.Array) -> Text:
+    return Text(codes.astype(np.min_scalar_type(-len(values) - 1)), values)
+
+
+def _joined(pieces: list[Text]) -> Text:
+    whole = _text(pa.concat_arrays([piece.values for piece in pieces], _POOL))
+    own = np.split(whole.codes, np.cumsum([len(piece.values) for piece in pieces]))
+    return Text(np.concatenate([*map(np.take, own, (piece.codes for piece in pieces))]), whole.values)
+
+
+def _text(cells: pa.Array) -> Text:
+    """Make a column of these cells, stripped and in one Unicode form."""
+    raw = pc.dictionary_encode(cells, memory_pool=_POOL)
+    raw.dictionary.validate(full=True)
+    values = pc.utf8_trim_whitespace(raw.dictionary, memory_pool=_POOL)
     if not pc.all(pc.string_is_ascii(values), min_count=0).as_py():
         values = pa.array([*map(composed, values.to_pylist())])
-    codes = column.indices.to_numpy()
-    if not values.equals(column.dictionary):
+    codes = raw.indices.to_numpy()
+    if not values.equals(raw.dictionary):
         distinct = pc.dictionary_encode(values, memory_pool=_POOL)
         codes, values = distinct.indices.to_numpy()[codes], distinct.dictionary
-    return Text(codes.astype(np.min_scalar_type(-len(values) - 1)), values)
+    return _narrow(codes, values)
 
 
 def _check_regular(columns: Columns, first: str) -> None:

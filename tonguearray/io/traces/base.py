@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tonguearray.errors import InputError
 from tonguearray.io.speech.recording import Speech
@@ -160,6 +162,14 @@ def filled(value: object, count: int) -> np.ndarray:
     return column
 
 
+def rows_by(column: np.ndarray) -> dict[Any, np.ndarray]:
+    """Return the rows that have each of a column's values, in the order in which those first appear."""
+    codes, values = pd.factorize(column)
+    return dict(
+        zip(values, np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()), strict=False)
+    )
+
+
 def as_text(column: np.ndarray) -> np.ndarray:
     """Return a column as text, with whole numbers as such and NaN empty."""
     if column.dtype == object:
@@ -185,10 +195,14 @@ def from_polar(radius: np.ndarray, angle: np.ndarray) -> tuple[np.ndarray, str]:
 
     A tongue lies above the probe, so angles centred near zero start from the vertical.
     """
-    measured = angle[np.isfinite(angle)] if np.isfinite(angle).any() else np.zeros(1)
-    degrees = np.abs(measured).max() > 2 * np.pi
+    sample = angle[np.isfinite(angle)] if np.isfinite(angle).any() else np.zeros(1)
+    degrees = max(sample.max(), -sample.min()) > 2 * np.pi
     scale = np.pi / 180 if degrees else 1.0
-    vertical = abs(np.median(measured)) * scale < np.pi / 4
-    pair = [np.sin(angle * scale), np.cos(angle * scale)]
-    points = np.where(radius > 0, radius, np.nan)[..., None] * np.stack(pair if vertical else pair[::-1], -1)
+    vertical = abs(np.median(sample, overwrite_input=True)) * scale < np.pi / 4
+    del sample
+    points = np.empty((*np.broadcast_shapes(radius.shape, angle.shape), 2))
+    for axis, function in enumerate((np.sin, np.cos) if vertical else (np.cos, np.sin)):
+        function(angle * scale, out=points[..., axis])
+        points[..., axis] *= radius
+    points[np.broadcast_to(radius <= 0, points.shape[:-1])] = np.nan
     return points, f"angles in {'degrees' if degrees else 'radians'} from {'up' if vertical else 'forward'}"

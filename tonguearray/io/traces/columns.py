@@ -110,7 +110,9 @@ def frame_columns(table: pd.DataFrame, path: Path) -> dict[str, np.ndarray]:
     for name, cells in table.items():
         role = role_of.get(name, identifier(name))
         if role == "time":
-            frames[role] = to_numbers(cells, path) / (1000 if split_unit(name)[1] == "ms" else 1)
+            frames[role] = _numbers(cells, pd.factorize(cells.to_numpy(object))[0], path) / (
+                1000 if split_unit(name)[1] == "ms" else 1
+            )
         elif role:
             frames["file_frame" if role == "frame" else role] = typed(cells, path, text=role in _TEXT)
     if "subject" in frames:
@@ -133,8 +135,13 @@ def typed(cells: pd.Series, path: Path, *, text: bool = False) -> np.ndarray:
     codes, values = pd.factorize(cells.to_numpy(object))
     filled = set(values).difference(MISSING)
     if not text and filled and are_numbers(filled):
-        return to_numbers(cells, path)
+        return _numbers(cells, codes, path)
     return np.array([composed(unescape(value)) for value in values], object)[codes]
+
+
+def _numbers(cells: pd.Series, codes: np.ndarray, path: Path) -> np.ndarray:
+    """Convert each distinct cell once. ``codes`` number those in their order of appearance."""
+    return to_numbers(cells[np.diff(np.maximum.accumulate(codes), prepend=-1) > 0], path)[codes]
 
 
 def find_header(cells: pd.DataFrame, test: Callable[[list[str]], object]) -> int | None:

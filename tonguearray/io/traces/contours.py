@@ -214,12 +214,12 @@ def _standardise(part: Part, points: int | None) -> None:
 
 def _sag(values: np.ndarray) -> float:
     """Return how far curves typically hang below the line between their ends, as a share of its length."""
-    values = values[:: 1 + len(values) // 300]
+    values = values[:: 1 + len(values) // 100]
     values = values[curves.present(values).sum(axis=1) > 2, :, :2]
     if not values.size:
         return 0.0
     first, last = curves.ends(values)
-    chord, bulge = last - first, np.nanmean(values, axis=1) - first
+    chord, bulge = last - first, np.nanmean(values.transpose(0, 2, 1).copy(), axis=2) - first
     cross = (chord[:, 1] * bulge[:, 0] - chord[:, 0] * bulge[:, 1]) * np.sign(chord[:, 0])
     return float(np.quantile(cross / np.maximum((chord**2).sum(axis=1), 1e-12), 0.25))
 

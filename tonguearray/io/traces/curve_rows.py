@@ -15,7 +15,7 @@ from tonguearray.io.traces.base import check_size
 from tonguearray.io.traces.columns import TOKEN, roles
 
 _ABSENT = ("", "NA", "NaN", "nan")
-_SAMPLE = 20_000  # rows that are enough for a median
+_SAMPLE = 5000  # rows that are enough for a median
 _MOST_SEARCHES = 1000  # odd rows whose curve is looked for in the whole table
 
 
@@ -59,8 +59,8 @@ def usual_cells(column: Text, group: np.ndarray, first: np.ndarray) -> tuple[np.
 
 def first_rows(group: np.ndarray) -> np.ndarray:
     """Return the first row of each group, or 0 for a number that no row has."""
-    first = np.zeros(int(group.max()) + 1, np.int32)
-    first[group[::-1]] = np.arange(len(group), dtype=np.int32)[::-1]
+    first, starts = np.zeros(int(group.max()) + 1, np.int32), _run_starts(group)
+    first[group[starts][::-1]] = np.arange(len(group), dtype=np.int32)[starts][::-1]
     return first
 
 
@@ -109,7 +109,7 @@ def split_jumps(curve: np.ndarray, values: np.ndarray) -> np.ndarray:
     if not leaps.any():
         return curve
     starts = np.flatnonzero(np.diff(curve[order], prepend=-1))
-    extent = _lengths(np.fmax.reduceat(values[order], starts) - np.fmin.reduceat(values[order], starts))
+    extent = _lengths((np.fmax.reduceat(values[order], starts) - np.fmin.reduceat(values[order], starts)).T)
     leaps[1:] &= step > 0.6 * extent[curve[order][1:]]
     leaps[starts] = True
     parted = np.empty_like(curve)
@@ -128,11 +128,16 @@ def places_in_order(curve: np.ndarray) -> np.ndarray:
 
 
 def _steps(values: np.ndarray) -> np.ndarray:
-    return np.subtract(values[1:], values[:-1], dtype=np.float32)
+    """Return the step from each row to the next, as ``(space, row)``, in which order sums are quick."""
+    return np.diff(values.T.astype(np.float32, order="C"))
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.einsum("sr,sr->r", first, second)
 
 
 def _lengths(steps: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("rs,rs->r", steps, steps))
+    return np.sqrt(_dot(steps, steps))
 
 
 def _next_point(point: np.ndarray) -> np.ndarray:
@@ -145,41 +150,60 @@ def _next_point(point: np.ndarray) -> np.ndarray:
 def _next_in_space(values: np.ndarray) -> np.ndarray:
     """Say the same from the positions: the next point is near, and the curve does not turn back there."""
     step = _steps(values)
-    if len(step) < 4 or not np.isfinite(step[:, 0] + step[:, 1]).any():
-        return np.zeros(len(step), bool)
     size = _lengths(step)
+    if len(size) < 4 or not np.isfinite(size).any():
+        return np.zeros(len(size), bool)
     near = size < 2.5 * np.median(size[np.isfinite(size)][:_SAMPLE])
-    turns = near[:-2] & near[2:] & (np.einsum("rs,rs->r", step[:-2], step[2:]) < 0)
-    straight = np.einsum("rs,rs->r", step[:-1], step[1:]) > 0
-    return near & ~np.pad(turns, 1) & (straight.mean() > 0.55)
+    turns = near[:-2] & near[2:] & (_dot(step[:, :-2], step[:, 2:]) < 0)
+    straight = _dot(step[:, :-1], step[:, 1:]) > 0
+    return near & ~np.pad(turns, 1) & (np.count_nonzero(straight) > 0.55 * len(straight))
 
 
 def _is_heading(column: Text, continues: np.ndarray) -> bool:
     """Return whether a column is filled in only on the first row of a curve, as merged cells are saved."""
     filled = column.codes != column.code("")
-    return bool(filled.mean() <= 0.5 and continues.any() and not (filled[1:] & continues).any())
+    return bool(
+        2 * np.count_nonzero(filled) <= len(filled) and continues.any() and not (filled[1:] & continues).any()
+    )
 
 
 def _grouped(group: np.ndarray, columns: list[Text]) -> np.ndarray:
     """Number the distinct combinations of a group and these columns, in order of appearance."""
-    key = group.astype(np.int64)
+    key = group.astype(np.int32, copy=False)
     for column in columns:
-        if (int(key.max()) + 1) * len(column.values) >= 2**63:
-            key = pd.factorize(key)[0]
-        key *= len(column.values)
-        key += column.codes
-    starts = np.append(True, key[1:] != key[:-1])  # most rows are like the one above
+        key = _paired(key, column.codes)
+    starts = _run_starts(key)
     numbers = pd.factorize(key[starts], size_hint=1024)[0].astype(np.int32)
-    return np.repeat(numbers, np.diff(np.flatnonzero(starts), append=len(key)))
+    return numbers if isinstance(starts, slice) else np.repeat(numbers, np.diff(starts, append=len(key)))
+
+
+def _run_starts(key: np.ndarray) -> np.ndarray | slice:
+    """Return the rows that differ from the one above. If most do, as in a shuffled table, return all rows."""
+    differs = np.append(True, key[1:] != key[:-1])
+    return np.flatnonzero(differs) if 2 * np.count_nonzero(differs) < len(key) else slice(None)
+
+
+def _paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Give each pair of two codes a number of its own, in as few bytes as will hold it."""
+    width = int(second.max()) + 1
+    if (int(first.max()) + 1) * width >= 2**63:
+        first = pd.factorize(first)[0]
+    key = first.astype(np.int32 if (int(first.max()) + 1) * width < 2**31 else np.int64)
+    key *= width
+    key += second
+    return key
 
 
 def _repeats(curve: np.ndarray, point: np.ndarray) -> int:
     """Count the rows whose curve has their point already."""
-    key = curve.astype(np.int64)
-    key *= int(point.max()) + 1
-    key += point
-    if (key[1:] < key[:-1]).any():
-        key.sort()
+    key = _paired(curve, point)
+    if (key[1:] > key[:-1]).all():
+        return 0
+    if (size := int(key.max()) + 1) <= 4 * len(key):
+        seen = np.zeros(size, bool)
+        seen[key] = True
+        return len(key) - int(np.count_nonzero(seen))
+    key.sort()
     return int(np.count_nonzero(key[1:] == key[:-1]))
 
 
@@ -220,8 +244,8 @@ def _odd_rows(curve: np.ndarray, identity: dict[str, Text], full: int) -> np.nda
     else:
         odd = (np.bincount(curve) == 1)[curve]
     for column in identity.values():
-        empty = column.codes == column.code("")
-        odd |= empty & (empty.mean() < 0.1)
+        if 0 < np.count_nonzero(empty := column.codes == column.code("")) < 0.1 * len(empty):
+            odd |= empty
     return odd
 
 

@@ -1,7 +1,8 @@
 """Find which fan line each row of a long table lies on, when absent rows are the only sign of a gap."""
 
 import numpy as np
-import pandas as pd
+
+from tonguearray.io.traces.base import rows_by
 
 
 def from_angles(angle: np.ndarray, curve: np.ndarray, subject: np.ndarray) -> np.ndarray | None:
@@ -9,7 +10,7 @@ def from_angles(angle: np.ndarray, curve: np.ndarray, subject: np.ndarray) -> np
     point = _lines(angle, curve)
     if point is None and subject.any():
         point = np.zeros(len(angle), int)
-        for rows in pd.Series(subject).groupby(subject).indices.values():
+        for rows in rows_by(subject).values():
             if (own := _lines(angle[rows], curve[rows])) is None:
                 return None
             point[rows] = own
@@ -21,7 +22,7 @@ def from_points(values: np.ndarray, curve: np.ndarray, subject: np.ndarray) -> n
     if values.shape[1] != 2 or np.isnan(values).any():
         return None
     angle = np.empty(len(values))
-    for rows in pd.Series(subject).groupby(subject).indices.values():
+    for rows in rows_by(subject).values():
         angle[rows] = _angles(values[rows] @ [1, 1j], curve[rows])
     return from_angles(angle, curve, subject)
 

@@ -15,7 +15,7 @@ from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed
 from tonguearray.io.speech.recording import speech_variables
 from tonguearray.io.tables import FilePath, column_name, read_head
-from tonguearray.io.traces.base import Options, Traces, as_text, check_size, filled, measured
+from tonguearray.io.traces.base import Options, Traces, as_text, check_size, filled, measured, rows_by
 from tonguearray.io.traces.recordings import Part, add_speech, name_recordings
 from tonguearray.io.traces.slips import shown
 from tonguearray.io.traces.sources import TABLES, Sources, TraceFile
@@ -39,7 +39,7 @@ def split(traces: Traces, source: TraceFile, *, separate: bool) -> list[Part]:
     if not traces.values.size or not measured(traces.values).any():
         raise InputError(f"{path} holds no measured point. Check the export, or leave the file out.")
     names = traces.frames.pop("subject", np.full(count, "", object))
-    groups = pd.Series(names).groupby(names, sort=False).indices
+    groups = rows_by(names)
     if (chosen := composed(source.options.subject or "")) and len(groups) > 1:
         if chosen not in groups:
             raise InputError(

@@ -71,12 +71,15 @@ def read(head: Head, header: int, path: Path, options: Options, *, sensors: bool
     first = curve_rows.first_rows(curve)
     tongue = slice(None) if palate.all() or not palate.any() else ~palate
     traces.ragged |= not sensors and _counts_differ(curve[tongue], point[tongue], subject[first])
-    traces.freehand, shape = angle is None, traces.values[:0]
+    traces.freehand = angle is None
+    del shape, angle  # to free their memory, as with the table below
     _describe(traces, table, curve, first, point, path)
+    ours = "file_frame" in table.text  # our own tables are in order already
+    del table
     traces.values = _scatter(traces.values, curve, point, path)
     traces.points = {name: _scatter(array, curve, point, path) for name, array in traces.points.items()}
     traces = _without_palates(traces, palate[first], int(point[tongue].max()) + 1)
-    return traces if "file_frame" in table.text else _in_order(traces)  # our own tables are in order already
+    return traces if ours else _in_order(traces)
 
 
 def _coordinates(names: list[str]) -> dict[str, str]:
@@ -98,8 +101,8 @@ def _read_rows(head: Head, header: int, path: Path) -> tuple[Columns, Traces]:
     ignored = set(axes.values()) - set(wanted.values())
     plain = set(names).difference(roles(names).values(), axes.values())
     table = read_columns(path, head, header, list(wanted.values()), ignored, unless_unique=plain)
-    if polar:  # with no angle, a row cannot say which point is missing
-        table = table.take(~np.isnan(table.numbers[axes["angle"]]))
+    if polar and (lost := np.isnan(table.numbers[axes["angle"]])).any():
+        table = table.take(~lost)  # with no angle, a row cannot say which point is missing
     if not len(table.lines):
         raise InputError(f"{path} has a header but no rows. Export it again.")
     numbers = {axis: table.numbers.pop(name) for axis, name in wanted.items()}

@@ -14,7 +14,7 @@ from tonguearray.io.file_names import listing, name_key, stem
 from tonguearray.io.speech.labels import choose_tier, labels_at
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES, Speech, read_speech, shifted, speech_files
 from tonguearray.io.speech.sound import SOUND_SUFFIXES
-from tonguearray.io.traces.base import Options, Traces, as_text, filled
+from tonguearray.io.traces.base import Options, Traces, as_text, filled, rows_by
 from tonguearray.io.traces.columns import TOKEN
 from tonguearray.io.traces.exported import exported_speech
 from tonguearray.io.traces.sources import TraceFile, files_in
@@ -75,6 +75,8 @@ def _split_tokens(traces: Traces, clock: np.ndarray, *, by_any_column: bool) -> 
         columns += [name for name in frames if name not in (*columns, "time", "file_frame", "label")]
     keys = []
     for name in columns:
+        if not left or (frames[name] == frames[name][0]).all():
+            continue
         codes = pd.factorize(frames[name])[0] + 1
         finer = pd.factorize(group * (codes.max() + 1) + codes)[0]
         # A column of tokens ends about as many restarts as it makes groups. One of phones makes far more.
@@ -82,15 +84,15 @@ def _split_tokens(traces: Traces, clock: np.ndarray, *, by_any_column: bool) -> 
         if ended and 2 * ended >= finer.max() - group.max():
             group, left = finer, left - ended
             keys.append(name)
-    names = [as_text(frames[name]) for name in ("recording", *keys)]
+    names = [frames[name] for name in ("recording", *keys)]
     back = np.append(False, (np.diff(clock) < 0) & (np.diff(group) == 0))
     if by_any_column and 0 < back.sum() <= len(clock) / 10:  # no column says it, but the rows are in order
         run = pd.Series(back).groupby(group).cumsum().to_numpy() + 1
         group = pd.factorize(group * (run.max() + 1) + run)[0]
-        names, keys = [*names, as_text(run)], [*keys, "new start of the clock"]
+        names, keys = [*names, run], [*keys, "new start of the clock"]
     if keys:
         first = np.unique(group, return_index=True)[1]
-        pieces = zip(*(column[first] for column in names), strict=True)
+        pieces = zip(*(as_text(column[first]) for column in names), strict=True)
         frames["recording"] = np.array([*map("_".join, pieces)], object)[group]
         traces.notes.append(f"each {' and '.join(keys)} is a recording (--columns recording=NAME)")
 
@@ -121,7 +123,7 @@ def add_speech(parts: list[Part], given: list[Path]) -> list[dict[str, Speech]]:
             or options.tier
         ):
             continue
-        groups = pd.Series(frames["recording"]).groupby(frames["recording"], sort=False).indices
+        groups = rows_by(frames["recording"])
         timed, labelled = np.isfinite(frames["time"]).any(), False
         for name, rows in groups.items():
             files = finder.files(part, name, len(groups))

@@ -14,6 +14,7 @@ from tonguearray.io.traces.base import Traces, measured, usual_places
 _PAIR_CODES = (0, -1, -99, 999, 9999, 99999)  # written for both x and y
 _LONE_CODES = (-999, -999.9, -9999, -99999)
 _REACH = {False: 120.0, True: 200.0}  # mm from the middle of a contour, and from a sensor's usual place
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly, in step with no number of points a curve
 _SAMPLE = 200  # frames that are enough for a median
 
 
@@ -39,24 +40,30 @@ def impossible_points(values: np.ndarray, reach: float, *, sensors: bool = False
     if wrong.any():
         wrong &= ~_is_real(values, wrong, sensors=sensors)
     step = 1 + len(values) // _SAMPLE
-    sample = np.where((wrong | ~measured(values))[::step, :, None], np.nan, values[::step])
-    if not measured(sample).any():
+    sample = values[::step]
+    sound = measured(sample) & ~wrong[::step]
+    if not sound.any():
         return wrong
     if sensors:
-        centre = usual_places(sample)
+        centre = usual_places(np.where(sound[..., None], sample, np.nan))
     else:
-        points = sample[:, :: 1 + sample.shape[1] // 997]  # all rows of a table may come as one contour
-        points = points[measured(points)] if measured(points).any() else sample[measured(sample)]
-        centre = np.median(points, axis=0)
-        reach = max(reach, 6 * np.median(np.abs(points - centre).max(axis=1)))  # the units may be wrong
+        chosen = np.flatnonzero(sound)
+        chosen = (
+            chosen[(np.arange(999) * _GOLDEN % 1 * len(chosen)).astype(int)] if sound.sum() > 999 else chosen
+        )
+        points = sample[np.unravel_index(chosen, sound.shape)].T.copy()
+        centre = np.median(points, axis=1)
+        reach = max(
+            reach, 6 * np.median(np.abs(points - centre[:, None]).max(axis=0))
+        )  # the units may be wrong
     far = np.zeros_like(wrong)
     for axis in range(values.shape[2]):
         far |= (values[..., axis] > centre[..., axis] + reach) | (
             values[..., axis] < centre[..., axis] - reach
         )
     far &= ~wrong
-    if not sensors and len(frames := np.flatnonzero(far.any(axis=1) & measured(values).any(axis=1))):
-        # A whole contour may lie elsewhere, as after the probe's origin was moved.
+    if not sensors and far.any():  # a whole contour may lie elsewhere, as after the probe's origin was moved
+        frames = np.flatnonzero(far.any(axis=1) & measured(values).any(axis=1))
         own = np.where(wrong[frames, :, None], np.nan, values[frames])
         middle = np.ma.median(np.ma.masked_invalid(own), axis=1, keepdims=True).filled(np.nan)
         far[frames] &= ~((np.abs(own - middle) <= reach) & (np.abs(middle - centre) < 4 * reach)).all(axis=2)
@@ -71,12 +78,11 @@ def shown(point: np.ndarray) -> str:
 def is_code(values: np.ndarray) -> np.ndarray:
     """Mark the points that look like a code for "missing", such as (0, 0) or -999."""
     code = np.zeros(values.shape[:-1], bool)
-    if values.shape[-1] > 1:
-        same = (values[..., 0] == values[..., 1]) & (values[..., 0] == values[..., -1])
-        code[same] = np.isin(values[..., 0][same], _PAIR_CODES)
-    for axis in range(values.shape[-1]):
-        low = values[..., axis] <= -999
-        code[low] |= np.isin(values[..., axis][low], _LONE_CODES)
+    if values.shape[-1] > 1 and (same := values[..., 0] == values[..., 1]).any():
+        points = values[same]
+        code[same] = (points[:, 0] == points[:, -1]) & np.isin(points[:, 0], _PAIR_CODES)
+    if (values <= -999).any():
+        code |= np.isin(values, _LONE_CODES).any(axis=-1)
     return code
 
 
