@@ -1,6 +1,6 @@
 import pytest
 
-from tonguearray.measures.signals import usual_signal
+from tonguearray.measures.signals import usual_signals
 from tonguearray.sensors import on_tongue, site_of
 
 
@@ -22,4 +22,4 @@ def test_a_name_tells_the_site(name, site):
     "names", [["tongue_tip", "tongue_body", "tongue_back"], ["TBl", "TB1", "TB2"], ["T1", "T3", "T4"]]
 )
 def test_coronals_follow_the_front_sensor_and_velars_the_rear_one(names):
-    assert [usual_signal(phone, names) for phone in "tkp"] == [names[0], names[-1], ""]
+    assert usual_signals("tkp", names) == {"t": names[0], "k": names[-1], "p": ""}

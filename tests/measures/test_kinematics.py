@@ -73,6 +73,13 @@ def test_each_consonants_landmarks_are_within_a_sample(study):
         assert (np.abs(found[name].values - study[f"true_{name}"].values) <= 0.01 + slack).all(), name
 
 
+@pytest.mark.parametrize(("t", "expected"), [("t", ["TT", "TD"]), ("T", ["TT", "TT", "lip_aperture"])])
+def test_capitals_are_sampa_among_small_letters_and_else_arpabet(study, t, expected):
+    one = study.isel(subject=[0], interval=slice(3)).copy(deep=True)
+    one["interval_label"][0], one["interval_tier"][0] = [t, "N", "V"], "MAU"
+    assert ta.measures.gestures(one)["signal"].values[0].tolist() == expected
+
+
 def test_heavy_noise_is_smoothed_further():
     noisy = ta.phantom.gesture_study(1, repeats=8, rate=100, noise=0.3)
     adapted, fixed = (ta.measures.gestures(ta.measures.measure(noisy, cutoff=hz)) for hz in (None, 20.01))

@@ -20,7 +20,7 @@ from tonguearray.io.speech.labels import labels_at
 from tonguearray.io.speech.recording import Speech, interval_table, speech_variables
 from tonguearray.schema import validate
 
-PHONES = re.compile("phon[ei]|segment", re.IGNORECASE)
+PHONES = re.compile("phon[ei]|segment|^(phon|segs?|mau)$", re.IGNORECASE)  # names of a tier of phones
 _OWNER = ["subject", "recording"]
 _COLUMNS = ["owner", "tier", "label", "start", "end"]
 

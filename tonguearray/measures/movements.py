@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import dask
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from tonguearray.annotations.recordings import Recording
@@ -17,7 +18,7 @@ from tonguearray.errors import InputError
 from tonguearray.measures.filters import CUTOFF, denoised, filtered, unbroken_runs
 from tonguearray.measures.landmarks import STEPS, Movement, described, find_gesture
 from tonguearray.measures.pipeline import measure
-from tonguearray.measures.signals import closing_direction, signal_names, signals_of, usual_signal
+from tonguearray.measures.signals import closing_direction, signal_names, signals_of, usual_signals
 from tonguearray.schema import validate
 from tonguearray.schema.measures import GESTURE
 from tonguearray.store import fingerprint, provenance
@@ -90,14 +91,14 @@ def gestures(
         raise InputError(f"The threshold is a share of the peak speed, such as 0.2, not {threshold}.")
     data = validate(data)
     measures = data if data.attrs["kind"] == "measures" else measure(data)
-    names = signal_names(measures)
+    names, phones = signal_names(measures), _phones(measures)
     if tier is match is previous is following is None:
-        tier, match = _consonants(measures, names, signal)
+        tier, match = _consonants(phones, names, signal)
     described, tokens = select(measures, tier=tier, match=match, previous=previous, following=following)
     if not any(token.recording.timed for token in tokens):
         raise InputError("The frames have no times, so they have no speed. Import them with a frame rate.")
     real = described["start"].notnull().values
-    signals = np.where(real, signals_of(described["label"].values, names, signal), "")
+    signals = np.where(real, signals_of(described["label"].values, {*phones["label"]}, names, signal), "")
     groups = defaultdict(list)
     for token in tokens:
         groups[signals[token.recording.subject, token.number], token.recording.subject].append(token)
@@ -131,15 +132,17 @@ def gestures(
     return validate(result, "gestures")
 
 
-def _consonants(measures: xr.Dataset, names: list[str], signal: str | None) -> tuple[str | None, Pattern]:
-    """The tier of phones and those of its labels that suit the signal, or nothing if there are none."""
+def _phones(measures: xr.Dataset) -> pd.DataFrame:
+    """Return the intervals of the tiers of phones, or the frames' own labels if there are no tiers."""
     table = intervals(measures)
-    table = table[
-        table["tier"].isin([each for each in set(table["tier"]) if PHONES.search(each)] + ["label"])
-    ]
+    return table[table["tier"].isin([each for each in set(table["tier"]) if PHONES.search(each)] + ["label"])]
+
+
+def _consonants(phones: pd.DataFrame, names: list[str], signal: str | None) -> tuple[str | None, Pattern]:
+    """Return the tier of phones and those of its labels that suit the signal, or None if there are none."""
     suited = names if signal is None else [name for name in names if name.casefold() == signal.casefold()]
-    table = table[table["label"].isin([each for each in set(table["label"]) if usual_signal(each, suited)])]
-    return (table["tier"].mode()[0], sorted(set(table["label"]))) if len(table) else (None, None)
+    labels = sorted(label for label, own in usual_signals({*phones["label"]}, suited).items() if own)
+    return (phones["tier"][phones["label"].isin(labels)].mode()[0], labels) if labels else (None, None)
 
 
 def _signal(
