@@ -15,24 +15,24 @@ class Fan(NamedTuple):
     normals: np.ndarray
 
     def distance(self, curves: np.ndarray) -> float:
-        """How far the points of these curves typically lie from their rays."""
+        """Return how far the points of these curves typically lie from their rays, in mm."""
         offsets = np.abs(((_sample(curves) - self.origin) * self.normals).sum(axis=-1))
         return float(np.nanmedian(offsets)) if np.isfinite(offsets).any() else 0.0
 
 
 def present(curves: np.ndarray) -> np.ndarray:
-    """Which points are measured."""
+    """Mark the points that were measured."""
     return np.isfinite(curves[..., 0]) & np.isfinite(curves[..., 1])
 
 
 def ends(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first and the last measured point of each curve; NaN for an empty one."""
+    """Return the first and the last measured point of each curve, or NaN for an empty curve."""
     seen, frames = present(curves), np.arange(len(curves))
     return curves[frames, seen.argmax(axis=1)], curves[frames, -1 - seen[:, ::-1].argmax(axis=1)]
 
 
 def stray_ends(curves: np.ndarray) -> np.ndarray:
-    """Which points lie on the first or last line with no neighbour. AAA leaves these behind."""
+    """Mark the points that lie on the first or last line with no neighbour. AAA leaves these behind."""
     seen = present(curves)
     stray = np.zeros_like(seen)
     if seen.shape[1] > 2:
@@ -41,7 +41,7 @@ def stray_ends(curves: np.ndarray) -> np.ndarray:
 
 
 def collapsed(curves: np.ndarray) -> np.ndarray:
-    """Which curves have shrunk to a speck: their points are over four times closer than is usual."""
+    """Mark the curves that have shrunk to a speck: their points are over four times closer than is usual."""
     steps = _steps(curves)
     with np.errstate(invalid="ignore"):
         spacing = np.nansum(steps, axis=1) / np.isfinite(steps).sum(axis=1)
@@ -50,14 +50,14 @@ def collapsed(curves: np.ndarray) -> np.ndarray:
 
 
 def traced_span(curves: np.ndarray) -> tuple[int, int]:
-    """The first and last point of what was traced, without ends that hold under 0.2% of the points."""
+    """Return the first and last point that is traced, passing over ends that hold under 0.2% of all."""
     counts = np.cumsum(present(curves).sum(axis=0))
     first, last = np.searchsorted(counts, [0.002 * counts[-1], 0.998 * counts[-1]])
     return int(first), int(last)
 
 
 def usual_span(curves: np.ndarray) -> tuple[int, int]:
-    """The first and last of the run of points that is usually seen.
+    """Return the first and last point of the stretch that most frames have.
 
     Both are seen at least 0.9 times as often as a well-seen point, and none between under half as often.
     """
@@ -97,7 +97,7 @@ def even_places(curves: np.ndarray, points: int) -> np.ndarray:
 
 
 def onto_trace(places: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Move a place that falls just beyond the end of a traced run onto that end, which would else be lost.
+    """Move a new point that falls just beyond a traced stretch onto its end, or that end would be lost.
 
     It moves by at most a quarter of the new points' spacing.
     """
@@ -166,7 +166,7 @@ def nearest(curves: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def find_fan(curves: np.ndarray) -> Fan | None:
-    """The fan on whose rays the points lie, if they do, and if there are frames enough to tell."""
+    """Return the fan on whose rays the points lie, or None if they do not or the frames are too few."""
     curves = _sample(curves)
     seen = present(curves)[..., None]
     count = np.maximum(seen.sum(axis=0), 1)
@@ -233,7 +233,7 @@ def _steps(curves: np.ndarray) -> np.ndarray:
 
 
 def bridge_gaps(curves: np.ndarray) -> np.ndarray:
-    """Gaps filled along straight lines, and missing ends with the nearest point."""
+    """Fill gaps along straight lines, and missing ends with the nearest measured point."""
     seen = present(curves)
     frame, point = np.nonzero(~seen & seen.any(axis=1, keepdims=True))
     index, size = np.arange(seen.shape[1]), seen.shape[1]

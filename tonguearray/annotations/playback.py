@@ -100,7 +100,7 @@ def side_view(positions: xr.DataArray) -> np.ndarray:
 
 
 def _length_of(values: xr.Variable) -> int:
-    """Count one subject's frames before its padding, by halving on runs longer than a usual dropout."""
+    """Count one subject's frames before its padding. A long store is bisected, not read whole."""
     low, high = 0, len(values)
     if high > _SEARCH and values[-_RUN:].notnull().values.any():
         return high

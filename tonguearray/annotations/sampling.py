@@ -83,7 +83,8 @@ def tokens(
     ('subject', 'token', 'step', 'point', 'space')
     """
     shares = _shares(at, steps)
-    data = shift(data, time_offset) if time_offset else with_frames(data)
+    data = with_frames(data)
+    data = shift(data, time_offset) if time_offset else data
     options: dict[str, Any] = {"tier": tier, "match": match, "previous": previous, "following": following}
     described, chosen = select(data, **options)
     time, places = _places(chosen, np.atleast_1d(shares), described["start"].shape)

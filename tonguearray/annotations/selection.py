@@ -135,7 +135,10 @@ def _narrowed(table: pd.DataFrame, column: str, pattern: Pattern) -> pd.DataFram
 
 
 def _matches(labels: pd.Series, pattern: Pattern) -> np.ndarray:
-    """A pattern that is itself a label means that label, since phonetic alphabets use ?, {, + and \\."""
+    """Mark the labels that fit a pattern.
+
+    A pattern that is itself a label means that label, since phonetic alphabets use ?, {, + and \\.
+    """
     if pattern is None:
         return np.ones(len(labels), bool)
     codes, known = pd.factorize(labels)
@@ -170,7 +173,7 @@ def _described(
 
 
 def _of_frames(data: xr.Dataset, chosen: list[Token]) -> dict[str, np.ndarray]:
-    """What the frames' columns say of each token. A column that changes within a token says nothing of it."""
+    """Return each token's values of the frames' columns. One that changes within the token is empty."""
     parts = []
     for token in chosen:
         each, inside = token.recording, token.inside

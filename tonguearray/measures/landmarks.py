@@ -88,7 +88,7 @@ def _landmarks(
 
 
 def _fastest(speed: np.ndarray, away: np.ndarray) -> int:
-    """Going out from a constriction, the peak of the speed in the first large movement away from it."""
+    """Find the fastest sample of the first large movement away from a constriction."""
     large = away >= away.max() / 2
     first, last = _stretch(large, int(large.argmax()))
     return first + int(speed[first : last + 1].argmax())

@@ -58,9 +58,9 @@ def _of_subject(
 
 
 def _tongue_only(contour: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The contours without a tracker's leavings, and whether each reaches its usual front and back end.
+    """Return the contours without stray points, and whether each reaches its usual front and back end.
 
-    Leavings are collapsed splines, and points beyond the usual stretch that a gap parts from it.
+    Collapsed splines are removed, and so are points at either end that a gap parts from the usual stretch.
     """
     contour = np.where((stray_ends(contour) | collapsed(contour)[:, None])[..., None], np.nan, contour)
     seen, (first, last) = present(contour), usual_span(contour)
@@ -71,7 +71,7 @@ def _tongue_only(contour: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _root_height(contour: np.ndarray) -> float:
-    """A fifth of the way up from the height that nine roots in ten reach, to the usual highest point."""
+    """Return the height a fifth of the way from where nine roots in ten reach, to the usual top."""
     if not len(contour):
         return np.nan
     low = np.quantile(ends(contour)[1][:, 1], 0.9)

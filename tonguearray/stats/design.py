@@ -1,4 +1,4 @@
-"""The design of a comparison, told from the data's columns, and the estimates that it gives.
+"""Work out the design of a comparison from the data's columns, and the estimates that it gives.
 
 Rows (frames, tokens or subjects) are first averaged into cells: one for each unit, level and combination of
 the ``within`` columns. A design turns the cells' means into one value for each unit, which is then tested.
@@ -135,7 +135,7 @@ def _balanced(
 
 
 def combinations(*columns: np.ndarray | pd.Series) -> np.ndarray:
-    """A number from 0 for each combination of the columns' values, in order of appearance."""
+    """Number the combinations of the columns' values from 0, in order of appearance."""
     codes = np.zeros(len(columns[0]), int)
     for column in columns:
         own, known = pd.factorize(_plain(column), use_na_sentinel=False)
@@ -151,9 +151,9 @@ def _plain(column: np.ndarray | pd.Series) -> np.ndarray:
 def find_design(
     tokens: pd.DataFrame, by: str, levels: Sequence[object] | None, within: pd.DataFrame
 ) -> tuple[Design, np.ndarray]:
-    """Tell the design from each token's ``speaker``, ``session`` and ``value``, and give each token's cell.
+    """Work out the design from each token's ``speaker``, ``session`` and ``value``.
 
-    A token that is left out has the cell -1.
+    Also return each token's cell, or -1 if the token is left out.
     """
     level, names, numeric = _levels(tokens["value"], by, levels)
     described = np.all([within[name].notna() & (within[name] != "") for name in within], axis=0)

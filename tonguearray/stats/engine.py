@@ -92,7 +92,10 @@ class Job:
 
 
 def _inflation(test: Test) -> float:
-    """Residuals scatter less than errors, and their scatter is itself a guess. With a floor, t feels that."""
+    """Return the factor that scales residuals up to the size of true errors.
+
+    Residuals scatter less than errors do. A plain t does not depend on the scale, but one with a floor does.
+    """
     return (len(test.labels) / max(test.freedom - 1, 1)) ** 0.5
 
 

@@ -108,7 +108,7 @@ def _as_dataset(
 
 
 def _named(data: xr.Dataset, name: str) -> str:
-    """The column that is meant."""
+    """Return the column's own name, whatever letter case the user gave."""
     known = [str(each) for each, own in data.variables.items() if 0 < own.ndim <= 2 or each in data.coords]
     if name not in known and "interval_tier" in data and name in data["interval_tier"].values:
         raise InputError(f"{name} is a tier, and no column. Take tokens from it, and compare their label.")

@@ -33,7 +33,7 @@ class Pools(NamedTuple):
 
 
 def testable(values: np.ndarray) -> np.ndarray:
-    """The places that half the units have. Elsewhere a wild variance would widen the band everywhere."""
+    """Mark the places that half the units have. Testing the others would widen the band everywhere."""
     return np.isfinite(values).sum(axis=0) >= max(2, min(len(values) / 2, _ENOUGH_UNITS))
 
 

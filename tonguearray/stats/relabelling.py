@@ -65,14 +65,14 @@ class Test(ABC):
         return labels
 
     def every(self, random: np.random.Generator) -> np.ndarray:
-        """All relabellings, the true one first. With strata and ties, drawing is simpler than counting."""
+        """Return all relabellings, the true one first. They are drawn at random until none is missing."""
         found, count = {self.labels.tobytes(): self.labels}, self.arrangements
         while len(found) < count:
             found |= {row.tobytes(): row for row in self.shuffled(random, min(4 * count, _LABELS_AT_A_TIME))}
         return np.array([*found.values()])
 
     def centred(self, values: np.ndarray) -> np.ndarray:
-        """The values less what the labels cannot explain: their stratum's mean."""
+        """Subtract each stratum's mean from its values, since the labels cannot explain that."""
         return values - group_mean(values, self.strata)[self.strata]
 
     @abstractmethod

@@ -24,7 +24,10 @@ _SHORTEST, _SHORTEST_EVEN, _LONGEST = 45.0, 75.0, 250.0  # mm
 
 @dataclass(frozen=True)
 class Outline:
-    """A reference's mean contour at every mm from ``start`` mm behind the tip, and its points' shares."""
+    """A reference's mean contour, with a point every mm from ``start`` mm behind the tip.
+
+    ``weights`` says how much each of the model's own points contributes to each of those.
+    """
 
     shape: np.ndarray
     weights: np.ndarray

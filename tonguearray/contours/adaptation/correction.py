@@ -24,7 +24,8 @@ _OFFSET = 15.0  # prior variance of a point's offset, in units of the error's
 class Strengths:
     """Prior variances of the correction's terms, in units of the error's; and the weight of the reference.
 
-    The rest of the prior mean's weight goes to a plain mapping, which has none of the reference's habits.
+    ``trust`` is the share of the first guess that comes from the reference's own network. The rest comes
+    from a linear mapping, which has less of that speaker's habits.
     """
 
     linear: float = 0.4
@@ -57,7 +58,7 @@ class Correction:
         return np.repeat([_OFFSET, strengths.linear, strengths.radial], sizes)
 
     def strengths(self) -> Strengths:
-        """The posterior mean of the strengths, by the evidence of each point on its own.
+        """Estimate the strengths: their posterior mean, under each point's own marginal likelihood.
 
         Neighbouring points say much the same, so the whole contour counts as two independent coordinates.
         """
@@ -85,7 +86,7 @@ class Correction:
         return Strengths(float(usual.linear * 2**linear), float(usual.radial * 2**radial), float(trust))
 
     def network(self, strengths: Strengths) -> Network:
-        """The posterior mean, as a network in the new speaker's own coordinates."""
+        """Return the corrected network, which works in the new speaker's own coordinates."""
         reference, old = self.reference, self.reference.network
         free = columns(self.others, reference.mean.shape[1])
         error = self.error[np.ix_(free, free)]

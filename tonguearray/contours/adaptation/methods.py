@@ -139,7 +139,7 @@ def _read_contours(
 
 
 def adaptable(reference: ContourModel, sample: Sample, method: str) -> Sample:
-    """The frames that an adaptation can use, if they are enough."""
+    """Return the frames that an adaptation can use, or refuse them if they are too few."""
     sample = sample[usable(sample.contour, reference.landmarks, method)]
     seen = np.isfinite(sample.contour[..., 0]).any(axis=0)
     if len(sample.contour) < FEWEST_FRAMES or not seen[reference.landmarks].all() or seen.sum() < 2:

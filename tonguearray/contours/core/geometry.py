@@ -1,4 +1,4 @@
-"""The size and pose of ``(point, space)`` shapes, and how shapes vary when nothing more is known."""
+"""The size and pose of ``(point, space)`` shapes, and general assumptions on how such shapes vary."""
 
 from dataclasses import dataclass
 
@@ -17,18 +17,18 @@ def resolution(shape: np.ndarray) -> float:
 
 
 def columns(points: np.ndarray, space: int) -> np.ndarray:
-    """Where these points' coordinates are in a flat contour."""
+    """Return where these points' coordinates are in a flat contour, which is a row x0, y0, x1, y1..."""
     return (np.asarray(points)[:, None] * space + np.arange(space)).ravel()
 
 
 def smooth_covariance(shape: np.ndarray) -> np.ndarray:
-    """Unit-variance displacements that are smooth over the shape (Matérn 3/2), for curves and surfaces."""
+    """Return the covariance of smooth displacements of a shape (Matérn 3/2), each of unit variance."""
     distance = np.sqrt(3) * np.linalg.norm(shape[:, None] - shape, axis=-1) / radius(shape)
     return np.kron((1 + distance) * np.exp(-distance) + 1e-5 * np.eye(len(shape)), np.eye(shape.shape[1]))
 
 
 def speaker_covariance(shape: np.ndarray) -> np.ndarray:
-    """How far another speaker's mean contour may lie from this one, pose and scale apart."""
+    """Return the covariance of other speakers' mean contours about this one, once pose and size match."""
     return (0.15 * radius(shape)) ** 2 * smooth_covariance(shape)
 
 
@@ -49,7 +49,7 @@ def with_polar(contours: xr.Dataset) -> xr.Dataset:
 
 @dataclass(frozen=True)
 class Pose:
-    """The similarity ``point @ matrix + shift``."""
+    """A turn, scaling and shift of points: ``point @ matrix + shift``."""
 
     matrix: np.ndarray
     shift: np.ndarray
@@ -62,7 +62,7 @@ class Pose:
         return float(np.linalg.norm(self.matrix[0]))
 
     def flat(self, points: int) -> np.ndarray:
-        """The matrix that does the same to a flat row of so many points."""
+        """Return the matrix that turns and scales a flat row of this many points."""
         return np.kron(np.eye(points), self.matrix)
 
 

@@ -1,4 +1,4 @@
-"""From the arrays that users give to checked frames, read in blocks so that any number of them fits."""
+"""Check the arrays that users give, and read their frames in blocks so that any number fits in memory."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ DIMS = ("subject", "frame", "point", "space")
 BLOCK_VALUES = 1_000_000
 MAX_COORDINATES = 900  # of one contour: covariances grow with its square, and their factors with its cube
 FOLDS = 5
-_FULL_SAY = 20  # frames: speakers count equally, but for those with fewer
+_FULL_WEIGHT = 20  # speakers count equally, except those with fewer frames than this
 
 
 def positions(data: xr.DataArray | xr.Dataset, space: int | None = None) -> xr.DataArray:
@@ -80,7 +80,7 @@ def measured(values: np.ndarray) -> np.ndarray:
 
 
 def blocks(array: xr.DataArray) -> Iterator[tuple[int, slice, Any]]:
-    """Subject, frames and (delayed) values of each block of a cohort."""
+    """Yield each block's subject, frames and values. The values are delayed if the array is lazy."""
     size = BLOCK_VALUES // (array.sizes["point"] * array.sizes["space"])
     for subject, values in enumerate(array.data):
         runs = [slice(start, start + size) for start in range(0, len(values), size)]
@@ -103,7 +103,7 @@ class Sample:
         return Sample(*(part[frames] for part in vars(self).values()))
 
     def folds(self) -> list[np.ndarray]:
-        """Which frames each fold holds out: whole groups, or blocks of time if there is only one."""
+        """Mark the frames that each fold holds out: whole groups, or blocks of time if there is only one."""
         _, group = np.unique(self.group, return_inverse=True)
         fold = group % FOLDS if group.any() else np.arange(len(group)) * FOLDS // len(group)
         return [fold == number for number in np.unique(fold)]
@@ -129,7 +129,7 @@ def read_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray]:
     contour = np.concatenate(_each(_rows, [(values, chosen[s, run]) for s, run, values in parts]))
     subject, frame = np.nonzero(chosen)
     speaker = _numbered(array, "speaker", subject, frame) if "speaker" in array.coords else subject
-    weight = 1 / np.bincount(speaker).clip(_FULL_SAY)[speaker]
+    weight = 1 / np.bincount(speaker).clip(_FULL_WEIGHT)[speaker]
     recording = _numbered(array, "recording", subject, frame)
     group = recording if len(np.unique(speaker)) == 1 else speaker
     return Sample(contour, subject, group, weight / weight.mean(), recording), totals
@@ -150,7 +150,7 @@ def _rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _numbered(array: xr.DataArray, name: str, subject: np.ndarray, frame: np.ndarray) -> np.ndarray:
-    """A number for each distinct value of a coordinate, at these frames."""
+    """Number the distinct values that a coordinate has at these frames."""
     if name not in array.coords:
         return np.zeros(len(frame), int)
     picks = {"subject": xr.Variable("pick", subject), "frame": xr.Variable("pick", frame)}

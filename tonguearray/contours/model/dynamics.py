@@ -1,4 +1,4 @@
-"""How a contour changes from frame to frame, so that a frame's neighbours can speak for its gaps.
+"""How a contour changes from frame to frame, so that neighbouring frames help to fill a frame's gaps.
 
 The contour is split into modes that vary independently, each of which forgets its past at its own rate
 (a first-order autoregression). The rates are learnt from the frames at hand, so any model can use them.
@@ -30,7 +30,7 @@ class Dynamics:
 
     @classmethod
     def still(cls, covariance: np.ndarray) -> "Dynamics":
-        """Frames that say nothing of each other. The modes are the principal components."""
+        """Return the dynamics of independent frames. The modes are the principal components."""
         variances, axes = np.linalg.eigh(covariance)
         return cls(axes / np.sqrt(variances), np.zeros(len(axes)))
 

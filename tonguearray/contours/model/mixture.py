@@ -31,7 +31,7 @@ class Mixture:
 
     @cached_property
     def _tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The overall mean; and the components' offsets from it, precisions, pulls and log weights."""
+        """Return the overall mean, and the tables of the components that `blend` needs."""
         centre, precisions = self.share @ self.means, np.linalg.inv(self.scatters)
         offsets = self.means - centre
         scores = np.log(self.share) - np.linalg.slogdet(self.scatters)[1] / 2

@@ -18,7 +18,7 @@ _ROUNDS, _ENOUGH, _EDGES = 8, 20, 25
 
 @dataclass(frozen=True)
 class Screened:
-    """Each point's ``surprise``; the offsets without the mistracked points; and those with gaps filled."""
+    """Each point's ``surprise``, the offsets that are ``kept``, and those with all their gaps ``filled``."""
 
     surprise: np.ndarray
     kept: np.ndarray
@@ -46,7 +46,7 @@ def screen(offsets: np.ndarray, lags: np.ndarray, dynamics: Dynamics, space: int
         if not worst.any():
             break
         kept[worst.repeat(space, axis=1)] = np.nan
-        near, inner = (_within(worst.any(axis=1), reach) for reach in (4, 2))
+        near, inner = (_frames_near(worst, reach) for reach in (4, 2))
         near_lags = np.where(np.roll(near, 1), lags, 0)[near]
         again = _misfits(kept[near], dynamics.complete(kept[near], near_lags)[0], near_lags, dynamics, space)
         squared[:, inner], distance[:, inner] = again[0][:, inner[near]], again[1][:, inner[near]] / usual
@@ -61,9 +61,9 @@ def screen(offsets: np.ndarray, lags: np.ndarray, dynamics: Dynamics, space: int
     return Screened(np.where(np.isnan(offsets[:, ::space]), np.nan, surprise), kept, filled, variance)
 
 
-def _within(marked: np.ndarray, reach: int) -> np.ndarray:
-    """Mark the frames that lie at most ``reach`` frames from a marked one."""
-    return np.convolve(marked, np.ones(2 * reach + 1))[reach:-reach] > 0
+def _frames_near(marked: np.ndarray, reach: int) -> np.ndarray:
+    """Mark the frames that lie at most ``reach`` frames from one with a marked point."""
+    return np.convolve(marked.any(axis=1), np.ones(2 * reach + 1))[reach:-reach] > 0
 
 
 def _misfits(

@@ -16,7 +16,8 @@ _ENOUGH = 20  # frames: fewer may just be unusual ones
 def widening(model: ContourModel, landmarks: np.ndarray, subject: str) -> tuple[float, np.ndarray]:
     """Return the factor on the variance and the variance to add; or refuse landmarks that are far off.
 
-    Many varied frames must centre where those of training did. One frame, or one sound, need not.
+    The middle of many varied frames should lie where that of the training frames did. A single frame, or
+    many frames of one sound, may lie further off.
     """
     if len(landmarks) == 0:
         return 1.0, np.zeros(model.mean.shape)

@@ -120,7 +120,7 @@ def pooled(sample: Sample, array: xr.DataArray) -> tuple[Sample, Speakers | None
 
 
 def train(sample: Sample, landmarks: np.ndarray, method: str, centres: int) -> Training:
-    """Fit frames in memory."""
+    """Fit a model to frames that are in memory, and cross-validate it."""
     sample = sample[usable(sample.contour, landmarks, method)]
     count, shape = len(sample.contour), sample.contour.shape[1:]
     if count < FEWEST_FRAMES:
@@ -193,7 +193,10 @@ def _rows(
 
 
 def _metric(covariance: np.ndarray, power: float) -> np.ndarray:
-    """Scales inputs to unit total variance. Whitening them half-way lets small movements count too."""
+    """Return the matrix that gives the landmarks a total variance of 1.
+
+    A ``power`` of 0.25 also whitens them half-way, which lets small movements count too.
+    """
     variances, axes = np.linalg.eigh(covariance)
     return axes * variances**-power / np.sqrt((variances ** (1 - 2 * power)).sum())
 

@@ -20,7 +20,7 @@ Equations = list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # points, their Gra
 
 @dataclass(frozen=True)
 class Basis:
-    """The features of one width, turned so that the paper's penalty is a ridge on them."""
+    """The Gaussians of one width. ``turn`` recombines them so that the paper's penalty is a plain ridge."""
 
     centres: np.ndarray
     width: float
@@ -117,7 +117,7 @@ class Rows:
 
 
 class Problem:
-    """The regression on one basis. Its sums are made once, and a fold takes its own frames' away."""
+    """The regression on one basis. Its sums are made once, and each fold subtracts those of its frames."""
 
     def __init__(self, basis: Basis, rows: Rows) -> None:
         self.basis, self.rows, self.design = basis, rows, basis.design(rows.inputs)
