@@ -81,7 +81,11 @@ def main():
             lambda: filters.smooth(pull, *taps),
             arithmetic(pull.size * sum(3 * len(t) - 2 for t in taps)),
         ),
-        "compose": (2, lambda: fields.compose(steps, float32(1), steps, spare), fetching(steps)),
+        "compose": (
+            2,
+            lambda: fields.compose(steps[None], float32(1), steps[None], spare[None]),
+            fetching(steps),
+        ),
     }
     rows = []
     for name, (calls, job, (limit, least)) in cases.items():

@@ -6,15 +6,18 @@ speaker's channels are mixed a little towards the others', since no two articula
 matched to the mean of the others only, since a mean that holds the speaker's own error confirms it.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
-from numpy import float32
+from numpy import float32, uint64
 from numpy.typing import ArrayLike
 from scipy.interpolate import CubicSpline
 
 from tonguearray.errors import InputError
 from tonguearray.jit import kernel
+from tonguearray.tasks import compute
 
 PENALTY = 0.2
 MOST_FRAMES = 20_000
@@ -116,39 +119,51 @@ def _best_warps(curves: list[np.ndarray], shares: np.ndarray, nodes: int, penalt
     serve as a first target, and the result that agrees best is kept.
     """
     even = np.linspace(0, 1, nodes)
-    starts = [np.tile(even, (len(curves), 1))]
     if len(curves) == 1:
-        return starts[0]
+        return even[None]
     plain = np.array([_at(curve, even) for curve in curves])
     typical = np.argsort(-(plain * np.average(plain, axis=0, weights=shares)).sum(axis=(1, 2)))
-    for target in plain[
-        typical[: min(_STARTS, _SEARCH_EFFORT // (len(curves) * nodes**2)) * (len(curves) > 2)]
-    ]:
+    targets = plain[typical[: min(_STARTS, _SEARCH_EFFORT // (len(curves) * nodes**2)) * (len(curves) > 2)]]
+    if not len(targets):  # the signals are long, so each match is worth a task
+        return _karcher_warps(curves, shares, np.tile(even, (len(curves), 1)), penalty, compute)
+    found = compute([partial(_from_start, curves, shares, even, each, penalty) for each in (None, *targets)])
+    return max(found, key=lambda each: each[0])[1]
+
+
+def _from_start(
+    curves: list[np.ndarray], shares: np.ndarray, even: np.ndarray, target: np.ndarray | None, penalty: float
+) -> tuple[float, np.ndarray]:
+    """Return how well the signals agree in the end, and their warps, from a first target or even time."""
+    warps = np.tile(even, (len(curves), 1))
+    if target is not None:
         velocity = _unit(_root_velocity(target))
-        starts.append(np.array([_match(c, _integral(c), target, velocity, even, penalty) for c in curves]))
-
-    def agreement(warps: np.ndarray) -> float:
-        mixed = list(map(_mixed, curves, warps, _others(list(map(_at, curves, warps)), shares)))
-        terms = list(map(_at, mixed, warps)), list(map(_warped_velocity, map(_integral, mixed), warps))
-        stretch = shares @ np.square(1 - np.sqrt(np.diff(warps).clip(0) * (nodes - 1))).mean(axis=1)
-        return sum(_size(np.average(term, axis=0, weights=shares)) for term in terms) - penalty * stretch
-
-    return max((_karcher_warps(curves, shares, start, penalty) for start in starts), key=agreement)
+        warps = np.array([_match(c, _integral(c), target, velocity, even, penalty) for c in curves])
+    warps = _karcher_warps(curves, shares, warps, penalty, lambda matches: [match() for match in matches])
+    mixed = list(map(_mixed, curves, warps, _others(list(map(_at, curves, warps)), shares)))
+    terms = list(map(_at, mixed, warps)), list(map(_warped_velocity, map(_integral, mixed), warps))
+    stretch = shares @ np.square(1 - np.sqrt(np.diff(warps).clip(0) * (len(even) - 1))).mean(axis=1)
+    return sum(_size(np.average(term, axis=0, weights=shares)) for term in terms) - penalty * stretch, warps
 
 
 def _karcher_warps(
-    curves: list[np.ndarray], shares: np.ndarray, warps: np.ndarray, penalty: float
+    curves: list[np.ndarray],
+    shares: np.ndarray,
+    warps: np.ndarray,
+    penalty: float,
+    run: Callable[[list[partial]], list[np.ndarray]],
 ) -> np.ndarray:
-    """Improve the warps in turn with the mean."""
+    """Improve the warps in turn with the mean. ``run`` makes each round's matches."""
     even = np.linspace(0, 1, warps.shape[1])
     for turn in range(_ROUNDS):
         values = _others([_at(*pair) for pair in zip(curves, warps, strict=True)], shares)
         mixed = curves if turn < _PLAIN_ROUNDS else list(map(_mixed, curves, warps, values))
         integrals = [_integral(curve) for curve in mixed]
         velocities = _others(list(map(_warped_velocity, integrals, warps)), shares)
-        for warp, share, *pair in zip(warps, shares, mixed, integrals, values, velocities, strict=True):
-            # The others come this subject's way too, so it stops short of them by its own share.
-            warp += (1 - share) * (_match(*pair, warp, penalty) - warp)  # type: ignore[call-arg]
+        each = zip(mixed, integrals, values, velocities, warps, strict=True)
+        # The others come a subject's way too, so it stops short of them by its own share.
+        warps = warps + (1 - shares[:, None]) * (
+            run([partial(_match, *own, penalty) for own in each]) - warps
+        )
         centre = shares @ warps
         warps = np.array([np.interp(even, centre, warp) for warp in warps])
         warps[:, 0], warps[:, -1] = 0, 1
@@ -174,7 +189,7 @@ def _unit(samples: np.ndarray) -> np.ndarray:
 
 
 def _size(samples: np.ndarray) -> float:
-    return float(np.sqrt(np.square(samples).sum() / len(samples)))
+    return math.sqrt(np.vdot(samples, samples) / len(samples))
 
 
 def _curve(signal: np.ndarray, nodes: int) -> np.ndarray:
@@ -187,7 +202,7 @@ def _curve(signal: np.ndarray, nodes: int) -> np.ndarray:
 
 def _root_velocity(samples: np.ndarray) -> np.ndarray:
     steps = np.diff(samples, axis=0)
-    return steps / np.sqrt(np.linalg.norm(steps, axis=1, keepdims=True) + 1e-12)
+    return steps / np.sqrt(np.sqrt(np.einsum("nc,nc->n", steps, steps)) + 1e-12)[:, None]
 
 
 def _integral(curve: np.ndarray) -> np.ndarray:
@@ -224,16 +239,21 @@ def _match(
     if not (agreement and curve.any()):
         return np.linspace(0, 1, segments + 1)
     fineness = (len(curve) - 1) // segments
-    slopes = np.arange(_STEEPEST * fineness + 1) / fineness
-    gains = np.r_[0, segments / np.sqrt(slopes[1:])]
     # Minus half the squared distance to the target's value, less a constant, is this inner product.
-    lifted = np.c_[curve, -0.5 * np.square(curve).sum(axis=1)]
-    wanted = agreement * np.c_[_unit(values), np.ones(len(values))]
-    arrays = integral.T, velocity, lifted.T, wanted, gains, penalty * (1 - np.sqrt(slopes)) ** 2
+    lifted = np.vstack([curve.T, -0.5 * np.einsum("nc,nc->n", curve, curve)])
+    wanted = agreement * np.hstack([_unit(values), np.ones((len(values), 1))])
+    arrays = integral.T, velocity, lifted, wanted, *_steps(segments, fineness, penalty)
     width = min(2 * _REACH * fineness, len(curve))
     starts = (near * (len(curve) - 1) - width // 2).clip(0, len(curve) - width).astype(np.int64)
     path = _programme(*(np.ascontiguousarray(array, float32) for array in arrays), starts, width)
     return path / (len(curve) - 1)
+
+
+@lru_cache(maxsize=8)
+def _steps(segments: int, fineness: int, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the gain and the cost of each step that a warp may take from one node to the next."""
+    slopes = np.arange(_STEEPEST * fineness + 1) / fineness
+    return np.r_[0, segments / np.sqrt(slopes[1:])], penalty * (1 - np.sqrt(slopes)) ** 2
 
 
 @kernel
@@ -259,20 +279,29 @@ def _programme(
 
     A segment's inner product is a difference of the running integral.
     """
-    segments = len(velocity)
+    segments, steps = len(velocity), len(gains)
     best = np.full((segments + 1, width), -1e30, float32)
     best[0, 0] = 0
+    whole = (width + 31) // 32 * 32  # a loop of this length has no slow remainder
+    after = np.empty(whole, float32)
     for node in range(segments):
+        # Margins that no path can come from let every step take the same loop.
         shift = starts[node + 1] - starts[node]
-        along = np.zeros(width + shift, float32)
-        _project(velocity[node], integral, starts[node], along)
-        for step in range(len(gains)):
-            first, gain, cost = max(shift - step, 0), gains[step], costs[step]
-            before, here, ahead = best[node, first:], along[first:], along[first + step :]
-            after = best[node + 1, first + step - shift :]
-            for j in range(min(len(before), len(after))):
-                offer = before[j] + (ahead[j] - here[j]) * gain - cost
+        before, along = (
+            np.full(steps + shift + whole, -1e30, float32),
+            np.zeros(steps + shift + whole, float32),
+        )
+        _project(velocity[node], integral, starts[node], along[steps : steps + shift + width])
+        for j in range(uint64(width)):
+            before[uint64(steps) + j], after[j] = best[node, j], -1e30
+        here = uint64(steps + shift)
+        for step in range(steps):
+            back, gain, cost = here - uint64(step), gains[step], costs[step]
+            for j in range(uint64(whole)):
+                offer = before[back + j] + (along[here + j] - along[back + j]) * gain - cost
                 after[j] = offer if offer > after[j] else after[j]
+        for j in range(width):
+            best[node + 1, j] = after[j]
         _project(wanted[node + 1], lifted, starts[node + 1], best[node + 1])
     # Finding each step again on the way back lets the loop above keep maxima only, which vectorises.
     path = np.full(segments + 1, integral.shape[1] - 1)

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
+from uuid import uuid4
 
 import dask
 import dask.array as da
@@ -18,7 +19,8 @@ import dask.local
 import dask.system
 import dask.threaded
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from threadpoolctl import ThreadpoolController
 
 from tonguearray.errors import TongueArrayError
@@ -36,7 +38,7 @@ def compute(objects: Sequence[Any], *, label: str = "") -> list[Any]:
     Parameters
     ----------
     objects
-        Delayed calls, or lazy arrays and datasets.
+        Delayed calls, lazy arrays and datasets, or `functools.partial` calls, which cost least.
     label
         What to call this work when showing progress. Without one, none is shown.
 
@@ -45,13 +47,16 @@ def compute(objects: Sequence[Any], *, label: str = "") -> list[Any]:
     list
         One result for each object. An error in a task is raised here as it was raised there.
     """
-    calls = [dask.delayed(item) for item in objects]
-    if not calls:
+    if not len(objects):
         return []
+    name = f"call-{uuid4().hex}"
+    plain = {(name, n): (item,) for n, item in enumerate(objects) if isinstance(item, partial)}
+    lazy = {n: dask.delayed(item) for n, item in enumerate(objects) if not isinstance(item, partial)}
+    keys = [lazy[n].key if n in lazy else (name, n) for n in range(len(objects))]
     # One graph, merged once: dask.compute optimises each object's graph apart, in quadratic time.
-    graphs = {id(call.dask): call.dask for call in calls}
-    keys = [call.key for call in calls]
-    graph = HighLevelGraph.merge(*graphs.values()).cull(set(keys))
+    graphs = {id(item.dask): item.dask for item in lazy.values()}
+    graph = HighLevelGraph.merge(HighLevelGraph.from_collections(name, plain), *graphs.values())
+    graph = graph.cull(set(keys)) if lazy else graph
     listener = _listener.get() if label else None
 
     def report(done: int, total: int) -> None:
@@ -74,6 +79,26 @@ def blocks_of(array: Any, **sizes: int) -> np.ndarray:
     lazy = variable.chunks is not None
     blocks = variable.data.rechunk(chunks, method="tasks") if lazy else da.from_array(variable.values, chunks)
     return blocks.to_delayed(optimize_graph=False).reshape(blocks.numblocks[: len(sizes)])
+
+
+def call(function: Callable[..., Any], *blocks: Delayed) -> partial | Delayed:
+    """Return the task that calls a function on some blocks of arrays.
+
+    Blocks that need no other task, as those of a store, are made inside it. They then never travel between
+    workers, and the scheduler has fewer tasks.
+    """
+    makers = []
+    for block in blocks:
+        layer = block.dask.layers.get(block.key[0])
+        task = layer.get(block.key) if isinstance(layer, MaterializedLayer) else None
+        if not (isinstance(task, tuple) and len(task) == 1 and callable(task[0])):
+            return dask.delayed(function)(*blocks)
+        makers.append(task[0])
+    return partial(_on_made, function, *makers)
+
+
+def _on_made(function: Callable[..., Any], *makers: Callable[[], Any]) -> Any:
+    return function(*(make() for make in makers))
 
 
 def together(items: Any) -> Any:

@@ -7,8 +7,10 @@ from scipy import ndimage
 
 from tonguearray.grid import Grid
 from tonguearray.registration.field import LEAST_JACOBIAN, Field, resample
-from tonguearray.registration.kernels import filters, forces, points
-from tonguearray.registration.pyramid import Image, gaussian
+from tonguearray.registration.field import moved as kernel_moved
+from tonguearray.registration.kernels import filters, forces
+from tonguearray.registration.pyramid import Image, gaussian, levels
+from tonguearray.registration.similarity import METRICS, agreement, agreements
 
 shapes = st.tuples(st.integers(1, 7), st.integers(2, 9), st.integers(2, 9))
 blocks = st.tuples(*[st.integers(1, 2)] * 3).map(np.array)
@@ -92,11 +94,32 @@ def test_any_field_can_be_unfolded_and_then_undone_exactly(shape, random):
         [moved(field, start + 1e-2 * axis) - moved(field, start) for axis in np.eye(3)], axis=-1
     )
     assert np.linalg.det(slopes).min() > 0
-    there = start.copy()
-    points.move(field.steps, there, False)
+    there = kernel_moved(field.steps, start)
     np.testing.assert_allclose(there, moved(field, start), atol=1e-5)
-    points.move(field.steps, there, True)
-    np.testing.assert_allclose(there, start, atol=2e-3)
+    np.testing.assert_allclose(kernel_moved(field.steps, there, backwards=True), start, atol=2e-3)
+
+
+@given(shapes, randoms, st.sampled_from(list(METRICS)))
+def test_a_stack_gives_what_each_of_its_frames_gives_alone(shape, random, metric):
+    grid = Grid(tuple(2 * size + 1 if size > 1 else 1 for size in shape), np.eye(4))
+    nodes = levels(grid)[0].nodes
+    images, matrices = Image(random.random((3, *grid.shape), np.float32), grid), np.tile(np.eye(4), (3, 1, 1))
+    matrices[:, :2] += 0.05 * noise(random, 3, 2, 4)
+    steps = np.stack([random_field(random, nodes.shape, size).steps for size in (0.01, 0.2, 1)])
+    fields, places = Field(steps, nodes), random.uniform(0, 5, (4, 3))
+
+    def results(images, matrices, fields):
+        mended = fields.unfolded()
+        warped = resample(images, grid, matrices, mended)
+        back = kernel_moved(mended.steps, places, backwards=True)
+        return warped, images.at(2).values, mended.inverted().then(fields).on(grid).steps, back
+
+    together = results(images, matrices, fields)
+    similarities = agreements(images, [together[0]], metric)[0]
+    for n in range(3):
+        for stack, alone in zip(together, results(images[n], matrices[n], fields[n]), strict=True):
+            np.testing.assert_array_equal(stack[n], alone)
+        np.testing.assert_allclose(similarities[n], agreement(images[n], together[0][n], metric), atol=1e-4)
 
 
 def test_a_fold_is_seen():

@@ -1,30 +1,26 @@
 """The fifth step (Woo et al., eq. 14): the atlas of every frame, and its modes of variation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
 
 import numpy as np
 import xarray as xr
 
-from tonguearray.atlas.core.axis_order import Space, lazily
+from tonguearray.atlas.core.axis_order import Space, in_files
 from tonguearray.atlas.core.cohort import per_block, speaker_weights
 from tonguearray.atlas.core.groupwise import QUALITY, Job, Round, groupwise
-from tonguearray.atlas.core.own_motion import carried
 from tonguearray.atlas.core.probes import record_of
 from tonguearray.atlas.core.recording import Recording
 from tonguearray.atlas.core.registered import RegisteredCohort
 from tonguearray.atlas.modes.pca import Load, decompose, find_modes
 from tonguearray.atlas.settings import Settings
 from tonguearray.cine.motion.speaker import NOISE_DRAWS
-from tonguearray.grid import AXES, apply_affine
+from tonguearray.grid import AXES
+from tonguearray.registration.pyramid import per_stack, runs_of
 from tonguearray.registration.transform import Transform
-from tonguearray.schema.atlas import NODES
-from tonguearray.store import Parts
 
 # Tracked motion needs no registration across speakers. The paper's method has nothing else.
 ROUNDS = {"tracked": (), "independent": (Round((0, 0.6, 0.6, 0), fresh=True), Round((0.8, 0.5, 0)))}
-MOST_IN_GROUP = 16
+_MOST_IN_GROUP = 16
 _AIR = 0.1  # on the atlas's scale, where the brightest tissue is 1
 _EACH = ("subject", "frame")
 
@@ -34,46 +30,40 @@ def find_frames(cohort: RegisteredCohort, source_frame: np.ndarray, settings: Se
     stage, space, recordings = cohort.stage, cohort.space, cohort.recordings
     (subjects, frames), tracked = source_frame.shape, settings.motion == "tracked"
     labels = tuple(sorted({label for each in recordings for label in each.labels}))
-    group = per_block(space.grid.shape, MOST_IN_GROUP)
-    job = Job(stage.parts, "atlas", space.working, subjects, group, settings, labels, tracked)
-    members = [cohort.members(n, each.position(source_frame[n])) for n, each in enumerate(recordings)]
+    group, run = task_size(space.working.shape, subjects, frames, settings.motion)
+    job = Job(stage.parts, "atlas", space.working, settings, subjects, group, frames, run, labels, tracked)
+    members = [cohort.posed(n, each.position(source_frame[n])) for n, each in enumerate(recordings)]
     weigh = partial(speaker_weights, cohort.reference, allowed=cohort.usable)
-    by_frame = list(zip(*members, strict=True))
-    found = groupwise(stage, job, "Atlas frames", by_frame, weigh, ROUNDS[settings.motion])
+    found = groupwise(stage, job, "Atlas frames", members, weigh, ROUNDS[settings.motion])
 
-    def means(key: str, dtype: type = np.float32) -> tuple:
-        return ("frame", *AXES), lazily(partial(_means, job, space, key), runs, space.grid.shape, dtype)
-
-    runs, nodes = [(frames, per_block(space.grid.shape))], (3, *space.nodes.shape)
-    sharpness = np.stack([job.mean(frame, "sharpness") for frame in range(frames)], axis=1)
-    moving = _moving(cohort, job, frames)
+    moving, nodes = _moving(cohort, job), (3, *space.nodes.shape)
     covered = moving if tracked and moving.any() else np.ones_like(moving)
-    picked = _Picked(
-        space, space.stored(np.arange(covered.size).reshape(space.ladder[0].nodes.shape))[covered]
-    )
-    noise = _noise_variance(cohort, picked) if tracked else None
-    result = find_modes(
-        stage, partial(_fields_of, job, picked), covered, found["weight"], settings.modes, noise
-    )
+    picked = space.stored(np.arange(covered.size).reshape(job.nodes.shape))[covered]
+    noise = _noise_variance(cohort, job, picked) if tracked else None
+    fields_of = partial(_fields_of, job, picked)
+    result = find_modes(stage, fields_of, run, covered, found["weight"], settings.modes, noise)
+    variance, energy = job.mean("sharpness").T
     result = result.merge(own_record(cohort, source_frame)).assign(
-        image=means("image"),
-        coverage=means("coverage", np.uint8),
-        displacement=(
-            (*_EACH, *NODES),
-            lazily(partial(_displacements, job, space), [(subjects, group), (frames, 1)], nodes),
-        ),
+        displacement=in_files("displacement", partial(_displacements, job, space), (subjects, frames), nodes),
         moving=(AXES, Transform((np.eye(4),)).sampler(space.grid)(moving, space.nodes) >= 0.5),
         included=(("frame", "subject"), found["weight"] > 0),
-        intensity_variance=("frame", sharpness[0]),
-        gradient_energy=("frame", sharpness[1]),
+        intensity_variance=("frame", variance),
+        gradient_energy=("frame", energy),
     )
     result.update({name: (("frame", "subject"), found[name]) for name in QUALITY})
+    for name in ("image", "coverage", "mask") if labels else ("image", "coverage"):
+        result[name] = in_files(name, partial(_means, job, space, name), (frames,), space.grid.shape)
     if tracked:
-        result["mean_motion"] = ("frame", *NODES), lazily(partial(_motions, job, space), runs, nodes)
+        result["mean_motion"] = in_files("mean_motion", partial(_motions, job, space), (frames,), nodes)
     if labels:
-        result["mask"] = means("mask", np.uint8)
-        result["has_mask"] = "frame", [job.mean(frame, "has_mask").item() for frame in range(frames)]
+        result["has_mask"] = "frame", job.mean("has_mask")
     return result
+
+
+def task_size(shape: tuple[int, ...], subjects: int, frames: int, motion: str) -> tuple[int, int]:
+    """Return how many subjects and frames one task takes. Registering takes longer than applying motion."""
+    most, run = (2 * per_block(shape), per_stack(shape)) if motion == "tracked" else (per_block(shape), 1)
+    return runs_of(subjects, min(most, _MOST_IN_GROUP))[0].stop, runs_of(frames, run)[0].stop
 
 
 def own_record(cohort: RegisteredCohort, source_frame: np.ndarray) -> xr.Dataset:
@@ -89,62 +79,49 @@ def own_record(cohort: RegisteredCohort, source_frame: np.ndarray) -> xr.Dataset
 def _movement(recording: Recording, heads: np.ndarray) -> np.ndarray:
     """Return the root mean square distance by which the head moves points in the middle of the view."""
     points = recording.probe_points
-    return np.array(
-        [np.sqrt(np.square(apply_affine(head, points) - points).sum(axis=1).mean()) for head in heads]
-    )
+    shifts = points @ heads[:, :3, :3].mT + heads[:, None, :3, 3] - points
+    return np.sqrt(np.square(shifts).sum(axis=-1).mean(axis=-1))
 
 
-def _moving(cohort: RegisteredCohort, job: Job, frames: int) -> np.ndarray:
+def _moving(cohort: RegisteredCohort, job: Job) -> np.ndarray:
     """Return the nodes that lie in most speakers' moving region, and that tissue reaches in some frame."""
     parts, weights = cohort.stage.parts, cohort.reference.weight.values
     share = sum(weight * parts.load(f"base/{n}", "moving")["moving"] for n, weight in enumerate(weights))
-    brightest = reduce(np.fmax, (job.mean(frame, "on_nodes") for frame in range(frames)))
-    return cohort.space.stored((share > 0.499) & (brightest > _AIR))
+    runs = (job.mean("on_nodes", range(job.frames)[frames]) for frames in job.runs)
+    return cohort.space.stored((share > 0.499) & (reduce(np.fmax, map(np.fmax.reduce, runs)) > _AIR))
 
 
-@dataclass(frozen=True, eq=False)
-class _Picked:
-    """Turns steps into ``(..., component, node)`` displacements in mm, at the nodes that the modes cover."""
-
-    space: Space
-    nodes: np.ndarray
-
-    def __call__(self, steps: np.ndarray) -> np.ndarray:
-        to_mm = self.space.ladder[0].nodes.affine[:3, :3].astype(np.float32)
-        return to_mm @ steps.reshape(*steps.shape[:-3], -1).take(self.nodes, axis=-1)
+def _in_mm(job: Job, picked: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return steps as ``(..., component, node)`` displacements in mm, at the nodes that the modes cover."""
+    to_mm = job.nodes.affine[:3, :3].astype(np.float32)
+    return to_mm @ steps.reshape(*steps.shape[:-3], -1).take(picked, axis=-1)
 
 
-def _fields_of(job: Job, picked: _Picked, frame: int) -> Load:
-    group = lru_cache(1)(lambda number: picked(job.fields(frame, number)))
-    return lambda subject: group(subject // job.group)[subject % job.group]
+def _fields_of(job: Job, picked: np.ndarray, frames: range) -> Load:
+    group = lru_cache(1)(lambda number: _in_mm(job, picked, job.fields(frames, number)))
+    return lambda subject: group(subject // job.group)[:, subject % job.group]
 
 
-def _noise_variance(cohort: RegisteredCohort, picked: _Picked) -> float:
+def _noise_variance(cohort: RegisteredCohort, job: Job, picked: np.ndarray) -> float:
     """Return the variance of the strongest mode that the speakers' image noise alone would give."""
-    parts, weights = cohort.stage.parts, cohort.reference.weight.values
-    tasks = {
-        f"modes/noise/{draw}": partial(
-            decompose, partial(_noise_field, parts, picked, draw), 3 * len(picked.nodes), weights, 1
-        )
-        for draw in range(NOISE_DRAWS)
-    }
-    cohort.stage.run("", tasks)
-    return float(np.mean([parts.load(name)["variances"] for name in tasks]))
+    weights = np.tile(cohort.reference.weight.values, (NOISE_DRAWS, 1))
+    load = partial(_noise_fields, job, picked)
+    cohort.stage.run("", {"modes/noise": partial(decompose, load, 3 * len(picked), weights, 1)})
+    return float(job.parts.load("modes/noise")["variances"].mean())
 
 
-def _noise_field(parts: Parts, picked: _Picked, draw: int, subject: int) -> np.ndarray:
-    steps, linked = parts.load(f"speaker/{subject}", "noise")["noise"][draw], parts.load(f"base/{subject}")
-    noise = carried(steps, linked)
-    return picked(noise - linked["posture"] if linked["posture"].size else noise)
+def _noise_fields(job: Job, picked: np.ndarray, subject: int) -> np.ndarray:
+    return _in_mm(job, picked, job.parts.load(f"base/{subject}", "noise")["noise"])
 
 
-def _means(job: Job, space: Space, key: str, frames: Sequence[int]) -> np.ndarray:
-    return space.stored(np.stack([job.mean(frame, key) for frame in frames]))
+def _means(job: Job, space: Space, key: str, frames: range) -> np.ndarray:
+    return space.stored(job.mean(key, frames))
 
 
-def _motions(job: Job, space: Space, frames: Sequence[int]) -> np.ndarray:
-    return np.stack([space.in_mm(job.mean(frame, "motion")) for frame in frames])
+def _motions(job: Job, space: Space, frames: range) -> np.ndarray:
+    return space.in_mm(job.mean("motion", frames))
 
 
-def _displacements(job: Job, space: Space, subjects: Sequence[int], frames: Sequence[int]) -> np.ndarray:
-    return space.in_mm(job.fields(frames[0], subjects[0] // job.group))[:, None]
+def _displacements(job: Job, space: Space, subjects: range, frames: range) -> np.ndarray:
+    group = lru_cache(1)(partial(job.fields, frames))
+    return np.stack([space.in_mm(group(n // job.group)[:, n % job.group]) for n in subjects])

@@ -1,6 +1,5 @@
 """The maps that an atlas holds, and a cohort seen through them."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import dask
@@ -10,12 +9,12 @@ import xarray as xr
 from numpy import float32
 
 from tonguearray.atlas.core.cohort import checked, per_block
-from tonguearray.atlas.core.groupwise import whole_map
-from tonguearray.atlas.core.kernels import blended, neighbours
+from tonguearray.atlas.core.posed import whole_map
 from tonguearray.atlas.core.probes import artefact_frames, check_same_movies
 from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, Grid, grid_of, on_grid
+from tonguearray.registration.averages import blended, neighbours
 from tonguearray.registration.field import Field
 from tonguearray.registration.transform import Transform, blank
 from tonguearray.schema import require, validate
@@ -243,7 +242,7 @@ def _block(
     box: tuple[slice, ...],
     matrices: np.ndarray,
     spoilt: np.ndarray,
-    positions: Sequence[float],
+    positions: np.ndarray,
     scale: tuple[float, float] | None,
     frames: np.ndarray,
     base: np.ndarray,
@@ -253,12 +252,11 @@ def _block(
     result = np.full(
         (1, len(positions), *grid.shape), 0 if labels else np.nan, frames.dtype if labels else float32
     )
-    for n, position in enumerate(positions):
-        near = [] if np.isnan(position) else neighbours(round(position) if labels else position)
-        if not (near := [(k, share) for k, share in near if not spoilt[k]]):
-            continue
-        images = [np.require(frames[k][box], float32, ["C", "W"]) for k, _ in near]
-        image = blended(images[0], images[-1], near[-1][1], None if labels else scale)
+    pairs = neighbours(np.round(positions) if labels else positions, ~spoilt)
+    for n in np.flatnonzero(pairs[:, 0] >= 0):
+        first, last = pairs[n]
+        both, shares = frames[first : last + 1, *box], positions[[n]] % 1
+        (image,) = blended(both, pairs[[n]] - first, shares, None if labels else scale)
         field = _field(grid, nodes, base, None if steps is None else steps[n])
         result[0, n] = Transform((field, matrices[n])).sampler(grid, labels=labels)(image, scanner)
     return result

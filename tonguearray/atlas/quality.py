@@ -27,21 +27,21 @@ def sharpness(volume: xr.DataArray) -> tuple[float, float]:
     >>> variance > 0.1
     True
     """
-    return sharpness_of(voxels(volume), grid_of(volume))
+    variance, energy = sharpness_of(voxels(volume)[None], grid_of(volume))[0].tolist()
+    return variance, energy
 
 
-def sharpness_of(values: np.ndarray, grid: Grid) -> tuple[float, float]:
-    """Return the `sharpness` of plain voxels."""
+def sharpness_of(stack: np.ndarray, grid: Grid) -> np.ndarray:
+    """Return the ``(frame, 2)`` `sharpness` of a stack of plain voxels."""
 
-    def mean(some: np.ndarray) -> float:
+    def mean(some: np.ndarray) -> np.ndarray:
         seen = np.isfinite(some)
-        return float(some.sum(where=seen, dtype=float)) / max(int(seen.sum()), 1)
+        count = np.count_nonzero(seen, axis=(1, 2, 3))
+        return np.where(seen, some, 0).sum(axis=(1, 2, 3), dtype=float) / np.maximum(count, 1)
 
-    level = mean(values)
-    if level == 0:
-        return np.nan, np.nan
-    relative = values / np.float32(level)
+    level = mean(stack)
+    relative = stack / np.where(level == 0, np.nan, level).astype(np.float32)[:, None, None, None]
     energy = sum(
-        mean(np.diff(relative, axis=axis) ** 2) / side**2 for axis, side in enumerate(grid.spacing[::-1])
+        mean(np.diff(relative, axis=axis) ** 2) / side**2 for axis, side in enumerate(grid.spacing[::-1], 1)
     )
-    return mean((relative - 1) ** 2), float(energy)
+    return np.where(level[:, None] == 0, np.nan, np.c_[mean((relative - 1) ** 2), energy])

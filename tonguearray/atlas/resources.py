@@ -61,19 +61,21 @@ def estimate(
         frames or int(np.median(lengths) + 0.5),
     )
     volume, field = 4 * math.prod(shape), 12 * math.prod(-(-size // 2) for size in shape)
-    groups = -(-subjects // per_block(shape, frame_step.MOST_IN_GROUP))
+    group, run = frame_step.task_size(shape, subjects, frames, motion)
+    groups, runs = -(-subjects // group), -(-frames // run)
     tasks = {
         "reading": subjects * -(-cine.sizes["frame"] // per_block(cine.image.shape[2:])),
-        "own motion": int((-(-lengths // per_block(shape))).sum()) + 2 * subjects,
+        "own motion": int((-(-lengths // per_block(shape))).sum()) + 3 * subjects,
         "reference": subjects * (len(template.ROUNDS) + 6),
-        "timing": int((-(-lengths // per_block(shape))).sum()) + subjects,
-        "frames": frames * (groups + 1) * (len(frame_step.ROUNDS[motion]) + 2),
-        "modes and writing": frames * (groups + 3),
+        "timing": int((-(-lengths // per_block(tuple(-(-size // 2) for size in shape)))).sum())
+        + 3 * subjects,
+        "frames": runs * (groups + (groups > 1)) * (len(frame_step.ROUNDS[motion]) + 2),
+        "modes and writing": runs * (groups + 3),
     }
     masks = 1.25 if "mask" in cine else 1
     store = frames * (volume * masks + field * (subjects + min(modes, subjects - 1))) + subjects * field
     copied = 4 * masks * shapes.prod(axis=1) @ lengths + volume * (4 * subjects + lengths.sum() / 2)
-    two_passes = frames * (2 * subjects * field + groups * (field + 2 * volume) * 2.5)
+    two_passes = frames * (2 * subjects * field + volume * (2 + (groups > 1) * (subjects + 2 * groups)))
     largest = 4 * math.prod(cine.image.shape[2:])
     memory = _LIBRARIES + max(
         3 * LEARNT_BYTES + _VOLUMES_IN_A_REGISTRATION * largest, 2 * SLAB_BYTES + 20 * field

@@ -125,9 +125,7 @@ def _search(fixed: Image, moving: Image, poses: np.ndarray, *, signed: bool) -> 
     matrices[:, :3, :3], matrices[:, :3, 3] = poses, moving.grid.centre - poses @ canvas.centre
     peaks, scores, run = [], [], max(_BATCH_VOXELS // canvas.size.prod(), 1)
     for some in np.split(matrices, range(run, len(matrices), run)):
-        seen = np.empty((len(some), *canvas.shape), np.float32)
-        for matrix, image in zip(some, seen, strict=True):
-            resample(source, canvas, matrix, out=image)
+        seen = resample(source, canvas, some, out=np.empty((len(some), *canvas.shape), np.float32))
         seen[np.isnan(seen)] = 0
         found = fft.irfftn(fft.rfftn(seen, **along) * spectrum, **along).reshape(len(some), -1)
         peaks.append(found.argmax(axis=1))

@@ -1,18 +1,17 @@
 """A displacement field on a grid of nodes, and what can be done with one."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy import float32
 
 from tonguearray.grid import Grid, transposed
-from tonguearray.registration.kernels import fields, filters, warp
-from tonguearray.registration.pyramid import Image, gaussians, working_order
+from tonguearray.registration.kernels import fields, filters, points, warp
+from tonguearray.registration.pyramid import Image, block_means, gaussians, stacked, working_order
 
 LEAST_JACOBIAN = 0.05
-_STILL = np.zeros((3, 1, 1, 1), float32)
+_STILL = np.zeros((1, 3, 1, 1, 1), float32)
 _ONE_TO_ONE = np.ones(3, np.int64)
 
 
@@ -20,24 +19,28 @@ _ONE_TO_ONE = np.ones(3, np.int64)
 class Field:
     """The map ``p -> p + steps(p)``: linear between nodes, and constant past the edges.
 
-    ``steps`` is float32 ``(3, z, y, x)`` and counts nodes along the grid's own x, y and z.
+    ``steps`` is float32 ``(3, z, y, x)`` and counts nodes along the grid's own x, y and z. With one
+    more axis in front it is a stack of fields, which can be indexed.
     """
 
     steps: np.ndarray
     grid: Grid
 
+    def __getitem__(self, frames: int | slice | np.ndarray) -> "Field":
+        return Field(self.steps[frames], self.grid)
+
     @staticmethod
-    def zero(grid: Grid) -> "Field":
-        """Return the field that moves nothing."""
-        return Field(np.zeros((3, *grid.shape), float32), grid)
+    def zero(grid: Grid, *frames: int) -> "Field":
+        """Return the field that moves nothing, or a stack of so many."""
+        return Field(np.zeros((*frames, 3, *grid.shape), float32), grid)
 
     @staticmethod
     def from_mm(displacement: np.ndarray, grid: Grid, like: Grid | None = None) -> "Field":
         """Make a field from ``(3, z, y, x)`` steps in LPS mm, with its axes ordered as for ``like``."""
         order = working_order(like or grid)
         working = transposed(grid, order)
-        steps = _mixed(working.inverse, displacement.transpose(0, *(1 + np.array(order))))
-        return Field(steps, working)
+        turned = np.moveaxis(displacement, np.subtract(order, 3).tolist(), (-3, -2, -1))
+        return Field(_mixed(working.inverse, turned), working)
 
     def to_mm(self) -> np.ndarray:
         """Return the displacements ``(3, z, y, x)`` in LPS mm."""
@@ -45,74 +48,104 @@ class Field:
 
     def then(self, other: "Field") -> "Field":
         """Return this map followed by another on the same grid."""
-        steps = np.empty_like(self.steps)
-        fields.compose(self.steps, float32(1), other.steps, steps)
+        steps = np.empty(max(self.steps.shape, other.steps.shape, key=len), float32)
+        fields.compose(stacked(self.steps, 4), float32(1), stacked(other.steps, 4), stacked(steps, 4))
         return Field(steps, self.grid)
 
     def inverted(self) -> "Field":
         """Return the inverse at the nodes, by fixed-point iteration. It is meant for gentle fields."""
-        steps, miss = -self.steps, np.empty_like(self.steps)
+        own = stacked(self.steps, 4)
+        steps, miss, rates = -own, np.empty_like(own), np.ones((len(own), 1, 1, 1, 1), float32)
         for attempt in range(20):
-            fields.compose(steps, float32(1), self.steps, miss)
-            # Full steps overshoot where the field stretches, so later ones are halved.
-            steps -= miss if attempt < 2 else float32(0.6) * miss
-            if np.abs(miss, out=miss).max() < 0.03:
+            fields.compose(steps, float32(1), own, miss)
+            if attempt == 2:  # full steps overshoot where the field stretches
+                rates *= 0.6
+            steps -= rates * miss
+            rates *= np.abs(miss, out=miss).max(axis=(1, 2, 3, 4), keepdims=True) >= 0.03
+            if not rates.any():
                 break
-        return Field(steps, self.grid)
+        return Field(steps.reshape(self.steps.shape), self.grid)
 
     def on(self, grid: Grid) -> "Field":
         """Return the same map on a finer or coarser grid over the same box."""
         if grid.shape == self.grid.shape:
             return self
-        steps, (ratio, move, settings) = np.empty((3, *grid.shape), float32), _regridding(self.grid, grid)
-        for source, target in zip(self.steps, steps, strict=True):
-            move(source, *settings, target)
+        ratio, block, between = _regridding(self.grid, grid)
+        if ratio.max() < 1.5:
+            steps = block_means(self.steps, block, grid)
+        else:
+            steps = np.empty((*self.steps.shape[:-3], *grid.shape), float32)
+            warp.warp(stacked(self.steps), between, _STILL, _ONE_TO_ONE, stacked(steps))
         steps *= ratio
         return Field(steps, grid)
 
     def least_jacobians(self) -> np.ndarray:
         """Return the smallest volume ratio of the cells around each node. Below 0 the map folds."""
-        least = np.empty(self.grid.shape, float32)
-        fields.least_jacobians(self.steps, least)
+        least = np.empty((*self.steps.shape[:-4], *self.grid.shape), float32)
+        fields.least_jacobians(stacked(self.steps, 4), stacked(least))
         return least
+
+    @cached_property
+    def least_jacobian(self) -> np.ndarray:
+        """The smallest of `least_jacobians` in the field, or in each field of a stack."""
+        return self.least_jacobians().min(axis=(-3, -2, -1))
 
     def unfolded(self) -> "Field":
         """Return this field, smoothed wherever it would crush or fold a cell."""
-        result = self
-        for attempt in range(1000):
-            crushed = result.least_jacobians() < LEAST_JACOBIAN
-            if not crushed.any():
-                break
-            both = np.concatenate([result.steps, crushed[None]], dtype=float32)
-            filters.smooth(both, *gaussians(self.grid, 1.0))
-            # Smoothing leaves a linear fold as it is, so a stubborn field is also shrunk.
-            share, shrink = np.minimum(10 * both[3], 1), float32(1 if attempt < 30 else 0.95)
-            result = Field(shrink * (result.steps + share * (both[:3] - result.steps)), self.grid)
+        crushed = np.flatnonzero(self.least_jacobian < LEAST_JACOBIAN)
+        if not crushed.size:
+            return self
+        result = Field(self.steps.copy(), self.grid)
+        for number in crushed:
+            _relax(Field(stacked(result.steps, 4)[number], self.grid))
         return result
 
 
+def moved(steps: np.ndarray, places: np.ndarray, *, backwards: bool = False) -> np.ndarray:
+    """Return where a field's steps take ``(..., point, 3)`` places among its nodes, or whence they came."""
+    result = np.empty((*(steps.shape[:-4] or places.shape[:-2]), *places.shape[-2:]))
+    result[:] = places
+    if result.size:
+        points.move(stacked(steps, 4), stacked(result, 2), backwards)
+    return result
+
+
+def _relax(field: Field) -> None:
+    """Smooth one field in place, around the cells that it crushes, until it crushes none."""
+    steps = field.steps
+    for attempt in range(1000):
+        crushed = field.least_jacobians() < LEAST_JACOBIAN
+        if not crushed.any():
+            break
+        both = np.concatenate([steps, crushed[None]], dtype=float32)
+        filters.smooth(both, *gaussians(field.grid, 1.0))
+        steps += np.minimum(10 * both[3], 1) * (both[:3] - steps)
+        if attempt >= 30:  # smoothing leaves a linear fold as it is
+            steps *= 0.95
+
+
 @lru_cache(maxsize=64)
-def _regridding(source: Grid, target: Grid) -> tuple[np.ndarray, Callable[..., None], tuple]:
-    """Return the factor on a step from one grid to another, and the kernel that moves values there."""
+def _regridding(source: Grid, target: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the factor on a step from one grid to another, a coarser one's block and a finer one's place."""
     ratio = (source.spacing / target.spacing).astype(float32)[:, None, None, None]
-    if ratio.max() < 1.5:
-        return ratio, filters.block_means, (np.rint(1 / ratio.ravel()).astype(np.int64),)
-    return ratio, warp.warp, (source.inverse @ target.affine, _STILL, np.eye(3), _ONE_TO_ONE)
+    return ratio, np.rint(1 / ratio.ravel()).astype(np.int64), placement(source, target, None, target)
 
 
 def _mixed(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Multiply ``(3, ...)`` vectors by an affine's linear part. BLAS would round by its thread count."""
-    return np.einsum(
-        "ij,j...->i...", matrix[:3, :3].astype(float32), vectors.astype(float32, copy=False), order="C"
-    )
+    """Multiply ``(..., 3, z, y, x)`` vectors by an affine's linear part. BLAS would round by its threads."""
+    flat = np.require(vectors, float32, "C").reshape(*vectors.shape[:-3], -1)
+    return np.einsum("ij,...jv->...iv", matrix[:3, :3].astype(float32), flat).reshape(vectors.shape)
 
 
-def placement(
-    image: Grid, onto: Grid, matrix: np.ndarray | None, nodes: Grid
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the matrices that turn voxels of ``onto``, and steps of ``nodes``, into voxels of the image."""
+def placement(image: Grid, onto: Grid, matrix: np.ndarray | None, nodes: Grid) -> np.ndarray:
+    """Return the stack of 3 x 7 matrices from a voxel of ``onto``, a step of ``nodes`` and 1 to the image."""
     to_image = image.inverse if matrix is None else image.inverse @ matrix
-    return to_image @ onto.affine, to_image[:3, :3] @ nodes.affine[:3, :3]
+    return stacked(to_image[..., :3, :] @ _side_by_side(onto, nodes), 2)
+
+
+@lru_cache(maxsize=256)
+def _side_by_side(voxels: Grid, nodes: Grid) -> np.ndarray:
+    return np.hstack([voxels.affine[:, :3], nodes.affine[:, :3], voxels.affine[:, 3:]])
 
 
 def resample(
@@ -125,11 +158,11 @@ def resample(
 ) -> np.ndarray:
     """Return the image at ``matrix @ field(p)`` for each voxel ``p`` of ``onto``, or NaN outside it.
 
-    Each of the field's nodes must stand for a whole block of those voxels.
+    Each of the field's nodes must stand for a whole block of those voxels. For a stack of frames, the matrix
+    and the field may be stacks too.
     """
-    out = np.empty(onto.shape, float32) if out is None else out
-    steps, nodes = (_STILL, onto) if field is None else (field.steps, field.grid)
+    out = np.empty((*image.values.shape[:-3], *onto.shape), float32) if out is None else out
+    steps, nodes = (_STILL, onto) if field is None else (stacked(field.steps, 4), field.grid)
     block = _ONE_TO_ONE if field is None else np.rint(nodes.spacing / onto.spacing).astype(np.int64)
-    to_image, basis = placement(image.grid, onto, matrix, nodes)
-    warp.warp(image.values, to_image, steps, basis, block, out)
+    warp.warp(stacked(image.values), placement(image.grid, onto, matrix, nodes), steps, block, stacked(out))
     return out

@@ -3,6 +3,7 @@
 Every size here is relative to the finest voxel side, so scaling all spacings changes nothing.
 """
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -14,6 +15,7 @@ from tonguearray.registration.kernels import filters
 _COARSEST = 14  # voxels along a typical side of the coarsest level
 _FINE = 60  # voxels along a typical side, from which on a level shows the anatomy's detail
 _THIN = 16
+_STACK_BYTES = 512 << 10  # frames that are worked on together still fit the processor's cache
 
 
 @lru_cache(maxsize=256)
@@ -39,6 +41,11 @@ def _halving(grid: Grid, side: float) -> tuple[np.ndarray, Grid] | None:
     """Return the block size that averages the next finer level into voxels of ``side``, and their grid."""
     factors = _factors(grid, side)
     return (factors // _factors(grid, side / 2), grid.coarsened(factors)) if factors.max() > 1 else None
+
+
+def grid_at(grid: Grid, side: float) -> Grid:
+    """Return the grid of an image that is averaged down to voxels of about ``side`` mm."""
+    return grid if (halving := _halving(grid, side)) is None else halving[1]
 
 
 def working_order(grid: Grid) -> tuple[int, ...]:
@@ -92,9 +99,35 @@ def intensity_range(values: np.ndarray) -> tuple[float, float]:
     return (float(some.min()), float(some.max())) if some.size else (0.0, 0.0)
 
 
+def per_stack(shape: tuple[int, ...]) -> int:
+    """Return how many frames of this shape are best handed to a kernel together."""
+    return max(_STACK_BYTES // (4 * math.prod(shape)), 1)
+
+
+def runs_of(count: int, most: int) -> list[slice]:
+    """Split ``count`` items into the fewest runs of at most ``most``, all but the last of one length."""
+    step = -(-count // -(-count // most)) if count else 1
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def stacked(array: np.ndarray, dims: int = 3) -> np.ndarray:
+    """Return a view with one axis before the last ``dims``, as the kernels take it."""
+    return array.reshape(-1, *array.shape[-dims:])
+
+
+def block_means(values: np.ndarray, block: np.ndarray, onto: Grid) -> np.ndarray:
+    """Return the means of the measured ``(..., z, y, x)`` values in the blocks that make up ``onto``."""
+    means = np.empty((*values.shape[:-3], *onto.shape), np.float32)
+    filters.block_means(stacked(values), block, stacked(means))
+    return means
+
+
 @dataclass(frozen=True, eq=False)
 class Image:
-    """Contiguous float32 voxels, with NaN for gaps, on a grid in working order."""
+    """Contiguous float32 voxels, with NaN for gaps, on a grid in working order.
+
+    With one more axis in front it is a stack of frames, which can be indexed.
+    """
 
     values: np.ndarray
     grid: Grid
@@ -105,6 +138,12 @@ class Image:
         """Make an image from ``(z, y, x)`` voxels of any type, and put its axes in working order."""
         order, working = _working(tuple(grid.shape), grid.affine.astype(float).tobytes())
         return Image(np.require(values.transpose(order), np.float32, ["C", "W"]), working)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, frames: int | slice | np.ndarray) -> "Image":
+        return Image(self.values[frames], self.grid, {key: own[frames] for key, own in self._coarser.items()})
 
     def normalised(self) -> "Image":
         """Return the image with its intensities scaled from 0 to 1, which the solver expects."""
@@ -118,9 +157,7 @@ class Image:
             return self
         block, grid = halving
         if grid.shape not in self._coarser:
-            values = np.empty(grid.shape, np.float32)
-            filters.block_means(self.at(side / 2).values, block, values)
-            self._coarser[grid.shape] = Image(values, grid)
+            self._coarser[grid.shape] = Image(block_means(self.at(side / 2).values, block, grid), grid)
         return self._coarser[grid.shape]
 
 

@@ -97,20 +97,18 @@ def _descend(
 ) -> tuple[Field, Field]:
     """Improve both half-way maps on one level, by smoothed Gauss-Newton steps with momentum."""
     level, nodes = pair.level, pair.level.nodes
-    to_first, first_basis = placement(images[0].grid, level.voxels, None, nodes)
-    to_second, second_basis = placement(images[1].grid, level.voxels, matrix, nodes)
-    steps = [half.steps.copy() for half in halves]
+    first, to_first = images[0].values[None], placement(images[0].grid, level.voxels, None, nodes)
+    second, to_second = images[1].values[None], placement(images[1].grid, level.voxels, matrix, nodes)
+    steps = [half.steps[None].copy() for half in halves]
     velocity, spare = np.zeros_like(steps[0]), np.empty_like(steps[0])
     fluid, elastic, rate = _filters(level, width)
     signs = float32(-1), float32(1)
     settings = _DAMPING, rate, _MOMENTUM, _LONGEST_STEP, np.ones(3, float32)
     for _ in range(iterations):
         if base:
-            fields.compose(steps[1], signs[1], base.steps, spare)
-        warp.warp(images[0].values, to_first, steps[0], first_basis, level.block, pair.first)
-        warp.warp(
-            images[1].values, to_second, spare if base else steps[1], second_basis, level.block, pair.second
-        )
+            fields.compose(steps[1], signs[1], base.steps[None], spare)
+        warp.warp(first, to_first, steps[0], level.block, pair.first[None])
+        warp.warp(second, to_second, spare if base else steps[1], level.block, pair.second[None])
         pair.similarity()
         forces = pair.forces()
         filters.smooth(forces, *fluid)
@@ -118,8 +116,8 @@ def _descend(
         for side in (0, 1):
             fields.compose(velocity, signs[side], steps[side], spare)
             steps[side], spare = spare, steps[side]
-            filters.smooth(steps[side], *elastic)
-    return Field(steps[0], nodes), Field(steps[1], nodes)
+            filters.smooth(steps[side][0], *elastic)
+    return Field(steps[0][0], nodes), Field(steps[1][0], nodes)
 
 
 @lru_cache(maxsize=64)

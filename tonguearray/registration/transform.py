@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, Grid, apply_affine, grid_of, transposed
 from tonguearray.registration import warp_files
-from tonguearray.registration.field import Field, resample
-from tonguearray.registration.kernels import points as point_kernels
+from tonguearray.registration.field import Field, moved, resample
 from tonguearray.registration.pyramid import Image, working_order
 
 if TYPE_CHECKING:
@@ -110,8 +109,8 @@ class Transform:
                 pending = step @ pending
                 continue
             field = step.field if isinstance(step, Undo) else step
-            points = apply_affine(field.grid.inverse @ pending, points)
-            point_kernels.move(field.steps, points, isinstance(step, Undo))
+            places = apply_affine(field.grid.inverse @ pending, points)
+            points = moved(field.steps, places, backwards=isinstance(step, Undo))
             pending = field.grid.affine
         return apply_affine(pending, points).reshape(given.shape)
 

@@ -6,20 +6,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
 from typing import Any
-from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
 
 from tonguearray.errors import InputError
 from tonguearray.schema import KINDS
 from tonguearray.schema.validation import as_text
 from tonguearray.store.layout import Index, Layout, plan, region
-from tonguearray.tasks import compute
+from tonguearray.tasks import call, compute
 
 Job = tuple["Array", Index, Callable[[np.ndarray], Any]]
 
@@ -52,22 +50,16 @@ def arrays_of(dataset: xr.Dataset) -> dict[str, Array]:
 
 def map_blocks(jobs: Iterable[Job], label: str) -> list[Any]:
     """Call each ``(array, index, function)`` on that block of the array. Dask runs the lazy ones."""
-    jobs = list(jobs)
-    name = f"block-{uuid4().hex}"
-    results: dict[int, Any] = {}
-    layer: dict[Any, Any] = {}
-    lazy: dict[str, Any] = {}
+    results: list[Any] = []
+    tasks = {}
     for number, (array, index, function) in enumerate(jobs):
-        call = partial(_on_block, function, array.layout, index)
-        if isinstance(array.values, da.Array):
-            layer[name, number] = (call, (array.values.name, *index))
-            lazy[array.values.name] = array.values
-        else:
-            results[number] = call(array.values[region(index, array.layout.shard)])
-    graph = HighLevelGraph.from_collections(name, layer, list(lazy.values()))
-    computed = compute([Delayed(key, graph, layer=name) for key in layer], label=label)
-    results |= {number: result for (_, number), result in zip(layer, computed, strict=True)}
-    return [results[number] for number in range(len(jobs))]
+        values, checked = array.values, partial(_on_block, function, array.layout, index)
+        if isinstance(values, da.Array):
+            tasks[number] = call(checked, Delayed((values.name, *index), values.dask, layer=values.name))
+        results.append(None if number in tasks else checked(values[region(index, array.layout.shard)]))
+    for number, result in zip(tasks, compute(list(tasks.values()), label=label), strict=True):
+        results[number] = result
+    return results
 
 
 def _on_block(function: Callable[[np.ndarray], Any], layout: Layout, index: Index, block: Any) -> Any:

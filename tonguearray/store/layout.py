@@ -13,6 +13,7 @@ from tonguearray.errors import InputError
 
 SHARD_BYTES = 16 << 20
 TABLE_CHUNK_BYTES = 2 << 20
+_SMALL_SHARD_BYTES = 2 << 20
 IMAGE_CHUNK_BYTES = 128 << 20
 MAX_FILE_BYTES = 256 << 20  # decoded; a store that declares more in one file is refused
 MAX_SHARD_CHUNKS = 1024
@@ -95,6 +96,10 @@ def plan(dims: tuple[str, ...], shape: Index, dtype: np.dtype, run: str = "frame
     chunk = _box(frame, IMAGE_CHUNK_BYTES // dtype.itemsize)
     most = min(max(SHARD_BYTES // (math.prod(chunk) * dtype.itemsize), 1), MAX_SHARD_CHUNKS)
     shard = [_even(size, most) if dim == run else c for dim, size, c in zip(dims, whole, chunk, strict=True)]
+    if run != "frame" and "frame" in dims:  # or a long movie of single slices would take a file a frame
+        axis, chunks = dims.index("frame"), math.prod(count(tuple(shard), chunk))
+        most = min(_SMALL_SHARD_BYTES // (math.prod(shard) * dtype.itemsize), MAX_SHARD_CHUNKS // chunks)
+        shard[axis] = _even(whole[axis], max(most, 1))
     return Layout(dims, shape, dtype, chunk, tuple(shard), image=True)
 
 

@@ -3,7 +3,7 @@
 import json
 import math
 import urllib.parse
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 
 from tonguearray.errors import StoreError
 
+_PAGE_BYTES = 128 << 10  # the least that has a checksum of its own, so that rows can be read alone
 _SUFFIX = "+part"  # no quoted name holds a "+", so a part and a prefix never collide
 
 
@@ -35,21 +36,32 @@ class Parts:
             raise TypeError(f"The part {name} holds Python objects.")
         raw = [array.reshape(-1).view(np.uint8) for array in values.values()]
         rows = zip(values.items(), raw, strict=True)
-        header = json.dumps([(key, a.dtype.str, a.shape, _crc(data)) for (key, a), data in rows]).encode()
+        header = json.dumps(
+            [
+                (key, a.dtype.str, a.shape, _checksums(data, _page(a.shape, a.dtype)))
+                for (key, a), data in rows
+            ]
+        ).encode()
         start = np.array([len(header), google_crc32c.value(header)], "<u4").tobytes()
         write_whole(self.folder, self._file(name), [start, header, *raw])
 
     def load(self, name: str, *keys: str) -> dict[str, np.ndarray]:
         """Read the named arrays of a part, or all of them."""
+        return self._read(name, keys, None)
+
+    def rows(self, name: str, key: str, start: int, stop: int) -> np.ndarray:
+        """Read ``array[start:stop]`` of one array of a part."""
+        return self._read(name, (key,), range(start, stop))[key]
+
+    def _read(self, name: str, keys: tuple[str, ...], rows: range | None) -> dict[str, np.ndarray]:
         path = self._file(name)
         try:
-            arrays = _read(path, keys)
+            return _read(path, keys, rows)
         except (FileNotFoundError, ValueError) as error:
             raise StoreError(
                 f"{path} is missing or damaged. Run the same command again, which redoes it. On a cluster, "
                 "the output must be on a file system that all workers share."
             ) from error
-        return {key: arrays[key] for key in keys or arrays}
 
     def under(self, prefix: str) -> list[Path]:
         """List the files of the part named ``prefix``, and of those named ``prefix/...``."""
@@ -60,7 +72,7 @@ class Parts:
         """Remove the parts that a crash of the machine has left incomplete, so that they are redone."""
         for path in self.under(""):
             try:
-                _read(path, ())
+                _read(path, (), None)
             except ValueError:
                 path.unlink()
 
@@ -94,22 +106,32 @@ def write_whole(folder: Path, path: Path, pieces: Iterable[Any]) -> None:
         ) from error
 
 
-def _crc(data: np.ndarray) -> int:
-    return google_crc32c.value(data)
+def _row_bytes(shape: Sequence[int], dtype: np.dtype) -> int:
+    return math.prod(shape[1:]) * dtype.itemsize
+
+
+def _page(shape: Sequence[int], dtype: np.dtype) -> int:
+    """Return the bytes that share a checksum, which are whole rows."""
+    row = max(_row_bytes(shape, dtype), 1)
+    return row * -(-_PAGE_BYTES // row)
+
+
+def _checksums(data: np.ndarray, page: int) -> list[int]:
+    return [google_crc32c.value(data[start : start + page]) for start in range(0, len(data), page)]
 
 
 @lru_cache(maxsize=256)
 def _contents(header: bytes) -> dict[str, tuple]:
-    """Find where each array lies. This is cached, as a part is opened once for each of its frames."""
+    """Find where each array lies. This is cached, as a part is opened for each stack of its frames."""
     contents, start = {}, 0
-    for key, dtype, shape, checksum in json.loads(header):
+    for key, dtype, shape, checksums in json.loads(header):
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        contents[key] = start, size, dtype, shape, checksum
+        contents[key] = start, size, np.dtype(dtype), shape, checksums
         start += size
     return contents
 
 
-def _read(path: Path, keys: tuple[str, ...]) -> dict[str, np.ndarray]:
+def _read(path: Path, keys: tuple[str, ...], rows: range | None) -> dict[str, np.ndarray]:
     arrays = {}
     with path.open("rb") as file:
         length, checksum = np.frombuffer(file.read(8), "<u4").tolist()
@@ -118,10 +140,14 @@ def _read(path: Path, keys: tuple[str, ...]) -> dict[str, np.ndarray]:
             raise ValueError("wrong checksum")
         contents = _contents(header)
         for key in keys or contents:
-            start, size, dtype, shape, checksum = contents[key]
-            file.seek(8 + length + start)
-            data = np.empty(size, np.uint8)
-            if file.readinto(data.data) != size or _crc(data) != checksum:
+            start, size, dtype, shape, checksums = contents[key]
+            row, page = _row_bytes(shape, dtype), _page(shape, dtype)
+            low, high = (0, size) if rows is None else (rows.start * row, rows.stop * row)
+            first, last = low // page, -(-high // page)
+            file.seek(8 + length + start + first * page)
+            data = np.empty(min(last * page, size) - first * page, np.uint8)
+            if file.readinto(data.data) != len(data) or _checksums(data, page) != checksums[first:last]:
                 raise ValueError("wrong checksum")
-            arrays[key] = data.view(dtype).reshape(shape)
+            wanted = data[low - first * page : high - first * page].view(dtype)
+            arrays[key] = wanted.reshape(shape if rows is None else (len(rows), *shape[1:]))
     return arrays

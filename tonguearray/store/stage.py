@@ -121,7 +121,7 @@ class Stage:
         calls = [
             dask.delayed(partial(parts.save, name))(task)
             if isinstance(task, Delayed)
-            else dask.delayed(partial(_make_part, parts, name, task))()
+            else partial(_make_part, parts, name, task)
             for name, task in tasks.items()
             if not parts.has(name)
         ]

@@ -21,6 +21,7 @@ def test_tissue_is_followed_though_the_head_moves(shape, frames):
     images = [
         Image.of(speaker.image(n).values / speaker.image(0).values.max(), speaker.grid) for n in range(frames)
     ]
+    images = Image(np.stack([each.values for each in images]), images[0].grid)
     model = learn(images)
     found = model.follow(images, np.arange(frames) / frames)
     tissue = ta.phantom.tongue_points()[::3]
@@ -66,5 +67,5 @@ def test_the_step_solves_its_equations():
     expected = field.ravel() + spsolve(system.tocsc(), forces.ravel() - prior @ field.ravel())
     springs = np.pad(springs.reshape(3, -1), [(0, 0), (plane, plane)])
     arrays = stiffness, springs, hold, 1 / system.diagonal().reshape(3, -1), 0.5
-    kernels.step(field, forces, *map(np.float32, arrays), 60)
+    kernels.step(field[None], forces[None], *map(np.float32, arrays), 60)
     np.testing.assert_allclose(field.ravel(), expected, atol=1e-3)

@@ -14,7 +14,7 @@ from numpy import float32
 from scipy import ndimage
 
 from tonguearray.grid import Grid
-from tonguearray.registration.kernels import filters
+from tonguearray.registration.pyramid import block_means
 from tonguearray.registration.transform import Transform
 
 _CELL, _BLUR = 6.5, 4.5  # mm: a cell's side, and the blur of motion
@@ -24,11 +24,9 @@ _POOLED = 0.3  # a variance from few speakers is mixed this much with its mean o
 
 
 def coarser(values: np.ndarray, grid: Grid, onto: Grid) -> np.ndarray:
-    """Means of a volume's measured values in the blocks that make up a coarsened grid."""
-    means = np.empty(onto.shape, float32)
+    """Return the means of the measured ``(..., z, y, x)`` values in the blocks of a coarsened grid."""
     block = np.rint(onto.spacing / grid.spacing).astype(np.int64)
-    filters.block_means(np.require(values, float32, ["C", "W"]), block, means)
-    return means
+    return block_means(np.require(values, float32, ["C", "W"]), block, onto)
 
 
 def cells_of(nodes: Grid) -> Grid:
@@ -62,7 +60,7 @@ class Region:
 
     def sampled(self, displacement: np.ndarray, measured: np.ndarray | None = None) -> np.ndarray:
         """One frame's stored displacement as ``(component, cell)``; NaN where a node was not ``measured``."""
-        means = np.stack([coarser(along, self.nodes, self.cells) for along in displacement])
+        means = coarser(displacement, self.nodes, self.cells)
         values = _blurred(means, self.cells, _BLUR)
         if measured is not None:
             values[:, coarser(measured, self.nodes, self.cells) < 1] = np.nan

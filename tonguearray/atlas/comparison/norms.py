@@ -212,7 +212,7 @@ class _Group:
     def _fitted(self, weights: np.ndarray) -> Norm:
         like, speakers = self.motion(0), len(set(self.speakers[weights > 0]))
         count = min(_PATTERNS, len(set(self.speakers)) // _SPEAKERS_A_PATTERN)
-        found = decompose(self.motion, like.size, weights, count)
+        found = {key: own[0] for key, own in decompose(self.motion, like.size, weights[None], count).items()}
         kept = ~dominated(found["scores"], weights, self.speakers)
         mixtures = np.c_[weights, found["mixtures"] * kept].astype(np.float32)
         motion, squares = np.zeros((1 + count, *like.shape), np.float32), np.zeros(like.shape)

@@ -1,6 +1,5 @@
 """Placing new speakers in a finished atlas, by the steps that placed its own, so that their maps compare."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,20 +9,21 @@ import xarray as xr
 from tonguearray.atlas.comparison.deviation import coarser
 from tonguearray.atlas.core.axis_order import Space, lazily
 from tonguearray.atlas.core.cohort import covariates, per_block
-from tonguearray.atlas.core.groupwise import PosedImage, whole_map
 from tonguearray.atlas.core.intake import take_in
+from tonguearray.atlas.core.posed import Posed, whole_map
 from tonguearray.atlas.core.reading import copy_to_parts
-from tonguearray.atlas.core.recording import Snapshot
+from tonguearray.atlas.core.recording import Moments
 from tonguearray.atlas.core.registered import RegisteredCohort, place_cohort
 from tonguearray.atlas.frames import own_record
 from tonguearray.atlas.reference.template import DOUBTFUL, ROUNDS, maps_of, place
 from tonguearray.atlas.settings import Settings
 from tonguearray.atlas.timing.alignment import find_timing, given_timing
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.pyramid import Image
-from tonguearray.registration.similarity import agreement
+from tonguearray.registration.pyramid import Image, per_stack, runs_of
+from tonguearray.registration.similarity import agreements
 from tonguearray.schema.atlas import NODES
 from tonguearray.store import Parts, Stage
+from tonguearray.tasks import blocks_of, call
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +38,14 @@ class Fields:
         return f"fields/{subject}/{frame // self.run}"
 
     def __call__(self, subject: int, frame: int) -> np.ndarray:
-        return self.parts.load(self.part(subject, frame), str(frame))[str(frame)]
+        return self._row("displacement", subject, frame)
 
     def measured(self, subject: int, frame: int) -> np.ndarray:
         """Return at which nodes the speaker's image has data."""
-        return self.parts.load(self.part(subject, frame), f"measured{frame}")[f"measured{frame}"]
+        return self._row("measured", subject, frame)
+
+    def _row(self, key: str, subject: int, frame: int) -> np.ndarray:
+        return self.parts.rows(self.part(subject, frame), key, frame % self.run, frame % self.run + 1)[0]
 
 
 def place_newcomers(
@@ -55,20 +58,22 @@ def place_newcomers(
 ) -> tuple[xr.Dataset, Fields]:
     """Return each speaker's maps, time warp and similarity, under the names that they have in an atlas."""
     copy_to_parts(stage, "template/reference", atlas.reference_image)
-    copy_to_parts(stage, "template/frames", atlas.image, "frame")
-    copy_to_parts(stage, "template/motion", atlas.mean_motion, "frame")
+    fields = Fields(stage.parts, per_block(space.grid.shape))
+    blocks = zip(
+        *(blocks_of(atlas[name], frame=fields.run) for name in ("image", "mean_motion")), strict=True
+    )
+    stage.run("", {f"template/{n}": call(partial(_templates, space), *own) for n, own in enumerate(blocks)})
     cohort = _in_space(stage, atlas, space, cine, settings)
     times = (
         find_timing(cohort, cine, settings, atlas) if timing is None else given_timing(timing, cohort, cine)
     )
     subjects, frames = times.source_frame.shape
-    fields = Fields(stage.parts, per_block(space.grid.shape))
     starts, tasks = range(0, frames, fields.run), {}
     for subject, recording in enumerate(cohort.recordings):
-        members = cohort.members(subject, recording.position(times.source_frame.values[subject]))
+        posed = cohort.posed(subject, recording.position(times.source_frame.values[subject]))
         for start in starts:
-            some = dict(enumerate(members[start : start + fields.run], start))
-            tasks[fields.part(subject, start)] = partial(_in_frames, stage.parts, space, settings, some)
+            some, name = posed[start : start + fields.run], f"template/{start // fields.run}"
+            tasks[fields.part(subject, start)] = partial(_in_frames, space, settings, name, some)
     stage.run("Placing the frames", tasks)
     similarity = np.concatenate([stage.parts.load(name, "similarity")["similarity"] for name in tasks])
     result = cohort.reference.drop_vars(["weight", "exclusion"]).merge(times.drop_vars(["frame", "time"]))
@@ -102,9 +107,9 @@ def _in_space(
 
 
 def _place(
-    parts: Parts, space: Space, settings: Settings, doubtful: float, still: Snapshot
+    parts: Parts, space: Space, settings: Settings, doubtful: float, still: Moments
 ) -> dict[str, np.ndarray]:
-    template, image = Image.of(parts.load("template/reference")["values"], space.grid), still.image()
+    template, image = Image.of(parts.load("template/reference")["values"], space.grid), still.images()[0]
     tries = [place(template, image, settings)]
     if tries[0]["likeness"] < doubtful:
         tries.append(place(template, image, settings, wide=True))
@@ -116,26 +121,34 @@ def _place(
     return found | {"steps": field.steps}
 
 
-def _in_frames(
-    parts: Parts, space: Space, settings: Settings, members: dict[int, PosedImage]
-) -> dict[str, np.ndarray]:
+def _templates(space: Space, images: np.ndarray, motion: np.ndarray) -> dict[str, np.ndarray]:
+    return {"images": space.in_working_order(images), "correction": space.field(motion).inverted().steps}
+
+
+def _in_frames(space: Space, settings: Settings, templates: str, posed: Posed) -> dict[str, np.ndarray]:
     """Take the atlas's mean motion out of one speaker's own, as a build does for its members."""
-    part, similarity = {}, []
-    for frame, member in members.items():
-        template = Image.of(parts.load(f"template/frames/{frame}")["values"], space.grid)
-        mean = space.field(parts.load(f"template/motion/{frame}")["values"])
-        field = mean.inverted().then(member.own_field(space.working)).unfolded()
-        whole = whole_map(field, member.base_field(space.working))
-        warped = resample(member.snapshot.image(), space.working, member.matrix, whole)
-        similarity.append(agreement(template, warped, settings.metric) if member.snapshot.images else np.nan)
-        part[str(frame)] = space.in_mm(field.steps)
-        part[f"measured{frame}"] = coarser(space.stored(np.isnan(warped)), space.grid, space.nodes) == 0
-    return part | {"similarity": np.array(similarity)}
+    grid, found = space.working, []
+    for some in runs_of(len(posed), per_stack(grid.shape)):
+        own = posed[some]
+        images, correction = (
+            own.moments.saved.parts.rows(templates, key, some.start, some.stop)
+            for key in ("images", "correction")
+        )
+        fields = Field(correction, space.ladder[0].nodes).then(own.own_fields(grid)).unfolded()
+        warped = resample(own.moments.images(), grid, own.matrices, whole_map(fields, own.base_field(grid)))
+        similarity = np.where(
+            own.moments.seen, agreements(Image(images, grid), [warped], settings.metric)[0], np.nan
+        )
+        measured = coarser(space.stored(np.isnan(warped)), space.grid, space.nodes) == 0
+        found.append(
+            {"displacement": space.in_mm(fields.steps), "measured": measured, "similarity": similarity}
+        )
+    return {key: np.concatenate([each[key] for each in found]) for key in found[0]}
 
 
 def _base(parts: Parts, subject: int) -> np.ndarray:
     return parts.load(f"placed/{subject}", "steps")["steps"]
 
 
-def _displacements(fields: Fields, subjects: Sequence[int], frames: Sequence[int]) -> np.ndarray:
-    return np.array([[fields(subject, frame) for frame in frames] for subject in subjects])
+def _displacements(fields: Fields, subjects: range, frames: range) -> np.ndarray:
+    return fields.parts.load(fields.part(subjects[0], frames[0]), "displacement")["displacement"][None]

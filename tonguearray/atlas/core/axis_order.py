@@ -12,6 +12,8 @@ import xarray as xr
 from tonguearray.grid import AXES, Grid, transposed
 from tonguearray.registration.field import Field
 from tonguearray.registration.pyramid import Level, levels, working_order
+from tonguearray.schema import KINDS
+from tonguearray.store.layout import plan
 
 
 class Space:
@@ -39,8 +41,7 @@ class Space:
 
     def in_mm(self, steps: np.ndarray) -> np.ndarray:
         """Return ``(..., 3, z, y, x)`` steps as displacements in LPS mm, in the atlas's order of axes."""
-        to_mm = self.ladder[0].nodes.affine[:3, :3].astype(np.float32)
-        return self.stored((to_mm @ steps.reshape(*steps.shape[:-3], -1)).reshape(steps.shape))
+        return self.stored(Field(steps, self.ladder[0].nodes).to_mm())
 
     def field(self, displacement: np.ndarray) -> Field:
         """Undo `in_mm`."""
@@ -52,6 +53,17 @@ class Space:
         matrix = ("row", "column")
         variables = {"affine": (matrix, self.grid.affine), "node_affine": (matrix, self.nodes.affine)}
         return xr.Dataset(variables, coords | {"component": ["x", "y", "z"]})
+
+
+def in_files(
+    name: str, block: Callable[..., np.ndarray], lead: tuple[int, ...], tail: tuple[int, ...]
+) -> xr.Variable:
+    """Return an atlas's variable, `lazily`, with a block for each file that it will have in the store."""
+    spec = KINDS["atlas"].variables[name]
+    shard = plan(spec.dims, (*lead, *tail), np.dtype(spec.dtype), spec.run).shard
+    return xr.Variable(
+        spec.dims, lazily(block, zip(lead, shard, strict=False), tail, np.dtype(spec.dtype).type)
+    )
 
 
 def lazily(

@@ -1,55 +1,35 @@
 """Groupwise registration (Woo et al., eq. 6 and 14), for the reference image and for every frame alike.
 
-The fields start from each speaker's own motion, or from rest. A pass is one task for each frame's group of
-subjects, and then a sum in fixed order for each frame. The sum gives the next template, and the correction
-that brings the mean displacement back to zero.
+The fields start from each speaker's own motion, or from rest. A pass is one task for each run of frames and
+group of subjects, and then a sum in fixed order for each run. The sum gives the next template, and the
+correction that brings the mean displacement back to zero.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 from numpy import float32
 
-from tonguearray.atlas.core.kernels import accumulate, mean_of
-from tonguearray.atlas.core.own_motion import carried
-from tonguearray.atlas.core.recording import Snapshot
+from tonguearray.atlas.core.posed import Posed, whole_map
 from tonguearray.atlas.quality import sharpness_of
 from tonguearray.atlas.settings import Settings
 from tonguearray.grid import Grid
 from tonguearray.registration import syn
-from tonguearray.registration.field import Field, resample
+from tonguearray.registration.averages import accumulate, mean_of
+from tonguearray.registration.field import Field, moved, resample
 from tonguearray.registration.pyramid import Image, levels
-from tonguearray.registration.similarity import FLOOR, agreement
-from tonguearray.registration.transform import Transform
+from tonguearray.registration.similarity import FLOOR, agreements
 from tonguearray.store import Parts, Stage
 
 FAILED = 0.5  # of the median similarity
-_PROBES = np.random.default_rng(0).random((128, 3))
 QUALITY = ("similarity", "least_jacobian", "inverse_error")
+_PROBES = np.random.default_rng(0).random((128, 3))
 
-
-@dataclass(frozen=True, eq=False)
-class PosedImage:
-    """A subject's image with its map to the scanner: the field saved as ``base``, and then ``matrix``."""
-
-    snapshot: Snapshot
-    matrix: np.ndarray
-    base: str | None = None
-
-    def base_field(self, grid: Grid) -> Field | None:
-        """Return that field, on the nodes of the reference grid."""
-        if self.base is None:
-            return None
-        return Field(self.snapshot.parts.load(self.base, "steps")["steps"], levels(grid)[0].nodes)
-
-    def own_field(self, grid: Grid) -> Field:
-        """Return the speaker's own motion at this moment, in the reference space."""
-        moment, nodes = self.snapshot, levels(grid)[0].nodes
-        if self.base is None or not moment.motions:
-            return Field.zero(nodes)
-        return Field(carried(moment.own_steps(), moment.parts.load(self.base)), nodes)
+Turn = int | str  # the number of a pass, or "final"
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -87,81 +67,99 @@ class Round:
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """What the tasks of one groupwise registration share. If ``tracked``, it starts from own motion."""
+    """What the tasks of one groupwise registration share. Each takes a ``run`` of frames of a ``group``.
+
+    If ``tracked``, the fields are the speakers' own motion, and there are no rounds.
+    """
 
     parts: Parts
     name: str
     grid: Grid
-    subjects: int
-    group: int
     settings: Settings
+    subjects: int
+    group: int = 1
+    frames: int = 1
+    run: int = 1
     labels: tuple[int, ...] = ()
     tracked: bool = False
+
+    @cached_property
+    def nodes(self) -> Grid:
+        """The nodes of the fields."""
+        return levels(self.grid)[0].nodes
 
     @property
     def groups(self) -> list[slice]:
         """The subjects of each task."""
         return [slice(start, start + self.group) for start in range(0, self.subjects, self.group)]
 
-    def part(self, turn: int | str, frame: int, group: int | str) -> str:
-        """Return the name of a task's part. The last turn is "final", and a frame's sum is the group "mean".
+    @property
+    def runs(self) -> list[slice]:
+        """The frames of each task."""
+        return [slice(start, start + self.run) for start in range(0, self.frames, self.run)]
 
-        If all subjects are in one group, its task makes the sum as well.
-        """
-        return f"{self.name}/{turn}/{frame}/{group if self.subjects > self.group else 'mean'}"
+    def part(self, turn: Turn, run: int, group: int | str = "mean") -> str:
+        """Return the name of a task's part, or of a run's sum. With one group, its task makes the sum too."""
+        return f"{self.name}/{turn}/{run}/{group if self.subjects > self.group else 'mean'}"
 
-    def mean(self, frame: int, key: str) -> np.ndarray:
-        """Return one of the arrays that `_mean` gave for a finished frame."""
-        return self.parts.load(self.part("final", frame, "mean"), key)[key]
+    def mean(self, key: str, frames: range | None = None) -> np.ndarray:
+        """Return one of the arrays that `_mean` gave in the end, for some consecutive frames or for all."""
+        return self._rows(key, frames or range(self.frames), "mean")
 
-    def fields(self, frame: int, group: int, turn: int | str = "final") -> np.ndarray:
-        """Return the steps from a frame's template to each subject of a group."""
-        return self.parts.load(self.part(turn, frame, group), "fields")["fields"]
+    def fields(self, frames: range, group: int) -> np.ndarray:
+        """Return the ``(frame, subject, ...)`` steps from the templates to each subject of a group."""
+        return self._rows("fields", frames, group)
+
+    def _rows(self, key: str, frames: range, group: int | str) -> np.ndarray:
+        pieces = []
+        for run in range(frames[0] // self.run, frames[-1] // self.run + 1):
+            ends = np.clip([frames.start - run * self.run, frames.stop - run * self.run], 0, self.run)
+            pieces.append(self.parts.rows(self.part("final", run, group), key, *ends.tolist()))
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
 def groupwise(
     stage: Stage,
     job: Job,
     label: str,
-    members: Sequence[Sequence[PosedImage]],
+    members: Sequence[Posed],
     weigh: Callable[[np.ndarray], np.ndarray],
     rounds: Sequence[Round],
-) -> dict[str, np.ndarray]:
-    """Register each frame's members to their own mean. The templates and fields are left in the final parts.
+) -> Arrays:
+    """Register the subjects to their own mean in each frame. The results are left in the final parts.
 
     ``weigh`` turns which subjects are usable into their weights. One that fails in a round counts for nothing
     in the next, and starts afresh. Returns "weight" and the `QUALITY` figures, each ``(frame, subject)``.
     """
-    parts, groups = job.parts, job.groups
-    turns: list[int | str] = [*range(len(rounds) + 1), "final"]
+    parts, runs = job.parts, dict(enumerate(job.runs))
+    turns: list[Turn] = [*range(len(rounds) + 1), "final"]
     done = max((n for n, turn in enumerate(turns) if parts.has(f"{job.name}/done/{turn}")), default=-1)
     for n in range(done + 1, len(turns)):
-        turn, before = turns[n], turns[n - 1] if n else None
-        if before is None:
-            usable = np.array([[bool(each.snapshot.images) for each in frame] for frame in members])
+        this = _Pass(
+            job, turns[n], turns[n - 1] if n else None, rounds[n - 1] if 0 < n <= len(rounds) else None
+        )
+        if this.before is None:
+            usable = np.stack([each.moments.seen for each in members], axis=1)
         else:
-            usable = parts.load(f"{job.name}/done/{before}")["usable"]
-        weights = np.stack([weigh(frame) for frame in usable])
-        step = rounds[n - 1] if 0 < n <= len(rounds) else None
-        stage.run(
-            f"{label}, pass {n + 1} of {len(turns)}",
-            {
-                job.part(turn, f, g): partial(
-                    _block, job, turn, before, step, f, g, frame[own], weights[f, own]
-                )
-                for f, frame in enumerate(members)
-                for g, own in enumerate(groups)
-            },
-        )
-        stage.run("", {job.part(turn, f, "mean"): partial(_sum, job, turn, f) for f in range(len(members))})
-        quality = np.stack(
-            [parts.load(job.part(turn, f, "mean"), "quality")["quality"] for f in range(len(members))]
-        )
-        if step:
+            usable = parts.load(f"{job.name}/done/{this.before}")["usable"]
+        patterns, which = np.unique(usable, axis=0, return_inverse=True)
+        weights = np.stack([weigh(pattern) for pattern in patterns])[which]
+        blocks = {
+            job.part(this.turn, r, g): partial(
+                this.block, r, g, [each[frames] for each in members[group]], weights[frames, group]
+            )
+            for r, frames in runs.items()
+            for g, group in enumerate(job.groups)
+        }
+        stage.run(f"{label}, pass {n + 1} of {len(turns)}", blocks)
+        sums = {job.part(this.turn, r): partial(this.sum, r, weights[frames]) for r, frames in runs.items()}
+        stage.run("", sums)
+        quality = np.concatenate([parts.load(name, "quality")["quality"] for name in sums])
+        if this.round:
             usable = succeeded(quality[..., 0])
-        parts.save(f"{job.name}/done/{turn}", {"usable": usable, "weight": weights, "quality": quality})
-        if before is not None:
-            stage.discard(f"{job.name}/{before}")
+        parts.save(f"{job.name}/done/{this.turn}", {"usable": usable, "weight": weights, "quality": quality})
+        if this.before is not None:
+            stage.discard(f"{job.name}/{this.before}")
     result = parts.load(f"{job.name}/done/final")
     return {"weight": result["weight"]} | dict(
         zip(QUALITY, np.moveaxis(result["quality"], -1, 0), strict=True)
@@ -173,95 +171,139 @@ def succeeded(similarity: np.ndarray) -> np.ndarray:
     return (similarity > 0) & (similarity >= FAILED * np.median(similarity, axis=-1, keepdims=True))
 
 
-def whole_map(field: Field, base: Field | None) -> Field:
-    """Return a frame's field followed by the subject's reference field, as one field that does not fold."""
-    return field if base is None else field.then(base).unfolded()
+@dataclass(frozen=True, eq=False)
+class _Pass:
+    """The tasks of one pass. The first only starts the fields, and the last only applies them."""
 
+    job: Job
+    turn: Turn
+    before: Turn | None
+    round: Round | None
 
-def _block(
-    job: Job,
-    turn: int | str,
-    before: int | str | None,
-    step: Round | None,
-    frame: int,
-    group: int,
-    members: Sequence[PosedImage],
-    weights: np.ndarray,
-) -> dict[str, np.ndarray]:
-    """Register some subjects to a frame's template, and sum their warped images and their fields."""
-    ladder = levels(job.grid)
-    nodes, final = ladder[0].nodes, turn == "final"
-    if before is not None:
-        last = job.parts.load(job.part(before, frame, "mean"), "image", "correction")
-        template, correction = Image(last["image"], job.grid), Field(last["correction"], nodes)
-        earlier = job.fields(frame, group, before)
-    sums = np.zeros((1 + final * len(job.labels), 2, *job.grid.shape), float32)
-    fields = np.empty((len(members), 3, *nodes.shape), float32)
-    part = {"sums": sums, "drift": Field.zero(nodes).steps, "quality": np.zeros((len(members), len(QUALITY)))}
-    for n, (member, weight) in enumerate(zip(members, weights.astype(float32), strict=True)):
-        image, field = member.snapshot.image(), Field.zero(nodes)
-        base = member.base_field(job.grid)
-        if before is None and job.tracked:
-            field = member.own_field(job.grid)
-        elif before is not None and not (step and weight == 0):
-            field = correction.then(Field(earlier[n], nodes))
-        if step:
-            field = (step if weight else Round((1,))).run(
-                job.settings, template, image, member.matrix, field, base
-            )
-        elif final:
-            field = field.unfolded()
-        whole = whole_map(field, base)
-        warped = resample(image, job.grid, member.matrix, whole)
-        accumulate(warped, weight, sums[0])
-        fields[n] = field.steps
-        part["drift"] += weight * field.steps
-        if before is not None:
-            part["quality"][n, 0] = agreement(template, warped, job.settings.metric)
-        if final:
-            part["quality"][n, 1:] = _soundness(whole, member.matrix)
-            for share, label_sums in zip(member.snapshot.shares(job.labels), sums[1:], strict=False):
-                accumulate(resample(share, job.grid, member.matrix, whole), weight, label_sums)
-    return (part if len(job.groups) > 1 else _mean(job, turn, frame, part)) | {"fields": fields}
+    @property
+    def final(self) -> bool:
+        return self.turn == "final"
 
+    @property
+    def warps(self) -> bool:
+        """Whether the images are needed. Own motion is averaged without a template."""
+        return self.final or not self.job.tracked
 
-def _sum(job: Job, turn: int | str, frame: int) -> dict[str, np.ndarray]:
-    total = job.parts.load(job.part(turn, frame, 0), "sums", "drift", "quality")
-    for group in range(1, len(job.groups)):
-        part = job.parts.load(job.part(turn, frame, group), *total)
-        total["sums"] += part["sums"]
-        total["drift"] += part["drift"]
-        total["quality"] = np.concatenate([total["quality"], part["quality"]])
-    return _mean(job, turn, frame, total)
-
-
-def _mean(job: Job, turn: int | str, frame: int, total: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Return a frame's next template and correction or, in the end, its mean image and mask."""
-    image, *shares = map(mean_of, total["sums"])
-    result = {"image": image, "quality": total["quality"]}
-    result["coverage"] = np.rint(100 * total["sums"][0, 1]).astype(np.uint8)
-    if turn != "final":
-        correction = Field(total["drift"], levels(job.grid)[0].nodes).inverted()
-        result |= {
-            "motion": total["drift"],
-            "correction": correction.steps,
-            "image": resample(Image(image, job.grid), job.grid, None, correction),
+    def block(self, run: int, group: int, members: Sequence[Posed], weights: np.ndarray) -> Arrays:
+        """Return some subjects' fields and warped images in a run of frames, and the sums of their labels."""
+        job, count = self.job, len(weights)
+        last, earlier = {}, None
+        if self.before is not None:
+            last = job.parts.load(job.part(self.before, run), "correction", *["image"] * (not job.tracked))
+            earlier = job.parts.load(job.part(self.before, run, group), "fields")["fields"]
+        part = {
+            "fields": np.empty((count, len(members), 3, *job.nodes.shape), float32),
+            "quality": np.zeros((count, len(members), len(QUALITY))),
+            "warped": np.empty((len(members) * self.warps, count, *job.grid.shape), float32),
+            "labels": np.zeros((len(job.labels) * self.final, 2, count, *job.grid.shape), float32),
         }
-        return result
-    result["sharpness"] = np.array(sharpness_of(image, job.grid))
-    result["on_nodes"] = Image(image, job.grid).at(2 * levels(job.grid)[0].side).values
-    if job.tracked:
-        result |= job.parts.load(job.part(0, frame, "mean"), "motion")
-    if shares:
-        # Any label counts towards the outline, since subjects may number the tongue differently.
-        likeliest = np.array(job.labels, np.uint8)[np.nan_to_num(shares).argmax(axis=0)]
-        result |= {"mask": likeliest * (np.sum(shares, axis=0) >= 0.5), "has_mask": total["sums"][1, 1].any()}
-    return result
+        for n, member in enumerate(members):
+            if earlier is None:
+                fields = member.own_fields(job.grid) if job.tracked else Field.zero(job.nodes, count)
+            else:
+                fields = Field(last["correction"], job.nodes).then(Field(earlier[:, n].copy(), job.nodes))
+            if self.warps:
+                images, base = member.moments.images(), member.base_field(job.grid)
+                if self.round:
+                    fields = self._registered(
+                        self.round, last["image"], images, member, fields, weights[:, n]
+                    )
+                fields = fields.unfolded() if self.final else fields
+                whole = whole_map(fields, base)
+                resample(images, job.grid, member.matrices, whole, out=part["warped"][n])
+            if self.final:
+                part["quality"][:, n, 1:] = _soundness(whole, member.matrices)
+                for shares, sums in zip(
+                    member.moments.label_shares(job.labels), part["labels"], strict=False
+                ):
+                    accumulate(resample(shares, job.grid, member.matrices, whole), weights[:, n], sums)
+            part["fields"][:, n] = fields.steps
+        if "image" in last:
+            part["quality"][..., 0] = agreements(
+                Image(last["image"], job.grid), part["warped"], job.settings.metric
+            ).T
+        if len(job.groups) > 1:
+            return part
+        return self._mean(run, weights, lambda key: iter([part[key]])) | {"fields": part["fields"]}
+
+    def _registered(
+        self,
+        usual: Round,
+        templates: np.ndarray,
+        images: Image,
+        member: Posed,
+        last: Field,
+        weights: np.ndarray,
+    ) -> Field:
+        job, base, found = self.job, member.base_field(self.job.grid), []
+        for n, weight in enumerate(weights):
+            round_, template = usual if weight else Round((1,), fresh=True), Image(templates[n], job.grid)
+            found.append(
+                round_.run(job.settings, template, images[n], member.matrices[n], last[n], base).steps
+            )
+        return Field(np.stack(found), job.nodes)
+
+    def sum(self, run: int, weights: np.ndarray) -> Arrays:
+        """Return the mean of a run's groups, which are loaded one at a time."""
+        names = [self.job.part(self.turn, run, group) for group in range(len(self.job.groups))]
+        return self._mean(run, weights, lambda key: (self.job.parts.load(name, key)[key] for name in names))
+
+    def _mean(self, run: int, weights: np.ndarray, groups: Callable[[str], Iterator[np.ndarray]]) -> Arrays:
+        """Return a run's next templates and corrections or, in the end, its mean images and masks."""
+        job, shares = self.job, weights.T.astype(float32)
+        result = {"quality": np.concatenate(list(groups("quality")), axis=1)}
+        if self.warps:
+            sums = np.zeros((2, len(weights), *job.grid.shape), float32)
+            for share, warped in zip(shares, chain.from_iterable(groups("warped")), strict=True):
+                accumulate(warped, share, sums)
+            images = Image(mean_of(sums), job.grid)
+        if not self.final:
+            each = chain.from_iterable(fields.swapaxes(0, 1) for fields in groups("fields"))
+            motion = np.asarray(
+                sum(
+                    share[:, None, None, None, None] * steps
+                    for share, steps in zip(shares, each, strict=True)
+                )
+            )
+            correction = Field(motion, job.nodes).inverted()
+            result |= {"motion": motion, "correction": correction.steps}
+            return result | ({"image": resample(images, job.grid, None, correction)} if self.warps else {})
+        if job.tracked:
+            result |= job.parts.load(job.part(0, run), "motion")
+            result["quality"][..., 0] = agreements(
+                images, chain.from_iterable(groups("warped")), job.settings.metric
+            ).T
+        return (
+            result
+            | _masks(job.labels, np.asarray(sum(groups("labels"))))
+            | {
+                "image": images.values,
+                "coverage": np.rint(100 * sums[1]).astype(np.uint8),
+                "sharpness": sharpness_of(images.values, job.grid),
+                "on_nodes": images.at(2 * levels(job.grid)[0].side).values,
+            }
+        )
 
 
-def _soundness(field: Field, matrix: np.ndarray) -> tuple[float, float]:
-    """Return a map's smallest Jacobian, and its largest miss in mm for points sent there and back."""
-    points = field.grid.to_world(_PROBES * (field.grid.size - 1))
-    there = Transform((field, matrix))
-    miss = np.linalg.norm(there.inverse.map_points(there.map_points(points)) - points, axis=1).max()
-    return float(field.least_jacobians().min() * np.linalg.det(matrix)), float(miss)
+def _masks(labels: tuple[int, ...], sums: np.ndarray) -> Arrays:
+    """Return the likeliest label of each voxel, from ``(label, 2, frame, z, y, x)`` sums."""
+    if not labels:
+        return {}
+    shares = mean_of(sums.swapaxes(0, 1))
+    likeliest = np.array(labels, np.uint8)[shares.argmax(axis=0) if len(labels) > 1 else 0]
+    # Any label counts towards the outline, since subjects may number the tongue differently.
+    return {"mask": likeliest * (shares.sum(axis=0) >= 0.5), "has_mask": sums[0, 1].any(axis=(1, 2, 3))}
+
+
+def _soundness(fields: Field, matrices: np.ndarray) -> np.ndarray:
+    """Return each map's smallest Jacobian, and its largest miss in mm for points sent there and back."""
+    start = _PROBES * (fields.grid.size - 1)
+    miss = (moved(fields.steps, moved(fields.steps, start), backwards=True) - start) @ fields.grid.affine[
+        :3, :3
+    ].T
+    return np.c_[fields.least_jacobian * np.linalg.det(matrices), np.linalg.norm(miss, axis=-1).max(axis=1)]

@@ -3,24 +3,22 @@
 from dataclasses import dataclass
 from functools import partial
 
-import dask
 import numpy as np
 import xarray as xr
-from dask.delayed import Delayed
 from numpy import float32
 
 from tonguearray.atlas.core.cohort import BLOCK_BYTES, per_block
-from tonguearray.atlas.core.kernels import mean_of
-from tonguearray.atlas.core.recording import Recording, Snapshot
+from tonguearray.atlas.core.recording import Recording, Saved
 from tonguearray.cine.mask_check import check_mask
 from tonguearray.cine.motion.speaker import SpeakerModel, learn
 from tonguearray.cine.movies import contents_of, own_box, own_grid, unpadded
 from tonguearray.errors import InputError
-from tonguearray.grid import Grid, transposed
+from tonguearray.grid import transposed
+from tonguearray.registration.averages import mean_of
 from tonguearray.registration.pair import check_contrast
-from tonguearray.registration.pyramid import Image, intensity_range, working_order
-from tonguearray.store import Parts, Stage
-from tonguearray.tasks import blocks_of
+from tonguearray.registration.pyramid import Image, intensity_range, runs_of, working_order
+from tonguearray.store import Stage
+from tonguearray.tasks import blocks_of, call
 
 LEARNT_BYTES = 2 * BLOCK_BYTES  # of the frames from which a speaker is learnt
 _LEARNT_FRAMES = 8, 40
@@ -29,13 +27,10 @@ _PROBES = 0.2 + 0.6 * np.random.default_rng(0).random((64, 3))  # shares of the 
 
 @dataclass(frozen=True, eq=False)
 class _Copied:
-    """A subject whose frames are in parts, ``run`` frames to each. ``grid`` is in the kernels' axis order."""
+    """A subject whose frames are saved, and what `_unpack` found in them."""
 
-    parts: Parts
     name: str
-    number: int
-    grid: Grid
-    run: int
+    saved: Saved
     survey: dict[str, np.ndarray]
 
     @property
@@ -45,54 +40,55 @@ class _Copied:
     @property
     def runs(self) -> dict[int, np.ndarray]:
         """The measured frames of each run that has any."""
-        numbers, starts = np.unique(self.seen // self.run, return_index=True)
+        numbers, starts = np.unique(self.seen // self.saved.run, return_index=True)
         return dict(zip(numbers.tolist(), np.split(self.seen, starts[1:]), strict=True))
 
-    def frames(self, chosen: np.ndarray) -> list[np.ndarray]:
-        loads = (
-            self.parts.load(
-                f"frames/{self.number}/{run}",
-                *(f"image{n % self.run}" for n in chosen if n // self.run == run),
-            )
-            for run in np.unique(chosen // self.run)
-        )
-        return [frame for part in loads for frame in part.values()]
+    def frames(self, chosen: np.ndarray) -> np.ndarray:
+        return self.saved.rows("frames", "image", chosen)
 
-    def images(self, frames: list[np.ndarray], ends: np.ndarray) -> list[Image]:
-        return [Image((frame - float32(ends[0])) / float32(np.ptp(ends)), self.grid) for frame in frames]
+    def scaled(self, frames: np.ndarray, ends: np.ndarray) -> Image:
+        """Scale frames in place, so that ``ends`` become 0 and 1."""
+        frames -= float32(ends[0])
+        frames /= float32(np.ptp(ends))
+        return Image(frames, self.saved.grid)
 
 
 def take_in(stage: Stage, cine: xr.Dataset, reference: str | int) -> list[Recording]:
     """Return each subject's recording, with its own motion and the ``reference`` image that `build` names."""
-    subjects = _copied(stage, cine)
-    chosen = [_reference_frame(each, cine.frame.values, reference) for each in subjects]
-    stage.run("Learning the speakers", {f"speaker/{each.number}": partial(_learn, each) for each in subjects})
+    subjects = dict(enumerate(_copied(stage, cine)))
+    chosen = [_reference_frame(each, cine.frame.values, reference) for each in subjects.values()]
+    tasks = {f"speaker/{n}": partial(_learn, each) for n, each in subjects.items()}
+    masks = {
+        f"mask/{n}": partial(_check_mask, each) for n, each in subjects.items() if each.survey["traced"].any()
+    }
+    stage.run("Learning the speakers", tasks | masks)
     tasks = {
-        f"motion/{each.number}/{run}": partial(_follow, each, frames, times[frames])
-        for each, times in zip(subjects, cine.time.values, strict=True)
+        f"motion/{n}/{run}": partial(_follow, each, frames, cine.time.values[n, frames])
+        for n, each in subjects.items()
         for run, frames in each.runs.items()
     }
-    stage.run("Following their motion", tasks)
-    stage.run("", {f"still/{each.number}": partial(_stills, each, chosen[each.number]) for each in subjects})
-    return [_recording(each, cine) for each in subjects]
+    noise = {f"noise/{n}": partial(_noise, each.saved) for n, each in subjects.items()}
+    stage.run("Following their motion", tasks | noise)
+    stage.run("", {f"still/{n}/0": partial(_stills, each, chosen[n]) for n, each in subjects.items()})
+    return [_recording(each, cine, 1 + chosen[n].size) for n, each in subjects.items()]
 
 
-def model_of(parts: Parts, subject: int, grid: Grid) -> tuple[SpeakerModel, np.ndarray]:
+def model_of(saved: Saved) -> tuple[SpeakerModel, np.ndarray]:
     """Return what was learnt of a speaker, and the intensities that are 0 and 1 in it."""
-    arrays = parts.load(f"speaker/{subject}")
+    arrays = saved.parts.load(f"speaker/{saved.number}")
     ends = arrays.pop("range")
-    return SpeakerModel.from_arrays(grid, arrays), ends
+    return SpeakerModel.from_arrays(saved.grid, arrays), ends
 
 
 def _copied(stage: Stage, cine: xr.Dataset) -> list[_Copied]:
-    run = per_block(cine.image.shape[2:])
+    run = runs_of(cine.sizes["frame"], per_block(cine.image.shape[2:]))[0].stop
     blocks = [blocks_of(cine[name], subject=1, frame=run) for name in ("image", "mask") if name in cine]
     grids = [own_grid(cine, n) for n in range(cine.sizes["subject"])]
     names = [[f"frames/{n}/{r}" for r in range(blocks[0].shape[1])] for n in range(len(grids))]
-    tasks: dict[str, Delayed] = {}
+    tasks = {}
     for n, grid in enumerate(grids):
         unpack = partial(_unpack, own_box(cine, n), working_order(grid))
-        tasks |= {name: dask.delayed(unpack)(*(b[n, r] for b in blocks)) for r, name in enumerate(names[n])}
+        tasks |= {name: call(unpack, *(b[n, r] for b in blocks)) for r, name in enumerate(names[n])}
     stage.run("Reading frames", tasks)
     subjects = []
     for n, (name, grid) in enumerate(zip(cine.subject.values, grids, strict=True)):
@@ -106,9 +102,8 @@ def _copied(stage: Stage, cine: xr.Dataset) -> list[_Copied]:
                 f"Subject {name} is constant or NaN in every frame. Check its file and the selection, or "
                 "leave it out."
             )
-        subjects.append(
-            _Copied(stage.parts, str(name), n, transposed(grid, working_order(grid)), run, survey)
-        )
+        saved = Saved(stage.parts, n, transposed(grid, working_order(grid)), run)
+        subjects.append(_Copied(str(name), saved, survey))
     return subjects
 
 
@@ -119,8 +114,11 @@ def _unpack(
     contents = contents_of(run)
     measured = contents[:, 0]
     traced, labels = measured & contents[:, 1:].any(axis=1), np.r_[False, contents[measured, 1:].any(axis=0)]
-    part = {f"image{n}": images[n].transpose(order) for n in np.flatnonzero(measured)}
-    part |= {f"mask{n}": masks[n].transpose(order) for n in np.flatnonzero(traced)}
+    # Padding after the last frame is not saved.
+    part = {
+        key: values[: np.flatnonzero(present).max(initial=-1) + 1].transpose(0, *np.add(order, 1))
+        for key, values, present in (("image", images, measured), ("mask", masks, traced))
+    }
     where = np.argwhere(masks[traced].any(axis=0))[:, ::-1]
     ends = np.stack([where.min(axis=0), where.max(axis=0)]) if len(where) else np.empty((0, 3), int)
     probes = np.where(measured[:, None], images[:, *_probed(images.shape[1:]).T], np.nan)
@@ -145,42 +143,55 @@ def _reference_frame(subject: _Copied, numbers: np.ndarray, reference: str | int
 
 def _learn(subject: _Copied) -> dict[str, np.ndarray]:
     seen = subject.seen
-    count = min(len(seen), int(np.clip(LEARNT_BYTES // (4 * np.prod(subject.grid.shape)), *_LEARNT_FRAMES)))
+    count = min(
+        len(seen), int(np.clip(LEARNT_BYTES // (4 * subject.saved.grid.size.prod()), *_LEARNT_FRAMES))
+    )
     frames = subject.frames(seen[np.linspace(0, len(seen) - 1, count).round().astype(int)])
     ends = np.median([intensity_range(frame) for frame in frames[:: -(-count // 5)]], axis=0)
+    return learn(subject.scaled(frames, ends)).to_arrays() | {"range": ends}
+
+
+def _check_mask(subject: _Copied) -> dict[str, np.ndarray]:
     traced = np.flatnonzero(subject.survey["traced"])
-    if traced.size:
-        run, own = divmod(traced[len(traced) // 2], subject.run)
-        image, mask = subject.parts.load(
-            f"frames/{subject.number}/{run}", f"image{own}", f"mask{own}"
-        ).values()
-        check_mask(image, mask, subject.grid, f"subject {subject.name}")
-    return learn(subject.images(frames, ends)).to_arrays() | {"range": ends}
+    image, mask = (
+        subject.saved.rows("frames", key, traced[[len(traced) // 2]])[0] for key in ("image", "mask")
+    )
+    check_mask(image, mask, subject.saved.grid, f"subject {subject.name}")
+    return {}
 
 
 def _follow(subject: _Copied, chosen: np.ndarray, times: np.ndarray) -> dict[str, np.ndarray]:
-    model, ends = model_of(subject.parts, subject.number, subject.grid)
-    found = model.follow(subject.images(subject.frames(chosen), ends), times)
-    energy = model.energy_of(found.steps) - model.energy_of(model.noise).mean()
-    fields = {f"steps{n % subject.run}": steps for n, steps in zip(chosen, found.steps, strict=True)}
-    return fields | {"poses": found.poses, "spoilt": found.spoilt, "energy": energy, "sums": found.sums}
+    model, ends = model_of(subject.saved)
+    found, rows = (
+        model.follow(subject.scaled(subject.frames(chosen), ends), times),
+        chosen % subject.saved.run,
+    )
+    steps = np.zeros((rows[-1] + 1, *found.steps.shape[1:]), float32)
+    steps[rows] = found.steps
+    return vars(found) | {"steps": steps, "energy": model.energy_of(found.steps)}
+
+
+def _noise(saved: Saved) -> dict[str, np.ndarray]:
+    model, _ = model_of(saved)
+    steps = model.noise_steps()
+    return {"steps": steps, "energy": model.energy_of(steps).mean()}
 
 
 def _stills(subject: _Copied, reference: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the sharp mean of a subject's frames, and its reference image if that is a single frame."""
-    parts, number = subject.parts, subject.number
+    """Return the sharp mean of a subject's frames, and then its reference image if that is a single frame."""
+    parts, number = subject.saved.parts, subject.saved.number
     dark, bright = parts.load(f"speaker/{number}", "range")["range"].astype(float32)
     sums = sum(parts.load(f"motion/{number}/{run}", "sums")["sums"] for run in subject.runs)
-    stills = {"mean": dark + (bright - dark) * mean_of(np.asarray(sums))}
-    if reference.size:
-        stills["frame"] = subject.frames(reference)[0]
-    image = stills.get("frame", stills["mean"])
-    check_contrast(image, f"The reference image of subject {subject.name}")
-    return stills | {"range": np.array(intensity_range(image)), "single": np.array(reference.size)}
+    stills = [
+        dark + (bright - dark) * mean_of(np.asarray(sums)),
+        *(subject.frames(reference) if reference.size else ()),
+    ]
+    check_contrast(stills[-1], f"The reference image of subject {subject.name}")
+    return {"image": np.stack(stills), "range": np.array(intensity_range(stills[-1]))}
 
 
-def _recording(subject: _Copied, cine: xr.Dataset) -> Recording:
-    parts, number, survey, seen = subject.parts, subject.number, subject.survey, subject.seen
+def _recording(subject: _Copied, cine: xr.Dataset, stills: int) -> Recording:
+    parts, number, survey, seen = subject.saved.parts, subject.saved.number, subject.survey, subject.seen
     found = [parts.load(f"motion/{number}/{run}", "poses", "spoilt", "energy") for run in subject.runs]
     poses, artefact = np.zeros((cine.sizes["frame"], 6)), np.zeros(cine.sizes["frame"], bool)
     poses[seen], artefact[seen], energy = (np.concatenate([each[key] for each in found]) for key in found[0])
@@ -190,18 +201,15 @@ def _recording(subject: _Copied, cine: xr.Dataset) -> Recording:
     corners = np.empty((0, 3))
     if len(ends):
         corners = np.where(np.indices((2, 2, 2)).reshape(3, -1).T, ends.max(axis=0), ends.min(axis=0))
-    still = parts.load(f"still/{number}", "range", "single")
-    reference, mean = (
-        Snapshot(parts, subject.grid, tuple(still["range"].tolist()), ((f"still/{number}", key, 1.0),))
-        for key in ("frame" if still["single"] else "mean", "mean")
-    )
+    energy -= parts.load(f"noise/{number}", "energy")["energy"]
     return Recording(
         name=subject.name,
-        number=number,
+        saved=subject.saved,
         scanner=scanner,
+        range=tuple(parts.load(f"still/{number}/0", "range")["range"].tolist()),
+        start=int(seen[0]),
         frames=cine.frame.values[span],
         times=cine.time.values[number, span],
-        places=[divmod(n, subject.run) for n in range(span.start, span.stop)],
         measured=measured[span],
         traced=traced[span],
         artefact=artefact[span],
@@ -211,6 +219,5 @@ def _recording(subject: _Copied, cine: xr.Dataset) -> Recording:
         probes=survey["probes"][span],
         poses=poses[span],
         activity=float(np.sqrt(max(energy[~artefact[seen]].mean(), 0))),
-        reference=reference,
-        mean=mean,
+        stills=stills,
     )

@@ -9,13 +9,15 @@ from scipy.spatial.transform import Rotation
 
 from tonguearray.cine.motion.speaker import MARGIN, SpeakerModel, moving_share
 from tonguearray.grid import apply_affine
-from tonguearray.registration.field import Field
+from tonguearray.registration.field import Field, moved
 from tonguearray.registration.kernels import filters
-from tonguearray.registration.kernels.points import move
+from tonguearray.registration.pyramid import stacked
 from tonguearray.registration.transform import Transform
 
 # The field is interpolated between nodes twice on its way into the atlas. These taps undo the blur of that.
 _SHARPEN = np.array([4 / 3, -1 / 6], float32)
+
+LINK = "steps", "posture", "inside", "nodes", "own_points", "back"  # what `carried` reads
 
 
 def link(
@@ -52,15 +54,15 @@ def link(
 
 
 def carried(own_steps: np.ndarray, linked: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Return the steps in the reference space that move the same tissue as the speaker's own steps do."""
-    points, sharpened = linked["own_points"].copy(), own_steps.copy()
-    filters.smooth(sharpened, _SHARPEN, _SHARPEN, _SHARPEN)
-    move(sharpened, points, False)
-    points = apply_affine(linked["back"], points)
-    move(linked["steps"], points, True)
-    steps = linked["posture"].copy() if linked["posture"].size else np.zeros_like(linked["steps"])
-    steps.reshape(3, -1)[:, linked["inside"]] = points.T - linked["nodes"]
-    steps[2] *= steps.shape[1] > 1
+    """Return the stack of steps in the reference space that move the same tissue as a speaker's own do."""
+    sharpened, base = own_steps.copy(), linked["steps"]
+    filters.smooth(stacked(sharpened), _SHARPEN, _SHARPEN, _SHARPEN)
+    points = apply_affine(linked["back"], moved(sharpened, linked["own_points"]))
+    points = moved(base, points, backwards=True)
+    steps = np.empty((len(own_steps), *base.shape), float32)
+    steps[:] = linked["posture"] if linked["posture"].size else 0
+    steps.reshape(len(steps), 3, -1)[..., linked["inside"]] = points.mT - linked["nodes"]
+    steps[:, 2] *= base.shape[1] > 1
     return steps
 
 

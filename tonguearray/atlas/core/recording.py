@@ -1,72 +1,100 @@
 """One subject's movie during a build. It holds only the names of saved parts, so tasks can carry it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy import float32
+from numpy.typing import ArrayLike
 
-from tonguearray.atlas.core.kernels import blended, neighbours
 from tonguearray.cine.motion.head import matrices_of
 from tonguearray.grid import Grid
+from tonguearray.registration.averages import blended, neighbours
 from tonguearray.registration.pyramid import Image
 from tonguearray.store import Parts
 
-Pick = tuple[str, str, float]  # a part, a key in it, and that array's share
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """Where a subject's frames lie: ``run`` of them to a part. ``grid`` is in the kernels' axis order."""
+
+    parts: Parts
+    number: int
+    grid: Grid
+    run: int
+
+    def rows(self, folder: str, key: str, frames: np.ndarray) -> np.ndarray:
+        """Return one of the parts' arrays for these frames, which must be in order."""
+        breaks = np.flatnonzero((np.diff(frames) > 1) | (np.diff(frames // self.run) > 0)) + 1
+        pieces = []
+        for some in np.split(frames, breaks):
+            run, start = divmod(int(some[0]), self.run)
+            pieces.append(self.parts.rows(f"{folder}/{self.number}/{run}", key, start, start + len(some)))
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
 @dataclass(frozen=True, eq=False)
-class Snapshot:
-    """One subject at one moment, which lies between at most two frames.
+class Moments:
+    """One subject at some moments, each a ``share`` of the way between two saved frames.
 
-    ``motions`` are the speaker's own fields in those frames, and ``head`` is the head's rigid movement.
+    ``measured`` and ``traced`` name those frames, as `neighbours` does. The ``folder`` holds their images.
     """
 
-    parts: Parts
-    grid: Grid
+    saved: Saved
     range: tuple[float, float]
-    images: tuple[Pick, ...]
-    masks: tuple[Pick, ...] = ()
-    motions: tuple[Pick, ...] = ()
-    head: np.ndarray = field(default_factory=lambda: np.eye(4))
+    folder: str
+    measured: np.ndarray
+    traced: np.ndarray
+    shares: np.ndarray
 
-    def image(self) -> Image:
-        """Return the image with the subject's intensity range at 0 to 1, or NaN if nothing was measured."""
-        if not self.images:
-            return Image(np.full(self.grid.shape, np.nan, float32), self.grid)
-        frames = [self.parts.load(part, key)[key] for part, key, _ in self.images]
-        return Image(blended(frames[0], frames[-1], self.images[-1][2], self.range), self.grid)
+    def __getitem__(self, some: slice) -> "Moments":
+        return replace(self, measured=self.measured[some], traced=self.traced[some], shares=self.shares[some])
 
-    def shares(self, labels: tuple[int, ...]) -> Iterator[Image]:
-        """Yield how much of each voxel has each label, or nothing if the moment is not traced."""
-        masks = self._loaded(self.masks)
-        for label in labels if masks else ():
-            yield Image(np.asarray(sum((mask == label) * share for mask, share in masks)), self.grid)
+    @property
+    def seen(self) -> np.ndarray:
+        """Which moments have an image."""
+        return self.measured[:, 0] >= 0
+
+    def images(self) -> Image:
+        """Return the stack of images, with the subject's intensity range at 0 to 1, and NaN if unmeasured."""
+        grid = self.saved.grid
+        if not self.seen.any():
+            return Image(np.full((len(self.shares), *grid.shape), np.nan, np.float32), grid)
+        return Image(
+            blended(*self._loaded(self.folder, "image", self.measured), self.shares, self.range), grid
+        )
+
+    def label_shares(self, labels: tuple[int, ...]) -> Iterator[Image]:
+        """Yield how much of each voxel has each label, NaN where untraced, or nothing if all are untraced."""
+        if labels and (self.traced >= 0).any():
+            masks, pairs = self._loaded(self.folder, "mask", self.traced)
+            for label in labels:
+                yield Image(blended(masks == label, pairs, self.shares), self.saved.grid)
 
     def own_steps(self) -> np.ndarray:
-        """Return the steps of the speaker's own field. The moment must have been measured."""
-        return np.asarray(sum(steps * share for steps, share in self._loaded(self.motions)))
+        """Return the steps of the speaker's own field at the moments that are `seen`. There must be some."""
+        return blended(*self._loaded("motion", "steps", self.measured[self.seen]), self.shares[self.seen])
 
-    def _loaded(self, picks: tuple[Pick, ...]) -> list[tuple[np.ndarray, float32]]:
-        whole = sum(share for *_, share in picks)
-        return [(self.parts.load(part, key)[key], float32(share / whole)) for part, key, share in picks]
+    def _loaded(self, folder: str, key: str, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the frames that the pairs name, and the pairs as places among those."""
+        frames = np.unique(pairs[pairs >= 0])
+        return self.saved.rows(folder, key, frames), np.where(pairs < 0, -1, np.searchsorted(frames, pairs))
 
 
 @dataclass(frozen=True, eq=False)
 class Recording:
     """One subject, from its first measured frame to its last. Positions count from that first frame.
 
-    ``places`` has each frame's run and its number in that run. ``reference`` is the image from which the
-    subject's map is learnt, and ``mean`` is its sharp mean. ``probes`` are each frame's values at
-    ``probe_points``, and ``activity`` is the size of its own motion beyond what noise gives.
+    That is frame ``start`` of those ``saved``. ``probes`` are each frame's values at ``probe_points``, and
+    ``activity`` is the size of its own motion beyond what noise gives.
     """
 
     name: str
-    number: int
+    saved: Saved
     scanner: Grid
+    range: tuple[float, float]
+    start: int
     frames: np.ndarray
     times: np.ndarray
-    places: list[tuple[int, int]]
     measured: np.ndarray
     traced: np.ndarray
     artefact: np.ndarray
@@ -76,34 +104,38 @@ class Recording:
     probes: np.ndarray
     poses: np.ndarray
     activity: float
-    reference: Snapshot
-    mean: Snapshot
+    stills: int
 
-    def at(self, positions: Sequence[float] | np.ndarray) -> list[Snapshot]:
+    @property
+    def mean(self) -> Moments:
+        """The sharp mean of its frames."""
+        return self._still(0)
+
+    @property
+    def reference(self) -> Moments:
+        """The image from which its map is learnt: the mean, or one frame that is saved after it."""
+        return self._still(self.stills - 1)
+
+    def _still(self, row: int) -> Moments:
+        pair = np.full((1, 2), row)
+        return Moments(
+            replace(self.saved, run=2), self.range, "still", pair, np.full((1, 2), -1), np.zeros(1)
+        )
+
+    def at(self, positions: ArrayLike) -> Moments:
         """Return the subject at fractional positions."""
+        at = np.asarray(positions, float)
+        measured, traced = (
+            np.where(pairs < 0, -1, pairs + self.start)
+            for pairs in (neighbours(at, self.measured), neighbours(at, self.traced))
+        )
+        return Moments(self.saved, self.range, "frames", measured, traced, at % 1)
 
-        def picks(
-            near: list[tuple[int, float]], part: str, key: str, present: np.ndarray
-        ) -> tuple[Pick, ...]:
-            places = ((*self.places[n], share) for n, share in near if present[n])
-            return tuple((f"{part}/{self.number}/{run}", f"{key}{n}", share) for run, n, share in places)
-
-        return [
-            Snapshot(
-                *(self.mean.parts, self.mean.grid, self.mean.range),
-                picks(near, "frames", "image", self.measured),
-                picks(near, "frames", "mask", self.traced),
-                picks(near, "motion", "steps", self.measured),
-                head,
-            )
-            for near, head in zip(map(neighbours, positions), self.head_motion(positions), strict=True)
-        ]
-
-    def head_motion(self, positions: Sequence[float] | np.ndarray) -> np.ndarray:
+    def head_motion(self, positions: ArrayLike) -> np.ndarray:
         """Return the rigid maps from the head's mean position to its position at these moments."""
-        seen = np.flatnonzero(self.measured)
-        poses = np.stack([np.interp(positions, seen, along) for along in self.poses[seen].T], axis=1)
-        return matrices_of(poses, self.mean.grid)
+        seen, at = np.flatnonzero(self.measured), np.asarray(positions, float)
+        poses = np.stack([np.interp(at, seen, along) for along in self.poses[seen].T], axis=1)
+        return matrices_of(poses, self.saved.grid)
 
     def position(self, frames: np.ndarray) -> np.ndarray:
         """Return the positions of fractional values of the ``frame`` coordinate."""
@@ -111,7 +143,4 @@ class Recording:
 
     def ranged(self, dark: float, bright: float) -> "Recording":
         """Return the same subject with another intensity range."""
-        ends = float(dark), float(bright)
-        return replace(
-            self, reference=replace(self.reference, range=ends), mean=replace(self.mean, range=ends)
-        )
+        return replace(self, range=(float(dark), float(bright)))

@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import dask
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.core.cohort import speaker_weights
-from tonguearray.atlas.core.groupwise import PosedImage, Round
+from tonguearray.atlas.core.groupwise import Round
 from tonguearray.atlas.core.intake import model_of
-from tonguearray.atlas.core.own_motion import link
+from tonguearray.atlas.core.own_motion import carried, link
+from tonguearray.atlas.core.posed import Posed
 from tonguearray.atlas.core.reading import copy_to_parts
-from tonguearray.atlas.core.recording import Recording
+from tonguearray.atlas.core.recording import Moments, Recording
 from tonguearray.atlas.settings import Settings
 from tonguearray.errors import InputError
 from tonguearray.grid import grid_of
@@ -23,7 +24,7 @@ from tonguearray.registration.pyramid import Image
 from tonguearray.schema import KINDS, require, validate
 from tonguearray.store import Stage
 from tonguearray.store.identity import digest
-from tonguearray.tasks import blocks_of
+from tonguearray.tasks import blocks_of, call
 
 NOT_ALIGNED = "could not be aligned"
 _REMARKS = {"exclusion", "duplicate_of"}  # a reference of version 0.1.0 has neither
@@ -52,11 +53,13 @@ class RegisteredCohort:
         """A name for saved work that must be done again whenever other subjects count."""
         return digest(self.usable.tolist())[:12]
 
-    def members(self, subject: int, positions: Sequence[float] | np.ndarray) -> list[PosedImage]:
+    def posed(self, subject: int, positions: ArrayLike) -> Posed:
         """Return one subject at these fractional positions, with its map and its head's movement."""
-        matrix = self.offsets[subject] @ self.reference.to_scanner.values[subject]
-        moments = self.recordings[subject].at(positions)
-        return [PosedImage(moment, moment.head @ matrix, f"base/{subject}") for moment in moments]
+        recording, matrix = (
+            self.recordings[subject],
+            self.offsets[subject] @ self.reference.to_scanner.values[subject],
+        )
+        return Posed(recording.at(positions), recording.head_motion(positions) @ matrix, f"base/{subject}")
 
     def without(self, reasons: Mapping[int, str]) -> "RegisteredCohort":
         """Return the cohort with no weight for these subjects, and with the reasons on record."""
@@ -91,9 +94,9 @@ def place_cohort(
     if not fitted:
         copy_to_parts(stage, "template/reference", reference.reference_image)
     tasks = {
-        f"base/{n}": dask.delayed(
-            partial(_linked, space, recordings[n], matrices[n], None if fitted else settings)
-        )(block)
+        f"base/{n}": call(
+            partial(_linked, space, recordings[n].mean, matrices[n], None if fitted else settings), block
+        )
         for n, block in enumerate(blocks_of(reference.reference_displacement, subject=1))
     }
     stage.run("", tasks)
@@ -102,13 +105,14 @@ def place_cohort(
 
 
 def _linked(
-    space: Space, recording: Recording, matrix: np.ndarray, rematch: Settings | None, displacement: np.ndarray
+    space: Space, mean: Moments, matrix: np.ndarray, rematch: Settings | None, displacement: np.ndarray
 ) -> dict[str, np.ndarray]:
-    mean, base = recording.mean, space.field(displacement[0])
-    model, _ = model_of(mean.parts, recording.number, mean.grid)
-    if rematch is None:
-        return link(model, base, matrix, None, None)
-    template = Image.of(mean.parts.load("template/reference")["values"], space.grid)
-    remainder = Round((1,)).run(rematch, template, mean.image(), matrix, Field.zero(base.grid), base)
-    brightness = np.nan_to_num(template.at(2 * space.ladder[0].side).values).clip(1e-3, 0.3)
-    return link(model, base, matrix, remainder, brightness)
+    (model, _), base = model_of(mean.saved), space.field(displacement[0])
+    parts, remainder, brightness = mean.saved.parts, None, None
+    if rematch is not None:
+        template = Image.of(parts.load("template/reference")["values"], space.grid)
+        remainder = Round((1,)).run(rematch, template, mean.images()[0], matrix, Field.zero(base.grid), base)
+        brightness = np.nan_to_num(template.at(2 * space.ladder[0].side).values).clip(1e-3, 0.3)
+    linked = link(model, base, matrix, remainder, brightness)
+    noise = carried(parts.load(f"noise/{mean.saved.number}", "steps")["steps"], linked)
+    return linked | {"noise": noise - linked["posture"] if remainder else noise}

@@ -1,26 +1,25 @@
 """Principal modes of each frame's deformations (Woo et al., eq. 15-18), through the subjects' Gram matrix."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import xarray as xr
 
-from tonguearray.atlas.core.axis_order import lazily
-from tonguearray.schema.atlas import NODES
+from tonguearray.atlas.core.axis_order import in_files
+from tonguearray.registration.pyramid import runs_of
 from tonguearray.store import Parts, Stage
 
 SLAB_BYTES = 48 << 20
-_MODES_AT_ONCE = 16
 _OUTLINE = 20_000
 
-Load = Callable[[int], np.ndarray]  # gives a subject's displacements in mm
+Load = Callable[[int], np.ndarray]  # gives a subject's displacements in mm, with one axis in front for frames
 
 
 def find_modes(
     stage: Stage,
-    fields_of: Callable[[int], Load],
+    fields_of: Callable[[range], Load],
+    run: int,
     covered: np.ndarray,
     weights: np.ndarray,
     count: int,
@@ -28,29 +27,29 @@ def find_modes(
 ) -> xr.Dataset:
     """Return each frame's modes, scores and shares of variance, for ``(frame, subject)`` weights.
 
-    ``fields_of(frame)`` gives ``(component, node)`` displacements at the ``covered`` nodes.
-    ``noise`` is the variance of the strongest mode that noise alone gives, if that is known.
+    ``fields_of(frames)`` gives ``(frame, component, node)`` displacements at the ``covered`` nodes, and a
+    task takes a ``run`` of frames. ``noise`` is the variance of the strongest mode that noise alone gives,
+    if that is known.
     """
     frames = len(weights)
     count = min(count, (weights > 0).sum(axis=1).max() - 1)
+    size = 3 * int(covered.sum())
     tasks = {
-        f"modes/{f}": partial(_with_outlines, fields_of, f, 3 * int(covered.sum()), weights[f], count)
-        for f in range(frames)
+        f"modes/{some.start}": partial(
+            _with_outlines, fields_of, range(frames)[some], size, weights[some], count
+        )
+        for some in runs_of(frames, run)
     }
     stage.run("Modes of variation", tasks)
-    found = [stage.parts.load(name, "scores", "shares", "variances") for name in tasks]
-    scores, shares, variances = (np.stack([part[key] for part in found]) for key in found[0])
-    # A sign is arbitrary, so choose the one with which a mode points as it did in the frame before.
-    outlines = (stage.parts.load(name, "outlines")["outlines"] for name in tasks)
-    turns = [np.einsum("mv,mv->m", *pair, dtype=float) < 0 for pair in pairwise(outlines)]
-    signs = np.where([np.zeros(count, bool), *turns], -1, 1).cumprod(axis=0)
-    scores *= signs[:, None]
-    stage.run("", {"modes/signs": partial(dict, signs=signs)})
+    found = [stage.parts.load(name, "scores", "shares", "variances", "mixtures") for name in tasks]
+    scores, shares, variances, mixtures = (np.concatenate([part[key] for part in found]) for key in found[0])
+    signs = _signs(stage.parts.load(name, "outlines")["outlines"] for name in tasks)[:, None]
+    scores *= signs
+    stage.run("", {"modes/mixtures": partial(dict, values=(mixtures * signs).astype(np.float32))})
     mix = partial(_modes, fields_of, covered, stage.parts)
-    runs = [(frames, 1), (count, _MODES_AT_ONCE)]
     result = xr.Dataset(
         {
-            "modes": (("frame", "mode", *NODES), lazily(mix, runs, (3, *covered.shape))),
+            "modes": in_files("modes", mix, (frames, count), (3, *covered.shape)),
             "scores": (("subject", "frame", "mode"), scores.swapaxes(0, 1)),
             "explained_variance": (("frame", "mode"), shares),
         },
@@ -62,61 +61,69 @@ def find_modes(
     return result.assign(mode_reliability=(("frame", "mode"), reliability))
 
 
+def _signs(runs: Iterable[np.ndarray]) -> np.ndarray:
+    """Return the ``(frame, mode)`` signs with which each mode points as it did in the frame before."""
+    turns, last = [], None
+    for outlines in runs:
+        before = np.concatenate([outlines[:1] if last is None else last, outlines[:-1]])
+        turns.append(np.einsum("fmv,fmv->fm", before, outlines) < 0)
+        last = outlines[-1:]
+    return np.where(np.concatenate(turns), -1, 1).cumprod(axis=0)
+
+
 def _with_outlines(
-    fields_of: Callable[[int], Load], frame: int, size: int, weights: np.ndarray, count: int
+    fields_of: Callable[[range], Load], frames: range, size: int, weights: np.ndarray, count: int
 ) -> dict[str, np.ndarray]:
-    """Return a frame's decomposition, with enough values of each mode to tell which way it points."""
-    load, step, samples = fields_of(frame), -(-size // _OUTLINE), {}
+    """Return some frames' decompositions, with enough values of each mode to tell which way it points."""
+    load, step, samples = fields_of(frames), -(-size // _OUTLINE), {}
 
     def sampling(subject: int) -> np.ndarray:
-        field = load(subject)
-        samples[subject] = field.reshape(-1)[::step].copy()
-        return field
+        fields = load(subject)
+        samples[subject] = fields.reshape(len(frames), -1)[:, ::step].copy()
+        return fields
 
     found = decompose(sampling, size, weights, count)
-    return found | {"outlines": found["mixtures"].T.astype(np.float32) @ np.stack(list(samples.values()))}
+    return found | {
+        "outlines": found["mixtures"].mT.astype(np.float32) @ np.stack(list(samples.values()), axis=1)
+    }
 
 
 def decompose(load: Load, size: int, weights: np.ndarray, count: int) -> dict[str, np.ndarray]:
-    """Return scores, variances and their shares, and the mixtures of the subjects' fields that are modes."""
-    subjects = len(weights)
-    gram, width = np.zeros((subjects, subjects)), max(SLAB_BYTES // (4 * subjects), 1)
+    """Return each frame's scores, variances and their shares, and the mixtures of subjects that are modes.
+
+    ``weights`` are ``(frame, subject)``, and a subject has ``size`` values in each frame.
+    """
+    frames, subjects = weights.shape
+    gram, width = np.zeros((frames, subjects, subjects)), max(SLAB_BYTES // (4 * weights.size), 1)
     for start in range(0, size, width):
-        slab = np.empty((subjects, min(width, size - start)), np.float32)
+        slab = np.empty((frames, subjects, min(width, size - start)), np.float32)
         for subject in range(subjects):
-            slab[subject] = load(subject).reshape(-1)[start : start + width]
-        for columns in np.array_split(slab, 1 + slab.nbytes // (1 << 21), axis=1):
+            slab[:, subject] = load(subject).reshape(frames, -1)[:, start : start + width]
+        for columns in np.array_split(slab, 1 + slab.nbytes // (1 << 21), axis=2):
             precise = columns.astype(float)
-            gram += precise @ precise.T
-    centring = np.eye(subjects) - weights
-    gram = centring @ gram @ centring.T
-    roots = np.sqrt(
-        weights / max(1 - weights @ weights, 1e-12)
-    )  # with equal weights, 1 / (n - 1) as in eq. 18
-    variances, vectors = np.linalg.eigh(roots[:, None] * gram * roots)
-    total, variances, vectors = variances.sum(), variances[::-1][:count].clip(0), vectors[:, ::-1][:, :count]
+            gram += precise @ precise.mT
+    centring = np.eye(subjects) - weights[:, None]
+    gram = centring @ gram @ centring.mT
+    # With equal weights, this is 1 / (n - 1) as in eq. 18.
+    roots = np.sqrt(weights / (1 - np.square(weights).sum(axis=1, keepdims=True)).clip(1e-12))[..., None]
+    variances, vectors = np.linalg.eigh(roots * gram * roots.mT)
+    total = variances.sum(axis=1, keepdims=True)
+    variances, vectors = variances[:, ::-1][:, :count].clip(0), vectors[..., ::-1][..., :count]
     real = variances > 1e-9 * total
-    vectors = vectors * real * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(count)])
-    mixtures = roots[:, None] * vectors
+    largest = np.take_along_axis(vectors, np.abs(vectors).argmax(axis=1, keepdims=True), 1)
+    mixtures = roots * vectors * real[:, None] * np.sign(largest)
     return {
-        "scores": gram @ mixtures / np.where(real, variances, 1),
-        "mixtures": centring.T @ mixtures,
+        "scores": gram @ mixtures / np.where(real, variances, 1)[:, None],
+        "mixtures": centring.mT @ mixtures,
         "variances": variances * real,
-        "shares": variances / (total or 1),
+        "shares": variances / np.where(total == 0, 1, total),
     }
 
 
 def _modes(
-    fields_of: Callable[[int], Load],
-    covered: np.ndarray,
-    parts: Parts,
-    frames: Sequence[int],
-    modes: Sequence[int],
+    fields_of: Callable[[range], Load], covered: np.ndarray, parts: Parts, frames: range, modes: range
 ) -> np.ndarray:
-    (frame,), result = frames, np.zeros((1, len(modes), 3, *covered.shape), np.float32)
-    mixtures = (
-        parts.load(f"modes/{frame}", "mixtures")["mixtures"] * parts.load("modes/signs")["signs"][frame]
-    )
-    load, shares = fields_of(frame), mixtures[:, modes, None, None].astype(np.float32)
-    result[..., covered] = sum(share * load(subject) for subject, share in enumerate(shares))
+    result, load = np.zeros((len(frames), len(modes), 3, *covered.shape), np.float32), fields_of(frames)
+    shares = parts.rows("modes/mixtures", "values", frames.start, frames.stop)[..., modes, None, None]
+    result[..., covered] = sum(share * load(n)[:, None] for n, share in enumerate(shares.swapaxes(0, 1)))
     return result

@@ -10,7 +10,7 @@ import xarray as xr
 
 from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.core.cohort import per_block
-from tonguearray.atlas.core.groupwise import whole_map
+from tonguearray.atlas.core.posed import whole_map
 from tonguearray.atlas.core.reading import copy_to_parts, position_of, space_of
 from tonguearray.grid import Grid
 from tonguearray.registration.transform import Transform

@@ -6,19 +6,19 @@ from itertools import compress
 
 import numpy as np
 import xarray as xr
-from numpy import float32
 
 from tonguearray.atlas.core.axis_order import Space, lazily
 from tonguearray.atlas.core.cohort import covariates, near_median, speaker_weights
-from tonguearray.atlas.core.groupwise import Job, PosedImage, Round, groupwise, succeeded
-from tonguearray.atlas.core.kernels import accumulate, mean_of
-from tonguearray.atlas.core.recording import Recording, Snapshot
+from tonguearray.atlas.core.groupwise import Job, Round, groupwise, succeeded
+from tonguearray.atlas.core.posed import Posed
+from tonguearray.atlas.core.recording import Moments, Recording
 from tonguearray.atlas.reference import mean_grid
 from tonguearray.atlas.settings import Settings
 from tonguearray.cine.motion.images import unit_of
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, apply_affine
 from tonguearray.registration import affine
+from tonguearray.registration.averages import accumulate, mean_of
 from tonguearray.registration.field import resample
 from tonguearray.registration.pair import find
 from tonguearray.registration.pyramid import Image, levels
@@ -45,18 +45,18 @@ def find_reference(
     space = Space(
         _region(grid, settings, [each for n, each in enumerate(recordings) if usable[n]], matrices[usable])
     )
-    job = Job(stage.parts, "reference", space.working, len(recordings), 1, settings)
+    job = Job(stage.parts, "reference", space.working, settings, len(recordings))
     maps = maps_of(space, recordings, partial(_steps, job), matrices, gains / np.median(gains[usable]))
     members = [
-        PosedImage(each.ranged(*ends).reference, matrix)
+        Posed(each.ranged(*ends).reference, matrix[None])
         for each, ends, matrix in zip(recordings, maps.intensity_range.values, matrices, strict=True)
     ]
     found = groupwise(
-        stage, job, "Reference template", [members], partial(speaker_weights, cine, allowed=usable), ROUNDS
+        stage, job, "Reference template", members, partial(speaker_weights, cine, allowed=usable), ROUNDS
     )
     _check_enough(found["weight"][0] > 0, recordings)
     return maps.assign(
-        reference_image=(("z", "y", "x"), space.stored(job.mean(0, "image"))),
+        reference_image=(("z", "y", "x"), space.stored(job.mean("image")[0])),
         weight=("subject", found["weight"][0]),
         reference_similarity=("subject", found["similarity"][0]),
         reference_likeness=("subject", likeness),
@@ -71,7 +71,7 @@ def maps_of(
     gains: np.ndarray,
 ) -> xr.Dataset:
     """Return the subjects' maps as a reference space holds them. ``steps`` loads one subject's field."""
-    ranges = np.array([each.reference.range for each in recordings])
+    ranges = np.array([each.range for each in recordings])
     ranges[:, 1] = ranges[:, 0] + np.ptp(ranges, axis=1) * gains
     fields = lazily(partial(_displacements, steps, space), [(len(recordings), 1)], (3, *space.nodes.shape))
     return space.geometry().assign(
@@ -102,16 +102,16 @@ def _poses(
     )
     # Rounded, so that the two subjects of a pair tie, and their names decide rather than their order.
     typical = np.round(np.einsum("ij,j->i", thumbnails, thumbnails.mean(axis=0)), 9)
-    usual_view = _usual_views([still.grid for still in stills]) & allowed
+    usual_view = _usual_views([still.saved.grid for still in stills]) & allowed
     seed = min(range(len(stills)), key=lambda n: (not usual_view[n], -typical[n], recordings[n].name))
     tasks = {n: partial(_to_seed, stills[seed], still, settings.metric) for n, still in enumerate(stills)}
     (matrices,) = each_subject("seed", "Finding the heads", tasks, "matrix")
     weights = speaker_weights(cine, allowed)
     matrices, grid = mean_grid.mean_space(
-        matrices, [each.scanner for each in recordings], weights, stills[seed].grid
+        matrices, [each.scanner for each in recordings], weights, stills[seed].saved.grid
     )
     grid = Space(grid).working
-    members = [PosedImage(still, matrix) for still, matrix in zip(stills, matrices, strict=True)]
+    members = [Posed(still, matrix[None]) for still, matrix in zip(stills, matrices, strict=True)]
     stage.run("", {"pose/sums": partial(_sums, grid, list(compress(members, allowed)))})
 
     tasks = {
@@ -144,35 +144,33 @@ def _usual_views(grids: Sequence[Grid]) -> np.ndarray:
     return near_median([unit_of(grid) for grid in grids]) & (parallel >= parallel.max() - 0.1)
 
 
-def _thumbnail(still: Snapshot) -> dict[str, np.ndarray]:
+def _thumbnail(still: Moments) -> dict[str, np.ndarray]:
     """The whole field of view on a few voxels, centred and of unit length."""
-    image = still.image().at(np.median(still.grid.spacing * still.grid.size) / _THUMBNAIL).values
+    grid = still.saved.grid
+    image = still.images()[0].at(np.median(grid.spacing * grid.size) / _THUMBNAIL).values
     picks = np.ix_(*(((np.arange(_THUMBNAIL) + 0.5) * size / _THUMBNAIL).astype(int) for size in image.shape))
     small = np.sqrt(np.nan_to_num(image[picks]).clip(0, 1), dtype=float).ravel()
     return {"small": (small - small.mean()) / (np.linalg.norm(small - small.mean()) or 1)}
 
 
-def _to_seed(seed: Snapshot, still: Snapshot, metric: str) -> dict[str, np.ndarray]:
-    return {
-        "matrix": affine.find(
-            seed.image(), still.image(), levels(seed.grid), metric=metric, quick=seed.grid.shape[0] == 1
-        )
-    }
+def _to_seed(seed: Moments, still: Moments, metric: str) -> dict[str, np.ndarray]:
+    first, second, grid = seed.images()[0], still.images()[0], seed.saved.grid
+    return {"matrix": affine.find(first, second, levels(grid), metric=metric, quick=grid.shape[0] == 1)}
 
 
-def _sums(grid: Grid, members: Sequence[PosedImage]) -> dict[str, np.ndarray]:
-    sums = np.zeros((2, *grid.shape), float32)
+def _sums(grid: Grid, members: Sequence[Posed]) -> dict[str, np.ndarray]:
+    sums = np.zeros((2, *grid.shape), np.float32)
     for member in members:
-        accumulate(resample(member.snapshot.image(), grid, member.matrix), float32(1), sums)
+        accumulate(resample(member.moments.images(), grid, member.matrices), 1, sums)
     return {"sums": sums}
 
 
 def _to_others(
-    parts: Parts, grid: Grid, member: PosedImage, counted: bool, settings: Settings, *, wide: bool = False
+    parts: Parts, grid: Grid, member: Posed, counted: bool, settings: Settings, *, wide: bool = False
 ) -> dict[str, np.ndarray]:
     """Register a subject to the mean of the others. Any image, even noise, resembles a mean that holds it."""
-    image, sums = member.snapshot.image(), parts.load("pose/sums")["sums"]
-    accumulate(resample(image, grid, member.matrix), -float32(counted), sums)
+    image, sums = member.moments.images()[0], parts.load("pose/sums")["sums"]
+    accumulate(resample(image, grid, member.matrices), -int(counted), sums)
     sums[0][sums[1] == 0] = 0
     return place(Image(mean_of(sums), grid), image, settings, wide=wide)
 
@@ -220,7 +218,7 @@ def _check_enough(usable: np.ndarray, recordings: Sequence[Recording]) -> None:
 
 
 def _steps(job: Job, subject: int) -> np.ndarray:
-    return job.fields(0, subject)[0]
+    return job.fields(range(1), subject)[0, 0]
 
 
 def _displacements(steps: Callable[[int], np.ndarray], space: Space, subjects: range) -> np.ndarray:

@@ -3,48 +3,44 @@
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from scipy import ndimage
+
+from tonguearray.registration.averages import accumulate, mean_of
+from tonguearray.registration.kernels import filters
+from tonguearray.registration.pyramid import gaussian
 
 COMPONENTS = 8
-_KEPT = 6  # times as many directions as are wanted in the end are carried from subject to subject
+_OWN = 2 * COMPONENTS  # directions that each speaker brings
 # Blur, as a share of the longest side. A blurred edge changes intensity in proportion to how far it moves;
 # with a sharp one, a larger gesture passes for an earlier one.
 _BLUR = 0.023
 _WHITENING = 0.3  # lifts small articulators, such as the lips, without lifting noise to the tongue's level
+_MANY_VOXELS = 20_000
+
+
+def own_directions(frames: np.ndarray) -> np.ndarray:
+    """Return the principal directions in which one speaker's frames move, scaled alike for all speakers.
+
+    The frames are ``(frame, z, y, x)`` in the reference space, with NaN where not measured. About 40
+    near-cubic voxels along the longest side are enough.
+    """
+    motion = _motion(frames, _mean(frames))
+    size = np.sqrt(_energy(motion)) or 1
+    return np.tensordot(_leading(_thinned(motion), _OWN) / np.float32(size), motion, 1)
 
 
 def shape_basis(load: Callable[[int], np.ndarray], subjects: int) -> np.ndarray:
-    """The principal directions in which a cohort's frames move, found with one subject in memory at a time.
-
-    Parameters
-    ----------
-    load
-        Gives a subject's frames in the reference space, ``(frame, z, y, x)`` with NaN where not measured.
-        About 40 near-cubic voxels along the longest side are enough.
-    subjects
-        How many there are. Each is loaded once, and each counts equally.
-
-    Returns
-    -------
-    numpy.ndarray
-        ``(component, z, y, x)`` float32, for `shape_scores`.
-    """
-    sketch = None
-    for subject in range(subjects):
-        frames = load(subject)
-        motion = _motion(frames, _mean(frames))
-        motion /= np.float32(np.sqrt(np.square(motion, dtype=float).sum()) or 1)
-        rows = motion if sketch is None else np.concatenate([sketch, motion])
-        sketch = _leading(rows, _KEPT * COMPONENTS)
-    assert sketch is not None
-    sizes = np.linalg.norm(sketch[:COMPONENTS], axis=1, keepdims=True)
+    """Return a cohort's ``(component, z, y, x)`` principal directions. ``load`` gives `own_directions`."""
+    thinned = [_thinned(load(subject)) for subject in range(subjects)]
+    mixtures = _leading(np.concatenate(thinned), COMPONENTS)
+    shares = np.split(mixtures, np.cumsum(list(map(len, thinned)))[:-1], axis=1)
+    basis = np.asarray(sum(np.tensordot(share, load(subject), 1) for subject, share in enumerate(shares)))
+    sizes = np.sqrt(np.square(basis).sum(axis=(1, 2, 3), keepdims=True))
     sizes = np.maximum(sizes, 1e-3 * sizes.max() or 1)  # what is smaller is rounding error
-    basis = sketch[:COMPONENTS] / sizes ** (1 + _WHITENING)
-    return basis.reshape(-1, *frames.shape[1:])
+    return basis / sizes ** (1 + _WHITENING)
 
 
 def shape_scores(sample: np.ndarray, basis: np.ndarray, runs: Iterable[np.ndarray] = ()) -> np.ndarray:
-    """One speaker's ``(frame, component)`` scores, whether or not the speaker helped to make the basis.
+    """Return one speaker's ``(frame, component)`` scores, whether or not it helped to make the basis.
 
     They depend neither on the mean image nor on the intensity scale of the ``sample`` of its frames. That is
     scored itself, unless the whole movie is given in ``runs``. An unmeasured frame has NaN.
@@ -52,27 +48,36 @@ def shape_scores(sample: np.ndarray, basis: np.ndarray, runs: Iterable[np.ndarra
     mean, scores, energy = _mean(sample), [], 0.0
     for frames in runs or [sample]:
         motion = _motion(frames, mean)
-        energy += np.square(motion, dtype=float).sum()
-        scores.append(np.einsum("fv,cv->fc", motion, basis.reshape(len(basis), -1), dtype=float))
+        energy += _energy(motion)
+        scores.append(np.tensordot(motion, basis, ((1, 2, 3), (1, 2, 3))).astype(float))
         scores[-1][np.isnan(frames).all(axis=(1, 2, 3))] = np.nan
     return np.concatenate(scores) / (np.sqrt(energy / sum(map(len, scores))) or 1)
 
 
 def _mean(frames: np.ndarray) -> np.ndarray:
-    seen = np.isfinite(frames)
-    with np.errstate(invalid="ignore"):
-        return (frames.sum(axis=0, where=seen, dtype=float) / seen.sum(axis=0)).astype(np.float32)
+    sums = np.zeros((2, *frames.shape[1:]), np.float32)
+    accumulate(np.require(frames, np.float32, ["C", "W"]), 1, sums)
+    return mean_of(sums)
 
 
 def _motion(frames: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """``(frame, voxel)`` blurred departures from the speaker's mean image. Gaps are still."""
-    motion = np.nan_to_num(np.asarray(frames, np.float32) - mean, copy=False)
-    sigma = [_BLUR * max(mean.shape) * (size > 1) for size in mean.shape]
-    return ndimage.gaussian_filter(motion, [0, *sigma], truncate=2.5).reshape(len(frames), -1)
+    """Return the blurred departures from the speaker's mean image. Gaps are still."""
+    motion = np.subtract(frames, mean, dtype=np.float32, order="C")
+    np.copyto(motion, 0, where=np.isnan(motion))
+    filters.smooth(motion, *(gaussian(_BLUR * max(mean.shape) * (size > 1)) for size in mean.shape[::-1]))
+    return motion
+
+
+def _energy(motion: np.ndarray) -> float:
+    return float(np.einsum("fzyx,fzyx->fz", motion, motion).sum(dtype=float))
+
+
+def _thinned(images: np.ndarray) -> np.ndarray:
+    """Return blurred images as rows, with only as many voxels as it takes to compare them."""
+    step = 1 + (images[0].size > _MANY_VOXELS)
+    return images[:, ::step, ::step, ::step].reshape(len(images), -1)
 
 
 def _leading(rows: np.ndarray, count: int) -> np.ndarray:
-    """Orthogonal rows, largest first, that keep as much of these rows' scatter as ``count`` can."""
-    precise = rows.astype(float)
-    mixtures = np.linalg.eigh(precise @ precise.T).eigenvectors[:, ::-1][:, :count]
-    return (mixtures.T @ precise).astype(np.float32)
+    """Return the ``count`` mixtures of these rows that keep most of their scatter, largest first."""
+    return np.linalg.eigh((rows @ rows.T).astype(float)).eigenvectors[:, ::-1][:, :count].T.astype(np.float32)

@@ -4,8 +4,6 @@ A pose is six numbers in mm: a shift, and a rotation vector times a quarter of t
 takes a point of the head in its mean position to the scanner's position of that point in one frame.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy import float32
 from scipy.spatial.transform import Rotation
@@ -29,41 +27,40 @@ def matrices_of(poses: np.ndarray, grid: Grid) -> np.ndarray:
     return matrices
 
 
-def held_still(frames: Sequence[Image], matrices: np.ndarray, onto: Grid) -> np.ndarray:
-    """Return the frames on a grid that moves with the head."""
-    result = np.empty((len(frames), *onto.shape), float32)
-    for frame, matrix, out in zip(frames, matrices, result, strict=True):
-        resample(frame, onto, matrix, out=out)
-    return result
-
-
 def find_poses(
-    frames: Sequence[Image], template: Image, weight: np.ndarray, poses: np.ndarray, whole: Grid
+    frames: Image, template: Image, weight: np.ndarray, poses: np.ndarray, whole: Grid
 ) -> np.ndarray:
     """Improve the poses by weighted least squares against a template. ``whole`` is the movie's own grid."""
-    grid, poses = template.grid, poses.copy()
-    freedom = _freedom(grid)
-    used = np.flatnonzero((weight > 0) & np.isfinite(template.values))
-    gradient = slopes_of(template.values).reshape(3, -1)[:, used].T @ grid.inverse[:3, :3]
-    points = grid.to_world(np.stack(np.unravel_index(used, grid.shape)[::-1], axis=-1))
-    turning = np.cross((points - whole.centre) / (_LEVER * unit_of(whole)), gradient)
-    values, weight = template.values.reshape(-1)[used], weight.reshape(-1)[used]
-    # The last columns let a frame's brightness differ, also by place: the coil does not move with the head.
-    shading = values[:, None] * (points - whole.centre) / (_LEVER * unit_of(whole))
-    columns = np.c_[np.c_[gradient, turning] @ freedom, values, np.ones(len(used)), shading]
-    normal = columns.T @ (columns * weight[:, None])
-    normal += np.diag(1e-3 * np.diag(normal) + 1e-9)
-    solver = (freedom @ np.linalg.solve(normal, columns.T * weight)[: freedom.shape[1]]).astype(float32)
-    side = finest_side(grid)
+    grid, poses, side = template.grid, poses.copy(), finest_side(template.grid)
+    values, solver = np.nan_to_num(template.values), _solver(template, weight, whole)
     for _ in range(6):
-        residual = held_still(frames, matrices_of(poses, whole), grid).reshape(len(frames), -1)[:, used]
+        residual = resample(frames, grid, matrices_of(poses, whole))
         residual -= values
-        residual[np.isnan(residual)] = 0
-        change = (residual @ solver.T).clip(-side, side)
+        np.copyto(residual, 0, where=np.isnan(residual))
+        change = (residual.reshape(len(frames), -1) @ solver.T).clip(-side, side)
         poses -= change
         if np.abs(change).max() < _SETTLED * side:
             break
     return poses
+
+
+def _solver(template: Image, weight: np.ndarray, whole: Grid) -> np.ndarray:
+    """Return the ``(6, voxel)`` matrix that turns a frame's residual into the error of its pose."""
+    grid, freedom = template.grid, _freedom(template.grid)
+    weight = np.where(np.isfinite(template.values) & (weight > 0), weight, 0).reshape(-1)
+    values = np.nan_to_num(template.values).reshape(-1)
+    gradient = grid.inverse[:3, :3].T.astype(float32) @ slopes_of(template.values).reshape(3, -1)
+    to_lever = (
+        np.c_[grid.affine[:3, :3], grid.affine[:3, 3] - whole.centre] / (_LEVER * unit_of(whole))
+    ).astype(float32)
+    levers = to_lever[:, :3] @ np.indices(grid.shape, float32)[::-1].reshape(3, -1) + to_lever[:, 3:]
+    moves = freedom.T.astype(float32) @ np.vstack([gradient, np.cross(levers, gradient, axis=0)])
+    # The last rows let a frame's brightness differ, also by place: the coil does not move with the head.
+    effects = np.vstack([moves, values, np.ones_like(values), values * levers])
+    weighted = effects * weight
+    normal = (effects @ weighted.T).astype(float)
+    normal += np.diag(1e-3 * np.diag(normal) + 1e-9)
+    return (freedom @ np.linalg.inv(normal)[: len(moves)]).astype(float32) @ weighted
 
 
 def _freedom(grid: Grid) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The two inner loops of tracking: the pull of a frame on the field, and the smooth step that answers it."""
+"""The inner loops of tracking, on stacks: the pull of a frame on its field, and the step that answers it."""
 
 import numpy as np
 from numpy import float32, uint64
@@ -8,16 +8,18 @@ from tonguearray.jit import kernel
 
 @kernel
 def pull(
-    residual: np.ndarray, shading: np.ndarray, slopes: np.ndarray, limit: np.ndarray, block: np.ndarray
+    residuals: np.ndarray, shadings: np.ndarray, slopes: np.ndarray, limit: np.ndarray, block: np.ndarray
 ) -> np.ndarray:
     """Return each block's sum of ``slopes`` (3, z, y, x) times the residual, less the block's ``shading``.
 
     A residual counts up to its voxel's ``limit``, so that tissue with no match cannot drag its surroundings.
     """
-    nz, ny, nx = residual.shape
-    sums = np.zeros((3, *shading.shape), float32)
+    count, nz, ny, nx = residuals.shape
+    forces = np.zeros((count, 3, *shadings.shape[1:]), float32)
     row, shift = np.empty(nx, float32), uint64(block[0] - 1)
-    for z in range(nz):
+    for plane in range(count * nz):
+        item, z = plane // nz, plane % nz
+        residual, shading, sums = residuals[item], shadings[item], forces[item]
         for y in range(ny):
             k, j = z // block[2], y // block[1]
             values, offset, most = residual[z, y], shading[k, j], limit[z, y]
@@ -28,7 +30,7 @@ def pull(
                 slope, total = slopes[axis, z, y], sums[axis, k, j]
                 for x in range(uint64(nx)):
                     total[x >> shift] += slope[x] * row[x]
-    return sums
+    return forces
 
 
 @kernel
@@ -55,7 +57,7 @@ def _tension(values: np.ndarray, springs: np.ndarray, row: int, plane: int, out:
 
 @kernel
 def step(
-    field: np.ndarray,
+    fields: np.ndarray,
     forces: np.ndarray,
     stiffness: np.ndarray,
     springs: np.ndarray,
@@ -64,58 +66,59 @@ def step(
     bending: float32,
     iterations: int,
 ) -> None:
-    """Add one Gauss-Newton step to ``field`` (3, z, y, x), found by conjugate gradients.
+    """Add one Gauss-Newton step to each of the ``fields``, found by conjugate gradients.
 
     The image resists a step with ``stiffness`` (3, 3, node). The prior resists the whole field: ``hold`` ties
     each node to its place, ``springs`` tie it to its neighbours, and ``bending`` weighs their tension again.
     ``scaling`` (3, node) is one over the diagonal of all that.
     """
-    _, nz, ny, nx = field.shape
+    _, _, nz, ny, nx = fields.shape
     plane, size, axes = ny * nx, nz * ny * nx, 3 if nz > 1 else 2
     way, once, twice = (
         np.zeros((3, size + 2 * plane), float32),
         np.zeros(size + 2 * plane, float32),
         np.zeros(size + 2 * plane, float32),
     )
-    steps, rest = field.reshape(3, -1), forces.reshape(3, -1)
-    answer, before = np.empty((3, size), float32), float32(1)
-    for axis in range(axes):
-        start, own = way[axis, plane:], steps[axis]
-        for i in range(size):
-            start[i] = own[i]
-    # The first turn only takes the prior's pull on the present field off the forces.
-    for turn in range(iterations + 1):
-        curvature = float32(0)
+    answer = np.empty((3, size), float32)
+    for item in range(len(fields)):
+        steps, rest, before = fields[item].reshape(3, -1), forces[item].reshape(3, -1), float32(1)
         for axis in range(axes):
-            _tension(way[axis], springs, nx, plane, once)
-            _tension(once, springs, nx, plane, twice)
-            along, first, second, out = way[axis, plane:], once[plane:], twice[plane:], answer[axis]
+            start, own = way[axis, plane:], steps[axis]
             for i in range(size):
-                out[i] = hold[i] * along[i] + first[i] + bending * second[i]
-            for other in range(axes if turn else 0):
-                across, resistance = way[other, plane:], stiffness[axis, other]
+                start[i] = own[i]
+        # The first turn only takes the prior's pull on the present field off the forces.
+        for turn in range(iterations + 1):
+            curvature = float32(0)
+            for axis in range(axes):
+                _tension(way[axis], springs, nx, plane, once)
+                _tension(once, springs, nx, plane, twice)
+                along, first, second, out = way[axis, plane:], once[plane:], twice[plane:], answer[axis]
                 for i in range(size):
-                    out[i] += resistance[i] * across[i]
-            for i in range(size):
-                curvature += out[i] * along[i]
-        length = before / (curvature + float32(1e-20)) if turn else float32(1)
-        move, after = length if turn else float32(0), float32(0)
-        for axis in range(axes):
-            own, left, along, out, scale = (
-                steps[axis],
-                rest[axis],
-                way[axis, plane:],
-                answer[axis],
-                scaling[axis],
-            )
-            for i in range(size):
-                own[i] += move * along[i]
-            for i in range(size):
-                left[i] -= length * out[i]
-                after += left[i] * left[i] * scale[i]
-        kept = after / (before + float32(1e-20)) if turn else float32(0)
-        before = after
-        for axis in range(axes):
-            along, left, scale = way[axis, plane:], rest[axis], scaling[axis]
-            for i in range(size):
-                along[i] = left[i] * scale[i] + kept * along[i]
+                    out[i] = hold[i] * along[i] + first[i] + bending * second[i]
+                for other in range(axes if turn else 0):
+                    across, resistance = way[other, plane:], stiffness[axis, other]
+                    for i in range(size):
+                        out[i] += resistance[i] * across[i]
+                for i in range(size):
+                    curvature += out[i] * along[i]
+            length = before / (curvature + float32(1e-20)) if turn else float32(1)
+            move, after = length if turn else float32(0), float32(0)
+            for axis in range(axes):
+                own, left, along, out, scale = (
+                    steps[axis],
+                    rest[axis],
+                    way[axis, plane:],
+                    answer[axis],
+                    scaling[axis],
+                )
+                for i in range(size):
+                    own[i] += move * along[i]
+                for i in range(size):
+                    left[i] -= length * out[i]
+                    after += left[i] * left[i] * scale[i]
+            kept = after / (before + float32(1e-20)) if turn else float32(0)
+            before = after
+            for axis in range(axes):
+                along, left, scale = way[axis, plane:], rest[axis], scaling[axis]
+                for i in range(size):
+                    along[i] = left[i] * scale[i] + kept * along[i]

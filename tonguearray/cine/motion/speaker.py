@@ -1,7 +1,7 @@
 """Learning what a speaker looks like and where it moves, and then following each of its frames.
 
-All frames are in the kernels' axis order, with the brightest tissue at about 1. The tissue at ``p`` in the
-speaker's mean posture lies at ``head @ field(p)`` in a frame.
+Frames come as stacks in the kernels' axis order, with the brightest tissue at about 1. The tissue at ``p``
+in the speaker's mean posture lies at ``head @ field(p)`` in a frame.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,12 +12,13 @@ import numpy as np
 from numpy import float32
 
 from tonguearray.cine.motion import head
-from tonguearray.cine.motion.images import grid_at, mean_and_variance, sides_of, unit_of
-from tonguearray.cine.motion.stabilising import StillHead, learn_head, sound_frames
+from tonguearray.cine.motion.images import mean_and_variance, sides_of, unit_of
+from tonguearray.cine.motion.stabilising import StillHead, learn_head, levelled, sound_frames
 from tonguearray.cine.motion.tracking import Tracker
 from tonguearray.grid import Grid, scaling
+from tonguearray.registration.averages import accumulate
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.pyramid import Image
+from tonguearray.registration.pyramid import Image, grid_at, per_stack, runs_of
 
 NOISE_DRAWS = 3
 MARGIN = 4  # units around the moving region, within which the field comes to rest
@@ -47,6 +48,7 @@ class SpeakerModel:
 
     ``variance`` is what the ``template`` leaves unexplained, and ``distance`` counts the units from the
     moving region. ``looks`` are small copies of some frames, and ``starts`` are their fields.
+    ``noise`` is what a few of them have beyond the template.
     """
 
     grid: Grid
@@ -88,61 +90,67 @@ class SpeakerModel:
         own = dict(arrays)
         return SpeakerModel(grid, StillHead(*(own.pop(each.name) for each in fields(StillHead))), **own)
 
-    def follow(self, frames: Sequence[Image], times: np.ndarray) -> Followed:
+    def follow(self, frames: Image, times: np.ndarray) -> Followed:
         """Find the motion in consecutive frames, which were taken at these times in seconds."""
         poses, gains, spoilt = self.head.poses(frames)
-        sound = np.flatnonzero(~spoilt)
-        frames = [Image(frames[n].values / gains[n], self.grid) for n in sound.tolist()]
-        matrices = head.matrices_of(poses, self.grid)[sound]
-        ladder = _ladder(self.grid, self.box, self.template, self.variance, self.distance)
-        steps = np.zeros((len(poses), 3, *ladder[0].nodes.shape), float32)
+        steps = np.zeros((len(poses), 3, *self.nodes.shape), float32)
         sums = np.zeros((2, *self.grid.shape), float32)
-        if not sound.size:
+        if spoilt.all():
             return Followed(poses, steps, spoilt, sums)
+        frames, matrices = levelled(frames, gains, ~spoilt), head.matrices_of(poses[~spoilt], self.grid)
+        sides = _sides(self.grid)
         # Each frame starts from the field of the learnt frame that looks most like it.
-        looks = _looks(frames, matrices, ladder[-1])
+        looks, learnt = _looks(frames, matrices, self.box), _cheap(self.box, sides)[0]
         nearest = (np.square(self.looks).sum(axis=1) - 2 * looks @ self.looks.T).argmin(axis=1)
-        learnt = _cheap(ladder)[0]
-        for n, frame, matrix, start in zip(sound, frames, matrices, nearest, strict=True):
-            field = Field(self.starts[start], ladder[learnt].nodes)
-            steps[n] = _matched(ladder[: max(learnt, 1) + 1], frame, matrix, field).steps
-        steps[sound] = _smoothed(steps[sound], times[sound]) * _taper(self.distance, ladder[0])
+        starts = Field(self.starts[nearest], grid_at(self.box, 2 * learnt))
+        found = _matched(self._trackers(sides[: max(sides.index(learnt), 1) + 1]), frames, matrices, starts)
+        found = Field(_smoothed(found.steps, times[~spoilt]) * self._taper(), self.nodes).unfolded()
+        steps[~spoilt] = found.steps
         box, inside = _box_of(self.grid, self.corners), tuple(map(slice, *self.corners[:, ::-1]))
-        for n, frame, matrix in zip(sound, frames, matrices, strict=True):
-            field = Field(steps[n], ladder[0].nodes).unfolded()
-            steps[n], posed = field.steps, resample(frame, self.grid, matrix)
-            posed[inside] = resample(frame, box, matrix, field)
-            seen = np.isfinite(posed)
-            sums[0] += np.where(seen, posed, 0)
-            sums[1] += seen
+        for some in runs_of(len(frames), per_stack(self.grid.shape)):
+            posed = resample(frames[some], self.grid, matrices[some])
+            posed[:, *inside] = resample(frames[some], box, matrices[some], found[some])
+            accumulate(posed, 1, sums)
         return Followed(poses, steps, spoilt, sums)
 
+    def noise_steps(self) -> np.ndarray:
+        """Return the steps that are found where nothing moves: in the template with some frames' own noise.
 
-def learn(sample: Sequence[Image]) -> SpeakerModel:
+        The noise is moved aside first, since in its own place tracking has already taken out what pulls.
+        """
+        noisy = Image(self.template + _INTERPOLATED * np.roll(self.noise, (2, 2), axis=(2, 3)), self.box)
+        heads, rest = np.tile(np.eye(4), (len(noisy), 1, 1)), Field.zero(self.nodes, len(noisy))
+        return _matched(self._trackers(_sides(self.grid)[:1]), noisy, heads, rest).steps * self._taper()
+
+    def _trackers(self, sides: Sequence[float]) -> list[Tracker]:
+        return _trackers(self.grid, self.box, sides, self.template, self.variance, self.distance)
+
+    def _taper(self) -> np.ndarray:
+        return moving_share(Image(self.distance, self.box).at(2 * sides_of(self.grid)[0]).values)
+
+
+def learn(sample: Image) -> SpeakerModel:
     """Return the model of a speaker, from frames spread over its movie.
 
     The template starts as the frames' blurred mean, and is sharpened by taking their motion out.
     """
-    frames, grid = sound_frames(sample), sample[0].grid
+    frames, grid = sound_frames(sample), sample.grid
     still, poses, away = learn_head(frames)
-    corners, side = _corners(grid, away), sides_of(grid)[0]
-    box, matrices = grid_at(_box_of(grid, corners), side), head.matrices_of(poses, grid)
-    distance = np.nan_to_num(resample(away, box), nan=MARGIN)
-    posed = head.held_still([frame.at(side) for frame in frames], matrices, box)
-    found: list[Field] = []
-    for _ in range(2):
-        ladder = _ladder(grid, box, *mean_and_variance(posed), distance)
-        cheap = [ladder[n] for n in _cheap(ladder)][: 1 if found else None]
-        starts = found or [Field.zero(cheap[-1].nodes)] * len(frames)
-        found = [_matched(cheap, *each) for each in zip(frames, matrices, starts, strict=True)]
-        centre = np.mean([field.steps for field in found], axis=0)
-        found = [Field(field.steps - centre, field.grid) for field in found]
-        for frame, matrix, field, out in zip(frames, matrices, found, posed, strict=True):
-            resample(frame.at(side), box, matrix, field, out=out)
+    corners, sides = _corners(grid, away), _sides(grid)
+    box, matrices = grid_at(_box_of(grid, corners), sides[0]), head.matrices_of(poses, grid)
+    distance, cheap = np.nan_to_num(resample(away, box), nan=MARGIN), _cheap(box, sides)
+    posed = resample(frames.at(sides[0]), box, matrices)
+    found = Field.zero(grid_at(box, 2 * cheap[-1]), len(frames))
+    for some in (cheap, cheap[:1]):
+        found = _matched(
+            _trackers(grid, box, some, *mean_and_variance(posed), distance), frames, matrices, found
+        )
+        found = Field(found.steps - found.steps.mean(axis=0), found.grid)
+        resample(frames.at(sides[0]), box, matrices, found, out=posed)
     template, variance = mean_and_variance(posed)
-    looks, steps = _looks(frames, matrices, ladder[-1]), np.stack([field.steps for field in found])
-    noise = _noise_fields(ladder, template, posed) * _taper(distance, ladder[0])
-    return SpeakerModel(grid, still, corners, template, variance, distance, looks, steps, noise)
+    noise = posed[np.linspace(0, len(posed) - 1, NOISE_DRAWS).astype(int)] - template
+    looks = _looks(frames, matrices, box)
+    return SpeakerModel(grid, still, corners, template, variance, distance, looks, found.steps, noise)
 
 
 def _box_of(grid: Grid, corners: np.ndarray) -> Grid:
@@ -162,43 +170,30 @@ def _corners(grid: Grid, distance: Image) -> np.ndarray:
     return np.rint([ends[0] - spare, ends[1] + spare]).clip(0, grid.size).astype(int)
 
 
-def _ladder(grid: Grid, box: Grid, *volumes: np.ndarray) -> list[Tracker]:
-    """Return the trackers of a template, variance and distance on ``box``, finest first."""
-    (template, variance, distance), unit = (Image(each, box) for each in volumes), unit_of(grid)
-    sides = [side for n, side in enumerate(sides_of(grid)) if n == 0 or side <= _COARSEST * unit]
-    return [Tracker.of(template, variance, distance, side, unit) for side in sides]
+def _sides(grid: Grid) -> list[float]:
+    """Return the voxel sizes at which frames are tracked, finest first."""
+    return [side for n, side in enumerate(sides_of(grid)) if n == 0 or side <= _COARSEST * unit_of(grid)]
 
 
-def _cheap(ladder: Sequence[Tracker]) -> list[int]:
-    return [n for n, each in enumerate(ladder) if each.template.values.size <= _MOST_LEARNT] or [
-        len(ladder) - 1
-    ]
+def _cheap(box: Grid, sides: list[float]) -> list[float]:
+    return [side for side in sides if grid_at(box, side).size.prod() <= _MOST_LEARNT] or sides[-1:]
 
 
-def _matched(ladder: Sequence[Tracker], frame: Image, matrix: np.ndarray, field: Field) -> Field:
-    for tracker in reversed(ladder):
-        field = tracker.match(frame, matrix, field, _ITERATIONS)
-    return field
+def _trackers(grid: Grid, box: Grid, sides: Sequence[float], *volumes: np.ndarray) -> list[Tracker]:
+    """Return a tracker for each voxel size, of a template, variance and distance on ``box``."""
+    template, variance, distance = (Image(each, box) for each in volumes)
+    return [Tracker.of(template, variance, distance, side, unit_of(grid)) for side in sides]
 
 
-def _taper(distance: np.ndarray, tracker: Tracker) -> np.ndarray:
-    return moving_share(Image(distance, tracker.template.grid).at(2 * tracker.side).values)
+def _matched(trackers: Sequence[Tracker], frames: Image, matrices: np.ndarray, fields: Field) -> Field:
+    for tracker in reversed(trackers):
+        fields = tracker.match(frames, matrices, fields, _ITERATIONS)
+    return fields
 
 
-def _looks(frames: Sequence[Image], matrices: np.ndarray, tracker: Tracker) -> np.ndarray:
-    small = head.held_still([frame.at(tracker.side) for frame in frames], matrices, tracker.template.grid)
-    return np.nan_to_num(small).reshape(len(frames), -1)
-
-
-def _noise_fields(ladder: Sequence[Tracker], template: np.ndarray, posed: np.ndarray) -> np.ndarray:
-    """Return the steps that are found where nothing moves: in the template with some frames' own noise.
-
-    The noise is moved aside first, since in its own place tracking has already taken out what pulls.
-    """
-    box, rest = ladder[0].template.grid, Field.zero(ladder[0].nodes)
-    chosen = posed[np.linspace(0, len(posed) - 1, NOISE_DRAWS).astype(int)]
-    noisy = template + _INTERPOLATED * np.roll(chosen - template, (2, 2), axis=(2, 3))
-    return np.stack([_matched(ladder[:1], Image(each, box), np.eye(4), rest).steps for each in noisy])
+def _looks(frames: Image, matrices: np.ndarray, box: Grid) -> np.ndarray:
+    side = _sides(frames.grid)[-1]
+    return np.nan_to_num(resample(frames.at(side), grid_at(box, side), matrices)).reshape(len(frames), -1)
 
 
 def _smoothed(steps: np.ndarray, times: np.ndarray) -> np.ndarray:

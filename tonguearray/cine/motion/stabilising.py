@@ -1,6 +1,5 @@
 """Holding a speaker's head still in every frame, and noticing the frames that are artefacts."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,16 +29,14 @@ class StillHead:
     misfits: np.ndarray
     scatter: np.ndarray
 
-    def poses(self, frames: Sequence[Image]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def poses(self, frames: Image) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the head's pose in consecutive frames, their gains, and which of them are artefacts."""
-        whole = frames[0].grid
-        small = [frame.at(_side_of(whole)) for frame in frames]
-        grid = small[0].grid
-        gains = _gains(np.stack([each.values for each in small]), self.image)
-        small = [Image(each.values / gain, grid) for each, gain in zip(small, gains, strict=True)]
+        whole, small = frames.grid, frames.at(_side_of(frames.grid))
+        gains = _gains(small.values, self.image)
+        small = Image(small.values / gains, small.grid)
         poses = _fitted(small, self.image, self.weight, np.zeros((len(small), 6)), whole)
         misfits = _misfits(
-            head.held_still(small, head.matrices_of(poses, whole), grid), self.image, self.weight
+            resample(small, small.grid, head.matrices_of(poses, whole)), self.image, self.weight
         )
         spoilt = ~(misfits <= 2.5 * self.misfits + _FAINT).all(axis=1)
         poses[spoilt] = 0
@@ -47,25 +44,31 @@ class StillHead:
         return poses, gains, spoilt
 
 
-def sound_frames(frames: Sequence[Image]) -> list[Image]:
+def sound_frames(frames: Image) -> Image:
     """Return the frames that resemble the others at a glance, all at the same gain."""
-    glances = np.stack([frame.at(sides_of(frame.grid)[-1]).values for frame in frames])
-    usual = np.ma.median(np.ma.masked_invalid(glances), axis=0).filled(np.nan)
+    glances = frames.at(sides_of(frames.grid)[-1]).values
+    # Sorting puts the gaps last. It is many times faster than NumPy's medians that skip them.
+    count = np.isfinite(glances).sum(axis=0)
+    usual = np.take_along_axis(np.sort(glances, axis=0), np.stack([count - 1, count]) // 2, 0).mean(axis=0)
     gains = _gains(glances, usual)
-    misfits = _misfits(glances / gains[:, None, None, None], usual, inner(usual.shape))[:, 0]
+    misfits = _misfits(glances / gains, usual, inner(usual.shape))[:, 0]
     sound = ~(misfits > 3 * np.median(misfits) + 2 * _FAINT)
-    return [Image(frames[n].values / gains[n], frames[n].grid) for n in np.flatnonzero(sound).tolist()]
+    return levelled(frames, gains, sound)
 
 
-def learn_head(frames: Sequence[Image]) -> tuple[StillHead, np.ndarray, Image]:
+def levelled(frames: Image, gains: np.ndarray, kept: np.ndarray) -> Image:
+    """Return the frames that are kept, each divided by its gain."""
+    some = slice(None) if kept.all() else kept
+    return Image(frames.values[some] / gains[some], frames.grid)
+
+
+def learn_head(frames: Image) -> tuple[StillHead, np.ndarray, Image]:
     """Return the still head, its pose in each of these frames, and the distance from the moving region.
 
     Each needs the others, so they are improved in turn.
     """
-    whole, unit = frames[0].grid, unit_of(frames[0].grid)
-    small = [frame.at(_side_of(whole)) for frame in frames]
-    grid, poses = small[0].grid, np.zeros((len(frames), 6))
-    still = np.stack([each.values for each in small])
+    whole, unit, small = frames.grid, unit_of(frames.grid), frames.at(_side_of(frames.grid))
+    grid, still, poses = small.grid, small.values, np.zeros((len(frames), 6))
     for turn in range(3):
         mean, variance = mean_and_variance(still)
         departures = still - mean
@@ -80,7 +83,7 @@ def learn_head(frames: Sequence[Image]) -> tuple[StillHead, np.ndarray, Image]:
             weight *= (np.nan_to_num(resample(distance, grid)) / 2).clip(0.03, 1) ** 2
         poses = _fitted(small, mean, weight, poses, whole, coarse_first=turn < 2)
         poses -= poses.mean(axis=0)
-        still = head.held_still(small, head.matrices_of(poses, whole), grid)
+        still = resample(small, grid, head.matrices_of(poses, whole))
     mean = mean_and_variance(still)[0]
     scatter = np.array([head.jitter_of(poses), np.sqrt(np.square(poses).sum(axis=1).mean())])
     misfits = np.percentile(_misfits(still, mean, weight), 75, axis=0)
@@ -101,27 +104,25 @@ def _side_of(grid: Grid) -> float:
 
 
 def _fitted(
-    frames: Sequence[Image],
+    frames: Image,
     image: np.ndarray,
     weight: np.ndarray,
     poses: np.ndarray,
     whole: Grid,
     coarse_first: bool = True,
 ) -> np.ndarray:
-    grid, finest = frames[0].grid, _side_of(whole)
+    grid, finest = frames.grid, _side_of(whole)
     template, weights = Image(image, grid), Image(weight.astype(float32), grid)
     for side in reversed(
         [side for side in sides_of(whole) if side == finest or (coarse_first and side > finest)]
     ):
-        poses = head.find_poses(
-            [frame.at(side) for frame in frames], template.at(side), weights.at(side).values, poses, whole
-        )
+        poses = head.find_poses(frames.at(side), template.at(side), weights.at(side).values, poses, whole)
     return poses
 
 
 def _gains(frames: np.ndarray, image: np.ndarray) -> np.ndarray:
     both = np.isfinite(frames + image)
-    own, usual = (np.where(both, each, 0).sum(axis=(1, 2, 3)) for each in (frames, image))
+    own, usual = (np.where(both, each, 0).sum(axis=(1, 2, 3), keepdims=True) for each in (frames, image))
     return (own / np.maximum(usual, 1e-6)).clip(*_GAINS).astype(float32)
 
 

@@ -14,7 +14,7 @@ from tonguearray.cine.motion.images import blur, slopes_of
 from tonguearray.grid import Grid
 from tonguearray.registration.field import Field, placement
 from tonguearray.registration.kernels import filters, warp
-from tonguearray.registration.pyramid import Image, finest_side, gaussians
+from tonguearray.registration.pyramid import Image, block_means, finest_side, gaussians, per_stack, runs_of
 
 # The prior's weights against moving at all and against bending, where that against stretching is 1.
 _HOLD, _BENDING = 0.01, 4.0
@@ -62,8 +62,7 @@ class Tracker:
         stiffness = np.zeros((3, 3, *nodes.shape), float32)
         for a in range(used.sum()):
             for b in range(a + 1):
-                filters.block_means(weight * slopes[a] * slopes[b], block, stiffness[a, b])
-                stiffness[b, a] = stiffness[a, b]
+                stiffness[a, b] = stiffness[b, a] = block_means(weight * slopes[a] * slopes[b], block, nodes)
         stiffness *= block.prod()
         stiffness = stiffness.reshape(3, 3, -1)
         springs, hold, diagonal, bending = _prior(distance.at(2 * side), unit)
@@ -80,23 +79,24 @@ class Tracker:
             (nodes.spacing / unit).astype(float32)[:, None, None, None],
         )
 
-    def match(self, frame: Image, head: np.ndarray, start: Field, iterations: int) -> Field:
-        """Improve the field for which ``frame(head @ field(p))`` is the template at ``p``."""
-        image = frame.at(self.side)
-        to_image, basis = placement(image.grid, self.template.grid, head, self.nodes)
-        basis, field = basis / self.sizes.ravel(), start.on(self.nodes).steps * self.sizes
-        residual = np.empty(self.template.grid.shape, float32)
-        shading = np.empty((1, *self.nodes.shape), float32)
-        for _ in range(iterations):
-            warp.warp(image.values, to_image, field, basis, self.block, residual)
-            residual -= self.template.values
-            # Brightness varies smoothly from frame to frame, with inflow and with the distance to the coil.
-            filters.block_means(residual, self.block, shading[0])
-            shading[np.isnan(shading)] = 0
-            filters.smooth(shading, *self.shading)
-            forces = kernels.pull(residual, shading[0], self.slopes, self.limit, self.block)
-            kernels.step(field, forces, *self.system, _SOLVER_STEPS)
-        return Field(field / self.sizes, self.nodes)
+    def match(self, frames: Image, heads: np.ndarray, starts: Field, iterations: int) -> Field:
+        """Improve each frame's field, for which ``frame(head @ field(p))`` is the template at ``p``."""
+        images, grid = frames.at(self.side), self.template.grid
+        placements = placement(images.grid, grid, heads, self.nodes)
+        placements[..., 3:6] /= self.sizes.ravel()
+        fields = starts.on(self.nodes).steps * self.sizes
+        for some in runs_of(len(frames), per_stack(grid.shape)):
+            residuals = np.empty((some.stop - some.start, *grid.shape), float32)
+            for _ in range(iterations):
+                warp.warp(images.values[some], placements[some], fields[some], self.block, residuals)
+                residuals -= self.template.values
+                # Brightness varies smoothly between frames, with inflow and with the distance to the coil.
+                shading = block_means(residuals, self.block, self.nodes)
+                shading[np.isnan(shading)] = 0
+                filters.smooth(shading, *self.shading)
+                forces = kernels.pull(residuals, shading, self.slopes, self.limit, self.block)
+                kernels.step(fields[some], forces, *self.system, _SOLVER_STEPS)
+        return Field(fields / self.sizes, self.nodes)
 
 
 def _prior(distance: Image, unit: float) -> tuple:

@@ -47,9 +47,9 @@ def advance(
 
 
 @kernel
-def compose(inner: np.ndarray, sign: float32, outer: np.ndarray, out: np.ndarray) -> None:
-    """Write to ``out``, which must not be ``outer``, the move by ``sign * inner`` and then by ``outer``."""
-    _, nz, ny, nx = outer.shape
+def compose(inners: np.ndarray, sign: float32, outers: np.ndarray, outs: np.ndarray) -> None:
+    """Write to ``outs``, which is not ``outers``, the moves by ``sign * inner`` and then by ``outer``."""
+    _, _, nz, ny, nx = outers.shape
     size = ny * nx
     sizes, strides = (nx, ny, nz), (1, nx, size)
     dx, dy, dz = uint64(min(nx - 1, 1)), uint64(min(ny - 1, 1) * nx), uint64(min(nz - 1, 1) * size)
@@ -60,7 +60,9 @@ def compose(inner: np.ndarray, sign: float32, outer: np.ndarray, out: np.ndarray
         for x in range(nx):
             ramps[0, y * nx + x], ramps[1, y * nx + x] = x, y
     axes = 3 if nz > 1 else 2
-    for z in range(nz):
+    for plane in range(len(outs) * nz):
+        item, z = plane // nz, plane % nz
+        inner, outer, out = inners[item % len(inners)], outers[item % len(outers)], outs[item]
         for i in range(size):
             offset[i], ramps[2, i] = 0, z
         for axis in range(axes):
@@ -93,15 +95,16 @@ def compose(inner: np.ndarray, sign: float32, outer: np.ndarray, out: np.ndarray
 
 
 @kernel
-def least_jacobians(field: np.ndarray, out: np.ndarray) -> None:
+def least_jacobians(fields: np.ndarray, outs: np.ndarray) -> None:
     """Write the smallest Jacobian determinant at each node, over the eight cells that meet there.
 
     Cells past the edges count, so the map is checked everywhere.
     """
-    _, nz, ny, nx = field.shape
+    _, _, nz, ny, nx = fields.shape
     size, one = ny * nx, float32(1)
     sides = np.zeros((3, 2, 3, size), float32)  # along which axis, behind or ahead, which component
-    for z in range(nz):
+    for number in range(len(outs) * nz):
+        field, out, z = fields[number // nz], outs[number // nz], number % nz
         for component in range(3):
             plane = field[component, z].reshape(-1)
             for axis, stride in ((0, 1), (1, nx)):

@@ -61,11 +61,13 @@ def smooth(data: np.ndarray, along_x: np.ndarray, along_y: np.ndarray, along_z: 
 
 
 @kernel
-def block_means(image: np.ndarray, block: np.ndarray, out: np.ndarray) -> None:
+def block_means(images: np.ndarray, block: np.ndarray, outs: np.ndarray) -> None:
     """Write the means of the measured voxels in blocks of ``block`` (x, y, z); NaN where there are none."""
-    nz, ny, nx = image.shape
+    _, nz, ny, nx = images.shape
     total, count = np.empty(nx, float32), np.empty(nx, float32)
-    for k in range(out.shape[0]):
+    depth = outs.shape[1]
+    for plane in range(len(outs) * depth):
+        image, out, k = images[plane // depth], outs[plane // depth], plane % depth
         for j in range(out.shape[1]):
             for x in range(nx):
                 total[x] = count[x] = 0

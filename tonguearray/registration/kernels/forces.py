@@ -64,7 +64,7 @@ def standardise(windows: np.ndarray, floor: float32) -> float:
     """Turn windowed `moments`, in place, into the coefficients of `forces` for local correlation.
 
     Each image is scaled to unit variance in each window, and windows count by their positive correlation.
-    Returns the sum of the squares of those correlations, times the voxels in a block.
+    The last channel gets the square of that correlation times the voxels in a block, whose sum is returned.
     """
     flat = windows.reshape(6, -1)
     count, sum_a, sum_b, sum_aa, sum_bb, sum_ab = flat[0], flat[1], flat[2], flat[3], flat[4], flat[5]
@@ -76,7 +76,8 @@ def standardise(windows: np.ndarray, floor: float32) -> float:
         gain_b = one / np.sqrt(abs(sum_bb[i] * share - mean_b * mean_b) + floor)
         correlation = (sum_ab[i] * share - mean_a * mean_b) * gain_a * gain_b
         correlation = correlation if correlation > zero else zero
-        total += correlation * correlation * count[i]
+        sum_ab[i] = correlation * correlation * count[i]
+        total += sum_ab[i]
         weight = np.sqrt(correlation)
         sum_a[i], sum_b[i] = gain_a * weight, gain_b * weight
         sum_aa[i] = weight * (gain_a * mean_a - gain_b * mean_b)

@@ -16,7 +16,7 @@ def _between(position: int, block: int, nodes: int) -> tuple[int, int, float32]:
 
 @kernel
 def _node_plane(field: np.ndarray, z: int, ramp: np.ndarray, block: np.ndarray, out: np.ndarray) -> None:
-    """Fill ``out`` (3, y, x) with ``ramp @ (x, y, u_x, u_y, u_z)``, from one plane of nodes."""
+    """Fill ``out`` (3, y, x) with ``ramp @ (x, y, 0, u_x, u_y, u_z, 0)``, from one plane of nodes."""
     _, _, rows, columns = field.shape
     _, ny, nx = out.shape
     left, right, share = np.empty(nx, uint32), np.empty(nx, uint32), np.empty(nx, float32)
@@ -25,7 +25,8 @@ def _node_plane(field: np.ndarray, z: int, ramp: np.ndarray, block: np.ndarray, 
     nodes, wide = np.empty(rows * columns, float32), np.empty((rows, nx), float32)
     ux, uy, uz = field[0, z].reshape(-1), field[1, z].reshape(-1), field[2, z].reshape(-1)
     for axis in range(3):
-        per_x, per_y, a, b, c = ramp[axis, 0], ramp[axis, 1], ramp[axis, 2], ramp[axis, 3], ramp[axis, 4]
+        per_x, per_y = float32(ramp[axis, 0]), float32(ramp[axis, 1])
+        a, b, c = float32(ramp[axis, 3]), float32(ramp[axis, 4]), float32(ramp[axis, 5])
         for i in range(nodes.size):
             nodes[i] = a * ux[i] + b * uy[i] + c * uz[i]
         for row in range(rows):
@@ -55,48 +56,43 @@ def _cell(at: float32, last: float32) -> tuple[int32, float32]:
 
 @kernel
 def warp(
-    image: np.ndarray,
-    matrix: np.ndarray,
-    field: np.ndarray,
-    basis: np.ndarray,
-    block: np.ndarray,
-    out: np.ndarray,
+    images: np.ndarray, placements: np.ndarray, fields: np.ndarray, block: np.ndarray, outs: np.ndarray
 ) -> None:
-    """``out[p] = image[matrix @ p + basis @ field(p)]``, where one node of the field serves ``block`` voxels.
+    """``out[p] = image[placement @ (p, field(p), 1)]``, where one node of the field serves ``block`` voxels.
 
     Interpolation is linear. The result is NaN where the nearest voxel is NaN or lies outside the image.
     """
-    nz, ny, nx = out.shape
+    _, nz, ny, nx = outs.shape
     size = ny * nx
-    depth, height, width = image.shape
+    _, depth, height, width = images.shape
     last_x, last_y, last_z = float32(width - 1), float32(height - 1), float32(depth - 1)
     row, slab = int32(width), int32(width * height)
     dx, dy, dz = uint64(width > 1), uint64(row * (height > 1)), uint64(slab * (depth > 1))
-    flat = image.reshape(-1)
-    ramp = np.empty((3, 5), float32)
-    for axis in range(3):
-        for k in range(5):
-            ramp[axis, k] = matrix[axis, k] if k < 2 else basis[axis, k - 2]
-    planes, held = np.empty((2, 3, ny, nx), float32), np.full(2, -1)
+    planes, held = np.empty((2, 3, ny, nx), float32), np.empty(2, np.int64)
     offset, fraction = np.empty(size, uint32), np.empty((3, size), float32)
     fx, fy, fz, half = fraction[0], fraction[1], fraction[2], float32(0.5)
 
-    for z in range(nz):
+    for plane in range(len(outs) * nz):
+        item, z = plane // nz, plane % nz
+        flat, field = images[item % len(images)].reshape(-1), fields[item % len(fields)]
+        ramp = placements[item % len(placements)]
+        if z == 0:
+            held[0] = held[1] = -1
         below, above, weight = _between(z, block[2], field.shape[1])
         for node in (below, above):
             if held[node % 2] != node:
                 _node_plane(field, node, ramp, block, planes[node % 2])
                 held[node % 2] = node
         low, high = planes[below % 2].reshape(3, -1), planes[above % 2].reshape(3, -1)
-        sx, sy = float32(matrix[0, 2] * z + matrix[0, 3]), float32(matrix[1, 2] * z + matrix[1, 3])
-        sz = float32(matrix[2, 2] * z + matrix[2, 3])
+        sx, sy = float32(ramp[0, 2] * z + ramp[0, 6]), float32(ramp[1, 2] * z + ramp[1, 6])
+        sz = float32(ramp[2, 2] * z + ramp[2, 6])
         for i in range(size):
             x, fx[i] = _cell(low[0, i] + weight * (high[0, i] - low[0, i]) + sx, last_x)
             y, fy[i] = _cell(low[1, i] + weight * (high[1, i] - low[1, i]) + sy, last_y)
             k, fz[i] = _cell(low[2, i] + weight * (high[2, i] - low[2, i]) + sz, last_z)
             offset[i] = x + y * row + k * slab
 
-        result = out[z].reshape(-1)
+        result = outs[item, z].reshape(-1)
         if dz == 0:
             for i in range(size):
                 o = uint64(offset[i])
