@@ -13,8 +13,8 @@ from functools import lru_cache, partial
 import numpy as np
 from numpy import float32, uint64
 from numpy.typing import ArrayLike
-from scipy.interpolate import CubicSpline
 
+from tonguearray.curves import spline
 from tonguearray.errors import InputError
 from tonguearray.jit import kernel
 from tonguearray.tasks import compute
@@ -197,7 +197,8 @@ def _curve(signal: np.ndarray, nodes: int) -> np.ndarray:
     positions = np.linspace(0, 1, (nodes - 1) * int(np.clip(400 // nodes, 4, 16)) + 1)
     if not np.ptp(signal, axis=0).any():
         return np.zeros((len(positions), signal.shape[1]))
-    return _unit(CubicSpline(np.linspace(0, 1, len(signal)), signal - signal.mean(axis=0))(positions))
+    before, share = np.divmod(positions * (len(signal) - 1), 1)
+    return _unit(spline(signal - signal.mean(axis=0), np.ones(len(signal) - 1), before.astype(int), share))
 
 
 def _root_velocity(samples: np.ndarray) -> np.ndarray:
@@ -283,7 +284,8 @@ def _programme(
     best = np.full((segments + 1, width), -1e30, float32)
     best[0, 0] = 0
     whole = (width + 31) // 32 * 32  # a loop of this length has no slow remainder
-    after = np.empty(whole, float32)
+    # Maxima go from one row to the other. In place they would compile to masked stores, which are slow.
+    rows = np.empty((2, whole), float32)
     for node in range(segments):
         # Margins that no path can come from let every step take the same loop.
         shift = starts[node + 1] - starts[node]
@@ -293,15 +295,16 @@ def _programme(
         )
         _project(velocity[node], integral, starts[node], along[steps : steps + shift + width])
         for j in range(uint64(width)):
-            before[uint64(steps) + j], after[j] = best[node, j], -1e30
+            before[uint64(steps) + j], rows[0, j] = best[node, j], -1e30
         here = uint64(steps + shift)
         for step in range(steps):
             back, gain, cost = here - uint64(step), gains[step], costs[step]
+            old, new = uint64(step & 1), uint64(~step & 1)
             for j in range(uint64(whole)):
                 offer = before[back + j] + (along[here + j] - along[back + j]) * gain - cost
-                after[j] = offer if offer > after[j] else after[j]
+                rows[new, j] = offer if offer > rows[old, j] else rows[old, j]
         for j in range(width):
-            best[node + 1, j] = after[j]
+            best[node + 1, j] = rows[steps & 1, j]
         _project(wanted[node + 1], lifted, starts[node + 1], best[node + 1])
     # Finding each step again on the way back lets the loop above keep maxima only, which vectorises.
     path = np.full(segments + 1, integral.shape[1] - 1)

@@ -88,6 +88,19 @@ def scaling(factors: ArrayLike, shift: ArrayLike = 0.0) -> np.ndarray:
     return matrix
 
 
+def rotation(turns: ArrayLike) -> np.ndarray:
+    """The 3 x 3 matrices of ``(..., 3)`` rotation vectors, whose lengths are angles in radians."""
+    cross = np.cross(np.eye(3), np.asarray(turns)[..., None, :])
+    angle = np.linalg.norm(turns, axis=-1)[..., None, None] / np.pi
+    return np.eye(3) + np.sinc(angle) * cross + np.sinc(angle / 2) ** 2 / 2 * cross @ cross
+
+
+def nearest_rotation(matrix: np.ndarray) -> np.ndarray:
+    """The rotation that differs least from a 3 x 3 matrix."""
+    left, _, right = np.linalg.svd(matrix)
+    return left * [1, 1, np.sign(np.linalg.det(left @ right))] @ right
+
+
 def grid_of(data: xr.DataArray | xr.Dataset) -> Grid:
     """The grid of a volume, or of a dataset with one ``affine``, after any cropping or striding."""
     import xarray as xr

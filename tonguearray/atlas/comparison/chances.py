@@ -4,11 +4,12 @@ Three things can be amiss: the pattern of motion somewhere, too little motion so
 overall. Each test gets a share of the false alarms, so the smallest corrected p-value holds for all three.
 """
 
+from bisect import bisect
 from functools import lru_cache
 
 import numpy as np
 import xarray as xr
-from scipy import optimize, special
+from scipy import special
 
 LEVEL = 0.05
 _PATTERN, _LOCAL, _OVERALL = 0.4, 0.5, 0.1
@@ -20,7 +21,7 @@ def pattern_chances(atlas: xr.Dataset, peaks: np.ndarray) -> tuple[np.ndarray, f
     (mean, sd), count = atlas.normal_peak.values, int(atlas.normal_speakers)
     if not sd > 0:
         return np.full(len(peaks), np.nan), np.nan
-    limit = optimize.brentq(lambda score: _corrected(beyond(score, count), _PATTERN) - LEVEL, 0, 1000)
+    limit = 1e-7 * bisect(range(10**10), -LEVEL, key=lambda n: -_corrected(beyond(1e-7 * n, count), _PATTERN))
     scores = (np.log(peaks.clip(1e-6)) - mean) / sd
     return _corrected(beyond(scores, count), _PATTERN), float(np.exp(min(mean + limit * sd, 50)))
 

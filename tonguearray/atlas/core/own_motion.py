@@ -5,10 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from numpy import float32
 from scipy import ndimage
-from scipy.spatial.transform import Rotation
 
 from tonguearray.cine.motion.speaker import MARGIN, SpeakerModel, moving_share
-from tonguearray.grid import apply_affine
+from tonguearray.grid import apply_affine, nearest_rotation
 from tonguearray.registration.field import Field, moved
 from tonguearray.registration.kernels import filters
 from tonguearray.registration.pyramid import stacked
@@ -79,6 +78,6 @@ def _rigid(start: np.ndarray, end: np.ndarray, weight: np.ndarray) -> np.ndarray
     """Return the rigid map that best takes weighted points to others."""
     first, second = (np.average(points, axis=0, weights=weight) for points in (start, end))
     matrix = np.eye(4)
-    matrix[:3, :3] = Rotation.align_vectors(end - second, start - first, weight)[0].as_matrix()
+    matrix[:3, :3] = nearest_rotation((end - second).T * weight @ (start - first))
     matrix[:3, 3] = second - matrix[:3, :3] @ first
     return matrix

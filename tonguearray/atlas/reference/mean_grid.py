@@ -5,12 +5,11 @@ from itertools import permutations
 
 import numpy as np
 from scipy.linalg import polar
-from scipy.spatial.transform import Rotation
 
 from tonguearray.atlas.core.cohort import near_median
 from tonguearray.cine.motion.images import unit_of
 from tonguearray.errors import InputError
-from tonguearray.grid import Grid, apply_affine, scaling
+from tonguearray.grid import Grid, apply_affine, nearest_rotation, rotation, scaling
 
 _MARGIN = 6  # voxels around the masks, so that windows see both sides of an outline
 
@@ -34,7 +33,7 @@ def mean_space(
         turns, stretches = zip(
             *(polar(matrix[:3, :3]) for matrix in matrices @ np.linalg.inv(shift)), strict=True
         )
-        mean = Rotation.from_matrix(turns).mean(weights).as_matrix() @ np.average(
+        mean = nearest_rotation(np.average(turns, axis=0, weights=weights)) @ np.average(
             stretches, axis=0, weights=weights
         )
         shift[:3, :3] = mean @ shift[:3, :3]
@@ -49,7 +48,8 @@ def mean_space(
         old.size == 1
     ).any():  # the grid must stay in the plane that the matrices take to the subjects' slices
         normal, own = np.cross(*like.T[old.size > 1]), directions.T[old.size == 1][0]
-        directions = Rotation.align_vectors(normal * np.sign(normal @ own), own)[0].as_matrix() @ directions
+        axis = np.cross(own, normal * np.sign(normal @ own)) / np.linalg.norm(normal)  # as long as the sine
+        directions = rotation(axis / np.sinc(np.arcsin(np.linalg.norm(axis)) / np.pi)) @ directions
     spacing = np.median(spacings, axis=0)
     size = np.floor(np.median(np.multiply(sizes, spacings), axis=0) / spacing + 0.501).astype(int)
     size = np.where(old.size == 1, 1, size.clip(2))

@@ -6,10 +6,9 @@ takes a point of the head in its mean position to the scanner's position of that
 
 import numpy as np
 from numpy import float32
-from scipy.spatial.transform import Rotation
 
 from tonguearray.cine.motion.images import blur, slopes_of, unit_of
-from tonguearray.grid import Grid
+from tonguearray.grid import Grid, rotation
 from tonguearray.registration.field import resample
 from tonguearray.registration.pyramid import Image, finest_side
 
@@ -22,7 +21,7 @@ _DOUBT = 1.6  # multiples of the jitter
 def matrices_of(poses: np.ndarray, grid: Grid) -> np.ndarray:
     """Return the 4 x 4 matrices of ``(frame, 6)`` poses, which turn about the middle of the grid."""
     matrices = np.tile(np.eye(4), (len(poses), 1, 1))
-    matrices[:, :3, :3] = Rotation.from_rotvec(poses[:, 3:] / (_LEVER * unit_of(grid))).as_matrix()
+    matrices[:, :3, :3] = rotation(poses[:, 3:] / (_LEVER * unit_of(grid)))
     matrices[:, :3, 3] = poses[:, :3] + grid.centre - matrices[:, :3, :3] @ grid.centre
     return matrices
 

@@ -103,6 +103,7 @@ def least_jacobians(fields: np.ndarray, outs: np.ndarray) -> None:
     _, _, nz, ny, nx = fields.shape
     size, one = ny * nx, float32(1)
     sides = np.zeros((3, 2, 3, size), float32)  # along which axis, behind or ahead, which component
+    spare = np.empty(size, float32)
     for number in range(len(outs) * nz):
         field, out, z = fields[number // nz], outs[number // nz], number % nz
         for component in range(3):
@@ -124,8 +125,9 @@ def least_jacobians(fields: np.ndarray, outs: np.ndarray) -> None:
             behind, ahead = sides[2, 0, component], sides[2, 1, component]
             for i in range(size):
                 behind[i], ahead[i] = plane[i] - under[i], over[i] - plane[i]
-        least = out[z].reshape(-1)
         for corner in range(8 if nz > 1 else 4):
+            # From one row to the other, ending in the result: in place it would compile to masked stores.
+            least, before = (out[z].reshape(-1), spare) if corner & 1 else (spare, out[z].reshape(-1))
             a, b, c = sides[0, corner & 1], sides[1, corner >> 1 & 1], sides[2, corner >> 2]
             for i in range(size):
                 ax, by, cz = a[0, i] + one, b[1, i] + one, c[2, i] + one
@@ -134,4 +136,5 @@ def least_jacobians(fields: np.ndarray, outs: np.ndarray) -> None:
                     - a[1, i] * (b[0, i] * cz - b[2, i] * c[0, i])
                     + a[2, i] * (b[0, i] * c[1, i] - by * c[0, i])
                 )
-                least[i] = volume if corner == 0 or volume < least[i] else least[i]
+                known = before[i]
+                least[i] = volume if (corner == 0) | (volume < known) else known

@@ -32,6 +32,7 @@ def accumulate(stack: np.ndarray, weights: np.ndarray, totals: np.ndarray, count
         values, weight = stack[item], weights[item % len(weights)]
         total, count = totals[item % len(totals)], counts[item % len(counts)]
         for i in range(values.size):
-            measured = values[i] == values[i]
-            total[i] += weight * values[i] if measured else float32(0)
-            count[i] += weight if measured else float32(0)
+            value = values[i]
+            share = weight * float32(value == value)  # a choice here would compile to masked stores
+            total[i] += share * (value if value == value else float32(0))
+            count[i] += share
