@@ -26,6 +26,7 @@ from threadpoolctl import ThreadpoolController
 from tonguearray.errors import TongueArrayError
 
 Listener = Callable[[str, int, int], None]
+Task = partial | Delayed
 ITK_THREADS = "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
@@ -50,7 +51,7 @@ def compute(objects: Sequence[Any], *, label: str = "") -> list[Any]:
     if not len(objects):
         return []
     name = f"call-{uuid4().hex}"
-    plain = {(name, n): (item,) for n, item in enumerate(objects) if isinstance(item, partial)}
+    plain: dict = {(name, n): (item,) for n, item in enumerate(objects) if isinstance(item, partial)}
     lazy = {n: dask.delayed(item) for n, item in enumerate(objects) if not isinstance(item, partial)}
     keys = [lazy[n].key if n in lazy else (name, n) for n in range(len(objects))]
     # One graph, merged once: dask.compute optimises each object's graph apart, in quadratic time.
@@ -81,7 +82,7 @@ def blocks_of(array: Any, **sizes: int) -> np.ndarray:
     return blocks.to_delayed(optimize_graph=False).reshape(blocks.numblocks[: len(sizes)])
 
 
-def call(function: Callable[..., Any], *blocks: Delayed) -> partial | Delayed:
+def call(function: Callable[..., Any], *blocks: Delayed) -> Task:
     """Return the task that calls a function on some blocks of arrays.
 
     Blocks that need no other task, as those of a store, are made inside it. They then never travel between

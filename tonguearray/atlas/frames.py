@@ -7,7 +7,9 @@ import xarray as xr
 
 from tonguearray.atlas.core.axis_order import Space, in_files
 from tonguearray.atlas.core.cohort import per_block, speaker_weights
-from tonguearray.atlas.core.groupwise import QUALITY, Job, Round, groupwise
+from tonguearray.atlas.core.groupwise import groupwise
+from tonguearray.atlas.core.job import Job, Round
+from tonguearray.atlas.core.passes import QUALITY
 from tonguearray.atlas.core.probes import record_of
 from tonguearray.atlas.core.recording import Recording
 from tonguearray.atlas.core.registered import RegisteredCohort

@@ -77,12 +77,15 @@ class Parts:
                 path.unlink()
 
     def _path(self, name: str) -> Path:
-        words = (urllib.parse.quote(word, safe="").replace(".", "%2E") for word in name.split("/"))
-        return self.folder.joinpath("parts", *words)
+        return self.folder.joinpath("parts", _quoted(name))
 
     @lru_cache(maxsize=4096)  # noqa: B019  (a Parts is only a path)
     def _file(self, name: str) -> Path:
-        return Path(f"{self._path(name)}{_SUFFIX}")
+        return self.folder.joinpath("parts", _quoted(name) + _SUFFIX)
+
+
+def _quoted(name: str) -> str:
+    return urllib.parse.quote(name.lstrip("/")).replace(".", "%2E")
 
 
 def write_whole(folder: Path, path: Path, pieces: Iterable[Any]) -> None:

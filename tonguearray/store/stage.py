@@ -3,7 +3,7 @@
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import xarray as xr
 from dask.delayed import Delayed
 
 import tonguearray
-from tonguearray.errors import InputError, StoreError
+from tonguearray.errors import InputError, StoreError, TongueArrayError
 from tonguearray.schema import validate
 from tonguearray.store import targets
 from tonguearray.store.identity import digest
@@ -29,6 +29,7 @@ from tonguearray.tasks import compute
 _LOCK = "tonguearray.lock"
 _REPLACED = "replaced"
 _NO_RECIPE = "run"
+_REMOVED_BYTES = 128 << 20  # in one task
 
 
 def write_store(dataset: xr.Dataset, url: Url, *, overwrite: bool = False) -> xr.Dataset:
@@ -129,8 +130,7 @@ class Stage:
 
     def discard(self, prefix: str) -> None:
         """Free the disk of the parts named ``prefix`` or ``prefix/...``. `run` would make them again."""
-        for path in self.parts.under(prefix):
-            path.unlink()
+        _remove(self.parts.under(prefix))
 
     def seal(self, dataset: xr.Dataset) -> xr.Dataset:
         """Write the store, put it in place and remove the parts. Lazy variables may read parts."""
@@ -154,6 +154,8 @@ class Stage:
                 f"Cannot write {self.url}: {error}. Finished work is kept for when you run the same "
                 "command again."
             ) from error
+        with suppress(TongueArrayError, OSError):  # the result is in place, whatever becomes of the rest
+            self.discard("")
         shutil.rmtree(self.parts.folder, ignore_errors=True)
 
     def _start(self, name: str) -> Path:
@@ -169,6 +171,20 @@ class Stage:
             self.discard("")
         self.parts.drop_damaged()
         return run
+
+
+def _remove(paths: list[Path]) -> None:
+    """Delete files. The system takes a tenth of a second to free a gigabyte, so much is spread over tasks."""
+    shares = sum(path.stat().st_size for path in paths) // _REMOVED_BYTES
+    if shares < 2:
+        _unlink(paths)
+    else:
+        compute([partial(_unlink, paths[n::shares]) for n in range(shares)])
+
+
+def _unlink(paths: list[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
 
 
 def _make_part(parts: Parts, name: str, task: Callable[[], Mapping[str, Any]]) -> None:

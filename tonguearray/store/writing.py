@@ -33,6 +33,7 @@ def write_files(dataset: xr.Dataset, run: Path, *, trusted: bool) -> Path:
     arrays = {folders[name]: array for name, array in arrays_of(dataset).items()}
     documents = _metadata(dataset, arrays, folders)
     store = run / "store"
+    resumed = store.exists()
     trusted = trusted and _holds(store / ROOT, documents[ROOT])
     if not trusted and (store / ROOT).exists() and not _holds(store / ROOT, documents[ROOT]):
         prune(store, set())
@@ -48,7 +49,8 @@ def write_files(dataset: xr.Dataset, run: Path, *, trusted: bool) -> Path:
                 jobs[name] = (array, index, partial(_write_block, run, store / name, array.layout))
     files |= zip(jobs, map_blocks(jobs.values(), "Writing"), strict=True)
     put(run, store / MANIFEST, _within_limit(manifest_bytes(files, sorted(map(str, dataset.coords)))))
-    prune(store, {*files, MANIFEST})
+    if resumed:
+        prune(store, {*files, MANIFEST})
     return store
 
 

@@ -14,6 +14,7 @@ from scipy import special
 LEVEL = 0.05
 _PATTERN, _LOCAL, _OVERALL = 0.4, 0.5, 0.1
 _SIMULATED, _LARGE_GROUP = 4000, 500
+_STEP = 1e-7  # standard deviations, to which the threshold is found
 
 
 def pattern_chances(atlas: xr.Dataset, peaks: np.ndarray) -> tuple[np.ndarray, float]:
@@ -21,7 +22,11 @@ def pattern_chances(atlas: xr.Dataset, peaks: np.ndarray) -> tuple[np.ndarray, f
     (mean, sd), count = atlas.normal_peak.values, int(atlas.normal_speakers)
     if not sd > 0:
         return np.full(len(peaks), np.nan), np.nan
-    limit = 1e-7 * bisect(range(10**10), -LEVEL, key=lambda n: -_corrected(beyond(1e-7 * n, count), _PATTERN))
+
+    def significant(steps: int) -> bool:
+        return bool(_corrected(beyond(_STEP * steps, count), _PATTERN) < LEVEL)
+
+    limit = _STEP * bisect(range(int(1000 / _STEP)), False, key=significant)
     scores = (np.log(peaks.clip(1e-6)) - mean) / sd
     return _corrected(beyond(scores, count), _PATTERN), float(np.exp(min(mean + limit * sd, 50)))
 

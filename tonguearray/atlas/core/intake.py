@@ -13,12 +13,12 @@ from tonguearray.cine.mask_check import check_mask
 from tonguearray.cine.motion.speaker import SpeakerModel, learn
 from tonguearray.cine.movies import contents_of, own_box, own_grid, unpadded
 from tonguearray.errors import InputError
-from tonguearray.grid import transposed
+from tonguearray.grid import Grid, transposed
 from tonguearray.registration.averages import mean_of
 from tonguearray.registration.pair import check_contrast
 from tonguearray.registration.pyramid import Image, intensity_range, runs_of, working_order
 from tonguearray.store import Stage
-from tonguearray.tasks import blocks_of, call
+from tonguearray.tasks import Task, blocks_of, call
 
 LEARNT_BYTES = 2 * BLOCK_BYTES  # of the frames from which a speaker is learnt
 _LEARNT_FRAMES = 8, 40
@@ -30,6 +30,7 @@ class _Copied:
     """A subject whose frames are saved, and what `_unpack` found in them."""
 
     name: str
+    scanner: Grid
     saved: Saved
     survey: dict[str, np.ndarray]
 
@@ -61,14 +62,14 @@ def take_in(stage: Stage, cine: xr.Dataset, reference: str | int) -> list[Record
     masks = {
         f"mask/{n}": partial(_check_mask, each) for n, each in subjects.items() if each.survey["traced"].any()
     }
-    stage.run("Learning the speakers", tasks | masks)
+    stage.run("Learning the speakers", {**tasks, **masks})
     tasks = {
         f"motion/{n}/{run}": partial(_follow, each, frames, cine.time.values[n, frames])
         for n, each in subjects.items()
         for run, frames in each.runs.items()
     }
     noise = {f"noise/{n}": partial(_noise, each.saved) for n, each in subjects.items()}
-    stage.run("Following their motion", tasks | noise)
+    stage.run("Following their motion", {**tasks, **noise})
     stage.run("", {f"still/{n}/0": partial(_stills, each, chosen[n]) for n, each in subjects.items()})
     return [_recording(each, cine, 1 + chosen[n].size) for n, each in subjects.items()]
 
@@ -85,7 +86,7 @@ def _copied(stage: Stage, cine: xr.Dataset) -> list[_Copied]:
     blocks = [blocks_of(cine[name], subject=1, frame=run) for name in ("image", "mask") if name in cine]
     grids = [own_grid(cine, n) for n in range(cine.sizes["subject"])]
     names = [[f"frames/{n}/{r}" for r in range(blocks[0].shape[1])] for n in range(len(grids))]
-    tasks = {}
+    tasks: dict[str, Task] = {}
     for n, grid in enumerate(grids):
         unpack = partial(_unpack, own_box(cine, n), working_order(grid))
         tasks |= {name: call(unpack, *(b[n, r] for b in blocks)) for r, name in enumerate(names[n])}
@@ -103,7 +104,7 @@ def _copied(stage: Stage, cine: xr.Dataset) -> list[_Copied]:
                 "leave it out."
             )
         saved = Saved(stage.parts, n, transposed(grid, working_order(grid)), run)
-        subjects.append(_Copied(str(name), saved, survey))
+        subjects.append(_Copied(str(name), grid, saved, survey))
     return subjects
 
 
@@ -197,7 +198,7 @@ def _recording(subject: _Copied, cine: xr.Dataset, stills: int) -> Recording:
     poses[seen], artefact[seen], energy = (np.concatenate([each[key] for each in found]) for key in found[0])
     measured = survey["measured"] & ~artefact
     traced = survey["traced"] & measured
-    span, scanner, ends = slice(seen[0], seen[-1] + 1), own_grid(cine, number), survey["ends"]
+    span, scanner, ends = slice(seen[0], seen[-1] + 1), subject.scanner, survey["ends"]
     corners = np.empty((0, 3))
     if len(ends):
         corners = np.where(np.indices((2, 2, 2)).reshape(3, -1).T, ends.max(axis=0), ends.min(axis=0))

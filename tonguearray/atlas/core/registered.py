@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.core.cohort import speaker_weights
-from tonguearray.atlas.core.groupwise import Round
 from tonguearray.atlas.core.intake import model_of
+from tonguearray.atlas.core.job import Round
 from tonguearray.atlas.core.own_motion import carried, link
 from tonguearray.atlas.core.posed import Posed
 from tonguearray.atlas.core.reading import copy_to_parts
@@ -82,7 +82,10 @@ def place_cohort(
     names = [each.name for each in recordings]
     if unknown := sorted(set(names) - set(reference.subject.values)):
         raise InputError(f"The reference does not know {', '.join(unknown)}. Make it from the same cohort.")
-    reference = validate(reference[declared].drop_attrs(deep=False).sel(subject=names), "reference")
+    reference = reference[declared].drop_attrs(deep=False)
+    if names != list(reference.subject.values):
+        reference = reference.sel(subject=names)
+    reference = validate(reference, "reference")
     reference["exclusion"] = "subject", np.where(reference.weight > 0, "", NOT_ALIGNED).astype(object)
     space = Space(grid_of(reference))
     if not np.allclose(space.nodes.affine, reference.node_affine):

@@ -9,7 +9,8 @@ import xarray as xr
 
 from tonguearray.atlas.core.axis_order import Space, lazily
 from tonguearray.atlas.core.cohort import covariates, near_median, speaker_weights
-from tonguearray.atlas.core.groupwise import Job, Round, groupwise, succeeded
+from tonguearray.atlas.core.groupwise import groupwise, succeeded
+from tonguearray.atlas.core.job import Job, Round
 from tonguearray.atlas.core.posed import Posed
 from tonguearray.atlas.core.recording import Moments, Recording
 from tonguearray.atlas.reference import mean_grid

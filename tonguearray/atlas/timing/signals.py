@@ -68,7 +68,7 @@ def deformation(cohort: RegisteredCohort, settings: Settings) -> list[np.ndarray
 
     def measure(subject: int) -> Measure:
         recording = cohort.recordings[subject]
-        rest, traced = (cohort.posed(subject, [at]) for at in (0, recording.traced.argmax()))
+        rest, traced = (cohort.posed(subject, [at]) for at in (0, int(recording.traced.argmax())))
         return partial(_deformation, cohort.space.working, settings, rest, traced, recording.labels)
 
     return _signals(cohort, "deformation", "Measuring deformation", measure)
