@@ -1,4 +1,4 @@
-"""Tongue contours from a few landmarks, and 4D atlases of the speaking tongue from cine MRI."""
+"""Measure and compare speaking tongues in ultrasound, EMA and cine MRI."""
 
 import lazy_loader
 

@@ -38,6 +38,9 @@ with tonguearray.cli.quick_process():
     assert dask.array.ones(2).sum().compute() == 2
     assert not {"scipy.sparse", "jinja2", "tornado"} & set(sys.modules)
     import scipy.sparse, jinja2
+    import tonguearray.measures.movements, tonguearray.contours.ema, tonguearray.contours.training.fitting
+    slow = {"numba", "ftfy", "scipy.signal", "scipy.optimize", "scipy.interpolate", "scipy.spatial"}
+    assert not slow & set(sys.modules), slow & set(sys.modules)
 """
 
 
@@ -71,3 +74,9 @@ def test_options_reach_a_command_as_its_annotations_say():
 def test_a_wrong_option_is_a_message(cli):
     status, printed = cli("atlas", "build", "cine.zarr", "--frames", "many")
     assert status == 2 and "--frames" in printed and "'many'" in printed
+
+
+def test_a_subject_whose_name_holds_a_comma_can_be_copied(cli, tmp_path):
+    ta.write_store(cine(["Smith, Ann", "bob"]), tmp_path / "all.zarr")
+    assert cli("copy", tmp_path / "all.zarr", "--subjects", "Smith, Ann", "-o", tmp_path / "ann.zarr")[0] == 0
+    assert ta.open_store(tmp_path / "ann.zarr").subject.values.tolist() == ["Smith, Ann"]

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tonguearray as ta
 from tonguearray import InputError
 from tonguearray.io import tables
 from tonguearray.io.tables import read_cells, read_table, to_numbers
@@ -89,3 +90,20 @@ def test_size_limits(tmp_path, monkeypatch, limit):
     (path := tmp_path / "t.csv").write_text("a,b\n1,2\n")
     with pytest.raises(InputError, match="Split it"):
         read_table(path)
+
+
+def test_an_identifier_too_long_for_a_float_stays_text(tmp_path):
+    codes = ["12345678901234567", "12345678901234568"]
+    rows = [f"{n},{code},{x},{y}" for n, code in enumerate(codes) for x, y in [(60, 5), (35, 20), (10, 0)]]
+    (tmp_path / "a.csv").write_text("\n".join(["frame,code,x,y", *rows]))
+    assert ta.io.read_contours(tmp_path / "a.csv")["code"].values.tolist() == [codes]
+
+
+def test_a_windows_letter_far_down_a_table_is_not_taken_for_utf8(tmp_path):
+    rows = [
+        f"{n},{'é' if n == 1999 else 'a'},{x},{y}"
+        for n in range(2000)
+        for x, y in [(60, 5), (35, 20), (9, 0)]
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(["frame,word,x,y", *rows]), encoding="cp1252")
+    assert ta.io.read_contours(tmp_path / "a.csv")["word"].values[0, -1] == "é"

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import tonguearray as ta
 from tests.trace_files import aaa_rows, fan, save
+from tonguearray.io.long_tables import tables_of
 from tonguearray.io.tidy import GuardedTextWarning, unescape, write_csv
 
 
@@ -102,6 +103,6 @@ def test_an_evaluations_table_has_the_trials_that_were_run():
     coords = {"subject": ["A"], "repeat": [0], "case": [0, 1], "approach": ["adapted", "retrained"]}
     error = (list(coords), [[[[1.0, np.nan], [2.0, 3.0]]]])
     coords |= {name: ("case", values) for name, values in cases.items()}
-    table = ta.io.tables_of(xr.Dataset({"error": error}, coords, {"kind": "contour-evaluation"}))["errors"]
+    table = tables_of(xr.Dataset({"error": error}, coords, {"kind": "contour-evaluation"}))["errors"]
     rows = table[["contours", "approach", "error"]].to_numpy().tolist()
     assert rows == [[5, "adapted", 1], [10, "adapted", 2], [10, "retrained", 3]]

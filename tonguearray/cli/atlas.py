@@ -68,6 +68,7 @@ def build(
         )
     print(f"Wrote {output} in {time.monotonic() - start:.0f} s.")
     _print_summary(atlas)
+    print(f"See it with `tonguearray report {output}`.")
 
 
 @atlas_app.add("reference")
@@ -158,23 +159,26 @@ def _print_summary(atlas: Any) -> None:
     size = " x ".join(map(str, atlas.image.shape[1:]))
     print(f"{atlas.sizes['subject']} subjects, {atlas.sizes['frame']} frames of {size} voxels (z, y, x).")
     print(
-        f"Similarity: median {similarity.median():.2f}, lowest {similarity.min():.2f} "
-        f"({similarity.idxmin().item()})."
+        f"Similarity of the subjects to the atlas, from 0 to 1: median {similarity.median():.2f}, lowest "
+        f"{similarity.min():.2f} ({similarity.idxmin().item()})."
+    )
+    least = float(atlas.least_jacobian.min())
+    print(
+        f"{'No' if least > 0 else 'A'} map folds tissue over (smallest Jacobian {least:.2f}). Points that "
+        f"are mapped there and back return to within {atlas.inverse_error.max():.1g} mm."
     )
     print(
-        f"Smallest Jacobian {atlas.least_jacobian.min():.2f}; there and back within "
-        f"{atlas.inverse_error.max():.1g} mm."
+        f"Sharpness of the mean images, which rises with better alignment: M1 "
+        f"{atlas.intensity_variance.mean():.4g}, M2 {atlas.gradient_energy.mean():.4g} /mm²."
     )
-    print(f"Sharpness: M1 {atlas.intensity_variance.mean():.4g}, M2 {atlas.gradient_energy.mean():.4g} /mm².")
-    print(
-        f"{atlas.sizes['mode']} modes hold {atlas.explained_variance.sum('mode').mean():.0%} of the variance."
-    )
+    share = atlas.explained_variance.sum("mode").mean()
+    print(f"{atlas.sizes['mode']} modes hold {share:.0%} of the differences between the speakers' motion.")
     if "mode_reliability" in atlas:
         reliable = (atlas.mode_reliability >= RELIABLE).sum("mode").median()
-        print(f"In a typical frame, {reliable:.0f} of them stand above noise.")
-    moved = atlas.head_movement.max("frame")
-    print(
-        f"Heads move by up to {moved.max():.1f} mm ({moved.idxmax().item()}), which is kept out of the modes."
-    )
+        print(f"Modes that stand above noise, in a typical frame: {reliable:.0f}.")
+    if (moved := atlas.head_movement.max("frame")).max() >= 0.05:
+        print(
+            f"Heads move by up to {moved.max():.1f} mm ({moved.idxmax().item()}). The modes leave that out."
+        )
     if names := left_out(atlas):
         print(names)

@@ -78,14 +78,15 @@ def compare(
         print(
             f"{subject}: p = {one.p_value:.2g}{' *' if one.p_value < LEVEL else ''}. It moves "
             f"{one.overall_range:.0%} as far as normal overall, and {one.least_range:.0%} as far at "
-            f"({least}) mm. Its peak deviation is {one.peak_deviation:.2f} at ({peak}) mm in frame "
+            f"({least}) mm. Its peak deviation is {one.peak_deviation:.2f} SD at ({peak}) mm in frame "
             f"{one.peak_frame:.0f}. Its head moves by {one.head_movement.max():.1f} mm."
         )
     if result.threshold.isnull():
         print("There are no p-values, as those need at least three normal speakers who differ.")
     else:
         flagged = f"{(result.p_value < LEVEL).sum():d} of {result.placed.sum():d}"
-        print(f"* {flagged} differ from normal, as {LEVEL:.0%} of normal speakers would seem to.")
+        print(f"{flagged} differ from normal at p < {LEVEL:g} (marked *).")
+        print(f"By chance alone, {LEVEL:.0%} of normal speakers would be marked.")
     if names := not_placed(result):
         print(names)
 

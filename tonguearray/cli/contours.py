@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Output, Overwrite, contours_app
 from tonguearray.cli.parsing import Argument, Option
+from tonguearray.cli.selection import Subjects, chosen, with_commas
 from tonguearray.cli.session import session
 from tonguearray.errors import InputError, StoreError
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 Contours = Annotated[str, Argument(help="A contours store.")]
 Traces = Annotated[str, Argument(help="A contours or ema store.")]
 Model = Annotated[str, Argument(help="A model store, from fit or adapt.")]
-Subjects = Annotated[str | None, Option("--subject", help="Use only these subjects, such as F1,F2.")]
 Landmarks = Annotated[
     str | None,
     Option(help="Points counted from 0, such as 1,8,18. Default: spread over what is well seen."),
@@ -65,7 +65,9 @@ def adapt(
     reference, data = _model(model), _open(store, ("contours", "ema"), subject)
     with _job(store, output, overwrite) as stage:
         adapted = stage.seal(
-            ta.contours.adapt(reference, data, method=method, sensors=_names(sensors), tip_offset=tip_offset)
+            ta.contours.adapt(
+                reference, data, method=method, sensors=with_commas(sensors), tip_offset=tip_offset
+            )
         )
     _describe(adapted, output)
 
@@ -85,7 +87,10 @@ def predict(
     fitted, data = _model(model), _open(store, ("contours", "ema"), subject)
     with _job(store, output, overwrite, cluster) as stage:
         _save(
-            stage, ta.contours.predict(fitted, data, sensors=_names(sensors), use_time=use_time), data, output
+            stage,
+            ta.contours.predict(fitted, data, sensors=with_commas(sensors), use_time=use_time),
+            data,
+            output,
         )
 
 
@@ -125,7 +130,9 @@ def from_ema(
     """Make whole contours, with error bars, from EMA alone."""
     model, data = _model(reference), _open(store, "ema", subject)
     with _job(store, output, overwrite, cluster) as stage:
-        made = ta.contours.from_ema(data, sensors=_names(sensors), tip_offset=tip_offset, reference=model)
+        made = ta.contours.from_ema(
+            data, sensors=with_commas(sensors), tip_offset=tip_offset, reference=model
+        )
         _save(stage, made, data, output)
     for name, used, error in zip(
         *(made[v].values for v in ("subject", "sensors", "sensor_error")), strict=True
@@ -196,19 +203,9 @@ def _model(url: str) -> "xr.Dataset":
     return ta.contours.reference_model() if url == "built-in" else ta.open_store(url, kind="contour-model")
 
 
-def _open(url: str, kind: str | tuple[str, ...], subjects: str | None) -> "xr.Dataset":
+def _open(url: str, kind: str | tuple[str, ...], subjects: list[str] | None) -> "xr.Dataset":
     data = ta.open_store(url, kind=kind)
-    if subjects is None:
-        return data
-    known = data["subject"].values.tolist()
-    wanted = [subjects] if subjects in known else _names(subjects) or []
-    if not wanted or not set(wanted) <= set(known):
-        raise InputError(f"{url} has no subject {subjects}. It has {', '.join(known)}.")
-    return data.sel(subject=list(dict.fromkeys(wanted)))
-
-
-def _names(text: str | None) -> list[str] | None:
-    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+    return data.sel(subject=chosen(data["subject"], subjects, url)) if subjects else data
 
 
 def _numbers(text: str | None, option: str) -> list[int] | None:
@@ -250,7 +247,8 @@ def _save(stage: Any, result: "xr.Dataset", source: "xr.Dataset", output: str) -
     result.attrs["inputs"] += f" {fingerprint(source)}"
     stage.resume(result.attrs)
     saved: xr.Dataset = stage.seal(result)
-    print(f"Wrote {output}: contour and sd for {saved.sizes['subject']} x {saved.sizes['frame']:,} frames")
+    count = saved.sizes["subject"]
+    print(f"Wrote {output}: contours, with their error bars (sd), of {count} subject{'s' * (count > 1)}")
     return saved
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import tonguearray as ta
 from tonguearray.cli.app import Atlas, Cluster, Following, Match, Output, Overwrite, Previous, app, atlas_app
 from tonguearray.cli.parsing import Argument, Option
+from tonguearray.cli.selection import with_commas
 from tonguearray.cli.session import session
 from tonguearray.errors import InputError
 
@@ -48,7 +49,7 @@ def measure(
             ta.open_store(store),
             root_height=root_height,
             cutoff=cutoff,
-            lips=None if lips is None else [name.strip() for name in lips.split(",")],
+            lips=with_commas(lips),
             marks=None if marks is None else ta.io.read_marks(marks),
             regions=_regions(region) if region else None,
         )
@@ -100,7 +101,9 @@ def gestures(
         )
         stage.seal(result)
     found, unclear = int(result["found"].sum()), result.attrs["without_gesture"]
-    print(f"Wrote {output}: {found:,} gestures. {unclear:,} more tokens have no clear gesture, and are NaN.")
+    print(f"Wrote {output}: {found:,} gestures.")
+    if unclear:
+        print(f"{unclear:,} more tokens have no clear gesture, so their values are missing (NaN).")
     if unclear > found / 4:
         print("To find more, check --direction, or try --no-tangential for a sensor that moves in loops.")
     _print(ta.measures.summary(result))

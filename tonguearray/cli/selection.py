@@ -42,18 +42,25 @@ def selected(
     return dataset
 
 
+def with_commas(given: str | list[str] | None) -> list[str] | None:
+    """Return the names in an option that is repeated, or has commas between them."""
+    texts = [given] if isinstance(given, str) else given
+    return [name for name in map(str.strip, ",".join(texts).split(",")) if name] if texts else None
+
+
+def chosen(names: "xr.DataArray", given: list[str], store: str) -> list[str]:
+    """Return those of a store's names that an option gives, in its order. A name may hold a comma itself."""
+    known = dict.fromkeys(filter(None, names.values.ravel().tolist()))
+    wanted = [name for text in given for name in ([text] if text in known else with_commas(text) or [text])]
+    if unknown := [name for name in wanted if name not in known]:
+        listed = ", ".join(list(known)[:20]) + ", ..." * (len(known) > 20)
+        raise InputError(f"{store} has no {names.name} {unknown[0]!r}. It has {listed}.")
+    return list(dict.fromkeys(wanted))
+
+
 def _named(names: "xr.DataArray", given: list[str], store: str) -> "xr.DataArray":
     names = names.compute()
-    known = dict.fromkeys(filter(None, names.values.ravel().tolist()))
-    wanted = [
-        name for text in given for name in ([text] if text in known else map(str.strip, text.split(",")))
-    ]
-    if unknown := [name for name in wanted if name not in known]:
-        first, *_, last = [*known] * 2 or ["", ""]
-        raise InputError(
-            f"{store} has no {names.name} {unknown[0]!r}. Its {names.name}s run from {first} to {last}."
-        )
-    return names.astype(object).isin(wanted)
+    return names.astype(object).isin(chosen(names, given, store))
 
 
 def _only_recordings(dataset: "xr.Dataset", wanted: "xr.DataArray") -> "xr.Dataset":

@@ -1,5 +1,6 @@
 """``tonguearray tokens`` and ``tonguearray contrast``."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -119,12 +120,10 @@ def contrast(
 
 def _several(given: list[str] | None) -> list[str] | None:
     """The values of an option that is repeated, or given once with commas."""
-    return [each.strip() for each in given[0].split(",")] if given and len(given) == 1 else given or None
+    return [each.strip() for each in given[0].split(",")] if given and len(given) == 1 else given
 
 
 def _print_counts(found: "xr.Dataset", output: str) -> None:
-    from collections import Counter
-
     from tonguearray.annotations.recordings import columns, listed
 
     real = found["start"].notnull().values

@@ -5,6 +5,7 @@ from typing import Annotated
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Output, Overwrite, app
 from tonguearray.cli.parsing import Argument, Option
+from tonguearray.cli.selection import Subjects, chosen, with_commas
 from tonguearray.cli.session import session
 
 Store = Annotated[str, Argument(help="A folder, a .zip file, or an s3:// or http(s):// address.")]
@@ -35,7 +36,7 @@ def copy(
     output: Annotated[
         str | None, Option("--output", "-o", help="A folder, .zip file or s3:// address.")
     ] = None,
-    subjects: Annotated[list[str] | None, Option(help="Only these, with commas between.")] = None,
+    subjects: Subjects = None,
     variables: Annotated[
         list[str] | None,
         Option(help="Of the optional variables and covariates, only these. Sound is audio."),
@@ -47,9 +48,11 @@ def copy(
     target = output or destination
     if not target or (output and destination):
         raise ta.InputError("Give one destination: tonguearray copy STORE -o COPY.")
+    if subjects and "subject" in (dataset := ta.open_store(store)).coords:
+        subjects = chosen(dataset["subject"], subjects, store)
     with session(cluster):
         result = ta.store.copy(
-            store, target, subjects=_names(subjects), variables=_names(variables), overwrite=overwrite
+            store, target, subjects=subjects, variables=with_commas(variables), overwrite=overwrite
         )
     print(f"Copied to {target}: {result.attrs['kind']}, with {', '.join(map(str, result.data_vars))}.")
 
@@ -67,7 +70,3 @@ def merge(
     with session(cluster):
         result = ta.store.merge(stores, output, overwrite=overwrite)
     print(f"Wrote {output}: {result.sizes['subject']} subjects from {len(stores)} stores.")
-
-
-def _names(options: list[str] | None) -> list[str] | None:
-    return [name.strip() for option in options for name in option.split(",")] if options else None

@@ -42,8 +42,9 @@ def connect(cluster: int | str | os.PathLike[str]) -> Iterator[Client]:
 
     Examples
     --------
-    >>> with ta.cluster.connect("slurm.yaml"):  # doctest: +SKIP
-    ...     atlas = ta.atlas.build(ta.open_store("cine.zarr"), "atlas.zarr")
+    >>> with ta.cluster.connect(1) as client:  # or "slurm.yaml"; call ta.atlas.build and the like in here
+    ...     len(client.nthreads())
+    1
     """
     text = str(cluster)
     with ExitStack() as stack:

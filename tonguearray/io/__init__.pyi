@@ -5,7 +5,6 @@ from .images.marks import read_marks as read_marks
 from .images.volume import read_volume as read_volume
 from .images.volume import write_volume as write_volume
 from .long_tables import long_table as long_table
-from .long_tables import tables_of as tables_of
 from .tidy import write_csv as write_csv
 from .traces.arrays import contours_from_arrays as contours_from_arrays
 from .traces.arrays import ema_from_arrays as ema_from_arrays

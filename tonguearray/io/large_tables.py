@@ -15,7 +15,7 @@ import pyarrow.csv
 from tonguearray.io import tables
 from tonguearray.io.file_names import composed
 
-_BLOCK_BYTES = 2**18, 2**21  # between these, a sixteenth of the file, as each call costs time
+_BLOCK_BYTES = 2**19, 2**21  # between these, a sixteenth of the file, as each call costs time
 _POOL = pa.system_memory_pool()  # Arrow's own keeps what it frees, and NumPy could not reuse that
 
 
@@ -163,10 +163,9 @@ def _blocks(path: Path, encoding: str, skipped: int) -> Iterator[bytes]:
 
 
 def _is_varied(cells: np.ndarray) -> bool:
-    """Return whether the first cells of a long column are different numbers, none too long for a float."""
+    """Return whether the first cells of a long column are all different numbers."""
     filled = set(cells).difference(tables.MISSING)
-    exact = not any(cell.isdecimal() and len(cell) > 15 for cell in filled)
-    return len(filled) > 1.5 * tables.HEAD_ROWS and exact and tables.are_numbers(filled)
+    return len(filled) > 1.5 * tables.HEAD_ROWS and tables.are_numbers(filled)
 
 
 def _without_unique(columns: Columns, varied: list[str]) -> Columns:

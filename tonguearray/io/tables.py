@@ -21,6 +21,7 @@ from tonguearray.io.spreadsheets import SHEET_SUFFIXES, sheet_rows
 
 FilePath = str | PathLike[str]
 
+TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", *SHEET_SUFFIXES)
 MAX_BYTES = 250_000_000
 MAX_CELLS = 100_000_000
 HEAD_ROWS = 50  # the header, and enough rows to tell the separator, lie within these
@@ -31,7 +32,7 @@ REMARK = re.compile(r"#\s|sep=|[-=_]{3,}$|```")  # how a line that is no row sta
 _HEAD_BYTES = 2**16
 _MISSING = dict.fromkeys(MISSING, "nan")
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|nan", re.IGNORECASE)
-_NO_PLAIN_NUMBER = re.compile(rf"\0(?:0\d|(?!(?:{_NUMBER.pattern})\0|$))", re.IGNORECASE)
+_NO_PLAIN_NUMBER = re.compile(rf"\0(?:0\d|\d{{16,}}\0|(?!(?:{_NUMBER.pattern})\0|$))", re.IGNORECASE)
 _THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2},\d{3}(?!\d)")
 
 
@@ -147,13 +148,18 @@ def column_name(cell: str) -> str:
     return " ".join(composed(cell).lower().split())
 
 
+def per_second(name: str) -> int:
+    """Return 1000 for a column of times whose name ends in ms, and 1 for any other."""
+    return 1000 if re.search(r"[ _.(\[](ms|msec|milliseconds)[)\]]?$", name) else 1
+
+
 def is_number(cell: str) -> bool:
     """Return whether a cell holds a number, with a decimal point or comma."""
     return _NUMBER.fullmatch(cell) is not None
 
 
 def are_numbers(cells: Iterable[str]) -> bool:
-    """Return whether all cells hold numbers and none is a code like ``007``, quickly if there are many."""
+    """Return whether all cells hold numbers. Codes such as ``007``, or of over 15 digits, are none."""
     text = "\0".join(cells)
     return _NO_PLAIN_NUMBER.search(f"\0{text}\0") is None
 

@@ -1,8 +1,11 @@
 """The kind that holds a cohort's movies."""
 
+from functools import partial
+
 from tonguearray.schema.spec import VOXELS, Kind, Variable, index
 from tonguearray.schema.speech import AUDIO, INTERVALS
 
+_optional = partial(Variable, required=False)
 _MOVIE = ("subject", "frame", "z", "y", "x")
 
 KINDS = {
@@ -22,40 +25,25 @@ KINDS = {
             "extent": Variable(("subject", "axis"), "int64", "Voxels along z, y and x before padding"),
             "length": Variable(("subject",), "int64", "Frames before padding"),
             "slice_thickness": Variable(("subject",), "float64", "Thickness of the acquired slices", "mm"),
-            "mask": Variable(_MOVIE, "uint8", "Traced labels; 0 is background", required=False),
-            "tissue": Variable(
-                _MOVIE, "uint8", "Share of the voxel that the labels cover, of 255", required=False
-            ),
-            "has_mask": Variable(("subject", "frame"), "bool", "Whether the frame is traced", required=False),
-            "traced": Variable(
-                ("subject", "frame"), "bool", "Whether `segment` was given the mask", required=False
-            ),
-            "event_time": Variable(("subject", "event"), "float64", "When it happens", "s", required=False),
-            "mark_position": Variable(
+            "mask": _optional(_MOVIE, "uint8", "Traced labels; 0 is background"),
+            "tissue": _optional(_MOVIE, "uint8", "Share of the voxel that the labels cover, of 255"),
+            "has_mask": _optional(("subject", "frame"), "bool", "Whether the frame is traced"),
+            "traced": _optional(("subject", "frame"), "bool", "Whether `segment` was given the mask"),
+            "event_time": _optional(("subject", "event"), "float64", "When it happens", "s"),
+            "mark_position": _optional(
                 ("subject", "mark", "component"),
                 "float64",
                 "LPS place of a point that was marked on an atlas",
                 "mm",
-                required=False,
             ),
-            "stack_distortion": Variable(
-                ("subject", "stack"),
-                "float64",
-                "RMS correction of a stack in reconstruction",
-                "mm",
-                required=False,
+            "stack_distortion": _optional(
+                ("subject", "stack"), "float64", "RMS correction of a stack in reconstruction", "mm"
             ),
-            "stack_lag": Variable(
-                ("subject", "stack"),
-                "float64",
-                "Frames by which it is later than the first, on average",
-                required=False,
+            "stack_lag": _optional(
+                ("subject", "stack"), "float64", "Frames by which it is later than the first, on average"
             ),
-            "stack_noise": Variable(
-                ("subject", "stack"),
-                "float64",
-                "SD of its noise, as a share of tissue's intensity",
-                required=False,
+            "stack_noise": _optional(
+                ("subject", "stack"), "float64", "SD of its noise, as a share of tissue's intensity"
             ),
         },
     )

@@ -38,24 +38,9 @@ _ATLAS = atlas.KINDS["atlas"]
 _KEPT = (
     *("z", "y", "x", "frame", "time", "mode", "event", "affine", "node_affine", "reference_image", "image"),
     *("mask", "has_mask", "reference_displacement", "to_scanner", "scanner_affine", "scanner_shape"),
-    *(
-        "intensity_range",
-        "reference_similarity",
-        "reference_likeness",
-        "source_frame",
-        "displacement",
-        "similarity",
-        "scores",
-    ),
-    *(
-        "event_frame",
-        "event_source_frame",
-        "source_time",
-        "head_motion",
-        "head_movement",
-        "moving",
-        "mean_motion",
-    ),
+    *("intensity_range", "reference_similarity", "reference_likeness", "source_frame", "displacement"),
+    *("similarity", "scores", "event_frame", "event_source_frame", "source_time", "head_motion"),
+    *("head_movement", "moving", "mean_motion"),
     *("mode_reliability", "own_frame_number", "artefact", "probe_position", "probe_value"),
 )
 _COMPARISON = (

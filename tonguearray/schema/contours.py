@@ -1,8 +1,11 @@
 """The kinds that hold traced tongue contours and tracked fleshpoints."""
 
+from functools import partial
+
 from tonguearray.schema.spec import Kind, Variable, index
 from tonguearray.schema.speech import AUDIO, INTERVALS
 
+_optional = partial(Variable, required=False)
 _FRAMES = ("subject", "frame")
 _POINTS = (*_FRAMES, "point")
 _POSITIONS = (*_POINTS, "space")
@@ -14,13 +17,11 @@ _SHARED = (
     | INTERVALS
     | AUDIO
     | {
-        "time": Variable(_FRAMES, "float64", "Time in the recording", "s", required=False, coordinate=True),
-        "recording": Variable(_FRAMES, "text", "Name of the recording", required=False, coordinate=True),
-        "prompt": Variable(_FRAMES, "text", "What the speaker was asked", required=False, coordinate=True),
-        "label": Variable(_FRAMES, "text", "Phone or annotation", required=False, coordinate=True),
-        "palate": Variable(
-            ("subject", "palate_point", "space"), "float", "Palate, front first", "mm", required=False
-        ),
+        "time": _optional(_FRAMES, "float64", "Time in the recording", "s", coordinate=True),
+        "recording": _optional(_FRAMES, "text", "Name of the recording", coordinate=True),
+        "prompt": _optional(_FRAMES, "text", "What the speaker was asked", coordinate=True),
+        "label": _optional(_FRAMES, "text", "Phone or annotation", coordinate=True),
+        "palate": _optional(("subject", "palate_point", "space"), "float", "Palate, front first", "mm"),
     }
 )
 
@@ -31,28 +32,20 @@ KINDS = {
         | index("point", "Place along the contour, tip first")
         | {
             "contour": Variable(_POSITIONS, "float", "Position; NaN where not measured", "mm"),
-            "sd": Variable(_POSITIONS, "float", "Standard deviation of a prediction", "mm", required=False),
-            "filled": Variable(_POINTS, "bool", "Whether a model gave the position", required=False),
-            "surprise": Variable(
-                _POINTS, "float", "How unlikely the traced point was; over 1 is mistracked", required=False
+            "sd": _optional(_POSITIONS, "float", "Standard deviation of a prediction", "mm"),
+            "filled": _optional(_POINTS, "bool", "Whether a model gave the position"),
+            "surprise": _optional(
+                _POINTS, "float", "How unlikely the traced point was; over 1 is mistracked"
             ),
-            "confidence": Variable(_POINTS, "float", "The tracker's confidence, 0 to 1", required=False),
-            "point_name": Variable(
-                ("point",), "text", "The tracker's name for it", required=False, coordinate=True
+            "confidence": _optional(_POINTS, "float", "The tracker's confidence, 0 to 1"),
+            "point_name": _optional(("point",), "text", "The tracker's name for it", coordinate=True),
+            "marker": _optional(("marker",), "text", "Name of a point off the contour", coordinate=True),
+            "marker_position": _optional(
+                (*_FRAMES, "marker", "space"), "float", "Position of the hyoid or the like", "mm"
             ),
-            "marker": Variable(
-                ("marker",), "text", "Name of a point off the contour", required=False, coordinate=True
-            ),
-            "marker_position": Variable(
-                (*_FRAMES, "marker", "space"),
-                "float",
-                "Position of the hyoid or the like",
-                "mm",
-                required=False,
-            ),
-            "radius": Variable(_POINTS, "float", "Distance from the polar origin", "mm", required=False),
-            "angle": Variable(_POINTS, "float", "From forward towards up", "rad", required=False),
-            "origin": Variable(("subject", "space"), "float64", "The polar origin", "mm", required=False),
+            "radius": _optional(_POINTS, "float", "Distance from the polar origin", "mm"),
+            "angle": _optional(_POINTS, "float", "From forward towards up", "rad"),
+            "origin": _optional(("subject", "space"), "float64", "The polar origin", "mm"),
         },
     ),
     "ema": Kind(

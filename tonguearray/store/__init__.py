@@ -1,4 +1,8 @@
-"""Sealed, checksummed Zarr stores: a store is whole or it is absent."""
+"""Sealed, checksummed Zarr stores: a store is whole or it is absent.
+
+Users call `summary`, `verify`, `copy` and `merge`. The package's own steps write through `staging`, and
+record what they were made from with `fingerprint` and `provenance`.
+"""
 
 import lazy_loader
 

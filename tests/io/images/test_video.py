@@ -125,7 +125,7 @@ def test_sound_is_kept_in_step_with_the_frames(tmp_path, cli):
     )
     cine = ta.open_store(tmp_path / "c")
     np.testing.assert_array_equal(cine.audio, [-sound])
-    assert status == 0 and cine.audio_start.item() == -0.25 and "lasts 2 s and its frames 0.174 s" in printed
+    assert status == 0 and cine.audio_start.item() == -0.25 and "lasts 2 s and the frames 0.174 s" in printed
     assert "audio" not in ta.io.read_cine(path, mm_per_pixel=1, audio=False)
 
 

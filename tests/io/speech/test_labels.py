@@ -86,3 +86,16 @@ def test_doubtful_label_files_are_refused(tmp_path, text, cause):
 def test_tiers_may_share_a_name():
     tiers = tiers_of([("phones", [(0, 1, " ")]), ("phones", PHONES), ("phones", [(0, 1, "e\u0301")])])
     assert entries(tiers) == {"phones": PHONES, "phones_2": [(0, 1, "é")]}
+
+
+@pytest.mark.parametrize(
+    "name, text",
+    [
+        ("a.csv", "phone_start,phone_end,phone_duration,phone\n0.25,0.5,0.25,t"),
+        ("a.csv", "Start (ms),End (ms),Label\n250,500,t"),
+        ("a.txt", "tmin\ttier\ttext\ttmax\n0.25\tphones\tt\t0.5"),
+    ],
+)
+def test_a_table_of_labels_is_read_by_its_columns_names_and_units(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert read_tiers(tmp_path / name)["phones"].to_numpy().tolist() == [[0.25, 0.5, "t"]]

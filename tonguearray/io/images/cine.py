@@ -15,16 +15,16 @@ import xarray as xr
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES
 from tonguearray.io.file_names import composed
-from tonguearray.io.images.cohort import TABLES, read_cohort
+from tonguearray.io.images.cohort import read_cohort
 from tonguearray.io.images.masks import Mask, open_mask
 from tonguearray.io.images.movie import MovieFile, lossless
 from tonguearray.io.images.sources import SubjectFiles, discover, expand, open_source
 from tonguearray.io.images.speech import read_subjects_speech
 from tonguearray.io.speech.events import EventSource, read_events
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES, speech_variables
+from tonguearray.io.tables import TABLES, FilePath
 from tonguearray.suffixes import has_suffix
 
-FilePath = str | os.PathLike
 BLOCK_BYTES = 2**25
 _NO_CLOCK = "frames are 1 s apart where a file has no timing; give --frame-rate or a frame_rate column"
 
@@ -113,10 +113,9 @@ def open_cohort(
     found = [match for path in given for match in expand(Path(path).expanduser())]
     spoken = [path for path in found if has_suffix(path, SPEECH_SUFFIXES) and path.is_file()]
     sources, covariates = _find([path for path in found if path not in spoken])
+    defaults = {name: value for name, value in options.items() if value is not None}
     for source in sources:
-        source.options = {
-            name: value for name, value in options.items() if value is not None
-        } | source.options
+        source.options = defaults | source.options
     movies = [with_options(open_source(source), source.options) for source in sources]
     named = dict(zip(_names(sources, movies, subject), sources, strict=True))
     masks = [open_mask(one, movie) if one.mask else None for one, movie in zip(sources, movies, strict=True)]
@@ -141,9 +140,8 @@ def _with_stimuli(cine: xr.Dataset, table: FilePath) -> xr.Dataset:
     if "recording" in cine.coords:
         return join(cine, table)
     # A subject is one recording, so a table may know it by either word.
-    return join(cine.assign_coords(recording=("subject", cine["subject"].values)), table).drop_vars(
-        "recording"
-    )
+    named = cine.assign_coords(recording=("subject", cine["subject"].values))
+    return join(named, table).drop_vars("recording")
 
 
 def _event_sources(sources: dict[str, SubjectFiles], movies: list[MovieFile]) -> dict[str, EventSource]:

@@ -7,8 +7,9 @@ import dask
 import dask.system
 import xarray as xr
 
-from tonguearray.io.images.cine import FilePath, open_cohort
+from tonguearray.io.images.cine import open_cohort
 from tonguearray.io.images.movie import MovieFile
+from tonguearray.io.tables import FilePath
 from tonguearray.store import fingerprint, provenance, staging
 from tonguearray.store.identity import digest
 from tonguearray.tasks import compute

@@ -10,10 +10,8 @@ import pandas as pd
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed
 from tonguearray.io.images.sources import SubjectFiles, expand, image_files
-from tonguearray.io.tables import is_missing, is_number, read_table, to_numbers
+from tonguearray.io.tables import are_numbers, is_missing, read_table, to_numbers
 from tonguearray.schema.cine import KINDS
-
-TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".xlsx")
 
 _NUMERIC_OPTIONS = ("mask_frame", "frame_rate", "mm_per_pixel", "slice_thickness", "time_offset")
 _TEXT_OPTIONS = ("series", "facing")
@@ -74,7 +72,6 @@ def _source(row: dict[str, Any], table: Path, line: int) -> SubjectFiles:
 def _covariate(cells: pd.Series, path: Path) -> np.ndarray:
     """Read a column as numbers if every cell is one, or else as text. Codes such as 007 stay text."""
     present = [cell for cell in cells if not is_missing(cell)]
-    numeric = all(is_number(cell) and not re.match(r"0\d|\d{16}", cell) for cell in present)
-    if cells.name == "speaker" or not present or not numeric:
+    if cells.name == "speaker" or not present or not are_numbers(present):
         return cells.to_numpy(object)
     return to_numbers(cells, path)

@@ -74,4 +74,4 @@ def _length_notes(speech: Speech, movie: MovieFile, name: str) -> list[str]:
     heard, seen = speech.sound.count / speech.sound.rate, movie.time[-1] - movie.time[0]
     if abs(heard - seen) < 0.5 + 0.1 * seen:
         return []
-    return [f"{name}'s sound rightly lasts {heard:.3g} s and its frames {seen:.3g} s (--frame-rate)"]
+    return [f"{name}'s frame rate is right, though the sound lasts {heard:.3g} s and the frames {seen:.3g} s"]

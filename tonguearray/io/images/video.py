@@ -107,10 +107,8 @@ def _load(
     path: Path, length: int, box: tuple[slice, slice], dtype: np.dtype, start: int, stop: int
 ) -> np.ndarray:
     frames = np.empty((stop - start, 1, *(along.stop - along.start for along in box)), dtype)
-    count, reformatter = (
-        0,
-        av.video.reformatter.VideoReformatter(),
-    )  # one for all frames, as it is slow to make
+    reformatter = av.video.reformatter.VideoReformatter()  # one for all frames, as it is slow to make
+    count = 0
     with _reading(path) as (video, stream):
         for count, frame in enumerate(video.decode(stream), 1):
             if start < count <= stop:

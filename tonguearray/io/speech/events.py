@@ -1,5 +1,6 @@
 """Times of speech events, from tables or Praat TextGrids."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +12,11 @@ from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed, name_key
 from tonguearray.io.speech.labels import LABEL_SUFFIXES, Tiers, choose_tier
 from tonguearray.io.speech.recording import files_of_subjects, read_speech
-from tonguearray.io.tables import column_name, is_number, read_cells, read_table, to_numbers
+from tonguearray.io.tables import column_name, is_number, per_second, read_cells, read_table, to_numbers
 from tonguearray.suffixes import has_suffix
 
 Events = list[tuple[str, float]]  # a label may come more than once
+_TIME = re.compile(r"time([ _.(\[]+m?s(ec)?[)\]]?)?|seconds")
 
 
 class EventSource(NamedTuple):
@@ -34,9 +36,8 @@ def read_events(sources: dict[str, EventSource], tier: str | None) -> tuple[pd.D
         served = {subject: source for subject, source in sources.items() if source.path == path}
         if path.is_dir() or has_suffix(path, LABEL_SUFFIXES):
             found = {}
-            for subject, files in files_of_subjects(
-                path, {s: own.aliases for s, own in served.items()}
-            ).items():
+            aliases = {subject: own.aliases for subject, own in served.items()}
+            for subject, files in files_of_subjects(path, aliases).items():
                 tiers = read_speech(files, offset=served[subject].offset, audio=False).tiers
                 found[subject] = _from_tiers(tiers, tier, files[0], assumed)
         else:
@@ -73,10 +74,10 @@ def _from_table(path: Path, sources: dict[str, EventSource]) -> dict[str, Events
         )
         table = table.fillna("").melt("subject", var_name="event", value_name="time", ignore_index=False)
         table["event"] = table["event"].map({column_name(cell): cell for cell in header})
-    unit = next((name for name in ("time", "time (s)", "time_s", "seconds", "frame") if name in table), None)
+    unit = next(filter(_TIME.fullmatch, table), "frame" if "frame" in table else None)
     if unit is None:
         raise InputError(f"{path} has an event column but no time column. Add time (s), or frame (from 0).")
-    table = table.assign(at=to_numbers(table[unit], path)).dropna(subset="at")
+    table = table.assign(at=to_numbers(table[unit], path) / per_second(unit)).dropna(subset="at")
     folded = {name_key(subject): subject for subject in sources} | {subject: subject for subject in sources}
     table["subject"] = [folded.get(name) or folded.get(name_key(name)) for name in table["subject"]]
     events = {}

@@ -11,7 +11,7 @@ import pandas as pd
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed, name_key
 from tonguearray.io.speech.textgrid import Entry, parse_textgrid
-from tonguearray.io.tables import FilePath, is_number, read_table, read_text, to_numbers
+from tonguearray.io.tables import TABLES, FilePath, is_number, per_second, read_table, read_text, to_numbers
 from tonguearray.suffixes import has_suffix
 
 LABEL_SUFFIXES = (".textgrid", ".trans", ".lab", ".phn", ".wrd")  # of several files, the first wins
@@ -19,7 +19,9 @@ LABEL_SUFFIXES = (".textgrid", ".trans", ".lab", ".phn", ".wrd")  # of several f
 Tiers = dict[str, pd.DataFrame]  # for each tier's name: start and end in seconds, and label
 
 _LEVELS = ("phones", "words", "sentences")  # names for the tiers of files that give none
-_TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx")
+_START = re.compile("start|begin|onset|[tx]min")
+_END = re.compile(r"\bend|_end|stop|offset|[tx]max")
+_LABEL = re.compile("label|text|phon|word|segment")
 _TIMIT_RATE = 16_000
 _HTK_UNIT = 1e-7
 _LONGEST = 100_000  # seconds; whole numbers beyond this can only be HTK's units
@@ -32,9 +34,10 @@ def read_tiers(path: FilePath) -> Tiers:
     has no tiers. A table needs a column each for the start, the end and the label.
     """
     path = Path(path)
-    if has_suffix(path, _TABLES):
+    suffix = path.suffix.lower()
+    if has_suffix(path, TABLES) and (suffix != ".txt" or "ooTextFile" not in read_text(path)[:100]):
         return tiers_of(_table(path))
-    suffix, text = path.suffix.lower(), read_text(path)
+    text = read_text(path)
     if suffix not in LABEL_SUFFIXES[1:] or "ooTextFile" in text[:100]:
         return tiers_of(parse_textgrid(text, path))
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
@@ -101,20 +104,17 @@ def labels_at(entries: pd.DataFrame, time: np.ndarray) -> np.ndarray:
 
 
 def _table(path: Path) -> list[tuple[str, list[Entry]]]:
-    """Read a row for each interval, as Praat's "Down to Table" writes it, in seconds."""
+    """Read a row for each interval, as Praat's "Down to Table" writes it."""
     table = read_table(path)
-    patterns = (
-        "start|begin|onset|[tx]min",
-        r"\bend|_end|stop|offset|[tx]max",
-        "label|text|phon|word|segment",
-    )
-    start, end, label = (next((name for name in table if re.search(p, name)), None) for p in patterns)
-    label = label or next((n for n in table if n != "tier" and not table[n].map(is_number).any()), None)
+    start, end = (next(filter(pattern.search, table), None) for pattern in (_START, _END))
+    rest = [name for name in table if name not in (start, end, "tier")]
+    texts = [name for name in rest if not table[name].map(is_number).any()]
+    named = [name for name in (*texts, *rest) if _LABEL.search(name)]  # phone, rather than phone_duration
+    label = next(iter([name for name in rest if name in ("label", "text")] + named + texts), None)
     if not (start and end and label):
         raise InputError(f"{path} is not a table of labels. It needs the columns start, end and label.")
-    table = table.assign(
-        start=to_numbers(table[start], path), end=to_numbers(table[end], path), label=table[label]
-    )
+    starts, ends = (to_numbers(table[name], path) / per_second(name) for name in (start, end))
+    table = table.assign(start=starts, end=ends, label=table[label])
     if (wrong := table.index[~(table["start"] <= table["end"])]).size:
         raise InputError(f"{path}, line {wrong[0]}: expected a start, a later end and a label. Mend it.")
     groups = table.groupby("tier", sort=False) if "tier" in table else [("phones", table)]

@@ -118,11 +118,10 @@ def _parts(
         name, keys = composed(str(subject)), (subject, recording)
         traces = _traces(array, name, sizes)
         for column, value in columns.items():
-            value = (
-                [*value][place]
-                if _is_list_of_recordings(given) and isinstance(value, list | tuple)
-                else value
-            )
+            if _is_list_of_recordings(given) and isinstance(value, list | tuple):
+                if len(value) != len(given):
+                    raise InputError(f"{column} has {len(value)} values for {len(given)} recordings.")
+                value = value[place]
             traces.frames[column] = _column(_own(value, keys, column), len(traces.values), column, name)
         traces.frames.setdefault("recording", filled(composed(str(recording)), len(traces.values)))
         trace = palate.get(subject) if isinstance(palate, Mapping) else palate

@@ -16,6 +16,7 @@ from tonguearray.io.tables import (
     column_name,
     is_missing,
     is_number,
+    per_second,
     to_numbers,
 )
 from tonguearray.io.tidy import unescape
@@ -46,7 +47,9 @@ _ROLES = {
     ],
     "confidence": ["confidence", "conf|likelihood"],
 }
-_UNIT = re.compile(r"(.+?)[ _]*[ _.(\[](mm|cm|m|um|µm|px|pixels?|s|sec|ms|deg|degrees|rad|radians)[)\]]?")
+_UNIT = re.compile(
+    r"(.+?)[ _]*[ _.(\[](mm|cm|m|um|µm|px|pixels?|s|sec|ms|msec|deg|degrees|rad|radians)[)\]]?"
+)
 _POSITION = re.compile(r"(^|[_ .])([xy]\d*|pos|position)($|[_ ])")
 _UNIT_NAMES = {"µm": "um", "pixel": "px", "pixels": "px"}
 _TEXT = ("subject", "speaker", "recording", "prompt", "label")
@@ -78,10 +81,9 @@ def roles(names: list[str]) -> dict[str, str]:
 
 def renamed(cells: pd.DataFrame, options: Options, path: Path) -> pd.DataFrame:
     """Rename the header's cells as ``--columns time=clock`` asks. A column that had the name gives way."""
-    given = [[*map(column_name, entry.split("=", 1))] for entry in options.columns if "=" in entry]
-    if not given:
+    entries = [entry.split("=", 1) for entry in options.columns if "=" in entry]
+    if not (wanted := {column_name(old): new.strip() for new, old in entries}):
         return cells
-    wanted = {old: new for new, old in given}
     header = find_header(cells, lambda names: wanted.keys() & names)
     names = [*map(column_name, cells.iloc[header or 0])]
     if absent := [old for old in wanted if old not in names]:
@@ -94,11 +96,9 @@ def renamed(cells: pd.DataFrame, options: Options, path: Path) -> pd.DataFrame:
     for place, name in enumerate(names):
         plain, unit = split_unit(name)
         if name in wanted:
-            new = next(e for e in options.columns if column_name(e.partition("=")[2]) == name).partition("=")[
-                0
-            ]
-            cells.iloc[header, place] = new.strip() + f" ({unit})" * bool(unit and not split_unit(new)[1])
-        elif plain in wanted.values():
+            new = wanted[name]
+            cells.iloc[header, place] = new + f" ({unit})" * bool(unit and not split_unit(new)[1])
+        elif plain in map(column_name, wanted.values()):
             cells.iloc[header, place] = f"other_{name}"
     return cells
 
@@ -110,9 +110,7 @@ def frame_columns(table: pd.DataFrame, path: Path) -> dict[str, np.ndarray]:
     for name, cells in table.items():
         role = role_of.get(name, identifier(name))
         if role == "time":
-            frames[role] = _numbers(cells, pd.factorize(cells.to_numpy(object))[0], path) / (
-                1000 if split_unit(name)[1] == "ms" else 1
-            )
+            frames[role] = _numbers(cells, pd.factorize(cells.to_numpy(object))[0], path) / per_second(name)
         elif role:
             frames["file_frame" if role == "frame" else role] = typed(cells, path, text=role in _TEXT)
     if "subject" in frames:

@@ -9,14 +9,14 @@ import xarray as xr
 
 from tonguearray import curves
 from tonguearray.errors import InputError
-from tonguearray.io.tables import FilePath, is_missing, is_number, read_cells, read_head
+from tonguearray.io.tables import TABLES, FilePath, is_missing, is_number, read_cells, read_head
 from tonguearray.io.traces import aaa, deeplabcut, long, matrices, named_points
 from tonguearray.io.traces.base import Options, OtherTable, Traces, check_size
 from tonguearray.io.traces.columns import find_header, renamed, without_titles
 from tonguearray.io.traces.gather import add_palates, assemble, split, with_stimuli
 from tonguearray.io.traces.recordings import Part
 from tonguearray.io.traces.slips import drop_impossible, impossible_points
-from tonguearray.io.traces.sources import TABLES, Sources, find_sources
+from tonguearray.io.traces.sources import Sources, find_sources
 
 _SUFFIXES = (*TABLES, ".con", ".dat", *matrices.SUFFIXES)
 _SHORTEST_TONGUE, _LONGEST_TONGUE = 15.0, 200.0  # mm from end to end, with wide margins

@@ -12,7 +12,16 @@ import xarray as xr
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import name_key, stem
 from tonguearray.io.large_tables import read_columns
-from tonguearray.io.tables import FilePath, Head, column_name, is_number, read_cells, read_head, to_numbers
+from tonguearray.io.tables import (
+    TABLES,
+    FilePath,
+    Head,
+    column_name,
+    is_number,
+    read_cells,
+    read_head,
+    to_numbers,
+)
 from tonguearray.io.traces import axes, carstens, est, long, matrices, microbeam, mview, ndi
 from tonguearray.io.traces.base import MM_PER_UNIT, Options, OtherTable, Traces, usual_places
 from tonguearray.io.traces.columns import (
@@ -26,7 +35,7 @@ from tonguearray.io.traces.columns import (
 from tonguearray.io.traces.gather import add_palates, assemble, split, with_stimuli
 from tonguearray.io.traces.recordings import Part
 from tonguearray.io.traces.slips import drop_impossible, is_code
-from tonguearray.io.traces.sources import TABLES, Sources, TraceFile, find_sources
+from tonguearray.io.traces.sources import Sources, TraceFile, find_sources
 
 _SUFFIXES = (".pos", ".ema", ".txy", *TABLES, ".dat", *matrices.SUFFIXES)
 _SENSOR_COLUMN = re.compile(r"(.+?)[_. ]?([xyz])(?: ?[_(\[]\w+[)\]]?)?", re.IGNORECASE)

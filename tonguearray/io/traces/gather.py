@@ -14,11 +14,11 @@ from tonguearray.curves import SAME_FAN, find_fan, present
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed
 from tonguearray.io.speech.recording import speech_variables
-from tonguearray.io.tables import FilePath, column_name, read_head
+from tonguearray.io.tables import TABLES, FilePath, column_name, read_head
 from tonguearray.io.traces.base import Options, Traces, as_text, check_size, filled, measured, rows_by
 from tonguearray.io.traces.recordings import Part, add_speech, name_recordings
 from tonguearray.io.traces.slips import shown
-from tonguearray.io.traces.sources import TABLES, Sources, TraceFile
+from tonguearray.io.traces.sources import Sources, TraceFile
 from tonguearray.schema import KINDS
 from tonguearray.suffixes import has_suffix
 
@@ -49,10 +49,8 @@ def split(traces: Traces, source: TraceFile, *, separate: bool) -> list[Part]:
     parts = []
     for name, rows in groups.items():
         together = rows[-1] - rows[0] == len(rows) - 1  # then no copy is needed
-        own, subject = (
-            traces.take(slice(rows[0], rows[-1] + 1) if together else rows),
-            chosen or name or source.name,
-        )
+        own = traces.take(slice(rows[0], rows[-1] + 1) if together else rows)
+        subject = chosen or name or source.name
         own.palates = {"": traces.palates[name]} if name in traces.palates else {}
         if not measured(own.values).any():
             raise InputError(f"{path} holds no measured point of {subject!r}. Take that subject's rows out.")
@@ -225,9 +223,8 @@ def _with_palates(dataset: xr.Dataset, parts: list[Part]) -> xr.Dataset:
     )
     for row, subject in enumerate(dataset["subject"].values):
         if subject in curves:
-            curve = curves[subject][
-                :: 1 if curves[subject][0, 0] >= curves[subject][-1, 0] else -1, : palate.shape[2]
-            ]
+            curve = curves[subject][:, : palate.shape[2]]
+            curve = curve if curve[0, 0] >= curve[-1, 0] else curve[::-1]
             palate[row, : len(curve), : curve.shape[1]] = curve
     return dataset.assign(palate=(("subject", "palate_point", "space"), palate))
 
@@ -241,9 +238,8 @@ def _notes(parts: list[Part]) -> list[str]:
     total = len({part.source.path for part in parts})
     notes = []
     for note, paths in files.items():
-        names = ", ".join(path.name for path in list(paths)[:3]) + f" and {len(paths) - 3} more" * (
-            len(paths) > 3
-        )
+        names = ", ".join(path.name for path in list(paths)[:3])
+        names += f" and {len(paths) - 3} more" * (len(paths) > 3)
         notes.append(note if len(paths) == total else f"{names}: {note}")
     if spoilt := [part for part in parts if len(part.traces.impossible)]:
         count, first = sum(len(part.traces.impossible) for part in spoilt), spoilt[0]

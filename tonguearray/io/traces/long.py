@@ -47,9 +47,7 @@ def read(head: Head, header: int, path: Path, options: Options, *, sensors: bool
         point = _places(table.text.pop(role["point"]), table.lines, traces, path, sensors=sensors)
     angle, shape = traces.frames.pop("angle", None), traces.values
     if point is None and (wrong := impossible_points(shape[None], 0)[0]).any():
-        shape = np.where(
-            wrong[:, None], np.nan, shape
-        )  # the positions tell the curves apart, so must be sound
+        shape = np.where(wrong[:, None], np.nan, shape)  # positions tell curves apart, so must be sound
     curve = curve_rows.find_curves(table, point, shape, palate, path)
     subject = np.zeros(len(curve), np.int8)
     if "subject" in role:
@@ -125,11 +123,9 @@ def _read_rows(head: Head, header: int, path: Path) -> tuple[Columns, Traces]:
         traces = Traces("long table", stacked("x", "y", "z"), unit)
         if sum(axis.startswith("sd_") for axis in numbers) == traces.values.shape[1]:
             traces.points["sd"] = stacked("sd_x", "sd_y", "sd_z")
-    if (marks := table.text.get("filled")) and {*map(str.lower, marks.values.to_pylist())} <= {
-        "true",
-        "false",
-    }:
-        true = np.array([value.lower() == "true" for value in marks.values.to_pylist()], float)
+    marks = [*map(str.lower, table.text["filled"].values.to_pylist())] if "filled" in table.text else []
+    if marks and {*marks} <= {"true", "false"}:
+        true = np.array([mark == "true" for mark in marks], float)
         traces.points["filled"] = true[table.text.pop("filled").codes]  # the points that a model gave
     if (confidence := numbers.get("confidence")) is not None:
         traces.points["confidence"] = (confidence / (100 if (confidence > 1).any() else 1)).clip(0, 1)

@@ -15,6 +15,7 @@ from tonguearray.io.file_names import composed, natural, stem
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES
 from tonguearray.io.spreadsheets import SHEET_SUFFIXES
 from tonguearray.io.tables import (
+    TABLES,
     FilePath,
     check_file,
     first_lines,
@@ -29,7 +30,6 @@ from tonguearray.io.traces.columns import find_header, frame_columns, identifier
 from tonguearray.io.traces.exported import companions
 from tonguearray.suffixes import has_suffix
 
-TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".xlsx", ".parquet")
 _FILE_COLUMNS = ("file", "path", "filename", "contours", "contour", "ema", "image")
 _NOT_DATA = re.compile(r"^[.~]|readme|licen[cs]e", re.IGNORECASE)
 _PALATE_FILE = re.compile(r"(^|[-_. ])palate($|[^a-z])|[-_]pal\.dat$|^pal\.dat$", re.IGNORECASE)
@@ -83,7 +83,7 @@ def find_sources(
     paths: FilePath | Iterable[FilePath], suffixes: tuple[str, ...], options: Options
 ) -> Sources:
     """Find the data, palate, label and sound files among files, folders and cohort tables."""
-    given = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    given = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     files = {file: path for path in given for file in files_in(path, (*suffixes, *SPEECH_SUFFIXES))}
     speech = [file for file in files if has_suffix(file, SPEECH_SUFFIXES)]
     found: dict[tuple[Path, str | None], TraceFile] = {}
@@ -135,13 +135,10 @@ def _cohort(path: Path, options: Options) -> list[TraceFile]:
     if header is None or head.shape[1] > 40:
         return []
     names = [*map(identifier, head.iloc[header])]
-    named = (
-        any("=" in entry for entry in options.columns)
-        and head.iloc[header + 1 :]
-        .duplicated(next(place for place, name in enumerate(names) if name in _FILE_COLUMNS))
-        .any()
-    )
-    if named or long.is_header(names) or any(re.fullmatch(r"x_?[01](_.*)?|.+_x", name) for name in names):
+    files = head.iloc[header + 1 :, next(place for place, name in enumerate(names) if name in _FILE_COLUMNS)]
+    renamed_data = any("=" in entry for entry in options.columns) and not files.is_unique
+    wide = any(re.fullmatch(r"x_?[01](_.*)?|.+_x", name) for name in names)
+    if renamed_data or wide or long.is_header(names):  # data that name the file that they came from
         return []
     cells = read_cells(path)
     table = under_header(cells, header, path).rename(columns=identifier)
