@@ -63,9 +63,7 @@ def test_a_volume_gives_the_contour_of_its_midsagittal_plane():
 
 
 def test_marks_on_one_frame_of_one_subject_are_carried_to_all(group, with_neck):
-    marks = marks_of(group[0], 2)
-    marks.loc[2] = {**marks.loc[0], "point": "lips"}  # the same table serves `measure`
-    contour = ta.cine.surface_contours(with_neck, marks=marks).contour.values
+    contour = ta.cine.surface_contours(with_neck, marks=marks_of(group[0], 2)).contour.values
     errors = np.linalg.norm(contour[:, :, [0, -1]] - truth(group, [TIP, ROOT]), axis=-1)
     assert errors.mean() < 2
     assert errors.max() < 4

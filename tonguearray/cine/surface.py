@@ -128,7 +128,6 @@ def _checked(marks: pd.DataFrame, cine: xr.Dataset) -> dict[str, tuple[int, np.n
     """Return the position of each marked subject's marked frame, and its tip and root in LPS mm."""
     found, frames = {}, cine.frame.values.tolist()
     marks = checked_marks(marks, "frame")
-    marks = marks[marks["point"].isin(["tip", "root"])]  # the others are for measuring the airway
     for name, rows in marks[marks["subject"].isin(cine.subject.values)].groupby("subject"):
         ends = rows.sort_values("point", ascending=False)[["x", "y", "z"]].to_numpy(float)
         if sorted(rows["point"]) != ["root", "tip"] or rows["frame"].nunique() != 1:
@@ -138,7 +137,7 @@ def _checked(marks: pd.DataFrame, cine: xr.Dataset) -> dict[str, tuple[int, np.n
         found[str(name)] = frames.index(frame), ends
     if not found:
         raise InputError(
-            f"The marks give a tip and root for none of the subjects, such as {cine.subject.values[0]}."
+            f"The marks name none of the subjects, such as {cine.subject.values[0]}. Check them."
         )
     return found
 
