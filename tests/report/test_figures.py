@@ -130,7 +130,7 @@ def test_measures_of_mri_stand_under_the_finest_tier():
     measures = ta.measures.measure(ta.phantom.airway_study(1, frames=6).assign(tiers))
     texts = ta.report.kymograph(measures).axes[0].texts
     assert [text.get_text() for text in texts] == ["a", "t"]
-    assert [text.get_position()[0] for text in texts] == pytest.approx([0.045, 0.145])
+    assert [text.xy[0] for text in texts] == pytest.approx([0.045, 0.145])
 
 
 def test_a_frame_is_not_named_after_an_event_that_was_cut_away(result):

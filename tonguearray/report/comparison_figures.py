@@ -186,7 +186,7 @@ def peaks(comparison: xr.Dataset) -> Figure:
     limit = axes.axvline(some["threshold"].values.item(), color="black", linestyle=":")
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="peak deviation (SD)", ylim=(len(names) - 0.4, -0.6), xlim=(0, None))
-    keys = {"p is under 0.05 beyond this": limit}
+    keys = {"a peak beyond this is significant": limit}
     for other in ranges:
         (keys["overall"],) = other.plot(some["overall_range"], range(count), "o", color=BLUE)
         (keys["where it falls most short"],) = other.plot(some["least_range"], range(count), "<", color=BLUE)

@@ -40,7 +40,9 @@ def figures_of(result: xr.Dataset) -> Iterator[tuple[str, str, Callable[[], Figu
         )
         note += some_of(_MOST_SPEAKERS, result.sizes["speaker"], "speakers")
     else:
-        note = "The mean of each condition. Bands over time part where the difference is significant."
+        note = "The mean of each condition."
+        if _along(result) and not result.attrs["settings"]["numeric"]:
+            note += " Where two curves' bands do not overlap, their difference is significant."
     yield "Conditions", note, partial(condition_means, result)
     note = (
         "The band holds the whole true difference with 95% confidence, so the difference is significant "
@@ -238,7 +240,8 @@ def _mean_dots(axes: Axes, one: xr.Dataset) -> None:
         axes.plot(x, one["speaker_mean"].values[:_MOST_LINES].T, ".-", color=GREY, linewidth=0.5, alpha=0.6)
     axes.scatter(x, one["level_mean"], c=[*map(_colour, x.tolist())], s=60, zorder=3)
     axes.set_xticks(x, [plain(level, 12) for level in one["level"].values])
-    axes.set(xlim=(-0.5, len(x) - 0.5), ylabel=_value_label(one, "mean"))
+    what = "mean" if axes.get_title() else f"mean {one.attrs['settings']['variable']}".replace("_", " ")
+    axes.set(xlim=(-0.5, len(x) - 0.5), ylabel=_value_label(one, what))
 
 
 def _tongues(result: xr.Dataset) -> Figure:

@@ -17,6 +17,7 @@ from tonguearray.schema.measures import LANDMARKS
 
 _SECONDS = 8.0  # of a recording, beyond which single movements could not be told apart
 _MOST, _MOST_LABELS = 6, 60  # panels, and labels along one
+_LETTERS = 11  # of those labels, to each inch of the figure's width
 _MINOR = ("_place", "highest_x", "ninfl", "length")  # left out if there are more measures than panels
 _MARKERS = dict(zip(LANDMARKS, "o^s*svo", strict=True))
 
@@ -236,8 +237,21 @@ def _time_axis(axes: Axes, own: xr.Dataset, shown: Recording) -> None:
         along = axes.get_xaxis_transform()
         edges = sorted({edge for *ends, _ in labelled for edge in ends} - {shown.time[0], shown.time[-1]})
         axes.vlines(edges, 0, 1, GREY, linewidth=0.3, transform=along)
-        for start, end, label in labelled:
-            axes.text((start + end) / 2, 1.02, plain(label, 8), ha="center", size=7, transform=along)
+        if axes is axes.figure.axes[0]:
+            _write_labels(axes, labelled)
+
+
+def _write_labels(axes: Axes, labelled: list[tuple[float, float, str]]) -> None:
+    """Write each label above its interval, in the lowest of three rows that has room for it."""
+    letter = np.ptp(axes.get_xlim()) / (_LETTERS * axes.figure.bbox.width / axes.figure.dpi)
+    taken = np.full(3, -np.inf)  # how far each row is filled
+    for start, end, label in labelled:
+        text, middle = plain(label, 8), (start + end) / 2
+        reach = letter * (len(text) + 0.5) / 2
+        row = int(np.maximum(taken, middle - reach).argmin())
+        taken[row] = middle + reach
+        place: dict = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
+        axes.annotate(text, (middle, 1), (0, 3 + 8 * row), ha="center", size=7, **place)
 
 
 def _labels(own: xr.Dataset, shown: Recording) -> list[tuple[float, float, str]]:

@@ -22,7 +22,8 @@ def plane_grid(planes: Sequence[Plane], count: int, margin: float = 0.4) -> tupl
     )
     scale = min((WIDTH - margin) / across.sum(), 3.5 / down.max(), 7 / down.sum())
     figure = Figure(figsize=(scale * across.sum() + margin, scale * down.sum() + 0.3), layout="constrained")
-    found = figure.subplots(len(down), len(across), squeeze=False, width_ratios=across, height_ratios=down)
+    ratios: dict = {"width_ratios": across, "height_ratios": down}
+    found = figure.subplots(len(down), len(across), squeeze=False, **ratios)
     found = found.reshape(len(planes), count)
     for axes, plane in zip(found[:, 0], planes, strict=True):
         axes.set_ylabel(plane.name)

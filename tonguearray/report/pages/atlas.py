@@ -73,11 +73,15 @@ def timing_section(atlas: xr.Dataset) -> Iterator[Section]:
 def quality_section(atlas: xr.Dataset) -> Iterator[Section]:
     """Yield how well each subject agrees with the mean, if the dataset says."""
     if "subject" in atlas.coords and ("similarity" in atlas or "reference_similarity" in atlas):
+        note = (
+            "How closely each aligned subject resembles the mean, from 0 to 1, worst first. Noise lowers "
+            "this for everyone, so look into a subject that lies well below the rest."
+        )
+        note += " A cross marks a frame that was left out." * ("included" in atlas)
+        note += " A Jacobian above 0 means that no tissue is folded over." * ("least_jacobian" in atlas)
         yield Section(
             "Quality",
-            "How closely each aligned movie resembles the mean, from 0 to 1, worst first. Noise lowers this "
-            "for everyone, so look into a subject that lies well below the rest. A cross marks a frame that "
-            "was left out. A Jacobian above 0 means that the alignment folds no tissue over.",
+            note,
             partial(atlas_figures.quality, atlas) if "similarity" in atlas else None,
             partial(atlas_figures.quality_table, atlas),
         )

@@ -33,8 +33,9 @@ def comparison_sections(comparison: xr.Dataset, cine: xr.Dataset | None = None) 
     yield Section("Finding", note, finding="\n".join(lines))
     yield Section(
         "Peaks",
-        "Deviation is the departure from normal motion, in standard deviations of the atlas's speakers. "
-        "p is the chance that a normal speaker strays as far in any way that was tested.",
+        "Two things are tested: whether the pattern of motion deviates, in standard deviations of the "
+        "atlas's speakers, and whether some part moves too little. Either can make a speaker differ. p is "
+        "the chance that a normal speaker would differ as much.",
         partial(comparison_figures.peaks, comparison),
         partial(comparison_figures.comparison_table, comparison),
     )

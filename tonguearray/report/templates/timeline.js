@@ -121,8 +121,9 @@ class Timeline {
   drawPicture(pen, { title, picture: { levels, places, table, ends } }, height) {
     const { times } = this.clip, { start, stop } = this.recording, columns = Math.round(this.width - GUTTER);
     const values = new Uint8Array(columns * places);
+    const half = this.recording.timed ? 0 : (times[start + 1] - times[start]) / 2; // without times, a frame lies under its label
     for (let column = 0; column < columns; column++) {
-      const position = nearest(times, this.from + (this.seconds * column) / columns, start, stop);
+      const position = nearest(times, this.from - half + (this.seconds * column) / columns, start, stop);
       for (let place = 0; place < places; place++) values[place * columns + column] = levels[position * places + place];
     }
     const screen = { pen, x: (column) => GUTTER + column + 0.5, y: (place) => 16 + ((place + 0.5) * (height - 16)) / places };
