@@ -13,6 +13,8 @@ import xarray as xr
 from praatio import textgrid
 
 from tonguearray import annotations, atlas, contours, io, stats
+from tonguearray.grid import volume
+from tonguearray.phantom.airway import airway_study
 from tonguearray.phantom.anatomy import MUSCLES
 from tonguearray.phantom.cine import speakers, structural_atlas
 from tonguearray.phantom.compiling import compiling_ahead
@@ -26,6 +28,7 @@ from tonguearray.store import write_store
 from tonguearray.tasks import compute
 
 SUBJECTS, FRAMES, SHAPE = 6, 12, (48, 48, 32)
+_PATIENT = SUBJECTS  # a seed that none of them has
 LANDMARKS, MISSING, FEW = (1, 8, 18), 0.6, 30
 MADE = {
     "inputs": "the simulated files: contours, TextGrids, tables, NIfTI movies and masks",
@@ -74,6 +77,7 @@ def run_demo(folder: str | os.PathLike[str] = "tonguearray-demo") -> Outcome:
     with renewing(Path(folder), MADE) as work, compiling_ahead():
         group = speakers(SUBJECTS, frames=FRAMES, shape=SHAPE)
         _write_study(group, work / "inputs")
+        _write_real_time(work / "inputs/real-time")
         finding, errors = _finding_job(work), _contour_job(work)
         return Outcome(_atlas_job(work, group), *errors, finding)
 
@@ -122,7 +126,7 @@ def _atlas_job(work: Path, group: list[Speaker]) -> AtlasErrors:
 
 
 def _write_study(group: list[Speaker], inputs: Path) -> None:
-    patient = Speaker(len(group), FRAMES, SHAPE, patient=True, tip=0)
+    patient = Speaker(_PATIENT, FRAMES, SHAPE, patient=True, tip=0)
     # This comes first, so that the threads share the anatomy that it caches.
     structure = structural_atlas(shape=(64, 64, 44))
     for name in ("image", "mask", "muscles"):
@@ -148,6 +152,26 @@ def _write_speaker(speaker: Speaker, inputs: Path) -> None:
     bounds = (middles[1:] + middles[:-1]) / 2
     phones = {"tier": "phones", "label": [*EVENTS], "start": bounds[:-1], "end": bounds[1:]}
     _write_textgrid(pd.DataFrame(phones), inputs / "phones" / f"{speaker.name}.TextGrid")
+
+
+def _write_real_time(folder: Path) -> None:
+    """Write midsagittal movies with TextGrids, and one traced frame of the first speaker."""
+    study = airway_study(SUBJECTS, frames=20, pixels=50)
+    for name in study["subject"].values:
+        own = study.sel(subject=name)
+        io.write_volume(own["image"].assign_attrs(affine=own["affine"].values), folder / f"{name}.nii.gz")
+        closed, time = own["true_tip_degree"].values < 3, own["time"].values
+        starts = np.flatnonzero(np.diff(closed, prepend=~closed[0]))
+        bounds = np.append((time[starts] - time[1] / 2).clip(0), time[-1])
+        phones = {"label": np.where(closed[starts], "t", "a"), "start": bounds[:-1], "end": bounds[1:]}
+        _write_textgrid(pd.DataFrame(phones).assign(tier="phones"), folder / f"{name}.TextGrid")
+    first = study.isel(subject=0)
+    gaps = [values for name, values in first.items() if str(name).startswith("true_")]
+    frame = int(np.min(gaps, axis=0).argmax())  # the one whose airway is most open
+    io.write_volume(volume(first.sel(frame=frame), "mask"), folder / "tracing.nii.gz")
+    table = pd.DataFrame({"subject": study["subject"], "image": study["subject"] + ".nii.gz"})
+    traced = pd.DataFrame({"mask": ["tracing.nii.gz"], "mask_frame": [str(frame)]})
+    io.write_csv(table.join(traced), folder / "cohort.csv")
 
 
 def _cohort_table(group: Sequence[Speaker]) -> pd.DataFrame:
