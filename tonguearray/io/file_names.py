@@ -29,3 +29,9 @@ def composed(text: str) -> str:
 def name_key(name: str) -> str:
     """Return a key that is the same for a name in any letter case and Unicode form."""
     return composed(composed(name).casefold())
+
+
+def speaker_key(name: str) -> str:
+    """Return what ``s01``, ``S1``, ``s_1`` and ``s1.`` have in common."""
+    plain = name_key(unicodedata.normalize("NFKC", name)).rstrip(".")
+    return re.sub(r"(?<=\D)[-_ ]+|[-_ ]+(?=\D)", "", re.sub(r"(?<!\d)0+(?=\d)", "", plain))

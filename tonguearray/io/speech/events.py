@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import composed, name_key
+from tonguearray.io.file_names import composed, name_key, speaker_key
 from tonguearray.io.speech.labels import LABEL_SUFFIXES, Tiers, choose_tier
 from tonguearray.io.speech.recording import files_of_subjects, read_speech
 from tonguearray.io.tables import column_name, is_number, per_second, read_cells, read_table, to_numbers
@@ -41,7 +42,7 @@ def read_events(sources: dict[str, EventSource], tier: str | None) -> tuple[pd.D
                 tiers = read_speech(files, offset=served[subject].offset, audio=False).tiers
                 found[subject] = _from_tiers(tiers, tier, files[0], assumed)
         else:
-            found = _from_table(path, served)
+            found = _from_table(path, served, assumed)
         if not any(found.values()):
             raise InputError(
                 f"{path} has no events for {', '.join(list(served)[:5])}. Check its names and times."
@@ -62,7 +63,7 @@ def _from_tiers(tiers: Tiers, tier: str | None, path: Path, assumed: list[str]) 
     return list(zip(tiers[name].label, (tiers[name].start + tiers[name].end) / 2, strict=True))
 
 
-def _from_table(path: Path, sources: dict[str, EventSource]) -> dict[str, Events]:
+def _from_table(path: Path, sources: dict[str, EventSource], assumed: list[str]) -> dict[str, Events]:
     """Read a row for each event (subject, event, and time or frame), or a column for each event."""
     table = read_table(path, required=("subject",))
     if "event" not in table:
@@ -78,8 +79,10 @@ def _from_table(path: Path, sources: dict[str, EventSource]) -> dict[str, Events
     if unit is None:
         raise InputError(f"{path} has an event column but no time column. Add time (s), or frame (from 0).")
     table = table.assign(at=to_numbers(table[unit], path) / per_second(unit)).dropna(subset="at")
-    folded = {name_key(subject): subject for subject in sources} | {subject: subject for subject in sources}
-    table["subject"] = [folded.get(name) or folded.get(name_key(name)) for name in table["subject"]]
+    meant = {name: _subject(name, sources) for name in table["subject"].unique()}
+    if others := [name for name, subject in meant.items() if subject is None]:
+        assumed.append(f"the events of {', '.join(others[:10])} are left out, as no movie has such a name")
+    table["subject"] = table["subject"].map(meant)
     events = {}
     for subject, rows in table.groupby("subject"):
         at, clock = rows["at"].to_numpy(), sources[subject].time
@@ -93,6 +96,14 @@ def _from_table(path: Path, sources: dict[str, EventSource]) -> dict[str, Events
             at = at + sources[subject].offset
         events[subject] = list(zip(map(composed, rows["event"]), at, strict=True))
     return events
+
+
+def _subject(name: str, subjects: Iterable[str]) -> str | None:
+    """Return the one subject who has this name, or else another spelling of it."""
+    for key in (str, name_key, speaker_key):
+        if len(alike := [subject for subject in subjects if key(subject) == key(name)]) == 1:
+            return alike[0]
+    return None
 
 
 def _check_times(events: Events, clock: np.ndarray, where: str) -> None:

@@ -1,6 +1,5 @@
 """Find what cannot be a measurement: codes for "missing", lost decimal points and misspelt speakers."""
 
-import re
 from collections import Counter
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import name_key
+from tonguearray.io.file_names import speaker_key
 from tonguearray.io.traces.base import Traces, measured, usual_places
 
 _PAIR_CODES = (0, -1, -99, 999, 9999, 99999)  # written for both x and y
@@ -101,11 +100,6 @@ def _is_real(values: np.ndarray, code: np.ndarray, *, sensors: bool) -> np.ndarr
     if sensors:
         return near | (always & (values[..., 0] == 0))
     return near & (always | (not np.nan_to_num(chain[:: 1 + len(chain) // _SAMPLE] % 0.5).any()))
-
-
-def speaker_key(name: str) -> str:
-    """Return what ``s01``, ``S1`` and ``s_1`` have in common."""
-    return re.sub(r"(?<=\D)[-_ ]+|[-_ ]+(?=\D)", "", re.sub(r"(?<!\d)0+(?=\d)", "", name_key(name)))
 
 
 def mend_speakers(traces: Traces, lines: pd.Index, path: Path) -> None:
