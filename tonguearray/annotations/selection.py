@@ -18,8 +18,9 @@ from tonguearray.annotations.recordings import (
     recordings,
     spread,
 )
-from tonguearray.annotations.tiers import PHONES, all_intervals, padded, runs
+from tonguearray.annotations.tiers import all_intervals, padded, runs
 from tonguearray.errors import InputError
+from tonguearray.io.speech.labels import PHONES
 
 Pattern = str | Sequence[str] | None
 TOKENS = ("subject", "token")

@@ -1,7 +1,5 @@
 """The labelled intervals of a dataset, as one table, and moving them in time."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -20,7 +18,6 @@ from tonguearray.io.speech.labels import labels_at
 from tonguearray.io.speech.recording import Speech, interval_table, speech_variables
 from tonguearray.schema import validate
 
-PHONES = re.compile("phon[ei]|segment|^(phon|segs?|mau)$", re.IGNORECASE)  # names of a tier of phones
 _OWNER = ["subject", "recording"]
 _COLUMNS = ["owner", "tier", "label", "start", "end"]
 

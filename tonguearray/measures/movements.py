@@ -12,9 +12,10 @@ import xarray as xr
 
 from tonguearray.annotations.recordings import Recording
 from tonguearray.annotations.selection import TOKENS, Pattern, Token, select
-from tonguearray.annotations.tiers import PHONES, intervals
+from tonguearray.annotations.tiers import intervals
 from tonguearray.curves import spline
 from tonguearray.errors import InputError
+from tonguearray.io.speech.labels import PHONES
 from tonguearray.measures.filters import CUTOFF, denoised, filtered, unbroken_runs
 from tonguearray.measures.landmarks import STEPS, Movement, described, find_gesture
 from tonguearray.measures.pipeline import measure

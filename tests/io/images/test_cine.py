@@ -208,12 +208,14 @@ def _textgrid(path, points, phones):
         "subject,event,time\n007,S,0.06\n007,ə,0.02\nB,ə,0.1\nC,ə,9\n",
         "Subject;S;ə;Remarks\n007;0,06;0,02;late\nb;;0,1;\n",
         "subject,event,frame\n007,S,1.5\n007,ə,0.5\nB,ə,2\n",
+        "subject,event,time (ms)\n7,S,60\n007,ə,20\nB.,ə,100\n",
     ],
 )
 def test_events_from_a_table(table, text):
     (table.parent / "events.csv").write_text(text, encoding="utf-8")
-    events = ta.io.read_cine(table, events=table.parent / "events.csv").event_time
-    np.testing.assert_allclose(events.sel(event=["ə", "S"]), [[0.02, 0.06], [0.1, np.nan]])
+    cine = ta.io.read_cine(table, events=table.parent / "events.csv")
+    np.testing.assert_allclose(cine.event_time.sel(event=["ə", "S"]), [[0.02, 0.06], [0.1, np.nan]])
+    assert ("\nC," in text) == any("events of C are left out" in note for note in cine.attrs["assumed"])
 
 
 def test_events_from_textgrids(table):

@@ -15,6 +15,7 @@ from tonguearray.io.tables import TABLES, FilePath, is_number, per_second, read_
 from tonguearray.suffixes import has_suffix
 
 LABEL_SUFFIXES = (".textgrid", ".trans", ".lab", ".phn", ".wrd")  # of several files, the first wins
+PHONES = re.compile("phon[ei]|segment|^(phon|segs?|mau)$", re.IGNORECASE)  # names of a tier of phones
 
 Tiers = dict[str, pd.DataFrame]  # for each tier's name: start and end in seconds, and label
 
@@ -85,7 +86,7 @@ def choose_tier(tiers: Tiers, tier: str | None, source: object) -> str:
 
     def merit(name: str) -> tuple[bool, int]:
         intervals = int((tiers[name]["end"] > tiers[name]["start"]).sum())
-        return intervals > 0 and bool(re.search("phon[ei]|segment", name, re.IGNORECASE)), intervals
+        return intervals > 0 and bool(PHONES.search(name)), intervals
 
     return max(names, key=merit)
 

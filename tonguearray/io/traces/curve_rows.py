@@ -188,7 +188,7 @@ def _paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     width = int(second.max()) + 1
     if (int(first.max()) + 1) * width >= 2**63:
         first = pd.factorize(first)[0]
-    key = first.astype(np.int32 if (int(first.max()) + 1) * width < 2**31 else np.int64)
+    key: np.ndarray = first.astype(np.int32 if (int(first.max()) + 1) * width < 2**31 else np.int64)
     key *= width
     key += second
     return key
