@@ -1,12 +1,13 @@
 """The fifth step (Woo et al., eq. 14): the atlas of every frame, and its modes of variation."""
 
+import math
 from functools import lru_cache, partial, reduce
 
 import numpy as np
 import xarray as xr
 
 from tonguearray.atlas.core.axis_order import Space, in_files
-from tonguearray.atlas.core.cohort import per_block, speaker_weights
+from tonguearray.atlas.core.cohort import BLOCK_BYTES, per_block, speaker_weights
 from tonguearray.atlas.core.groupwise import groupwise
 from tonguearray.atlas.core.job import Job, Round
 from tonguearray.atlas.core.passes import QUALITY
@@ -22,6 +23,7 @@ from tonguearray.registration.transform import Transform
 
 # Tracked motion needs no registration across speakers. The paper's method has nothing else.
 ROUNDS = {"tracked": (), "independent": (Round((0, 0.6, 0.6, 0), fresh=True), Round((0.8, 0.5, 0)))}
+WHOLE_COHORT_BYTES = 4 * BLOCK_BYTES
 _MOST_IN_GROUP = 16
 _AIR = 0.1  # on the atlas's scale, where the brightest tissue is 1
 _EACH = ("subject", "frame")
@@ -63,9 +65,12 @@ def find_frames(cohort: RegisteredCohort, source_frame: np.ndarray, settings: Se
 
 
 def task_size(shape: tuple[int, ...], subjects: int, frames: int, motion: str) -> tuple[int, int]:
-    """Return how many subjects and frames one task takes. Registering takes longer than applying motion."""
-    most, run = (2 * per_block(shape), per_stack(shape)) if motion == "tracked" else (per_block(shape), 1)
-    return runs_of(subjects, min(most, _MOST_IN_GROUP))[0].stop, runs_of(frames, run)[0].stop
+    """Return how many subjects and frames one task takes."""
+    run = runs_of(frames, per_stack(shape) if motion == "tracked" else 1)[0].stop
+    # Applying motion is quick, and a task that has every subject need not save their warped images.
+    if motion == "tracked" and 4 * math.prod(shape) * run * subjects <= WHOLE_COHORT_BYTES:
+        return subjects, run
+    return runs_of(subjects, per_block(shape, _MOST_IN_GROUP))[0].stop, run
 
 
 def own_record(cohort: RegisteredCohort, source_frame: np.ndarray) -> xr.Dataset:

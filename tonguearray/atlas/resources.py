@@ -78,6 +78,8 @@ def estimate(
     two_passes = frames * (2 * subjects * field + volume * (2 + (groups > 1) * (subjects + 2 * groups)))
     largest = 4 * math.prod(cine.image.shape[2:])
     memory = _LIBRARIES + max(
-        3 * LEARNT_BYTES + _VOLUMES_IN_A_REGISTRATION * largest, 2 * SLAB_BYTES + 20 * field
+        3 * LEARNT_BYTES + _VOLUMES_IN_A_REGISTRATION * largest,
+        2 * SLAB_BYTES + 20 * field,
+        3 * frame_step.WHOLE_COHORT_BYTES,
     )
     return Estimate(shape, frames, tasks, memory, int(copied + two_passes), int(store))

@@ -71,8 +71,8 @@ class Pass(ABC):
                 for each in members
             )
         correction = Field(self._last(run, "mean", "correction"), job.nodes)
-        earlier = np.ascontiguousarray(self._last(run, group, "fields").swapaxes(0, 1))
-        return (correction.then(Field(steps, job.nodes)) for steps in earlier)
+        earlier = self._last(run, group, "fields").swapaxes(0, 1)
+        return (correction.then(Field(np.ascontiguousarray(steps), job.nodes)) for steps in earlier)
 
     def _templates(self, run: int) -> Image:
         return Image(self._last(run, "mean", "image"), self.job.grid)
