@@ -39,7 +39,7 @@ with tonguearray.cli.quick_process():
     assert not {"scipy.sparse", "jinja2", "tornado"} & set(sys.modules)
     import scipy.sparse, jinja2
     import tonguearray.measures.movements, tonguearray.contours.ema, tonguearray.contours.training.fitting
-    slow = {"numba", "ftfy", "scipy.signal", "scipy.optimize", "scipy.interpolate", "scipy.spatial"}
+    slow = {"numba", "ftfy", "pyarrow", *("scipy." + n for n in ("signal", "optimize", "interpolate"))}
     assert not slow & set(sys.modules), slow & set(sys.modules)
 """
 

@@ -16,6 +16,8 @@ _NOT_NEEDED = {
     "jinja2": "dask.widgets.widgets",
     "pydicom": "nibabel.nifti1",
 }
+# Without Arrow, pandas holds text as Python strings. A cluster's workers would send it Arrow's.
+_NOT_NEEDED_ALONE = {"pyarrow": "pandas.compat.pyarrow"}
 # Stand-ins for what only serves programmers, at a tenth of a second each. If a later version of a library
 # drops one of these names, nothing calls the stand-in.
 _STAND_INS: dict[str, dict[str, Any]] = {
@@ -33,8 +35,11 @@ _WHILE_IMPORTING = 1_000_000  # new objects between two searches for garbage; im
 class _Finder:
     """Hide an optional library from the module that is merely trying it, and arrange for the stand-ins."""
 
+    def __init__(self, hidden: dict[str, str]) -> None:
+        self.hidden = hidden
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        asking = getattr(sys.modules.get(_NOT_NEEDED.get(name, "")), "__spec__", None)
+        asking = getattr(sys.modules.get(self.hidden.get(name, "")), "__spec__", None)
         if getattr(asking, "_initializing", False):
             raise ModuleNotFoundError(name, name=name)
         spec = PathFinder.find_spec(name, path) if name in _STAND_INS else None
@@ -54,9 +59,10 @@ class _Loader(SourceFileLoader):
 def quick_process() -> Iterator[None]:
     """Surround all that a process does."""
     gc.set_threshold(_WHILE_IMPORTING)
-    sys.meta_path.insert(0, _Finder())
+    alone = not any(argument.startswith("--cluster") for argument in sys.argv)
+    sys.meta_path.insert(0, _Finder(_NOT_NEEDED | _NOT_NEEDED_ALONE if alone else _NOT_NEEDED))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tasks use one, and idle ones spin as they start
-    if not any(argument.startswith("--cluster") for argument in sys.argv):
+    if alone:
         sys.modules["distributed"] = None  # type: ignore[assignment]  # or Dask imports it to look for one
     try:
         yield
