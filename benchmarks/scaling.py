@@ -31,7 +31,7 @@ from tonguearray.tasks import compute
 
 FRAMES = 26
 FULL, SMALL = (96, 96, 64), (24, 24, 16)
-WORKER_BYTES = 1_000_000_000
+WORKER_BYTES = 700_000_000
 
 
 def repeated(dataset: xr.Dataset, subjects: int, url: Path) -> xr.Dataset:

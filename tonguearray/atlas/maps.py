@@ -6,6 +6,7 @@ import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.delayed import Delayed
 from numpy import float32
 
 from tonguearray.atlas.core.cohort import checked, per_block
@@ -18,6 +19,7 @@ from tonguearray.registration.averages import blended, neighbours
 from tonguearray.registration.field import Field
 from tonguearray.registration.transform import Transform, blank
 from tonguearray.schema import require, validate
+from tonguearray.tasks import call
 
 _MAP = ("subject", "reference_displacement", "to_scanner", "scanner_affine", "scanner_shape")
 
@@ -194,7 +196,8 @@ def _resampled(
     bases = atlas.reference_displacement.variable.chunk().data
     nodes = Grid(bases.shape[2:], atlas.node_affine.values)
     dtype = source.dtype if source.dtype.kind in "biu" else np.dtype(float32)
-    run = per_block(max(like.shape, source.shape[2:], key=np.prod))
+    # Half blocks, as Dask's mean keeps a 64-bit count beside each voxel of each block that it holds.
+    run = -(-per_block(max(like.shape, source.shape[2:], key=np.prod)) // 2)
     rows, matrices = [], scanner_matrices(atlas).reshape(len(frames), -1, 4, 4)
     matrices = np.broadcast_to(matrices, (*frames.shape, 4, 4))
     for subject, own in enumerate(frames):
@@ -211,7 +214,7 @@ def _resampled(
             inputs = (
                 source[subject][which],
                 bases[subject],
-                None if steps is None else steps[subject, start : start + run],
+                *(() if steps is None else [steps[subject, start : start + run]]),
             )
             kept = np.arange(len(numbers))[which]
             task = partial(
@@ -222,17 +225,18 @@ def _resampled(
                 np.interp(some, kept, np.arange(len(kept))) + 0 * some,
                 scale,
             )
-            call = dask.delayed(task)(*map(_whole, inputs))
-            blocks.append(da.from_delayed(call, (1, len(some), *like.shape), meta=np.empty((0,) * 5, dtype)))
+            made = call(task, *map(_whole, inputs))
+            made = dask.delayed(made)() if isinstance(made, partial) else made
+            blocks.append(da.from_delayed(made, (1, len(some), *like.shape), meta=np.empty((0,) * 5, dtype)))
         rows.append(da.concatenate(blocks, axis=1))
     return xr.DataArray(
         da.concatenate(rows), dims=cine.image.dims, coords=like.coords, name=name, attrs=like.attrs
     )
 
 
-def _whole(array: da.Array | None) -> object:
+def _whole(array: da.Array) -> Delayed:
     """An array as one argument of a task, without the cost of optimising the graph that it is cut from."""
-    return None if array is None else array.rechunk(-1).to_delayed(optimize_graph=False).item()
+    return array.rechunk(-1).to_delayed(optimize_graph=False).item()
 
 
 def _block(
@@ -246,7 +250,7 @@ def _block(
     scale: tuple[float, float] | None,
     frames: np.ndarray,
     base: np.ndarray,
-    steps: np.ndarray | None,
+    steps: np.ndarray | None = None,
 ) -> np.ndarray:
     labels = frames.dtype.kind in "biu"
     result = np.full(
