@@ -26,6 +26,7 @@ def timed_build(cine: Path, threads: int):
     """Build in a new process, as a user would. Gives the atlas, and CPU seconds, seconds and peak bytes."""
     output = cine.with_name(f"atlas-{threads}-{cine.name}")
     command = [sys.executable, "-m", "benchmarks.atlas", "--build", str(cine), str(output), str(threads)]
+    os.sync()  # or the disk would still be busy with the input
     start = time.perf_counter()
     answer = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     return ta.open_store(output), answer["cpu"], time.perf_counter() - start, answer["peak"]

@@ -14,6 +14,7 @@ from tonguearray.atlas.pipeline import cohort_of
 from tonguearray.atlas.reference import template
 from tonguearray.atlas.settings import Settings
 from tonguearray.cine.movies import own_grid
+from tonguearray.store.lazy import frame_readers
 
 _LIBRARIES = 450 << 20  # a worker's memory before it has any data
 _VOLUMES_IN_A_REGISTRATION = 24
@@ -69,12 +70,17 @@ def estimate(
         "reference": subjects * (len(template.ROUNDS) + 6),
         "timing": int((-(-lengths // per_block(tuple(-(-size // 2) for size in shape)))).sum())
         + 3 * subjects,
-        "frames": runs * (groups + (groups > 1)) * (len(frame_step.ROUNDS[motion]) + 2),
+        "frames": runs
+        * (groups + (groups > 1))
+        * (len(frame_step.ROUNDS[motion]) + 1 + (groups > 1 or motion != "tracked")),
         "modes and writing": runs * (groups + 3),
     }
     masks = 1.25 if "mask" in cine else 1
     store = frames * (volume * masks + field * (subjects + min(modes, subjects - 1))) + subjects * field
-    copied = 4 * masks * shapes.prod(axis=1) @ lengths + volume * (4 * subjects + lengths.sum() / 2)
+    in_place = frame_readers({key: cine.variables[key].data[0] for key in ("image", "mask") if key in cine})
+    copied = 4 * masks * (not in_place) * shapes.prod(axis=1) @ lengths + volume * (
+        12 * subjects + lengths.sum() / 2
+    )
     two_passes = frames * (2 * subjects * field + volume * (2 + (groups > 1) * (subjects + 2 * groups)))
     largest = 4 * math.prod(cine.image.shape[2:])
     memory = _LIBRARIES + max(

@@ -2,8 +2,10 @@
 
 import itertools
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import dask.array as da
@@ -64,6 +66,30 @@ def lazy_array(array: StoredArray) -> da.Array:
     """Wrap a stored array, which must not be empty, as a Dask array."""
     token = digest([array.source.url, array.folder, str(array.layout), list(array.entries.values())])
     return _select(array, token, [range(size) for size in array.layout.shape])
+
+
+def frame_readers(movies: Mapping[str, Any]) -> dict[str, Callable[[int, int], np.ndarray]]:
+    """Return for each movie a function that gives ``movie[start:stop]`` inside a task.
+
+    The result is empty unless all are plain selections from a store in a folder, and some have large frames.
+    Any other movie is quicker to read from a copy.
+    """
+    readers, largest = {}, 0
+    for key, movie in movies.items():
+        if not isinstance(movie, _Selectable) or movie.origin[0] != movie.name:
+            return {}
+        _, array, _, selection = movie.origin
+        if not Path(array.source.url).is_dir():
+            return {}
+        files = itertools.product(*map(_files, selection, array.layout.shard))
+        own = replace(array, entries={index: array.entries[index] for index in files})
+        readers[key], largest = partial(_frames, own, selection), max(largest, array.layout.chunk_bytes)
+    return dict(readers) if largest >= _FRAME_WORTH_A_TASK else {}
+
+
+def _frames(array: StoredArray, selection: Selection, start: int, stop: int) -> np.ndarray:
+    axis, frames = next((n, chosen) for n, chosen in enumerate(selection) if isinstance(chosen, range))
+    return array.read([*selection[:axis], frames[start:stop], *selection[axis + 1 :]])
 
 
 def _as_slices(key: tuple[Any, ...]) -> list[int | slice] | None:

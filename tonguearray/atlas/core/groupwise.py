@@ -37,6 +37,8 @@ def groupwise(
         *(Improving(job, n + 1, n, each) for n, each in enumerate(rounds)),
         Finishing(job, "final", len(rounds)),
     ]
+    if job.tracked and len(job.groups) == 1:  # a task that has every subject can average their motion itself
+        passes = [Finishing(job, "final", None)]
     done = max((n for n, each in enumerate(passes) if parts.has(f"{job.name}/done/{each.turn}")), default=-1)
     for n, this in enumerate(passes[done + 1 :], done + 1):
         if this.before is None:

@@ -1,4 +1,4 @@
-"""Taking a cohort in: copying its frames to where any task can fetch them, and following their motion."""
+"""Taking a cohort in: seeing that any task can fetch its frames, and following their motion."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +18,7 @@ from tonguearray.registration.averages import mean_of
 from tonguearray.registration.pair import check_contrast
 from tonguearray.registration.pyramid import Image, intensity_range, runs_of, working_order
 from tonguearray.store import Stage
+from tonguearray.store.lazy import frame_readers
 from tonguearray.tasks import Task, blocks_of, call
 
 LEARNT_BYTES = 2 * BLOCK_BYTES  # of the frames from which a speaker is learnt
@@ -82,19 +83,23 @@ def model_of(saved: Saved) -> tuple[SpeakerModel, np.ndarray]:
 
 
 def _copied(stage: Stage, cine: xr.Dataset) -> list[_Copied]:
+    """Look through all frames. Those that tasks cannot quickly read from a store are copied to parts."""
     run = runs_of(cine.sizes["frame"], per_block(cine.image.shape[2:]))[0].stop
-    blocks = [blocks_of(cine[name], subject=1, frame=run) for name in ("image", "mask") if name in cine]
-    grids = [own_grid(cine, n) for n in range(cine.sizes["subject"])]
-    names = [[f"frames/{n}/{r}" for r in range(blocks[0].shape[1])] for n in range(len(grids))]
-    tasks: dict[str, Task] = {}
+    blocks = {key: blocks_of(cine[key], subject=1, frame=run) for key in ("image", "mask") if key in cine}
+    grids, places = [own_grid(cine, n) for n in range(cine.sizes["subject"])], []
+    tasks: list[dict[str, Task]] = []
     for n, grid in enumerate(grids):
-        unpack = partial(_unpack, own_box(cine, n), working_order(grid))
-        tasks |= {name: call(unpack, *(b[n, r] for b in blocks)) for r, name in enumerate(names[n])}
-    stage.run("Reading frames", tasks)
+        box, order = own_box(cine, n), working_order(grid)
+        readers = frame_readers({key: cine.variables[key].data[n, :, *box] for key in blocks})
+        places.append(Saved(stage.parts, n, transposed(grid, order), order, run, readers))
+        unpack, folder = partial(_unpack, box, order, not readers), "survey" if readers else "frames"
+        runs = enumerate(zip(*(each[n] for each in blocks.values()), strict=True))
+        tasks.append({f"{folder}/{n}/{r}": call(unpack, *own) for r, own in runs})
+    stage.run("Reading frames", {name: task for own in tasks for name, task in own.items()})
     subjects = []
     for n, (name, grid) in enumerate(zip(cine.subject.values, grids, strict=True)):
         found = [
-            stage.parts.load(part, "measured", "traced", "labels", "ends", "probes") for part in names[n]
+            stage.parts.load(part, "measured", "traced", "labels", "ends", "probes") for part in tasks[n]
         ]
         survey = {key: np.concatenate([each[key] for each in found]) for key in found[0]}
         survey["traced"] &= cine.has_mask.values[n] if "has_mask" in cine else True
@@ -103,13 +108,16 @@ def _copied(stage: Stage, cine: xr.Dataset) -> list[_Copied]:
                 f"Subject {name} is constant or NaN in every frame. Check its file and the selection, or "
                 "leave it out."
             )
-        saved = Saved(stage.parts, n, transposed(grid, working_order(grid)), run)
-        subjects.append(_Copied(str(name), grid, saved, survey))
+        subjects.append(_Copied(str(name), grid, places[n], survey))
     return subjects
 
 
 def _unpack(
-    box: tuple[slice, ...], order: tuple[int, ...], images: np.ndarray, masks: np.ndarray | None = None
+    box: tuple[slice, ...],
+    order: tuple[int, ...],
+    copy: bool,
+    images: np.ndarray,
+    masks: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     images, masks = run = unpadded(box, images, masks)
     contents = contents_of(run)
@@ -119,6 +127,7 @@ def _unpack(
     part = {
         key: values[: np.flatnonzero(present).max(initial=-1) + 1].transpose(0, *np.add(order, 1))
         for key, values, present in (("image", images, measured), ("mask", masks, traced))
+        if copy
     }
     where = np.argwhere(masks[traced].any(axis=0))[:, ::-1]
     ends = np.stack([where.min(axis=0), where.max(axis=0)]) if len(where) else np.empty((0, 3), int)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -125,7 +125,22 @@ class Improving(Pass):
 
 @dataclass(frozen=True, eq=False)
 class Finishing(Pass):
-    """The last pass, which applies the fields to images and masks, and measures their quality."""
+    """The last pass, which applies the fields to images and masks, and measures their quality.
+
+    If no pass came before it, each block makes the ``first`` pass itself, and keeps that in memory.
+    """
+
+    first: Arrays | None = None
+
+    def block(self, run: int, group: int, members: Sequence[Posed], weights: np.ndarray) -> Arrays:
+        """Return a group's block, as any pass does."""
+        if self.before is None:
+            first = Improving(self.job, 0, None).block(run, group, members, weights)
+            return replace(self, before=0, first=first).block(run, group, members, weights)
+        return super().block(run, group, members, weights)
+
+    def _last(self, run: int, group: int | str, key: str) -> np.ndarray:
+        return self.first[key] if self.first else super()._last(run, group, key)
 
     def _fill(
         self, part: Arrays, run: int, members: Sequence[Posed], starts: Iterator[Field], weights: np.ndarray

@@ -1,6 +1,6 @@
 """One subject's movie during a build. It holds only the names of saved parts, so tasks can carry it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,21 +15,34 @@ from tonguearray.store import Parts
 
 @dataclass(frozen=True, eq=False)
 class Saved:
-    """Where a subject's frames lie: ``run`` of them to a part. ``grid`` is in the kernels' axis order."""
+    """Where a subject's frames lie: ``run`` of them to a part, unless ``readers`` fetch them from the store.
+
+    ``grid`` and the frames that come back are in the kernels' axis ``order``.
+    """
 
     parts: Parts
     number: int
     grid: Grid
+    order: tuple[int, ...]
     run: int
+    readers: Mapping[str, Callable[[int, int], np.ndarray]]
 
     def rows(self, folder: str, key: str, frames: np.ndarray) -> np.ndarray:
-        """Return one of the parts' arrays for these frames, which must be in order."""
+        """Return one of the arrays for these frames, which must be in order."""
         breaks = np.flatnonzero((np.diff(frames) > 1) | (np.diff(frames // self.run) > 0)) + 1
-        pieces = []
-        for some in np.split(frames, breaks):
-            run, start = divmod(int(some[0]), self.run)
-            pieces.append(self.parts.rows(f"{folder}/{self.number}/{run}", key, start, start + len(some)))
+        pieces = [self._span(folder, key, int(some[0]), len(some)) for some in np.split(frames, breaks)]
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def _span(self, folder: str, key: str, start: int, count: int) -> np.ndarray:
+        if folder != "frames" or key not in self.readers:
+            run, start = divmod(start, self.run)
+            return self.parts.rows(f"{folder}/{self.number}/{run}", key, start, start + count)
+        values = np.ascontiguousarray(
+            self.readers[key](start, start + count).transpose(0, *np.add(self.order, 1))
+        )
+        if key == "image":
+            np.copyto(values, np.nan, where=np.isinf(values))
+        return values
 
 
 @dataclass(frozen=True, eq=False)
