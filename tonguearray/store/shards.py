@@ -20,6 +20,8 @@ blosc.use_threads = False  # one thread a task; with more, the order of blocks i
 
 _ABSENT = 2**64 - 1
 
+Buffer = bytes | np.ndarray
+
 
 class Entry(NamedTuple):
     """What the manifest knows of a file. ``crc32c`` has eight hex digits for each chunk in it."""
@@ -75,21 +77,21 @@ def decode(
     spans = _spans(read, entry.size, layout)
     numbers = [int(np.ravel_multi_index(index, layout.chunks_in_file)) if index else 0 for index in wanted]
     first, last = min(spans[n][0] for n in numbers), max(spans[n][1] for n in numbers)
-    content = read(first, last)
+    content = np.frombuffer(read(first, last), np.uint8)  # slices of bytes would be copies
     for number, out in zip(numbers, wanted.values(), strict=True):
         chunk = content[spans[number][0] - first : spans[number][1] - first]
-        if chunk[-4:].hex() != entry.crc32c[8 * number : 8 * number + 8]:
+        if chunk[-4:].tobytes().hex() != entry.crc32c[8 * number : 8 * number + 8]:
             raise ValueError("it is not the file that was sealed")
         _decode_chunk(_checked(chunk), layout, out)
 
 
-def _crc(content: bytes) -> bytes:
+def _crc(content: Buffer) -> bytes:
     return google_crc32c.value(content).to_bytes(4, "little")
 
 
-def _checked(content: bytes) -> bytes:
+def _checked(content: Buffer) -> Buffer:
     body = content[:-4]
-    if not body or _crc(body) != content[-4:]:
+    if not len(body) or _crc(body) != bytes(content[-4:]):
         raise ValueError("its checksum is wrong")
     return body
 
@@ -120,7 +122,7 @@ def _encode_chunk(values: np.ndarray, layout: Layout) -> list[bytes]:
     return [packed, _crc(packed)]
 
 
-def _decode_chunk(packed: bytes, layout: Layout, out: np.ndarray) -> None:
+def _decode_chunk(packed: Buffer, layout: Layout, out: np.ndarray) -> None:
     text = layout.dtype.kind == "O"
     size, _, stored = np.frombuffer(packed[4:16], "<u4").tolist()  # Blosc trusts its header, so check it
     if stored != len(packed) or (size > MAX_FILE_BYTES if text else size != out.nbytes):
