@@ -3,12 +3,9 @@
 python -m benchmarks.atlas [study|speech|heart|template ...]
 """
 
-import json
 import os
-import resource
 import subprocess
 import sys
-import time
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,25 +18,25 @@ import tonguearray as ta
 from benchmarks import peers, scoring
 from benchmarks.common import DATA, cpu_time, table
 
+# The command, which then says its peak memory. The system's own figure would include this process's.
+_COMMAND = """
+from tonguearray.cli import run
+try:
+    run()
+finally:
+    print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+
 
 def timed_build(cine: Path, threads: int):
-    """Build in a new process, as a user would. Gives the atlas, and CPU seconds, seconds and peak bytes."""
+    """Run the command, as a user would. Gives the atlas, and CPU seconds, seconds and peak bytes."""
     output = cine.with_name(f"atlas-{threads}-{cine.name}")
-    command = [sys.executable, "-m", "benchmarks.atlas", "--build", str(cine), str(output), str(threads)]
+    command = [sys.executable, "-c", _COMMAND, "atlas", "build", cine, "-o", output]
     os.sync()  # or the disk would still be busy with the input
-    start = time.perf_counter()
-    answer = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    return ta.open_store(output), answer["cpu"], time.perf_counter() - start, answer["peak"]
-
-
-def _build(cine, output, threads):
-    with dask.config.set(num_workers=int(threads)):
-        ta.atlas.build(ta.open_store(cine), output)
-    status = Path("/proc/self/status")  # ru_maxrss would include the parent's peak on Linux
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    if status.exists():
-        peak = 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
-    print(json.dumps({"cpu": sum(os.times()[:2]), "peak": peak}))
+    before, settings = os.times(), os.environ | {"DASK_NUM_WORKERS": str(threads)}
+    said = subprocess.run(command, check=True, capture_output=True, env=settings).stdout
+    spent = np.subtract(os.times(), before)
+    return ta.open_store(output), float(spent[2:4].sum()), float(spent[4]), 1024 * int(said.split()[-1])
 
 
 def recipe_seconds(cine, atlas, samples):
@@ -209,7 +206,4 @@ def main(names=()):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--build"]:
-        _build(*sys.argv[2:])
-    else:
-        main(sys.argv[1:])
+    main(sys.argv[1:])

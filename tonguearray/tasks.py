@@ -50,10 +50,11 @@ def compute(objects: Sequence[Any], *, label: str = "") -> list[Any]:
     """
     if not len(objects):
         return []
-    name = f"call-{uuid4().hex}"
-    plain: dict = {(name, n): (item,) for n, item in enumerate(objects) if isinstance(item, partial)}
     lazy = {n: dask.delayed(item) for n, item in enumerate(objects) if not isinstance(item, partial)}
-    keys = [lazy[n].key if n in lazy else (name, n) for n in range(len(objects))]
+    # Dask starts with the highest key. So these count down, and short tasks that come last fill the gaps.
+    name, count = f"call-{uuid4().hex}", len(objects)
+    keys = [lazy[n].key if n in lazy else (name, f"{count - n:07}") for n in range(count)]
+    plain: dict = {keys[n]: (item,) for n, item in enumerate(objects) if n not in lazy}
     # One graph, merged once: dask.compute optimises each object's graph apart, in quadratic time.
     graphs = {id(item.dask): item.dask for item in lazy.values()}
     graph = HighLevelGraph.merge(HighLevelGraph.from_collections(name, plain), *graphs.values())

@@ -1,5 +1,6 @@
 """Make a command's process start and end sooner. The library itself changes nothing in a user's Python."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -28,6 +29,7 @@ _STAND_INS: dict[str, dict[str, Any]] = {
     # SciPy looks at each of NumPy's names, which would import this Fortran compiler's front end.
     "numpy": {"f2py": None},
 }
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's numbers for these settings
 _USUAL_THRESHOLDS = gc.get_threshold()
 _WHILE_IMPORTING = 1_000_000  # new objects between two searches for garbage; imports make almost none
 
@@ -62,6 +64,10 @@ def quick_process() -> Iterator[None]:
     alone = not any(argument.startswith("--cluster") for argument in sys.argv)
     sys.meta_path.insert(0, _Finder(_NOT_NEEDED | _NOT_NEEDED_ALONE if alone else _NOT_NEEDED))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tasks use one, and idle ones spin as they start
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        # Keep freed volumes for the next task. Fetching their pages again holds up the other threads.
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
     if alone:
         sys.modules["distributed"] = None  # type: ignore[assignment]  # or Dask imports it to look for one
     try:
