@@ -120,7 +120,10 @@ def test_from_the_command_line_to_figures(study, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ta.write_store(study.assign_coords(group=("subject", ["a", "b"])), "ema.zarr")
     assert "TT speed" in cli("measure", "ema.zarr", "-o", "measures.zarr")[1]
-    assert "4 gestures. 0 more" in cli("gestures", "measures.zarr", "--signal", "tt", "-o", "tip.zarr")[1]
+    assert (
+        "Wrote tip.zarr: 4 gestures.\n"
+        in cli("gestures", "measures.zarr", "--signal", "tt", "-o", "tip.zarr")[1]
+    )
     measures, found = ta.open_store("measures.zarr"), ta.open_store("tip.zarr")
     assert found["group"].values.tolist() == ["a", "b"]
     (axes,) = measure_figures.measures_over_time(measures, gestures=found).axes

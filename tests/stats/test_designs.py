@@ -118,6 +118,7 @@ def test_the_band_holds_a_large_true_difference_as_often_as_it_should(paired):
         ({"by": "voicing", "within": "phone"}, "voicing is confounded with phone"),
         ({"by": "voicing", "within": "voicing"}, "within itself"),
         ({"by": "group"}, "'patient' has only one speaker"),
+        ({"by": "pitch"}, "holds numbers, but also '?1o5"),
         ({"by": "voicing", "permutations": 5}, "from 20 to"),
     ],
 )
@@ -125,6 +126,7 @@ def test_a_design_that_cannot_answer_names_the_cause(options, message):
     columns = {
         "voicing": ["voiced", "voiceless"] * 4,
         "phone": "dt" * 4,
+        "pitch": ["110", "95", "1o5", "120", "130", "140", "150", "160"],
         "group": ["control"] * 6 + ["patient"] * 2,
     }
     with pytest.raises(ta.InputError, match=message):

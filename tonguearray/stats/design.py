@@ -14,9 +14,11 @@ import pandas as pd
 
 from tonguearray.annotations.recordings import as_label, choose, listed
 from tonguearray.errors import InputError
+from tonguearray.io.tables import is_number
 from tonguearray.stats.averages import group_mean
 from tonguearray.stats.relabelling import Groups, Signs, Slope, Test, slope
 
+_MOSTLY_NUMBERS = 5  # with one word among this many values, a column of numbers was mistyped
 _MAX_LEVELS = 30
 _BALANCING_ROUNDS = 20
 _ADVICE = {
@@ -223,6 +225,12 @@ def _levels(
     if levels is None and values.dtype.kind in "iuf" and len(known) > 2:
         return values.to_numpy(float), [], True
     known_names = [*map(as_label, known)]
+    words = [name for name in known_names if not is_number(name)]
+    if levels is None and words and len(known_names) >= _MOSTLY_NUMBERS * len(words):
+        raise InputError(
+            f"{by} holds numbers, but also {listed(words)}. Mend that in your table to get a slope, or name "
+            "the levels to compare."
+        )
     given = [levels] if isinstance(levels, str) else levels
     names = known_names if given is None else [choose(as_label(n), known_names, f"{by} level") for n in given]
     if len(set(names)) < max(len(names), 2):

@@ -178,6 +178,12 @@ def test_tables_with_different_sensors_share_a_store(tmp_path):
         read_ema(tmp_path, units="m")
 
 
+def test_a_sensor_that_lacks_a_column_is_named(tmp_path):
+    save(tmp_path / "a.csv", [["sex", "TT_x", "TT_y", "TB_x", "TD_x", "TD_y"], ["f", 30, 2, 10, -10, 4]], ",")
+    with pytest.raises(ta.InputError, match="sensor TB lacks"):
+        read_ema(tmp_path)
+
+
 NAMES = ["TT", "TB", "TD", "UL", "LL", "JAW"]
 SPEECH = PLACES[:6] + np.random.default_rng(1).normal(size=(40, 6, 3)) * [3, 3, 0.5]
 

@@ -36,8 +36,10 @@ from tonguearray.io.traces.gather import add_palates, assemble, split, with_stim
 from tonguearray.io.traces.recordings import Part
 from tonguearray.io.traces.slips import drop_impossible, is_code
 from tonguearray.io.traces.sources import Sources, TraceFile, find_sources
+from tonguearray.sensors import TONGUE, site_of
 
 _SUFFIXES = (".pos", ".ema", ".txy", *TABLES, ".dat", *matrices.SUFFIXES)
+_SITES = {*TONGUE, "upper lip", "lower lip", "jaw"}
 _SENSOR_COLUMN = re.compile(r"(.+?)[_. ]?([xyz])(?: ?[_(\[]\w+[)\]]?)?", re.IGNORECASE)
 _CORPORA = ("MOCHA", "mngu0", "X-ray microbeam", "MVIEW")  # their files are named SPEAKER_RECORDING
 _SPEAKER = re.compile(
@@ -210,8 +212,12 @@ def _sensor_columns(names: list[str]) -> dict[str, dict[str, str]]:
             found.setdefault(match[1], {})[match[2].lower()] = column_name(name)
     whole = {sensor: axes for sensor, axes in found.items() if len(axes) > 1}
     plain = {split_unit(column_name(name))[0]: column_name(name) for name in names}
-    if whole or "time" not in roles([*plain.values()]):
-        return whole
+    if whole:  # one column under a sensor's name is a sensor that lacks the others
+        return {
+            sensor: axes for sensor, axes in found.items() if sensor in whole or site_of(sensor) in _SITES
+        }
+    if "time" not in roles([*plain.values()]):
+        return {}
     lone = {axis: plain[axis] for axis in "xyz" if axis in plain}
     if not lone and (position := plain.get("position", plain.get("pos"))):
         lone = {"x": position}
