@@ -89,14 +89,15 @@ def call(function: Callable[..., Any], *blocks: Delayed) -> Task:
     Blocks that need no other task, as those of a store, are made inside it. They then never travel between
     workers, and the scheduler has fewer tasks.
     """
-    makers = []
-    for block in blocks:
-        layer = block.dask.layers.get(block.key[0])
-        task = layer.get(block.key) if isinstance(layer, MaterializedLayer) else None
-        if not (isinstance(task, tuple) and len(task) == 1 and callable(task[0])):
-            return dask.delayed(function)(*blocks)
-        makers.append(task[0])
-    return partial(_on_made, function, *makers)
+    makers = [maker_of(block) for block in blocks]
+    return partial(_on_made, function, *makers) if all(makers) else dask.delayed(function)(*blocks)
+
+
+def maker_of(block: Delayed) -> Any:
+    """Return the function that makes a block of an array without any other task, or else None."""
+    layer = block.dask.layers.get(block.key[0])
+    task = layer.get(block.key) if isinstance(layer, MaterializedLayer) else None
+    return task[0] if isinstance(task, tuple) and len(task) == 1 and callable(task[0]) else None
 
 
 def _on_made(function: Callable[..., Any], *makers: Callable[[], Any]) -> Any:

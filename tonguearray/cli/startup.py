@@ -64,10 +64,6 @@ def quick_process() -> Iterator[None]:
     alone = not any(argument.startswith("--cluster") for argument in sys.argv)
     sys.meta_path.insert(0, _Finder(_NOT_NEEDED | _NOT_NEEDED_ALONE if alone else _NOT_NEEDED))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tasks use one, and idle ones spin as they start
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        # Keep freed volumes for the next task. Fetching their pages again holds up the other threads.
-        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
     if alone:
         sys.modules["distributed"] = None  # type: ignore[assignment]  # or Dask imports it to look for one
     try:
@@ -81,3 +77,10 @@ def work_begins() -> None:
     if gc.get_threshold()[0] == _WHILE_IMPORTING:
         gc.freeze()
         gc.set_threshold(*_USUAL_THRESHOLDS)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep freed volumes for the next task. Fetching their pages again holds up other threads."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 
 from tonguearray.errors import InputError
 from tonguearray.schema import KINDS
 from tonguearray.schema.validation import as_text
 from tonguearray.store.layout import Index, Layout, plan, region
-from tonguearray.tasks import call, compute
+from tonguearray.tasks import Task, call, compute, maker_of
 
 Job = tuple["Array", Index, Callable[[np.ndarray], Any]]
 
@@ -50,16 +52,23 @@ def arrays_of(dataset: xr.Dataset) -> dict[str, Array]:
 
 def map_blocks(jobs: Iterable[Job], label: str) -> list[Any]:
     """Call each ``(array, index, function)`` on that block of the array. Dask runs the lazy ones."""
-    results: list[Any] = []
-    tasks = {}
+    name = f"block-{uuid4().hex}"
+    results: dict[int, Any] = {}
+    tasks: dict[int, Task] = {}
+    layer: dict[Any, Any] = {}
+    lazy: dict[str, Any] = {}
     for number, (array, index, function) in enumerate(jobs):
         values, checked = array.values, partial(_on_block, function, array.layout, index)
-        if isinstance(values, da.Array):
-            tasks[number] = call(checked, Delayed((values.name, *index), values.dask, layer=values.name))
-        results.append(None if number in tasks else checked(values[region(index, array.layout.shard)]))
-    for number, result in zip(tasks, compute(list(tasks.values()), label=label), strict=True):
-        results[number] = result
-    return results
+        if not isinstance(values, da.Array):
+            results[number] = checked(values[region(index, array.layout.shard)])
+        elif maker_of(block := Delayed((values.name, *index), values.dask, layer=values.name)):
+            tasks[number] = call(checked, block)
+        else:  # these share one graph, as a graph for each would take memory by the square of their number
+            layer[name, number], lazy[values.name] = (checked, block.key), values
+    graph = HighLevelGraph.from_collections(name, layer, list(lazy.values()))
+    tasks |= {key[1]: Delayed(key, graph, layer=name) for key in layer}
+    results |= zip(tasks, compute(list(tasks.values()), label=label), strict=True)
+    return [results[number] for number in range(len(results))]
 
 
 def _on_block(function: Callable[[np.ndarray], Any], layout: Layout, index: Index, block: Any) -> Any:
