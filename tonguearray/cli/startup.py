@@ -18,7 +18,7 @@ _NOT_NEEDED = {
     "pydicom": "nibabel.nifti1",
 }
 # Without Arrow, pandas holds text as Python strings. A cluster's workers would send it Arrow's.
-_NOT_NEEDED_ALONE = {"pyarrow": "pandas.compat.pyarrow"}
+_NOT_NEEDED_ALONE = {"pyarrow": "pandas"}
 # Stand-ins for what only serves programmers, at a tenth of a second each. If a later version of a library
 # drops one of these names, nothing calls the stand-in.
 _STAND_INS: dict[str, dict[str, Any]] = {

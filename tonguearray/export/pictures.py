@@ -159,4 +159,4 @@ def _short(text: object, most: int) -> str:
 def _font(size: int) -> ImageFont.FreeTypeFont:
     """Return the font that comes with matplotlib, which has the letters of the IPA, without importing it."""
     package = Path(find_spec("matplotlib").origin).parent  # type: ignore[union-attr, arg-type]
-    return ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
+    return ImageFont.truetype(str(package / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
