@@ -219,6 +219,7 @@ def memory(folder):
 PARTS = {each.__name__: each for each in (findings, shuffles, atlas_shuffles, band, planted, speed, memory)}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["findings", "speed", "memory"]:
+    # Memory comes first, as a child's peak includes that of its parent.
+    for part in sys.argv[1:] or ["memory", "findings", "speed"]:
         with TemporaryDirectory() as scratch:
             PARTS[part](Path(scratch))
