@@ -139,7 +139,8 @@ def _write_video(own: xr.Dataset, recording: Recording, speed: float, path: Path
     first = next(frames)
     with av.open(str(path), "w", "mp4") as movie:
         video: Any = movie.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"})
-        video.width, video.height, video.pix_fmt = *first.size, "yuv420p"
+        codec = video.codec_context
+        codec.width, codec.height, codec.pix_fmt = *first.size, "yuv420p"
         audio: Any = movie.add_stream("aac", _SOUND_RATE, layout="mono") if samples.size else None
         for number, picture in enumerate(chain([first], frames)):
             frame = av.VideoFrame.from_image(picture)
