@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from scipy import fft
 
-from tonguearray.grid import Grid, apply_affine, scaling
+from tonguearray.grid import Grid, apply_affine, rotation, scaling
 from tonguearray.registration.field import resample
 from tonguearray.registration.pyramid import Image, Level, blurred, gaussians
 from tonguearray.registration.similarity import Comparison
@@ -162,15 +162,8 @@ def _poses(fixed: Grid, moving: Grid, wide: bool) -> np.ndarray:
         level = (np.eye(3) - 2 * np.outer(between, between) / (between @ between)) @ (np.eye(3) - 2 * flatten)
         angles = np.arange(-180, 180, 10) if wide else np.arange(-40, 41, 10)
         scales = 1.12 ** np.arange(-2, 3)[:, None, None] * (np.eye(3) - flatten) + flatten
-        return (level @ _turns(np.outer(angles, normal))[:, None] @ scales).reshape(-1, 3, 3)
+        return (level @ rotation(np.radians(np.outer(angles, normal)))[:, None] @ scales).reshape(-1, 3, 3)
     corners = np.array(list(product((-1, 1), repeat=3))) / np.sqrt(3)
     directions = np.concatenate([np.eye(3), -np.eye(3), corners])
     vectors = np.concatenate([angle * directions for angle in ((20, 40, 60, 90) if wide else (20,))])
-    return np.array([np.eye(3), *_turns(vectors), np.eye(3) / 1.2, np.eye(3) * 1.2])
-
-
-def _turns(vectors: np.ndarray) -> np.ndarray:
-    """Return the matrices of rotation vectors in degrees. SciPy's rotations are slow to import."""
-    cross = np.cross(np.eye(3), np.radians(vectors)[:, None])
-    angle = np.linalg.norm(vectors, axis=1)[:, None, None] / 180
-    return np.eye(3) + np.sinc(angle) * cross + np.sinc(angle / 2) ** 2 / 2 * cross @ cross
+    return np.array([np.eye(3), *rotation(np.radians(vectors)), np.eye(3) / 1.2, np.eye(3) * 1.2])

@@ -11,7 +11,7 @@ from tonguearray.atlas.core.cohort import BLOCK_BYTES, per_block
 from tonguearray.atlas.core.recording import Recording, Saved
 from tonguearray.cine.mask_check import check_mask
 from tonguearray.cine.motion.speaker import SpeakerModel, learn
-from tonguearray.cine.movies import contents_of, own_box, own_grid, unpadded
+from tonguearray.cine.movies import contents_of, evenly, own_box, own_grid, unpadded
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, transposed
 from tonguearray.registration.averages import mean_of
@@ -152,12 +152,10 @@ def _reference_frame(subject: _Copied, numbers: np.ndarray, reference: str | int
 
 
 def _learn(subject: _Copied) -> dict[str, np.ndarray]:
+    most = int(np.clip(LEARNT_BYTES // (4 * subject.saved.grid.size.prod()), *_LEARNT_FRAMES))
     seen = subject.seen
-    count = min(
-        len(seen), int(np.clip(LEARNT_BYTES // (4 * subject.saved.grid.size.prod()), *_LEARNT_FRAMES))
-    )
-    frames = subject.frames(seen[np.linspace(0, len(seen) - 1, count).round().astype(int)])
-    ends = np.median([intensity_range(frame) for frame in frames[:: -(-count // 5)]], axis=0)
+    frames = subject.frames(seen[evenly(len(seen), most)])
+    ends = np.median([intensity_range(frame) for frame in frames[:: -(-len(frames) // 5)]], axis=0)
     return learn(subject.scaled(frames, ends)).to_arrays() | {"range": ends}
 
 

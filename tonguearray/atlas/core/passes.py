@@ -98,10 +98,11 @@ class Improving(Pass):
         self, part: Arrays, run: int, members: Sequence[Posed], starts: Iterator[Field], weights: np.ndarray
     ) -> None:
         job = self.job
+        templates = self._templates(run).values if self.round and not job.tracked else ()
         for n, (member, fields) in enumerate(zip(members, starts, strict=True)):
             if not job.tracked:
                 images, base = member.moments.images(), member.base_field(job.grid)
-                for frame, template in enumerate(self._templates(run).values if self.round else ()):
+                for frame, template in enumerate(templates):
                     round_ = self.round if self.round and weights[frame, n] else Round((1,), fresh=True)
                     pair = Image(template, job.grid), images[frame], member.matrices[frame]
                     fields.steps[frame] = round_.run(job.settings, *pair, fields[frame], base).steps
