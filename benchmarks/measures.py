@@ -12,7 +12,7 @@ from scipy.fft import dct
 import tonguearray as ta
 from benchmarks.common import DATA, cpu_time, table
 from tonguearray.grid import grid_of
-from tonguearray.schema.measures import LANDMARKS
+from tonguearray.schema.gestures import LANDMARKS
 
 GAPS = ("lip_aperture", "tip_degree", "body_degree", "root_degree", "velum_opening")
 

@@ -8,7 +8,7 @@ from tonguearray.errors import InputError
 from tonguearray.measures.filters import filtered
 from tonguearray.measures.landmarks import _peaks
 from tonguearray.report import measure_figures
-from tonguearray.schema.measures import LANDMARKS
+from tonguearray.schema.gestures import LANDMARKS
 
 TIME = np.arange(200) / 200
 

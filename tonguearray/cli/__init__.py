@@ -12,6 +12,7 @@ from tonguearray.cli import (  # noqa: F401
     contours,
     demo,
     export,
+    gestures,
     import_cine,
     import_traces,
     measures,
@@ -24,6 +25,7 @@ from tonguearray.cli import (  # noqa: F401
     stats,
     store,
     tagged,
+    tokens,
 )
 from tonguearray.cli.app import app
 from tonguearray.cli.startup import quick_process

@@ -21,7 +21,7 @@ from tonguearray.measures.landmarks import STEPS, Movement, described, find_gest
 from tonguearray.measures.pipeline import measure
 from tonguearray.measures.signals import closing_direction, signal_names, signals_of, usual_signals
 from tonguearray.schema import validate
-from tonguearray.schema.measures import GESTURE
+from tonguearray.schema.gestures import GESTURE
 from tonguearray.store import fingerprint, provenance
 from tonguearray.tasks import compute
 

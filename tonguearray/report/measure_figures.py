@@ -13,7 +13,7 @@ from tonguearray.io.speech.recording import interval_table
 from tonguearray.measures.tables import frame_measures
 from tonguearray.report.style import BLUE, COLOURS, GREY, RED, WIDTH, legend, panels, plain
 from tonguearray.schema import require, validate
-from tonguearray.schema.measures import LANDMARKS
+from tonguearray.schema.gestures import LANDMARKS
 
 _SECONDS = 8.0  # of a recording, beyond which single movements could not be told apart
 _MOST, _MOST_LABELS = 6, 60  # panels, and labels along one

@@ -1,6 +1,17 @@
 """The kinds of dataset. One table drives validation, encoding and the format page."""
 
-from tonguearray.schema import atlas, cine, comparison, contours, measures, models, stats, tagged
+from tonguearray.schema import (
+    atlas,
+    cine,
+    comparison,
+    contours,
+    gestures,
+    measures,
+    models,
+    stats,
+    tagged,
+    tokens,
+)
 from tonguearray.schema.spec import Kind
 from tonguearray.schema.validation import require as require
 from tonguearray.schema.validation import validate as validate
@@ -12,6 +23,8 @@ KINDS: dict[str, Kind] = {
     **contours.KINDS,
     **models.KINDS,
     **measures.KINDS,
+    **gestures.KINDS,
+    **tokens.KINDS,
     **stats.KINDS,
     **tagged.KINDS,
 }

@@ -1,38 +1,12 @@
-"""The kinds that hold tokens, and a contrast between conditions.
-
-Both take their further dimensions from the data that they were made of, so their main variables are
-described in the kind's own text and not declared one by one.
-"""
+"""The kind that holds a contrast. Its main variables take their dimensions from the data compared."""
 
 from functools import partial
 
 from tonguearray.schema.spec import Kind, Variable, index
 
-_token = partial(Variable, ("subject", "token"), coordinate=True)
 _optional = partial(Variable, required=False)
 
-TOKENS = (
-    index("subject", "Name of the subject", "text")
-    | index("token", "Token number within the subject")
-    | {
-        "recording": _token("text", "The recording that holds the token"),
-        "label": _token("text", "Its label"),
-        "start": _token("float64", "When it starts; NaN for padding", "s"),
-        "end": _token("float64", "When it ends", "s"),
-        "duration": _token("float64", "How long it lasts; NaN if the frames have no times", "s"),
-        "previous": _token("text", "The label just before it on its tier", required=False),
-        "following": _token("text", "The label just after it", required=False),
-        "parent": _token("text", "The label of the tier above, such as the word", required=False),
-    }
-)
-
 KINDS = {
-    "tokens": Kind(
-        "Labelled intervals, or whole recordings. Each variable of the source that had `frame` has `token` "
-        "in its place, and then `step` if several moments were taken. `attrs['source_kind']` names the "
-        "source's kind. Subjects with fewer tokens are padded with NaN.",
-        TOKENS | index("step", "Share of the token that has passed, 0 to 1", "float64", required=False),
-    ),
     "contrast": Kind(
         "A comparison of conditions. `difference`, its simultaneous 95% band `low` to `high`, the corrected "
         "`p_value`, and the counts `speakers` and `agreeing` have the data's own dimensions, after `pair` if "

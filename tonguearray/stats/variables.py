@@ -9,7 +9,7 @@ from tonguearray.annotations.recordings import choose, listed
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES
 from tonguearray.schema.atlas import NODES
-from tonguearray.schema.measures import LANDMARKS
+from tonguearray.schema.gestures import LANDMARKS
 from tonguearray.stats import atlas_motion
 
 Names = str | Sequence[str] | None

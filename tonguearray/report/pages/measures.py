@@ -16,7 +16,7 @@ from tonguearray.report.pages.traces import PAGE_VALUES, first_recordings
 from tonguearray.report.style import Scale, signed_scale
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, kymograph, viewer
 from tonguearray.report.viewer.shapes import sensor_series, shapes_scene
-from tonguearray.schema.measures import GESTURE
+from tonguearray.schema.gestures import GESTURE
 
 _PHASES = {"closing": ("onset", "target"), "plateau": ("target", "release"), "release": ("release", "offset")}
 

@@ -1,0 +1,84 @@
+"""``tonguearray tokens``."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import tonguearray as ta
+from tonguearray.cli.app import Cluster, Following, Match, Output, Overwrite, Previous, app
+from tonguearray.cli.parsing import Argument, Option
+from tonguearray.cli.session import session
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Table = Annotated[
+    Path | None,
+    Option(help="A table of stimuli or speakers to join, by subject, recording, prompt or label."),
+]
+
+
+@app.add()
+def tokens(
+    store: Annotated[str, Argument(help="A store of contours, EMA, cine or measures.")],
+    output: Output,
+    tier: Annotated[
+        str | None, Option(help="Default: the phones, or whole recordings if there is no pattern.")
+    ] = None,
+    match: Match = None,
+    previous: Previous = None,
+    following: Following = None,
+    at: Annotated[
+        list[str] | None,
+        Option(help="onset, middle (the default), offset or a share from 0 to 1; several with commas."),
+    ] = None,
+    steps: Annotated[int | None, Option(help="Or this many moments, from onset to offset.")] = None,
+    table: Table = None,
+    time_offset: Annotated[float, Option(help="Seconds to add to the annotations' times.")] = 0.0,
+    atlas: Annotated[
+        str | None, Option(help="An atlas or reference space into which to bring cine frames.")
+    ] = None,
+    cluster: Cluster = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Take labelled intervals, or whole recordings, at chosen moments or in normalised time."""
+    from tonguearray.store import staging
+
+    with staging(output, overwrite=overwrite, kind="tokens") as stage, session(cluster):
+        data = ta.open_store(store)
+        data = data if atlas is None else ta.atlas.transport(ta.open_store(atlas), data)
+        moments = several(at)
+        found = ta.annotations.tokens(
+            data,
+            tier=tier,
+            match=match,
+            previous=previous,
+            following=following,
+            at=moments[0] if moments and len(moments) == 1 else moments,
+            steps=steps,
+            table=table,
+            time_offset=time_offset,
+        )
+        stage.seal(found)
+    _print_counts(found, output)
+
+
+def several(given: list[str] | None) -> list[str] | None:
+    """The values of an option that is repeated, or given once with commas."""
+    return [each.strip() for each in given[0].split(",")] if given and len(given) == 1 else given
+
+
+def _print_counts(found: "xr.Dataset", output: str) -> None:
+    from tonguearray.annotations.recordings import columns, listed
+
+    real = found["start"].notnull().values
+    counts = real.sum(axis=1)
+    print(f"Wrote {output}: {counts.sum():,} tokens of {(counts > 0).sum():,} subjects.")
+    if labels := Counter(filter(None, found["label"].values[real])).most_common():
+        print(f"Labels: {listed([f'{label} ({count:,})' for label, count in labels], 12)}.")
+    if not counts.all():
+        print(f"No tokens in: {listed([*found['subject'].values[counts == 0]])}.")
+    if outside := found.attrs["tokens_without_frames"]:
+        print(f"{outside:,} more intervals match, but lie outside the frames.")
+    names = set(columns(found, ("subject", "token"))) & set(found.coords) - {"token", "start", "end", "time"}
+    print(f"Columns to compare by: {listed(sorted(names), 30)}.")

@@ -1,0 +1,48 @@
+"""The kind that holds each token's gesture."""
+
+from functools import partial
+
+from tonguearray.schema.spec import Kind, Variable, index
+from tonguearray.schema.tokens import TOKENS
+
+_optional = partial(Variable, dtype="float32", required=False)
+_each_token = partial(_optional, ("subject", "token"), dtype="float64")
+
+LANDMARKS = {
+    "onset": _each_token(doc="When the closing movement starts", units="s"),
+    "peak_speed_time": _each_token(doc="When it is fastest", units="s"),
+    "target": _each_token(doc="When it arrives", units="s"),
+    "greatest_constriction": _each_token(doc="When the articulator is slowest, after that", units="s"),
+    "release": _each_token(doc="When it leaves", units="s"),
+    "release_peak_speed_time": _each_token(doc="When the release is fastest", units="s"),
+    "offset": _each_token(doc="When the release ends", units="s"),
+}
+_SIZES = {
+    "peak_speed": _each_token(doc="Highest speed of the closing movement", units="mm/s"),
+    "release_peak_speed": _each_token(doc="Highest speed of the release", units="mm/s"),
+    "amplitude": _each_token(doc="Distance from onset to greatest constriction", units="mm"),
+    "release_amplitude": _each_token(doc="Distance from greatest constriction to offset", units="mm"),
+    "gesture_duration": _each_token(doc="From onset to offset", units="s"),
+    "closing_duration": _each_token(doc="From onset to target", units="s"),
+    "plateau_duration": _each_token(doc="From target to release", units="s"),
+    "stiffness": _each_token(doc="Peak speed over amplitude", units="1/s"),
+}
+GESTURE = LANDMARKS | _SIZES
+
+KINDS = {
+    "gestures": Kind(
+        "Each token's kinematic landmarks, on the recording's clock. NaN where it has no clear gesture.",
+        TOKENS
+        | GESTURE
+        | index("step", "Share of the time from onset to offset", "float64")
+        | {
+            "signal": Variable(("subject", "token"), "text", "The sensor or measure", coordinate=True),
+            "cutoff": _each_token(doc="Highest frequency left in the signal", units="Hz", coordinate=True),
+            "found": Variable(("subject", "token"), "bool", "Whether the token has a clear gesture"),
+            "movement": _optional(
+                ("subject", "token", "step"), doc="The measure, or the sensor's height", units="mm"
+            ),
+            "speed": _optional(("subject", "token", "step"), doc="Its speed", units="mm/s"),
+        },
+    ),
+}
