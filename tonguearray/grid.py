@@ -90,9 +90,10 @@ def scaling(factors: ArrayLike, shift: ArrayLike = 0.0) -> np.ndarray:
 
 def rotation(turns: ArrayLike) -> np.ndarray:
     """The 3 x 3 matrices of ``(..., 3)`` rotation vectors, whose lengths are angles in radians."""
-    cross = np.cross(np.eye(3), np.asarray(turns)[..., None, :])
-    angle = np.linalg.norm(turns, axis=-1)[..., None, None] / np.pi
-    return np.eye(3) + np.sinc(angle) * cross + np.sinc(angle / 2) ** 2 / 2 * cross @ cross
+    from scipy.spatial.transform import Rotation  # slow to import, and few callers need it
+
+    matrices = Rotation.from_rotvec(np.reshape(turns, (-1, 3))).as_matrix()
+    return matrices.reshape(*np.shape(turns), 3)
 
 
 def nearest_rotation(matrix: np.ndarray) -> np.ndarray:

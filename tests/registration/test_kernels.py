@@ -9,7 +9,7 @@ from tonguearray.grid import Grid
 from tonguearray.registration.field import LEAST_JACOBIAN, Field, resample
 from tonguearray.registration.field import moved as kernel_moved
 from tonguearray.registration.kernels import filters, forces
-from tonguearray.registration.pyramid import Image, gaussian, levels
+from tonguearray.registration.pyramid import Image, blur, gaussian, levels
 from tonguearray.registration.similarity import METRICS, agreement, agreements
 
 shapes = st.tuples(st.integers(1, 7), st.integers(2, 9), st.integers(2, 9))
@@ -126,3 +126,12 @@ def test_a_fold_is_seen():
     field = Field.zero(Grid((3, 4, 5), np.eye(4)))
     field.steps[0, 1, 2, 2] = 1.5
     assert field.least_jacobians().min() == -0.5
+
+
+def test_blur_keeps_gaps_and_is_not_darkened_by_them():
+    grid = Grid((9, 20, 24), np.diag([1.0, 2, 4, 1]))
+    values = np.random.default_rng(0).random((2, *grid.shape))
+    expected = ndimage.gaussian_filter(values, (0, 1, 2, 4), mode="nearest", truncate=2.5)
+    np.testing.assert_allclose(blur(values, grid, 4), expected, atol=1e-5)
+    even = np.where(values > 0.3, 7, np.nan)
+    np.testing.assert_allclose(blur(even, grid, (4, 2, 0)), even, rtol=1e-5)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tonguearray.grid import Grid, transposed
 from tonguearray.registration.kernels import filters
@@ -73,6 +74,23 @@ def gaussian(sigma: float) -> np.ndarray:
 def gaussians(grid: Grid, sigma: float) -> list[np.ndarray]:
     """Return the weights along x, y and z of a round Gaussian, with ``sigma`` in units of the finest side."""
     return [gaussian(along) for along in sigma * finest_side(grid) / grid.spacing * (grid.size > 1)]
+
+
+def blur(values: np.ndarray, grid: Grid, sigma: ArrayLike) -> np.ndarray:
+    """Return a float32 copy of ``(..., z, y, x)`` values, smoothed by a Gaussian. The edges repeat.
+
+    ``sigma`` is its SD in mm: one number, or one for each of the grid's x, y and z. NaN stays NaN, and
+    neither spreads nor darkens its surroundings (normalised convolution).
+    """
+    taps = [gaussian(along) for along in np.divide(sigma, grid.spacing) * (grid.size > 1)]
+    result = np.array(values, np.float32, order="C")
+    if not (gaps := np.isnan(result)).any():
+        filters.smooth(stacked(result), *taps)
+        return result
+    both = np.stack([np.where(gaps, 0, result), ~gaps], dtype=np.float32)
+    filters.smooth(stacked(both), *taps)
+    both[1][gaps] = np.nan
+    return both[0] / both[1]
 
 
 def blurred(values: np.ndarray, taps: list[np.ndarray]) -> np.ndarray:
