@@ -1,9 +1,11 @@
 import io
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
+import click
 import pytest
 
 import tonguearray as ta
@@ -28,24 +30,9 @@ def test_lack_of_memory_is_a_message(cli, monkeypatch):
     assert status == 1 and "not enough memory" in printed
 
 
-STARTS = """
-import sys, tonguearray.cli
-assert not {"numpy", "xarray", "dask"} & set(sys.modules)
-with tonguearray.cli.quick_process():
-    import tonguearray.io.images.volume, tonguearray.store.describing
-    assert not {"pandas", "dask", "pydicom"} & set(sys.modules)
-    import dask.array
-    assert dask.array.ones(2).sum().compute() == 2
-    assert not {"scipy.sparse", "jinja2", "tornado"} & set(sys.modules)
-    import scipy.sparse, jinja2
-    import tonguearray.measures.movements, tonguearray.contours.ema, tonguearray.contours.training.fitting
-    slow = {"numba", "ftfy", "pyarrow", *("scipy." + n for n in ("signal", "optimize", "interpolate"))}
-    assert not slow & set(sys.modules), slow & set(sys.modules)
-"""
-
-
-def test_a_command_imports_only_what_it_needs():
-    subprocess.run([sys.executable, "-c", STARTS], check=True, cwd=Path(__file__).parents[2])
+def test_help_needs_none_of_the_large_libraries():
+    code = "import sys, tonguearray.cli; assert not {'numpy', 'xarray', 'dask'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
 
 
 def test_options_reach_a_command_as_its_annotations_say():
@@ -69,6 +56,46 @@ def test_options_reach_a_command_as_its_annotations_say():
         ([Path("a")], "y", None, None, None, True, False),
         ([Path("a"), Path("d")], "-y", ["b", "c"], (1, -2.5), False, False, True),
     ]
+
+
+def parsed(*line):
+    group = Commands("group", "")
+
+    @group.add()
+    def try_it(
+        method: Annotated[Literal["rbf", "linear"] | None, Option(help="")] = None,
+        names: Annotated[list[str] | None, Option(help="", commas=True)] = None,
+        points: Annotated[Sequence[int], Option(help="", commas=True)] = (5, 10),
+        scores: Annotated[list[float] | None, Option(help="", commas=True)] = None,
+    ):
+        return method, names, points, scores
+
+    return group(["try_it", *line], standalone_mode=False)
+
+
+def test_lists_with_commas_add_up():
+    assert parsed() == (None, None, [5, 10], None)
+    assert parsed(
+        *("--method", "RBF", "--names", "a, b", "--names", "c,", "--scores", "-2,0.5"),
+        *("--points", "1,8-10", "--points", "3"),
+    ) == ("rbf", ["a", "b", "c"], [1, 8, 9, 10, 3], [-2, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "message"),
+    [
+        ("--method", "cubic", "'rbf', 'linear'"),
+        ("--points", "1,8,18-10", "18-10 runs backwards"),
+        ("--points", "1.5", "not a whole number"),
+        ("--points", "0-99999999999", "at most 100,000"),
+        ("--scores", "1,x", "'x' is not a valid float"),
+        ("--names", ",", "at least one"),
+    ],
+)
+def test_a_wrong_value_is_named_with_its_option(option, value, message):
+    with pytest.raises(click.BadParameter, match=message) as error:
+        parsed(option, value)
+    assert option in error.value.format_message()
 
 
 def test_a_wrong_option_is_a_message(cli):

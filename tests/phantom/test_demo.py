@@ -1,13 +1,11 @@
 import re
-import runpy
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import tonguearray as ta
 from tests.results import result  # noqa: F401
-from tonguearray.phantom import compiling, demo
+from tonguearray.phantom import demo
 from tonguearray.phantom.own_files import renewing
 
 
@@ -75,15 +73,3 @@ def test_the_measures_see_a_known_misalignment(result):  # noqa: F811
     assert errors.tissue_spread == pytest.approx(errors.tissue_spread_before)
     assert errors.event_sd["g"] == pytest.approx(np.std([each.event_frames[1] for each in group], ddof=1))
     assert ta.phantom.atlas_errors(atlas, group).tissue_spread < errors.tissue_spread / 3
-
-
-def test_kernels_are_compiled_ahead_only_for_an_empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiling, "CPU_COUNT", 2)
-    monkeypatch.setattr(compiling, "warp", Mock(_dispatcher=lambda: Mock(stats=Mock(cache_path=tmp_path))))
-    with compiling.compiling_ahead() as process:
-        assert process.poll() is None
-    assert process.returncode  # it ends with the demo
-    (tmp_path / "warp.warp-1.py311.nbi").touch()
-    with compiling.compiling_ahead() as process:
-        assert process is None
-    runpy.run_path(compiling.__file__, run_name="__main__")  # the process would fail in silence

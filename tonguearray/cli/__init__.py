@@ -1,42 +1,30 @@
 """The command line: parse, call one library function, print. Libraries are imported only on use."""
 
+import gc
+import importlib
 import io
+import os
+import pkgutil
 import sys
 import warnings
 
 import click
 
-from tonguearray.cli import (  # noqa: F401
-    atlas,
-    atlas_uses,
-    contours,
-    demo,
-    export,
-    gestures,
-    import_cine,
-    import_traces,
-    measures,
-    muscles,
-    prepare,
-    reconstruct,
-    register,
-    report,
-    segment,
-    stats,
-    store,
-    tagged,
-    tokens,
-)
 from tonguearray.cli.app import app
-from tonguearray.cli.startup import quick_process
 from tonguearray.errors import TongueArrayError, TongueArrayWarning
 from tonguearray.store.inputs import one_command
+
+for _module in pkgutil.iter_modules(__path__):  # each adds its commands to the tree as it is imported
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 
 def run() -> None:
     """Run the command line as a process of its own."""
-    with quick_process():
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tasks use one, and idle ones spin as they start
+    try:
         main()
+    finally:
+        gc.freeze()  # or Python would search all libraries for garbage on its way out
 
 
 def main() -> None:

@@ -4,13 +4,17 @@ Typer does the same, but importing it and Pydantic would lengthen each command's
 """
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
 import click
+
+_LONGEST_RANGE = 100_000  # numbers; a longer one is a slip, and would fill the memory
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,48 @@ class Argument:
 
 
 class Option:
-    """Marks a parameter as an option. The default flag is ``--name``, and for a bool also ``--no-name``."""
+    """Marks a parameter as an option. The default flag is ``--name``, and for a bool also ``--no-name``.
 
-    def __init__(self, *flags: str, help: str, metavar: str | None = None) -> None:
-        self.flags, self.help, self.metavar = flags, help, metavar
+    A ``Literal`` is a choice, and a ``list`` may be repeated. With ``commas``, each use of a list's option
+    may give several values, and whole numbers may be ranges such as 1-13.
+    """
+
+    def __init__(self, *flags: str, help: str, metavar: str | None = None, commas: bool = False) -> None:
+        self.flags, self.help, self.metavar, self.commas = flags, help, metavar, commas
+
+
+def comma_list(given: str | Iterable[str] | None) -> list[str]:
+    """Return the values in a text, or in several, that have commas between them."""
+    text = given if isinstance(given, str) else ",".join(given or ())
+    return [value for value in map(str.strip, text.split(",")) if value]
+
+
+def whole_numbers(text: str) -> range:
+    """Return what a text such as 7 or 1-13 stands for, with both ends."""
+    ends = re.fullmatch(r"(-?\d{1,18})(?: *- *(\d{1,18}))?", text)
+    if ends is None:
+        raise click.BadParameter(f"{text!r} is not a whole number, or a range such as 1-13.")
+    first, last = int(ends[1]), int(ends[2] or ends[1])
+    if last < first:
+        raise click.BadParameter(f"The range {text} runs backwards. Write {last}-{first}.")
+    return range(first, last + 1)
+
+
+class _CommaList(click.ParamType):
+    name = "list"
+
+    def __init__(self, each: click.ParamType) -> None:
+        self.each = each
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[Any]:
+        if not (texts := comma_list(str(value))):
+            self.fail("It needs at least one value.")
+        if self.each is not click.INT:
+            return [self.each.convert(text, param, ctx) for text in texts]
+        ranges = [whole_numbers(text) for text in texts]
+        if sum(map(len, ranges)) > _LONGEST_RANGE:
+            self.fail(f"It takes at most {_LONGEST_RANGE:,} numbers.")
+        return [number for numbers in ranges for number in numbers]
 
 
 class Commands(click.Group):
@@ -62,15 +104,18 @@ class _Command(click.Command):
 
 def _parameter(parameter: inspect.Parameter) -> click.Parameter:
     kind, mark = get_args(parameter.annotation)
-    if isinstance(kind, UnionType):  # with None
+    if get_origin(kind) in (Union, UnionType):  # with None
         kind = get_args(kind)[0]
     settings: dict[str, Any] = {"required": parameter.default is parameter.empty}
     if not settings["required"]:
         settings["default"] = parameter.default
-    if repeated := get_origin(kind) is list:
+    if repeated := get_origin(kind) in (list, Sequence):
         kind = get_args(kind)[0]
         settings["callback"] = lambda _context, _parameter, values: list(values or ()) or None
-    settings["type"] = click.Path(path_type=Path) if kind is Path else get_args(kind) or kind
+    settings["type"] = _click_type(kind)
+    if isinstance(mark, Option) and mark.commas:
+        settings["type"] = _CommaList(settings["type"])
+        settings["callback"] = lambda _context, _parameter, lists: list(chain(*lists)) or None
     if isinstance(mark, Argument):
         return click.Argument([parameter.name], nargs=-1 if repeated else 1, **settings)
     word = parameter.name.replace("_", "-")
@@ -83,4 +128,14 @@ def _parameter(parameter: inspect.Parameter) -> click.Parameter:
         is_flag=kind is bool or None,
         show_default=bool(settings.get("default")),
         **settings,
+    )
+
+
+def _click_type(kind: Any) -> Any:
+    if get_origin(kind) is Literal:
+        return click.Choice(get_args(kind), case_sensitive=False)
+    if get_origin(kind) is tuple:
+        return get_args(kind)
+    return {Path: click.Path(path_type=Path), int: click.INT, float: click.FLOAT, bool: click.BOOL}.get(
+        kind, click.STRING
     )

@@ -5,8 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from tonguearray.cli.startup import work_begins
-
 _SECONDS_BETWEEN_LINES = 30
 
 
@@ -20,13 +18,7 @@ def session(cluster: str | None = None) -> Iterator[None]:
             from tonguearray.cluster import connect
 
             stack.enter_context(connect(cluster))
-        show = _Bars(stack) if sys.stderr.isatty() else _Lines()
-
-        def listener(label: str, done: int, total: int) -> None:
-            work_begins()
-            show(label, done, total)
-
-        stack.enter_context(reporting(listener))
+        stack.enter_context(reporting(_Bars(stack) if sys.stderr.isatty() else _Lines()))
         yield
 
 

@@ -17,7 +17,6 @@ from tonguearray.grid import volume
 from tonguearray.phantom.airway import airway_study
 from tonguearray.phantom.anatomy import MUSCLES
 from tonguearray.phantom.cine import speakers, structural_atlas
-from tonguearray.phantom.compiling import compiling_ahead
 from tonguearray.phantom.contours import contour_cohort, contour_sensors
 from tonguearray.phantom.own_files import renewing
 from tonguearray.phantom.speaker import Speaker
@@ -74,7 +73,7 @@ def run_demo(folder: str | os.PathLike[str] = "tonguearray-demo") -> Outcome:
     >>> outcome.atlas.tissue_spread < outcome.atlas.tissue_spread_before
     True
     """
-    with renewing(Path(folder), MADE) as work, compiling_ahead():
+    with renewing(Path(folder), MADE) as work:
         group = speakers(SUBJECTS, frames=FRAMES, shape=SHAPE)
         _write_study(group, work / "inputs")
         _write_real_time(work / "inputs/real-time")
