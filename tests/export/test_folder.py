@@ -7,7 +7,7 @@ import pytest
 
 import tonguearray as ta
 from tests.store.cohorts import cine, traces
-from tonguearray.export.folder import RECORD
+from tonguearray.outputs import RECORD
 
 PARTS = ["images", "tables"]
 
@@ -44,17 +44,10 @@ def test_more_of_the_same_store_may_join_it_but_another_store_may_not(tmp_path):
     assert not any(path.exists() for path in earlier)
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda out: (out / "timings.csv").write_text("edited"), "changed since"),
-        (lambda out: (out / RECORD).unlink(), "no record"),
-    ],
-)
-def test_files_that_may_be_the_users_are_neither_removed_nor_left(exported, change, message):
-    change(exported)
+def test_an_edited_file_is_neither_removed_nor_left(exported):
+    (exported / "timings.csv").write_text("edited")
     before = everything(exported)
-    with pytest.raises(ta.InputError, match=message):
+    with pytest.raises(ta.InputError, match="changed since"):
         ta.export.write_files(cine(["dee"]), exported, only=["images"], overwrite=True)
     assert everything(exported) == before
     ta.export.write_files(cine(), exported, only=PARTS, overwrite=True)

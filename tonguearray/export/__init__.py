@@ -1,6 +1,6 @@
 """Stores as files for other programs: images, warps, meshes, animations, tables and sound.
 
-Start with `files`, which plans and writes an export. `folder` puts it in the place of an earlier one.
+Start with `files`, which plans and writes an export.
 """
 
 import lazy_loader

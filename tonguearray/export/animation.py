@@ -16,7 +16,7 @@ from tonguearray.cine.movies import own_movie
 from tonguearray.cine.planes import LAYERS
 from tonguearray.errors import InputError
 from tonguearray.export import pictures
-from tonguearray.io.outputs import writing
+from tonguearray.outputs import writing
 from tonguearray.schema import validate
 from tonguearray.suffixes import MOVIES
 

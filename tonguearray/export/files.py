@@ -11,14 +11,13 @@ import xarray as xr
 
 import tonguearray as ta
 from tonguearray.errors import InputError
-from tonguearray.export.folder import Origin, exporting
 from tonguearray.export.images import Job, animations, images, meshes, warps
 from tonguearray.export.sources import recordings_in, subject_folders
 from tonguearray.export.tabulation import IMAGE_KINDS, tables
 from tonguearray.grid import AXES
-from tonguearray.io.outputs import file_names
 from tonguearray.io.speech.recording import takes
 from tonguearray.io.tidy import save_csv, save_parquet, warn_of_guards
+from tonguearray.outputs import Origin, exporting, file_names
 from tonguearray.schema import validate
 from tonguearray.store.identity import digest
 from tonguearray.suffixes import MOVIES, has_suffix

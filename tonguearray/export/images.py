@@ -12,7 +12,7 @@ import tonguearray as ta
 from tonguearray.cine.planes import by_block
 from tonguearray.export.sources import by_component, own_part, subject_folders
 from tonguearray.grid import AXES, volume
-from tonguearray.io.outputs import file_names
+from tonguearray.outputs import file_names
 from tonguearray.schema.atlas import NODES
 
 Job = tuple[list[str], Callable[..., object]]  # files, and what writes them when it is given their paths

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.cine.movies import own_box, own_movie
-from tonguearray.io.outputs import file_names
+from tonguearray.outputs import file_names
 
 
 def subject_folders(dataset: xr.Dataset) -> dict[str, str]:

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 from tonguearray import __version__
 from tonguearray.errors import InputError
-from tonguearray.io.outputs import writing
+from tonguearray.outputs import writing
 from tonguearray.report.pages import WITH_SPEAKERS, Section, sections_of
 from tonguearray.report.viewer.packing import Blob
 from tonguearray.schema import validate

@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tonguearray.io.outputs import file_names
+from tonguearray.outputs import file_names
 
 AWKWARD = ["..", "a/b", "a_b", "A_B", "a_b_2", "con", "-rf", "", "é", "e\u0301", "C:\\x", "舌" * 200]
 
