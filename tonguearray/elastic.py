@@ -1,6 +1,8 @@
 """Fisher-Rao alignment of vector-valued signals in time (Woo et al., section 3.4.1).
 
-A warp maximises the inner product of square-root velocities. Three additions make that hold up on speech:
+A warp maximises the inner product of square-root velocities, less a penalty on its distance from even time,
+by dynamic programming (Srivastava et al., "Registration of functional data using Fisher-Rao metric").
+Three additions make that hold up on speech:
 the signals' values are compared as well, since one syllable's velocity looks like the next one's; each
 speaker's channels are mixed a little towards the others', since no two articulate alike; and a speaker is
 matched to the mean of the others only, since a mean that holds the speaker's own error confirms it.

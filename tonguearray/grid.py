@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
+import xarray as xr
 from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
 from tonguearray.errors import InputError
-
-if TYPE_CHECKING:  # registering two files needs no xarray, which is slow to import
-    import xarray as xr
 
 AXES = ("z", "y", "x")
 
@@ -90,8 +88,6 @@ def scaling(factors: ArrayLike, shift: ArrayLike = 0.0) -> np.ndarray:
 
 def rotation(turns: ArrayLike) -> np.ndarray:
     """The 3 x 3 matrices of ``(..., 3)`` rotation vectors, whose lengths are angles in radians."""
-    from scipy.spatial.transform import Rotation  # slow to import, and few callers need it
-
     matrices = Rotation.from_rotvec(np.reshape(turns, (-1, 3))).as_matrix()
     return matrices.reshape(*np.shape(turns), 3)
 
@@ -104,8 +100,6 @@ def nearest_rotation(matrix: np.ndarray) -> np.ndarray:
 
 def grid_of(data: xr.DataArray | xr.Dataset) -> Grid:
     """The grid of a volume, or of a dataset with one ``affine``, after any cropping or striding."""
-    import xarray as xr
-
     affine = data.get("affine") if isinstance(data, xr.Dataset) else data.attrs.get("affine")
     if affine is None or np.shape(affine) != (4, 4) or any(axis not in data.coords for axis in AXES):
         raise InputError(
@@ -125,8 +119,6 @@ def grid_of(data: xr.DataArray | xr.Dataset) -> Grid:
 
 def on_grid(values: np.ndarray, grid: Grid, name: str | None = None) -> xr.DataArray:
     """Label a ``(z, y, x)`` array as a volume that carries its geometry."""
-    import xarray as xr
-
     coords = {axis: np.arange(size) for axis, size in zip(AXES, grid.shape, strict=True)}
     return xr.DataArray(values, dims=AXES, coords=coords, name=name, attrs={"affine": grid.affine.copy()})
 

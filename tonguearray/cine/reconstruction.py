@@ -23,7 +23,7 @@ from tonguearray.store.parts import Parts
 from tonguearray.tasks import blocks_of, together
 
 CALIBRATION_FRAMES = 8
-_RUN = 13  # frames that one task glimpses
+_RUN = 13  # frames whose thumbnails one task makes
 _MOVIE = ("subject", "frame", *AXES)
 
 
@@ -139,11 +139,11 @@ def _timings(
         return [Timing(frames, np.zeros(frames.shape, bool)) for frames in in_step]
     jobs = {}
     for number, subject in enumerate(subjects):
-        glimpse, frames = (
-            dask.delayed(partial(tasks.glimpses, stage.parts, number, subject)),
+        shrink, frames = (
+            dask.delayed(partial(tasks.thumbnails, stage.parts, number, subject)),
             range(subject.length),
         )
-        runs = [glimpse(together(_inputs(subject, images, frames[n : n + _RUN]))) for n in frames[::_RUN]]
+        runs = [shrink(together(_inputs(subject, images, frames[n : n + _RUN]))) for n in frames[::_RUN]]
         jobs[f"timing/{number}"] = dask.delayed(tasks.timing)(together(runs))
     stage.run("Aligning the repetitions", jobs)
     return [Timing(**stage.parts.load(name)) for name in jobs]

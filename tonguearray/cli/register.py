@@ -1,13 +1,17 @@
 """``register``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
+import tonguearray as ta
 from tonguearray.cli.app import Overwrite, app
 from tonguearray.cli.parsing import Argument, Option
-from tonguearray.errors import InputError
+from tonguearray.outputs import check_free
 
-Metric = Annotated[str, Option(help="cc (local correlation), mi (for unlike contrasts) or ssd.")]
+Metric = Annotated[
+    Literal["cc", "mi", "ssd"],
+    Option(help="Local correlation, mutual information (for unlike contrasts) or squared differences."),
+]
 Smoothness = Annotated[float, Option(help="Above 1 for stiffer maps, below for looser ones.")]
 _Mask = Annotated[Path | None, Option(help="Only voxels where this is not 0 count.")]
 _Frame = Annotated[int | None, Option(help="Which frame, if the file holds several.")]
@@ -30,19 +34,10 @@ def register(
     overwrite: Overwrite = False,
 ) -> None:
     """Register one pair of images, and write a warp that ANTs and SimpleITK can apply."""
-    from tonguearray.io.images.volume import read_voxels as read
-    from tonguearray.io.images.volume import write_voxels
-    from tonguearray.registration.pair import register_voxels
-
-    inputs = [path.resolve() for path in (fixed, moving, fixed_mask, moving_mask) if path]
-    outputs = [path.resolve() for path in (output, inverse, warped) if path]
-    for path in filter(None, (output, inverse, warped)):
-        if (inputs + outputs).count(path.resolve()) > 1:
-            raise InputError(f"{path} is named twice. Give each output a name of its own.")
-        if path.exists() and not overwrite:
-            raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
+    read = ta.io.read_volume
+    check_free(output, inverse, warped, overwrite=overwrite, inputs=(fixed, moving, fixed_mask, moving_mask))
     first, second = read(fixed, frame=fixed_frame), read(moving, frame=moving_frame)
-    found = register_voxels(
+    found = ta.registration.register(
         first,
         second,
         affine=affine,
@@ -55,8 +50,6 @@ def register(
     if inverse:
         found.inverse.save(inverse, overwrite=overwrite)
     if warped:
-        write_voxels(found.sampler(first[1])(*second), first[1], warped)
-    print(
-        f"Wrote {', '.join(str(path) for path in (output, inverse, warped) if path)}. Similarity "
-        f"{found.similarity:.2f}."
-    )
+        ta.io.write_volume(found.resample(second), warped)
+    written = ", ".join(str(path) for path in (output, inverse, warped) if path)
+    print(f"Wrote {written}. Similarity {found.similarity:.2f}.")

@@ -1,7 +1,11 @@
-"""The affine stage: a search over rotation and scale, then Gauss-Newton refinement of the best finds."""
+"""The affine stage: a search over rotation and scale, then Gauss-Newton refinement of the best finds.
+
+The search maximises the correlation of band-passed images, over all shifts at once by FFT. The refinement
+maximises the metric of `similarity`, with momentum and a small penalty on shear and unequal scaling.
+"""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 
 import numpy as np
@@ -9,7 +13,7 @@ from scipy import fft
 
 from tonguearray.grid import Grid, apply_affine, rotation, scaling
 from tonguearray.registration.field import resample
-from tonguearray.registration.pyramid import Image, Level, blurred, gaussians
+from tonguearray.registration.pyramid import Image, Level, blur, finest_side
 from tonguearray.registration.similarity import Comparison
 
 _SEARCH_VOXELS = 12_000
@@ -19,7 +23,7 @@ _ITERATIONS = 7
 _BAND = 2.0  # width, in voxels of the search, of the blur whose removal leaves the edges
 _QUIET = 0.3  # share of the mean edge energy below which edges are not magnified
 _RATE, _MOMENTUM = 2.0, 0.5
-_STIFFNESS = 0.05  # share of the shear and unequal scaling that each step gives back
+_SHEAR_PENALTY = 0.05  # share of the shear and unequal scaling that each step gives back
 
 
 def find(
@@ -94,8 +98,8 @@ def _refine(
             break
         normal = np.einsum("in,sn->si", products, forces[:, 3]).reshape(-1, axes + 1, axes + 1)
         normal += (1e-6 * normal[:, -1:, -1:] + 1e-30) * np.eye(axes + 1)
-        pull = np.einsum("in,sjn->sij", design, forces[:, :axes]) * unit[:axes]
-        velocity = _MOMENTUM * velocity + _RATE * np.linalg.solve(normal, pull).mT
+        descent = np.einsum("in,sjn->sij", design, forces[:, :axes]) * unit[:axes]
+        velocity = _MOMENTUM * velocity + _RATE * np.linalg.solve(normal, descent).mT
         step = np.tile(np.eye(4), (len(starts), 1, 1))
         step[:, :axes, used] += velocity / np.maximum(
             10 * np.abs(velocity).max(axis=(1, 2), keepdims=True), 1
@@ -104,7 +108,7 @@ def _refine(
         linear = (placed @ step)[:, :3, :axes]
         stretch = linear.mT @ linear
         size = np.einsum("sii->s", stretch)[:, None, None] / axes
-        step[:, :axes, :axes] @= same - _STIFFNESS * (stretch / size - same)
+        step[:, :axes, :axes] @= same - _SHEAR_PENALTY * (stretch / size - same)
         matrices = placed @ step @ local
     return max(met, key=lambda each: each[:3])[3]
 
@@ -139,12 +143,12 @@ def _search(fixed: Image, moving: Image, poses: np.ndarray, *, signed: bool) -> 
 
 def _edges(image: Image, signed: bool) -> np.ndarray:
     """Return an image's edges over their local contrast, so that coil fall-off favours no region."""
-    taps = gaussians(image.grid, _BAND)
+    smoothed = partial(blur, grid=image.grid, sigma=_BAND * finest_side(image.grid))
     values = np.sqrt(np.maximum(image.values, 0))
-    detail = values - blurred(values, taps)
+    detail = values - smoothed(values)
     if not signed:  # in another contrast an edge may run the other way
-        detail = np.abs(detail) - blurred(np.abs(detail), taps)
-    energy = blurred(detail**2, taps)
+        detail = np.abs(detail) - smoothed(np.abs(detail))
+    energy = smoothed(detail**2)
     return detail / np.sqrt(
         energy + np.float32(_QUIET * np.nansum(energy) / max(np.isfinite(energy).sum(), 1) + 1e-12)
     )

@@ -7,8 +7,8 @@ import numpy as np
 from numpy import float32
 
 from tonguearray.grid import Grid, transposed
-from tonguearray.registration.kernels import fields, filters, points, warp
-from tonguearray.registration.pyramid import Image, block_means, gaussians, stacked, working_order
+from tonguearray.registration.kernels import fields, points, warp
+from tonguearray.registration.pyramid import Image, block_means, blur, finest_side, stacked, working_order
 
 LEAST_JACOBIAN = 0.05
 _STILL = np.zeros((1, 3, 1, 1, 1), float32)
@@ -117,8 +117,7 @@ def _relax(field: Field) -> None:
         crushed = field.least_jacobians() < LEAST_JACOBIAN
         if not crushed.any():
             break
-        both = np.concatenate([steps, crushed[None]], dtype=float32)
-        filters.smooth(both, *gaussians(field.grid, 1.0))
+        both = blur(np.concatenate([steps, crushed[None]]), field.grid, finest_side(field.grid))
         steps += np.minimum(10 * both[3], 1) * (both[:3] - steps)
         if attempt >= 30:  # smoothing leaves a linear fold as it is
             steps *= 0.95

@@ -1,12 +1,9 @@
 """Registering one pair of images."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
+import xarray as xr
 
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, grid_of, voxels
@@ -17,10 +14,6 @@ from tonguearray.registration.pyramid import Image, Level, finest_side, intensit
 from tonguearray.registration.similarity import METRICS, agreement
 from tonguearray.registration.transform import Geometry, Transform
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-Voxels = tuple[np.ndarray, Grid]
 MOST_VOXELS = 512**3
 _LEAST_SIDE = 6
 _MOST_UNLIKE = 30  # the widest field of view, over the narrowest
@@ -65,37 +58,10 @@ def register(
     >>> ta.registration.register(first, second).resample(second).shape
     (32, 32, 1)
     """
-    start, end = Geometry.of(fixed), Geometry.of(moving)
-    first, second = (
-        None if mask is None else (voxels(mask), grid_of(mask)) for mask in (fixed_mask, moving_mask)
-    )
-    found = register_voxels(
-        (voxels(fixed), start.grid),
-        (voxels(moving), end.grid),
-        affine=affine,
-        metric=metric,
-        fixed_mask=first,
-        moving_mask=second,
-        initial=initial,
-        smoothness=smoothness,
-    )
-    return replace(found, start=start, end=end)
-
-
-def register_voxels(
-    fixed: Voxels,
-    moving: Voxels,
-    *,
-    affine: bool,
-    metric: str,
-    fixed_mask: Voxels | None,
-    moving_mask: Voxels | None,
-    smoothness: float,
-    initial: Transform | None = None,
-) -> Transform:
-    """Do what `register` does, to plain arrays and their grids. The command uses this, to spare xarray."""
     check_options(metric, smoothness)
-    first, second = _prepared(fixed, fixed_mask, "fixed"), _prepared(moving, moving_mask, "moving")
+    start, end = Geometry.of(fixed), Geometry.of(moving)
+    first = _prepared(voxels(fixed), start.grid, fixed_mask, "fixed")
+    second = _prepared(voxels(moving), end.grid, moving_mask, "moving")
     check_alike({"The fixed image": first.grid, "the moving image": second.grid})
     ladder = levels(first.grid)
     if affine and initial is None:
@@ -103,15 +69,15 @@ def register_voxels(
         quick = first.grid.shape[0] == 1
         matrix, field = find(first, second, ladder, metric=metric, smoothness=smoothness, quick=quick)
     else:
-        start, matrix = (None, np.eye(4)) if initial is None else _warm_start(initial, ladder[0])
+        field, matrix = (None, np.eye(4)) if initial is None else _warm_start(initial, ladder[0])
         plan = syn.schedule(ladder)
-        field = syn.deform(first, second, matrix, plan, start=start, metric=metric, smoothness=smoothness)
+        field = syn.deform(first, second, matrix, plan, start=field, metric=metric, smoothness=smoothness)
     similarity = agreement(first, resample(second, first.grid, matrix, field), metric)
     if similarity == 0:
         raise InputError(
             "The two images have nothing in common where they overlap. Check their headers and masks."
         )
-    return Transform((field, matrix), fixed[1], moving[1], similarity)
+    return Transform((field, matrix), start, end, similarity)
 
 
 def find(
@@ -185,17 +151,17 @@ def check_alike(grids: dict[str, Grid]) -> None:
         )
 
 
-def _prepared(volume: Voxels, mask: Voxels | None, role: str) -> Image:
-    (values, grid), name = volume, f"The {role} image"
+def _prepared(values: np.ndarray, grid: Grid, mask: xr.DataArray | None, role: str) -> Image:
+    name = f"The {role} image"
     check_grid(grid, name)
     usable = np.isfinite(values)
     if mask is not None:
-        if not mask[1].matches(grid):
+        if not grid_of(mask).matches(grid):
             raise InputError(
                 f"The {role} mask is not on the grid of the {role} image. Resample it, or use the "
                 "matching file."
             )
-        usable &= np.nan_to_num(mask[0]) != 0
+        usable &= np.nan_to_num(voxels(mask)) != 0
     if not usable.all():
         values = np.where(usable, values, np.float32(np.nan))
     image = Image.of(values, grid).normalised()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy import float32
+from scipy import ndimage
 
 from tonguearray.registration.kernels import filters, forces
 from tonguearray.registration.pyramid import Image, Level, levels, stacked
@@ -32,7 +33,7 @@ class Comparison:
         return total / self.first.size
 
     def forces(self) -> np.ndarray:
-        """Return the force and stiffness on the nodes, for the images as `similarity` last saw them."""
+        """Return the nodes' gradient (x, y, z) and scalar Hessian, where `similarity` was last taken."""
         level = self.level
         forces.forces(
             self.first, self.second, self.local[1:4], self._slopes, level.block, level.metric, self._forces
@@ -97,8 +98,6 @@ def _squared_differences(pair: Comparison) -> tuple[float, np.ndarray]:
 
 
 def _mutual_information(pair: Comparison) -> tuple[float, np.ndarray]:
-    from scipy import ndimage  # slow to import
-
     counts = np.zeros((_BINS, _BINS))
     for image in (pair.first, pair.second):
         image.clip(0, 1, out=image)

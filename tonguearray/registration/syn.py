@@ -1,4 +1,9 @@
-"""Symmetric diffeomorphic registration (Woo et al., eq. 3-5)."""
+"""Greedy symmetric diffeomorphic registration (SyN; Woo et al., eq. 3-5).
+
+It maximises ``similarity(fixed ∘ φ1, moving ∘ φ2)`` over two half-way maps, after Avants et al., "Symmetric
+diffeomorphic image registration with cross-correlation". Each step is the gradient over a scalar Gauss-Newton
+Hessian. Smoothing the step (fluid) and the whole field (elastic) regularises it.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,14 +18,14 @@ from tonguearray.registration.kernels import fields, filters, warp
 from tonguearray.registration.pyramid import Image, Level, gaussians, typical_size
 from tonguearray.registration.similarity import FLOOR, Comparison
 
-_DAMPING = float32(0.75)  # times the mean stiffness, added everywhere so that flat regions take small steps
+_DAMPING = float32(0.75)  # Levenberg's, over the mean Hessian, so that flat regions take small steps
 _MOMENTUM = float32(0.65)
 _LONGEST_STEP = float32(0.23)  # nodes, for each half-way map: too short to fold a cell
 _EFFORT = 4000  # iterations times the square root of a level's voxels
 
 
 @dataclass(frozen=True)
-class _Manner:
+class _Tuning:
     """The solver's settings on one level. Widths are in nodes, for an image `_USUAL_SIZE` voxels across."""
 
     iterations: int
@@ -31,10 +36,10 @@ class _Manner:
 
 
 # By rank; the last serves all coarser levels. Those see too little to be trusted with bold steps.
-_MANNERS = [
-    _Manner(20, 6.5, 2.3, 0.45, 0),
-    _Manner(14, 5.0, 2.0, 0.23, 0.02),
-    _Manner(9, 2.2, 2.0, 0.38, 0.035),
+_TUNINGS = [
+    _Tuning(20, 6.5, 2.3, 0.45, 0),
+    _Tuning(14, 5.0, 2.0, 0.23, 0.02),
+    _Tuning(9, 2.2, 2.0, 0.38, 0.035),
 ]
 _USUAL_SIZE = 84
 
@@ -49,7 +54,7 @@ def schedule(ladder: Sequence[Level], effort: Sequence[float] = (1,)) -> Plan:
     plan: list[tuple[Level, int]] = []
     for level in ladder:
         affordable = max(_EFFORT / math.sqrt(math.prod(level.voxels.shape)), 6 if plan else 3)
-        usual = min(_MANNERS[min(level.rank, 2)].iterations, affordable)
+        usual = min(_TUNINGS[min(level.rank, 2)].iterations, affordable)
         plan.append((level, round(usual * effort[min(level.rank, len(effort) - 1)])))
     return plan
 
@@ -123,16 +128,16 @@ def _descend(
 @lru_cache(maxsize=64)
 def _filters(level: Level, width: float) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
     """Return the taps that smooth each step and the whole field, and the size of a half-way map's step."""
-    manner, nodes = _MANNERS[min(level.rank, 2)], level.nodes
+    tuning, nodes = _TUNINGS[min(level.rank, 2)], level.nodes
     elastic = []
-    for taps, side in zip(gaussians(nodes, manner.elastic * width), nodes.spacing, strict=True):
+    for taps, side in zip(gaussians(nodes, tuning.elastic * width), nodes.spacing, strict=True):
         if taps.size > 1:
             # Penalising bending removes ripples while it leaves smooth motion whole, as a Gaussian does not.
             bend = min(0.8 * (width * level.side * 2 / side) ** 4, 1) / 16
             stiffener = [-bend, 4 * bend, 1 - 6 * bend, 4 * bend, -bend]
             taps = np.convolve(np.concatenate([taps[:0:-1], taps]), stiffener)[taps.size + 1 :]
         elastic.append(taps.astype(float32))
-    elastic[0] *= 1 - manner.shrink
+    elastic[0] *= 1 - tuning.shrink
     # Across thick slices the images are too coarsely sampled to be followed as closely.
-    rate = manner.rate / 2 / level.block * level.metric**0.75
-    return gaussians(nodes, manner.fluid * width), elastic, rate.astype(float32)
+    rate = tuning.rate / 2 / level.block * level.metric**0.75
+    return gaussians(nodes, tuning.fluid * width), elastic, rate.astype(float32)

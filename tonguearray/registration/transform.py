@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+import xarray as xr
 from numpy.typing import ArrayLike
 
 from tonguearray.errors import InputError
@@ -16,13 +16,10 @@ from tonguearray.registration import warp_files
 from tonguearray.registration.field import Field, moved, resample
 from tonguearray.registration.pyramid import Image, working_order
 
-if TYPE_CHECKING:
-    import xarray as xr
-
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """A volume without its values. It is far quicker to make than a DataArray, and needs no xarray.
+    """A volume without its values. It is far quicker to make than a DataArray.
 
     ``coords`` and ``affine`` are the volume's own, which differ from the grid's after a crop.
     """
@@ -133,8 +130,6 @@ class Transform:
         xarray.DataArray
             NaN where the volume has no data; 0 there for labels.
         """
-        import xarray as xr
-
         like = blank(self._target(onto))
         grid, source = grid_of(like), grid_of(volume)
         series = volume.expand_dims([axis for axis in AXES if axis not in volume.dims]).transpose(..., *AXES)
@@ -212,8 +207,6 @@ def resample_labels(labels: Image, onto: Grid, matrix: np.ndarray | None, field:
 
 def blank(volume: xr.DataArray | Grid | Geometry) -> xr.DataArray:
     """Return a volume of zeros with the same geometry, which takes no memory."""
-    import xarray as xr
-
     own = Geometry.of(volume)
     nothing = np.broadcast_to(np.float32(0), own.grid.shape)
     return xr.DataArray(nothing, dims=AXES, coords=own.coords, attrs={"affine": own.affine.copy()})

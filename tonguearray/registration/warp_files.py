@@ -2,13 +2,13 @@
 
 import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, scaling
+from tonguearray.outputs import writing
 from tonguearray.suffixes import IMAGES, NIFTI, has_suffix
 
 Warp = tuple[np.ndarray, Grid]  # displacements (z, y, x, 3) in LPS mm
@@ -23,18 +23,14 @@ def write_warp(
     path = Path(path)
     if not has_suffix(path, NIFTI):
         raise InputError(f"{path} must end in .nii or .nii.gz: a warp is written as NIfTI.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists. Choose another name, or ask to overwrite it.")
     affine = scaling([-1, -1, 1]) @ grid.affine  # the header is RAS, while the vectors stay LPS
     image = nibabel.Nifti1Image(displacement.transpose(2, 1, 0, 3)[:, :, :, None].astype(np.float32), affine)
     image.set_sform(affine, code="scanner")
     image.set_qform(affine, code="scanner")
     image.header.set_xyzt_units("mm")
     image.header.set_intent("vector")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
-        nibabel.save(image, Path(folder, path.name))
-        Path(folder, path.name).replace(path)
+    with writing(path, overwrite=overwrite) as scratch:
+        nibabel.save(image, scratch)
 
 
 def read_steps(path: str | os.PathLike[str]) -> list[np.ndarray | Warp]:

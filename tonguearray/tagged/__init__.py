@@ -1,7 +1,7 @@
 """Motion and strain from tagged MRI.
 
 Start with `pipeline`. `inputs` matches the stores, `pattern` finds the tags, and `following` takes one
-subject through its frames. There each movie (`views`) pulls on the tissue, and `solver` finds the step.
+subject through its frames. There each movie (`views`) gives a data term, and `solver` minimises their sum.
 """
 
 import lazy_loader

@@ -5,6 +5,8 @@ neighbour. The guess is then matched to the first frame, so that errors do not a
 """
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import add
 
 import numpy as np
 from numpy import float32
@@ -14,11 +16,11 @@ from tonguearray.cine.matching import between_frames
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, scaling
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.pyramid import Image, blurred, finest_side, gaussians
+from tonguearray.registration.pyramid import Image, blur, finest_side
 from tonguearray.tagged.pattern import Tags, usual_brightness
-from tonguearray.tagged.solver import Pull, Tissue
+from tonguearray.tagged.solver import DataTerm, Tissue
 from tonguearray.tagged.strain import axes_of, cofactors, deformation_gradient, spanned
-from tonguearray.tagged.views import View
+from tonguearray.tagged.views import TaggedView
 
 MOST_NODES = 160**3
 _MOMENTUM = float32(0.8)  # the share of its last step that tissue is expected to take again
@@ -26,7 +28,7 @@ _RETAINED = float32(0.5)  # the share of the last frame's bends that costs nothi
 _BENDING, _ROUGH_BENDING, _FIRMNESS = float32(130), float32(300), 1500.0  # in units of the noise's variance
 _SLIDING = 0.05  # the bend, in nodes, beyond which tissue is taken to slide
 _USUAL_NODES = 3.2  # to a tag, for which those weights are given
-_RIPPLES = 0.25  # tag spacings: finer motion could not be told from fading, so the pull is blurred by this
+_RIPPLES = 0.25  # tag spacings: finer motion could not be told from fading, so the data term is blurred
 _REFINEMENTS = 2
 _MARGIN = 1.6  # a registration counts where it lowers the misfit by this factor. Less may be noise
 
@@ -40,10 +42,9 @@ def nodes_for(firsts: Sequence[Image], tags: Sequence[Sequence[Tags]], name: str
     if size.prod() > MOST_NODES:
         raise InputError(f"{name} needs {size.prod():,} nodes, over the limit of 160³. Crop it on import.")
     whole = Grid(tuple(size[::-1].tolist()), grid.affine @ scaling(factors, (factors - 1) / 2))
-    seen = []
-    for first in firsts:
-        taps = gaussians(first.grid, spacing / 2 / finest_side(first.grid))
-        seen.append(resample(Image(blurred(np.abs(first.values), taps), first.grid), whole))
+    seen = [
+        resample(Image(blur(np.abs(one.values), one.grid, spacing / 2), one.grid), whole) for one in firsts
+    ]
     shared = spanned(tags, [each > 0.2 * usual_brightness(each) for each in seen], whole)
     (box,) = ndimage.find_objects(shared.view(np.uint8)) or [(slice(0, 0),) * 3]
     low, high = np.array([(along.start, along.stop) for along in box[::-1]]).T
@@ -63,7 +64,7 @@ def follow(
 
     ``frames`` yields one image of each movie, and ``tags`` holds each movie's tags.
     """
-    views = [View(first, own, nodes) for first, own in zip(next(frames), tags, strict=True)]
+    views = [TaggedView(first, own, nodes) for first, own in zip(next(frames), tags, strict=True)]
     solid = np.any([view.tagged for view in views], axis=0)
     tissue, chain = Tissue(solid), _Chain(views)
     density = min(view.spacing for view in views) / finest_side(nodes) / _USUAL_NODES
@@ -74,22 +75,22 @@ def follow(
             view.show(image)
         before, steps = steps, chain.guess(steps, steps + _MOMENTUM * (steps - before))
         bending = tissue.loosened(before, _SLIDING / density) * float32(density ** (4 - tissue.axes))
-        pull = Pull.total([view.rough_pull() for view in _looking(views, steps)])
-        steps = tissue.step(steps, before, pull, _ROUGH_BENDING * bending, _FIRMNESS / 10)
+        data = reduce(add, [view.phase_term() for view in _looking(views, steps)])
+        steps = tissue.step(steps, before, data, _ROUGH_BENDING * bending, _FIRMNESS / 10)
         for attempt in range(_REFINEMENTS):
             for view in _looking(views, steps):
                 if not attempt:
                     view.expect()
-            pull = Pull.total([view.pull() for view in views])
-            pull = Pull(*(views[0].smoothed(each, _RIPPLES) for each in (pull.force, pull.stiffness)))
-            steps = tissue.step(steps, _RETAINED * before, pull, _BENDING * bending, _FIRMNESS)
+            data = reduce(add, [view.intensity_term() for view in views])
+            data = DataTerm(*(views[0].smoothed(each, _RIPPLES) for each in (data.descent, data.hessian)))
+            steps = tissue.step(steps, _RETAINED * before, data, _BENDING * bending, _FIRMNESS)
         readable = spanned(tags, [view.readable() for view in _looking(views, steps)], nodes)
         for view in views:
             view.remember()
         yield Field(steps, nodes), readable & (cofactors(deformation_gradient(steps))[1] > 0.2)
 
 
-def _looking(views: Sequence[View], steps: np.ndarray) -> Sequence[View]:
+def _looking(views: Sequence[TaggedView], steps: np.ndarray) -> Sequence[TaggedView]:
     for view in views:
         view.look(Field(steps, view.nodes))
     return views
@@ -98,9 +99,9 @@ def _looking(views: Sequence[View], steps: np.ndarray) -> Sequence[View]:
 class _Chain:
     """Registers each frame to the one before it, whose anatomy tells a sudden move from a slip of a tag."""
 
-    def __init__(self, views: Sequence[View]) -> None:
+    def __init__(self, views: Sequence[TaggedView]) -> None:
         # The opposite tags of a CSPAMM pair would cancel, so each direction is taken once.
-        self.views: list[View] = []
+        self.views: list[TaggedView] = []
         for view in views:
             if all(abs(view.tags[0].direction @ other.tags[0].direction) < 0.9 for other in self.views):
                 self.views.append(view)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from tonguearray.grid import Grid
-from tonguearray.registration.pyramid import blurred, finest_side, gaussians
+from tonguearray.registration.pyramid import blur
 
 _FEWEST_TAGS = 4  # across the image
 _LEAST_DEPTH = 0.02  # height of the tags' peak in the spectrum, over the image's total intensity
@@ -77,10 +77,10 @@ def find_tags(movie: np.ndarray, grid: Grid) -> list[Tags]:
 def _measured(frame: np.ndarray, grid: Grid, wave: np.ndarray) -> Tags:
     """Return the tags near a wave. They are measured away from the tissue's outline, which shifts a peak."""
     values = np.nan_to_num(frame).astype(np.float32)
-    taps = gaussians(grid, 4 / np.linalg.norm(wave) / finest_side(grid))
-    level = blurred(np.abs(values), taps)
+    width = 4 / np.linalg.norm(wave)
+    level = blur(np.abs(values), grid, width)
     window = np.clip(level / usual_brightness(level) - 0.4, 0, 0.5) ** 2
-    values = (values - blurred(values, taps)) * window
+    values = (values - blur(values, grid, width)) * window
     for step in (2 * np.pi / grid.size[:, None] / 3 * grid.inverse[:3, :3])[grid.size > 1]:
         before, at, after = (np.log(abs(_amount(values, grid, wave + n * step)) + 1e-30) for n in (-1, 0, 1))
         wave = wave + step * np.clip((after - before) / (2 * (2 * at - before - after) + 1e-9), -2, 2)

@@ -1,9 +1,13 @@
-"""The smooth, volume-keeping step that best answers the pull of the images.
+"""Solve for the Gauss-Newton step of the motion u, under penalties on bending and on volume change.
+
+The objective is ``data(u) + Σ bending |∇²(u - rest)|² + Σ firmness (J - 1)² + anchor |u - rest|²``, where J
+is the Jacobian determinant. Both penalties are made robust by iterative reweighting. The aim is that of Xing
+et al., "Phase vector incompressible registration algorithm for motion estimation from tagged magnetic
+resonance images", but volume is kept by a penalty and not by a projection.
 
 Everything here is in units of the nodes, with components and axes in the order x, y, z. A slice has two.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
@@ -11,6 +15,7 @@ import numpy as np
 from numpy import float32
 
 from tonguearray.jit import kernel
+from tonguearray.linear import conjugate_gradients
 from tonguearray.registration.kernels import filters
 from tonguearray.registration.pyramid import gaussian
 from tonguearray.tagged.strain import axes_of, cofactors, deformation_gradient, turned
@@ -22,24 +27,18 @@ _SWELLING = float32(0.1)  # the change of volume beyond which a node is taken fo
 
 
 @dataclass(frozen=True, eq=False)
-class Pull:
-    """What images say about the nodes' next step: they are best matched if ``stiffness @ step = force``."""
+class DataTerm:
+    """A quadratic model of the images' misfit, which is least where ``hessian @ step = descent``."""
 
-    force: np.ndarray  # (axis, z, y, x)
-    stiffness: np.ndarray  # (axis, axis, z, y, x)
+    descent: np.ndarray  # minus the gradient, as (axis, z, y, x)
+    hessian: np.ndarray  # (axis, axis, z, y, x)
 
-    @staticmethod
-    def total(pulls: Sequence["Pull"]) -> "Pull":
-        """Return several pulls as one."""
-        first, *others = pulls
-        return Pull(
-            sum((each.force for each in others), first.force),
-            sum((each.stiffness for each in others), first.stiffness),
-        )
+    def __add__(self, other: "DataTerm") -> "DataTerm":
+        return DataTerm(self.descent + other.descent, self.hessian + other.hessian)
 
 
 class Tissue:
-    """How the nodes hold together. Tissue resists bending and, in a volume, keeps its volume."""
+    """The prior: a penalty on bending and, in a volume, on change of volume. Air counts for less."""
 
     def __init__(self, solid: np.ndarray) -> None:
         self.shape, self.axes = solid.shape, axes_of(solid.shape)
@@ -67,73 +66,52 @@ class Tissue:
         return self.held / np.sqrt(1 + total / float32(most**2))
 
     def step(
-        self, steps: np.ndarray, rest: np.ndarray, pull: Pull, bending: np.ndarray, firmness: float
+        self, steps: np.ndarray, rest: np.ndarray, data: DataTerm, bending: np.ndarray, firmness: float
     ) -> np.ndarray:
         """Return the nodes' steps after one Gauss-Newton iteration.
 
-        The ``pull`` acts on the tissue as it lay in the first frame. ``bending`` weighs departures from the
-        steps ``rest``, and ``firmness`` changes of volume.
+        ``data`` is linearised on the tissue as it lay in the first frame. ``bending`` weighs departures from
+        the steps ``rest``, and ``firmness`` changes of volume.
         """
         axes = self.axes
         slopes, volume = cofactors(deformation_gradient(steps).reshape(axes, axes, -1))
-        # The inverse transpose of the gradient turns the pull with the tissue. Crushed tissue is spared.
+        # The chain rule brings in the deformation gradient's inverse transpose, bounded in crushed tissue.
         turn = slopes / np.maximum(volume, np.abs(slopes).max(axis=(0, 1)) / 3 + float32(1e-3))
         slack = (rest - steps)[:axes].reshape(axes, -1)
-        force = np.einsum("ijn,jn->in", turn, pull.force.reshape(axes, -1)) + _ANCHOR * slack
-        stiffness = turned(pull.stiffness.reshape(axes, axes, -1), turn, turn)
+        descent = np.einsum("ijn,jn->in", turn, data.descent.reshape(axes, -1)) + _ANCHOR * slack
+        hessian = turned(data.hessian.reshape(axes, axes, -1), turn, turn)
         for axis in range(axes):
-            stiffness[axis, axis] += _ANCHOR
+            hessian[axis, axis] += _ANCHOR
         # A gap that is too narrow to be seen may open or close, so a large change of volume is let go.
         firm = float32(firmness) * self.inner / (1 + np.square((volume - 1) / _SWELLING))
         model, nothing = (self.bends, bending, self.strides, slopes), np.zeros_like(firm)
-        _resist(slack, *model, nothing, firm * (1 - volume), force)
+        _add_penalties(slack, *model, nothing, firm * (1 - volume), descent)
 
-        def answer(way: np.ndarray) -> np.ndarray:
-            result = np.einsum("ijn,jn->in", stiffness, way)
-            _resist(way, *model, firm, nothing, result)
+        def product(vector: np.ndarray) -> np.ndarray:
+            result = np.einsum("ijn,jn->in", hessian, vector)
+            _add_penalties(vector, *model, firm, nothing, result)
             return result
 
-        held, bent = np.einsum("iin->n", stiffness) / axes, bending.sum(axis=0)
-        resistance = held + 5 * bent + firm / 2, held + bent / 20
-        result = steps.copy()
-        result[:axes] += self._solved(answer, force, *resistance).reshape(axes, *self.shape)
-        return result
-
-    def _solved(
-        self,
-        answer: Callable[[np.ndarray], np.ndarray],
-        force: np.ndarray,
-        fine: np.ndarray,
-        broad: np.ndarray,
-    ) -> np.ndarray:
-        """Return the step that answers a force, by conjugate gradients.
-
-        ``fine`` and ``broad`` say roughly how much each node resists a step of its own, and one that it
-        shares with its neighbours. Knowing both makes a few iterations enough.
-        """
+        # Two levels precondition: the diagonal for single nodes, and a smoothed one for long waves.
+        held, bent = np.einsum("iin->n", hessian) / axes, bending.sum(axis=0)
+        fine, coarse = 1 / (held + 5 * bent + firm / 2), held + bent / 20
         taps = [gaussian(1.2 * (size > 1)) for size in self.shape[::-1]]
-        filters.smooth(broad.reshape(1, *self.shape), *taps)
-        fine, broad = 1 / fine, np.sqrt(5 / broad)
-        found, way, before = np.zeros_like(force), np.zeros_like(force), np.inf
-        for _ in range(_ITERATIONS):
-            eased = broad * force
-            filters.smooth(eased.reshape(self.axes, *self.shape), *taps)
-            eased *= broad
-            eased += fine * force
-            now = np.einsum("in,in", eased, force)  # BLAS would round by its number of threads
-            if not now > 1e-12:
-                break
-            way *= float32(now / before)
-            way += eased
-            met = answer(way)
-            length, before = now / np.einsum("in,in", way, met), now
-            found += length * way
-            force -= length * met
-        return found
+        filters.smooth(coarse.reshape(1, *self.shape), *taps)
+        coarse = np.sqrt(5 / coarse)
+
+        def precondition(residual: np.ndarray) -> np.ndarray:
+            long_waves = coarse * residual
+            filters.smooth(long_waves.reshape(axes, *self.shape), *taps)
+            return coarse * long_waves + fine * residual
+
+        found = conjugate_gradients(product, descent, precondition, iterations=_ITERATIONS)
+        result = steps.copy()
+        result[:axes] += found.reshape(axes, *self.shape)
+        return result
 
 
 @kernel
-def _resist(
+def _add_penalties(
     steps: np.ndarray,
     bends: np.ndarray,
     bending: np.ndarray,
@@ -143,7 +121,7 @@ def _resist(
     pressure: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Add to ``out`` the force that it takes to hold the tissue at flat ``steps``, and under ``pressure``."""
+    """Add to ``out`` the penalties' Hessian times flat ``steps``, and J's gradient times ``pressure``."""
     axes, size = steps.shape
     margin, half = 2 * strides[-1], float32(0.5)
     padded = np.zeros(size + 2 * margin, float32)

@@ -1,23 +1,25 @@
 """One tagged movie, seen from the tissue: each frame is drawn back to where its tissue lay in the first.
 
-Seen so, a frame should be the first frame with fainter tags and brighter anatomy. Whatever else is left
-pulls on the motion. All widths here are those of Gaussians, in tag spacings.
+Seen so, a frame should be the first frame with fainter tags and brighter anatomy. The residual from that,
+squared and weighted by the local noise, is the data term of the motion. A coarser one compares the tags'
+phases (Osman et al., "Cardiac motion tracking using CINE harmonic phase (HARP) magnetic resonance imaging").
+All widths here are those of Gaussians, in tag spacings.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import reduce
 from itertools import combinations_with_replacement
+from operator import add
 
 import numpy as np
 from numpy import float32
 
 from tonguearray.grid import Grid, scaling
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.kernels import filters
-from tonguearray.registration.pyramid import Image, blurred, finest_side, gaussian, gaussians
+from tonguearray.registration.pyramid import Image, blur, finest_side
 from tonguearray.tagged.pattern import Tags, usual_brightness
-from tonguearray.tagged.solver import Pull
+from tonguearray.tagged.solver import DataTerm
 from tonguearray.tagged.strain import axes_of
 
 _WHOLE_TAG = 0.5  # the narrowest window in which tags average out
@@ -30,7 +32,7 @@ _FAINTEST = 0.12  # tags are unreadable below this share of their first depth
 _CLEAREST = 5.0  # and below this many standard errors
 
 
-class View:
+class TaggedView:
     """A movie's frames on voxels that share the nodes' axes, and what its next frame should look like."""
 
     first: np.ndarray  # the first frame, with less noise
@@ -64,7 +66,9 @@ class View:
         """Go on to another frame. One that is finer than the view's voxels is blurred to their size."""
         excess = (finest_side(self.voxels) / finest_side(frame.grid)) ** 2 - 1
         if excess > 0.05:
-            frame = Image(blurred(frame.values, gaussians(frame.grid, 0.4 * excess**0.5)), frame.grid)
+            frame = Image(
+                blur(frame.values, frame.grid, 0.4 * excess**0.5 * finest_side(frame.grid)), frame.grid
+            )
         self.frame = frame
 
     def look(self, motion: Field) -> None:
@@ -98,15 +102,17 @@ class View:
                 self.trust /= 1 + slope**2 / (_ACROSS**2 * self.floor)
         trusted = self.trust * self.known
         self.slopes = [trusted * slope for slope in slopes]
-        self.steepness = np.empty((self.axes, self.axes, *self.nodes.shape), float32)
+        self.structure_tensor = np.empty((self.axes, self.axes, *self.nodes.shape), float32)
         for a, b in combinations_with_replacement(range(self.axes), 2):
-            self.steepness[a, b] = self.steepness[b, a] = self.pooled(self.slopes[a] * slopes[b])
+            self.structure_tensor[a, b] = self.structure_tensor[b, a] = self.pooled(
+                self.slopes[a] * slopes[b]
+            )
 
-    def rough_pull(self) -> Pull:
-        """Return the pull of the tags' phases. It is blurred, and reaches half of their spacing."""
+    def phase_term(self) -> DataTerm:
+        """Return the data term of the tags' phases. It is coarse, and reaches half of their spacing."""
         known = self.known.astype(float32)
         seen, expected = (self._detail(image * known, known) for image in (self.seen, self.expected))
-        energy, pulls = self._mean(seen**2, 0.45) + self.floor, []
+        energy, terms = self._mean(seen**2, 0.45) + self.floor, []
         waves = list(zip(self.tags, self.carriers, strict=True))
         waves += [(replace(tags, wave=2 * tags.wave), carrier**2) for tags, carrier in waves if tags.folded]
         for tags, carrier in waves:
@@ -117,19 +123,19 @@ class View:
             clear = np.minimum(2 * len(self.tags) * power / energy, 1) ** 2
             weight = float32(_ROUGH / 2) * clear * (1 + np.cos(shift))
             wave = (tags.wave @ self.nodes.affine[:3, : self.axes]).astype(float32)
-            force = np.multiply.outer(wave, weight * shift)
-            pulls.append(Pull(force, np.multiply.outer(np.outer(wave, wave), weight)))
-        return Pull.total(pulls)
+            descent = np.multiply.outer(wave, weight * shift)
+            terms.append(DataTerm(descent, np.multiply.outer(np.outer(wave, wave), weight)))
+        return reduce(add, terms)
 
-    def pull(self) -> Pull:
-        """Return the pull of the intensities. It is precise, and reaches a quarter of the tags' spacing."""
+    def intensity_term(self) -> DataTerm:
+        """Return the data term of the intensities. It is precise, and reaches a quarter of a tag."""
         miss = (self.expected - self.seen) * self.known
         noise = self._mean(miss**2 * self.trust, _NEARBY) + self.floor
-        steep = self.smoothed(np.einsum("ii...->...", self.steepness), _NEARBY)
+        steep = self.smoothed(np.einsum("ii...->...", self.structure_tensor), _NEARBY)
         # Slopes that are no steeper than noise makes them, as in air and blood, say nothing.
         weight = float32(self.block.prod()) / noise * (steep / (steep + noise / 5)) ** 2
-        force = np.stack([self.pooled(miss * slope) for slope in self.slopes])
-        return Pull(weight * force, weight * self.steepness)
+        descent = np.stack([self.pooled(miss * slope) for slope in self.slopes])
+        return DataTerm(weight * descent, weight * self.structure_tensor)
 
     def remember(self) -> None:
         """Learn the anatomy that fading reveals or that moves through the slice, by a Kalman step."""
@@ -163,9 +169,7 @@ class View:
         profile = self._fit_tags(straight, found)
         # Under the dark lines, the anatomy is filled in from beside them until the tags have faded.
         both = np.stack([self.first * profile, profile**2])
-        wide = both.copy()
-        filters.smooth(wide, *map(gaussian, 0.2 * self.spacing / self.voxels.spacing * (self.block > 1)))
-        both += float32(0.3) * wide
+        both += float32(0.3) * blur(both, self.voxels, 0.2 * self.spacing * (self.block > 1))
         self.anatomy = both[0] / (both[1] + float32(1e-6)) * self.covered
         self.doubt = 1 / (profile**2 + float32(0.02))
         self.level = self._spread(self._share(self.first, self.anatomy))
@@ -228,9 +232,7 @@ class View:
         """Return a smoothed copy of values on the nodes."""
         if np.iscomplexobj(values):
             return self.smoothed(values.real, width) + 1j * self.smoothed(values.imag, width)
-        result = values.astype(float32, order="C")
-        filters.smooth(result.reshape(-1, *self.nodes.shape), *_taps(self.nodes, width * self.spacing))
-        return result
+        return blur(values, self.nodes, width * self.spacing)
 
     def _mean(self, values: np.ndarray, width: float) -> np.ndarray:
         """Return the mean of the voxels around each node."""
@@ -252,8 +254,3 @@ class View:
     def _amplitude(self, values: np.ndarray, wave: np.ndarray, width: float) -> np.ndarray:
         """Return how much of a complex wave is around each node. The angle says how far it has moved on."""
         return self._mean(values * wave.real, width) + 1j * self._mean(values * wave.imag, width)
-
-
-@lru_cache(maxsize=64)
-def _taps(nodes: Grid, width: float) -> list[np.ndarray]:
-    return gaussians(nodes, width / finest_side(nodes))

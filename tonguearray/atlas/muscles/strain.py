@@ -109,7 +109,7 @@ def strain(
 
 
 def without_strain(atlas: xr.Dataset) -> xr.Dataset:
-    """Return an atlas without what tags gave it, and without what version 0.1.0 guessed in their place."""
+    """Return an atlas without its strain."""
     result = atlas.drop_vars(muscles.FROM_TAGS, errors="ignore")
     result.attrs = {key: value for key, value in atlas.attrs.items() if key != "strain"}
     return result

@@ -9,7 +9,7 @@ from tonguearray.errors import InputError
 from tonguearray.grid import Grid, grid_of, on_grid, scaling, voxels
 from tonguearray.registration import Transform, register
 from tonguearray.registration.field import resample
-from tonguearray.registration.pyramid import Image, blurred, finest_side, gaussians
+from tonguearray.registration.pyramid import Image, blur, finest_side
 
 _ACROSS = 56  # voxels along each side of the box in which the surfaces are compared
 _BOX = 3.8  # that side, in radii of a ball as large as the tongue
@@ -49,7 +49,7 @@ def _depth(tongue: np.ndarray, native: Grid) -> xr.DataArray:
     steps, count = np.where(wide, side / grid.spacing, 1), np.where(wide, _ACROSS, 1)
     box = Grid(tuple(count[::-1].tolist()), grid.affine @ scaling(steps, centre - steps * (count - 1) / 2))
     # A little blur first, so that the surface is not made of the voxels' steps.
-    soft = blurred(mask.values, gaussians(grid, max(0.6, side / finest_side(grid) / 2)))
+    soft = blur(mask.values, grid, max(0.6 * finest_side(grid), side / 2))
     within = resample(Image(soft, grid), box) > 0.5
     depth = ndimage.distance_transform_edt(within) - ndimage.distance_transform_edt(~within) - (within - 0.5)
     return on_grid(np.tanh(depth * side / (_REACH * radius)).astype(np.float32), box)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy import float32
 
 from tonguearray.cine.superres import distortion
-from tonguearray.cine.superres.model import ImagingModel, View
+from tonguearray.cine.superres.model import ImagingModel, StackView
 from tonguearray.cine.superres.scanner import Stack
 from tonguearray.grid import Grid
 
@@ -22,7 +22,7 @@ Images = Sequence[np.ndarray]
 
 def calibrate(
     stacks: Sequence[Stack], means: Images, frame: Images, grid: Grid, *, correct: bool, keep_first: bool
-) -> list[View]:
+) -> list[StackView]:
     """Fit each stack's gains and warp to its mean over time, and measure its noise in one ``frame``."""
     fit, noise = _first_fit(stacks, means, grid)
     overlaps = fit.overlaps
@@ -57,7 +57,7 @@ class _Noise:
     """How a fit responds to pure noise, so that this can be allowed for in a fit to images."""
 
     left: np.ndarray  # the share of each stack's SD that the volume does not absorb
-    pull: float  # on the slices' thickness: thinner slices explain noise better
+    gradient: float  # in the slices' thickness: thinner slices explain noise better
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class _Fit:
     def of(model: ImagingModel, images: Images, overlaps: Images, start: np.ndarray | None = None) -> "_Fit":
         return _Fit(model, images, overlaps, model.solve(images, prior=0.1, iterations=4, start=start)[0])
 
-    def again(self, views: Sequence[View], start: np.ndarray | None = None) -> "_Fit":
+    def again(self, views: Sequence[StackView], start: np.ndarray | None = None) -> "_Fit":
         return _Fit.of(ImagingModel(views, self.model.grid), self.images, self.overlaps, start)
 
     def misfits(self) -> np.ndarray:
@@ -81,28 +81,28 @@ class _Fit:
         seen = (scanner.scan(self.volume) for scanner in self.model.scanners)
         return np.array([rms(self._residual(s, one)[0], self.overlaps[s]) for s, one in enumerate(seen)])
 
-    def with_gains(self) -> list[View]:
+    def with_gains(self) -> list[StackView]:
         """Improve only the gains, cautiously: where tissue begins or ends, a shift looks like a gain."""
         return [
             replace(view, gain=view.gain * np.exp(self._residual(s, scanner.scan(self.volume), caution=4)[1]))
             for s, (view, scanner) in enumerate(zip(self.model.views, self.model.scanners, strict=True))
         ]
 
-    def improved(self, noise: _Noise, correct: bool) -> list[View]:
+    def improved(self, noise: _Noise, correct: bool) -> list[StackView]:
         """Improve the gains, the warps of all stacks but the first, and the slices' thickness.
 
         Steps are lengthened, since the volume has absorbed a part of each error.
         """
-        views, pull, curvature = self.steps(correct)
+        views, gradient, curvature = self.steps(correct)
         # Profiles range from Gaussian to square, and a square one blurs a third less than its width says.
-        factor = float(np.exp(np.clip(2.5 * (pull - noise.pull) / curvature, -0.15, 0.05)))
+        factor = float(np.exp(np.clip(2.5 * (gradient - noise.gradient) / curvature, -0.15, 0.05)))
         return [
             replace(one, stack=replace(one.stack, thickness=one.stack.thickness * factor)) for one in views
         ]
 
-    def steps(self, correct: bool) -> tuple[list[View], float, float]:
+    def steps(self, correct: bool) -> tuple[list[StackView], float, float]:
         """Return views with new gains and warps, and the fit's slope and curvature in the log thickness."""
-        views, pull, curvature = [], 0.0, 1e-9
+        views, gradient, curvature = [], 0.0, 1e-9
         for s, (view, scanner) in enumerate(zip(self.model.views, self.model.scanners, strict=True)):
             seen, slopes, widening = scanner.derivatives(self.volume)
             residual, change = self._residual(s, seen)
@@ -111,9 +111,9 @@ class _Fit:
                 scale = self.overlaps[s] / float32(max(misfit, view.noise))
                 warp = distortion.refined(view.stack, warp, slopes * scale, 1.2 * residual * scale)
             scaled = widening * self.overlaps[s] / float32(misfit**2 + 1e-9)
-            pull, curvature = pull + np.vdot(scaled, residual), curvature + np.vdot(scaled, widening)
+            gradient, curvature = gradient + np.vdot(scaled, residual), curvature + np.vdot(scaled, widening)
             views.append(replace(view, gain=view.gain * np.exp(change), warp=warp))
-        return views, pull, curvature
+        return views, gradient, curvature
 
     def _residual(self, s: int, seen: np.ndarray, caution: float = 0) -> tuple[np.ndarray, np.ndarray]:
         """Return a stack's residual after the best change of its gains, and the log of that change."""
@@ -152,15 +152,15 @@ def _registered(fit: _Fit) -> _Fit:
     return trial if trial.misfits().sum() < 0.95 * fit.misfits().sum() else fit
 
 
-def _first_view(stack: Stack, image: np.ndarray) -> View:
+def _first_view(stack: Stack, image: np.ndarray) -> StackView:
     level = _level(image)
     gain = np.full(
         [size if axis == stack.across else 1 for axis, size in enumerate(image.shape)], level, float32
     )
-    return View(stack, gain, distortion.no_warp(stack), max(_noise(image, stack.across) / level, 0.01))
+    return StackView(stack, gain, distortion.no_warp(stack), max(_noise(image, stack.across) / level, 0.01))
 
 
-def _warped(views: Sequence[View], warps: Sequence[np.ndarray]) -> list[View]:
+def _warped(views: Sequence[StackView], warps: Sequence[np.ndarray]) -> list[StackView]:
     return [replace(view, warp=warp) for view, warp in zip(views, warps, strict=True)]
 
 

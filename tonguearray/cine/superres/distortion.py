@@ -1,4 +1,8 @@
-"""Geometric distortion between stacks: found by registration, then refined against the slice model."""
+"""Geometric distortion between stacks: found by registration, then refined against the slice model.
+
+A warp is a sum of cosines. It minimises the stack's squared residual, in SDs of the noise, plus a Gaussian
+prior on the amplitudes, whose strength maximises the evidence (MacKay, "Bayesian interpolation").
+"""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -6,15 +10,16 @@ from itertools import combinations
 import numpy as np
 import xarray as xr
 from numpy import float32
-from scipy import ndimage
 
 from tonguearray.cine.superres.scanner import FWHM, SHORTEST_WAVE, Stack, separable, volume_grid
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, on_grid
+from tonguearray.linear import conjugate_gradients
 from tonguearray.registration import Transform, register
 from tonguearray.registration.field import Field
+from tonguearray.registration.pyramid import blur
 
-_STIFFNESS = 8.0  # mm: the prior's power falls off for waves shorter than 2π times this
+_CORRELATION_LENGTH = 8.0  # mm: the prior's power falls off for waves shorter than 2π times this
 _IDENTITY = Transform(())
 
 
@@ -62,22 +67,12 @@ def registered(stacks: Sequence[Stack], images: Sequence[np.ndarray]) -> list[np
 
 def _blurred(stack: Stack, image: np.ndarray, other: Stack) -> xr.DataArray:
     grid = volume_grid([stack], max(0.6 * stack.thickness, 0.6 * other.thickness, stack.grid.spacing.min()))
-    spacing = stack.grid.spacing
-    width = np.hypot(
-        other.thickness / FWHM, other.grid.spacing[2 - other.across] / 6**0.5
-    )  # and interpolation
-    sigmas = (
-        np.hypot(width * (other.normal @ stack.grid.affine[:3, :3]) / spacing, grid.spacing[0] / 3) / spacing
+    # Interpolation between the other's slices blurs too.
+    width = np.hypot(other.thickness / FWHM, other.grid.spacing[2 - other.across] / 6**0.5)
+    sigma = np.hypot(
+        width * other.normal @ stack.grid.affine[:3, :3] / stack.grid.spacing, grid.spacing[0] / 3
     )
-    gaussians = [
-        None
-        if axis == stack.across
-        else ndimage.gaussian_filter1d(np.eye(size, dtype=float32), sigma, axis=0)
-        for axis, (size, sigma) in enumerate(zip(image.shape, sigmas[::-1], strict=True))
-    ]
-    known = np.isfinite(image)
-    total, weight = separable(gaussians, np.stack([np.where(known, image, float32(0)), known], dtype=float32))
-    smooth = np.divide(total, weight, out=np.full_like(total, np.nan), where=known)
+    smooth = blur(image, stack.grid, sigma * (np.arange(3) != 2 - stack.across))
     return on_grid(resampled(smooth, stack, grid), grid)
 
 
@@ -86,30 +81,23 @@ def refined(stack: Stack, warp: np.ndarray, slopes: np.ndarray, residual: np.nda
     forward = stack.cosines()
     backward = [np.ascontiguousarray(matrix.T) for matrix in forward]
     information = np.einsum("izyx,izyx->i", slopes, slopes)[:, None, None, None] + float32(1e-6)
-    force = separable(backward, slopes * residual)
-    prior = _prior(stack, warp + force / information, information)
-    # Conjugate gradients, preconditioned by the mean curvature.
-    left = force - prior * warp
-    direction = left / (information + prior)
-    size, warp = np.vdot(left, direction), warp.copy()
-    for _ in range(8):
-        if size < 1e-3:
-            break
+    descent = separable(backward, slopes * residual)
+    prior = _prior(stack, warp + descent / information, information)
+
+    def product(direction: np.ndarray) -> np.ndarray:
         effect = np.einsum("izyx,izyx->zyx", slopes, separable(forward, direction))
-        curved = separable(backward, slopes * effect) + prior * direction
-        step = size / np.vdot(direction, curved)
-        warp += step * direction
-        left -= step * curved
-        scaled = left / (information + prior)
-        earlier, size = size, np.vdot(left, scaled)
-        direction = scaled + size / earlier * direction
+        return separable(backward, slopes * effect) + prior * direction
+
+    warp = warp + conjugate_gradients(
+        product, descent - prior * warp, lambda left: left / (information + prior), iterations=8
+    )
     return warp if np.vdot(warp, warp) > 0.03**2 else no_warp(stack)  # which also spares interpolation
 
 
 def _prior(stack: Stack, amplitudes: np.ndarray, information: np.ndarray) -> np.ndarray:
     """Return a penalty for each cosine that favours long waves, and shrinks a warp of mere noise to 0."""
     z, y, x = np.ix_(*stack.waves())
-    roughness, scale = (1 + _STIFFNESS**2 * (z**2 + y**2 + x**2)) ** 3, 1.0
+    roughness, scale = (1 + _CORRELATION_LENGTH**2 * (z**2 + y**2 + x**2)) ** 3, 1.0
     for _ in range(10):  # MacKay's fixed point
         trust = information / (information + scale * roughness)
         scale = min(trust.sum() / (np.sum((trust * amplitudes) ** 2 * roughness) + 1e-30), 1e9)

@@ -15,7 +15,7 @@ ITERATIONS = 12  # within 0.2 dB of convergence
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class StackView:
     """A stack, and how its samples relate to the volume."""
 
     stack: Stack
@@ -31,7 +31,7 @@ class View:
 class ImagingModel:
     """How all of a subject's stacks sample one volume. It turns any frame's slices into that volume."""
 
-    def __init__(self, views: Sequence[View], grid: Grid) -> None:
+    def __init__(self, views: Sequence[StackView], grid: Grid) -> None:
         self.views, self.grid = views, grid
         self.scanners = [Scanner(view.stack, grid, view.warp) for view in views]
 
@@ -46,7 +46,8 @@ class ImagingModel:
         """Minimise ``Σ weight (scan(volume) - sample)² / 2 + strength δ² Σ sqrt(1 + (d/δ)²)``.
 
         ``d`` is the size of a voxel's differences from its neighbours, and ``prior`` scales the strength
-        that the noise calls for. Return the volume, and which voxels any sample covers.
+        that the noise calls for. The method is Nesterov's accelerated gradient descent, with a diagonal
+        preconditioner. Return the volume, and which voxels any sample covers.
         """
         noise = np.mean([view.noise**-2 for view in self.views]) ** -0.5
         strength = float(prior * 0.48 * noise**1.3 / EDGE)  # the best on real anatomy, from 1% to 10% noise

@@ -13,9 +13,10 @@ from scipy import ndimage
 
 from tonguearray.cine.superres import distortion
 from tonguearray.cine.superres.calibration import overlaps_of, rms
-from tonguearray.cine.superres.model import ImagingModel, View
+from tonguearray.cine.superres.model import ImagingModel, StackView
 from tonguearray.cine.superres.scanner import FWHM
 from tonguearray.grid import Grid
+from tonguearray.registration.pyramid import blur
 
 _MOST_ACROSS = 28  # points along a side of the lattice on which the stacks are compared
 _MOVING = 0.05  # the share of those points that change most, which tell the timing
@@ -25,28 +26,26 @@ _NOISE_ALLOWED, _MOTION_ALLOWED = 1.6, 0.07  # how far identical repetitions can
 _ROUNDS = 3
 
 
-def glimpses(views: Sequence[View], grid: Grid, frames: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+def thumbnails(views: Sequence[StackView], grid: Grid, frames: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
     """Return ``(frame, stack, point)``: the stacks, blurred alike, at the same few points of the head."""
     step = max(*(view.stack.thickness for view in views), (grid.size * grid.spacing).max() / _MOST_ACROSS)
     points = grid.coarsened(max(round(step / grid.spacing[0]), 1)).points().reshape(-1, 3)
     found = np.empty((len(frames), len(views), len(points)), float32)
     for s, view in enumerate(views):
         stack = view.stack
-        index = stack.grid.to_index(distortion.as_transform(stack, view.warp).inverse.map_points(points)).T[
-            ::-1
-        ]
+        there = distortion.as_transform(stack, view.warp).inverse.map_points(points)
+        index = stack.grid.to_index(there).T[::-1]
         # The slice profile, and interpolation between slices, have already blurred one direction.
-        spacing = stack.grid.spacing[::-1]
-        own = np.where(np.arange(3) == stack.across, (stack.thickness / FWHM) ** 2, 0) + spacing**2 / 6
-        sigma = np.sqrt(np.maximum((0.9 * step) ** 2 - own, 0)) / spacing
+        own = (np.arange(3) == 2 - stack.across) * (stack.thickness / FWHM) ** 2 + stack.grid.spacing**2 / 6
+        sigma = np.sqrt(np.maximum((0.9 * step) ** 2 - own, 0))
         for row, images in zip(found, frames, strict=True):
-            blurred = ndimage.gaussian_filter(images[s] / view.gain, sigma, mode="nearest", truncate=2.5)
+            blurred = blur(images[s] / view.gain, stack.grid, sigma)
             row[s] = ndimage.map_coordinates(blurred, index, order=1, cval=np.nan)
     return found
 
 
 def timing(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Match the frames of all stacks to those of the first, given their `glimpses`.
+    """Match the frames of all stacks to those of the first, given their `thumbnails`.
 
     Returns two ``(stack, frame)`` arrays: the stack's own frame that matches, and whether it still differs.
     """
@@ -72,7 +71,10 @@ def timing(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _best_path(first: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Return the other's frame for each of the first's. The lag changes by at most one a frame."""
+    """Return the other's frame for each of the first's. The lag changes by at most one a frame.
+
+    The Viterbi algorithm minimises the summed log squared error, plus costs for a lag and for its changes.
+    """
     count = len(first)
     lags = np.arange(-(reach := int(np.clip(_MOST_LAG * count, 1, 40))), reach + 1)
     other = other + (first - other).mean(axis=0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tonguearray.cine.stacks import Subject
 from tonguearray.cine.superres import calibration, distortion, repetitions
-from tonguearray.cine.superres.model import ImagingModel, View
+from tonguearray.cine.superres.model import ImagingModel, StackView
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, scaling
 from tonguearray.store.parts import Parts
@@ -55,10 +55,10 @@ def calibrate(
     return arrays | {"covered": covered, "distortion": np.array(moved)}
 
 
-def glimpses(parts: Parts, number: int, subject: Subject, inputs: list[list[np.ndarray]]) -> np.ndarray:
+def thumbnails(parts: Parts, number: int, subject: Subject, inputs: list[list[np.ndarray]]) -> np.ndarray:
     """Return a coarse view of a run of frames, on which the stacks' timing is compared."""
     frames = [_images(subject, blocks) for blocks in inputs]
-    return repetitions.glimpses(_views(subject, parts.load(part(number))), subject.grid, frames)
+    return repetitions.thumbnails(_views(subject, parts.load(part(number))), subject.grid, frames)
 
 
 def timing(runs: list[np.ndarray]) -> dict[str, np.ndarray]:
@@ -111,9 +111,9 @@ def _images(subject: Subject, blocks: list[np.ndarray]) -> list[np.ndarray]:
     return [np.ascontiguousarray(block[0, 0][member.box], np.float32) for member, block in pairs]
 
 
-def _views(subject: Subject, saved: dict[str, np.ndarray]) -> list[View]:
+def _views(subject: Subject, saved: dict[str, np.ndarray]) -> list[StackView]:
     return [
-        View(
+        StackView(
             replace(member.stack, thickness=saved["thickness"][s]),
             saved[f"gain{s}"],
             saved[f"warp{s}"],

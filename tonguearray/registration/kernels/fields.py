@@ -23,15 +23,15 @@ def advance(
     overwritten.
     """
     f, v = forces.reshape(4, -1), velocity.reshape(3, -1)
-    stiffness, total = f[3], float32(0)
-    for i in range(stiffness.size):
-        total += stiffness[i]
-    resistance = damping * total / float32(stiffness.size) + float32(1e-20)
+    hessian, total = f[3], float32(0)
+    for i in range(hessian.size):
+        total += hessian[i]
+    ridge = damping * total / float32(hessian.size) + float32(1e-20)
     for axis in range(3):
         step, old = f[axis], v[axis]
         along = new_size = old_size = float32(0)
         for i in range(step.size):
-            step[i] /= stiffness[i] + resistance
+            step[i] /= hessian[i] + ridge
             along += step[i] * old[i]
             new_size += step[i] * step[i]
             old_size += old[i] * old[i]

@@ -1,4 +1,4 @@
-"""How two images on one grid agree, and the force that would bring them closer.
+"""How two images on one grid agree, and the gradient of that agreement, which SyN calls the force.
 
 Sums are kept per block of voxels, one block to a node of the field. So the windows of local correlation
 slide over an eighth as many places as there are voxels, and the force arrives on the field's own grid.
@@ -114,7 +114,7 @@ def forces(
     metric: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Sum the force (x, y, z) and its stiffness in each block. Their ratio is a Gauss-Newton step in voxels.
+    """Sum the gradient (x, y, z) and scalar Hessian by blocks. Their ratio is a Gauss-Newton step in voxels.
 
     The step is where to look in ``second`` for what ``first`` shows. It lessens the square of
     ``gain_a * first - gain_b * second - offset``, whose three ``coefficients`` are given for each block. Or,
@@ -125,12 +125,12 @@ def forces(
     size, zero = ny * nx, float32(0)
     inner = size - 2 * nx  # the first and last rows have no slope along y, and give no force
     sums, local = np.zeros((4, size), float32), np.empty((3, size), float32)
-    pull_a, pull_b = np.empty(inner, float32), np.empty(inner, float32)
+    by_a, by_b = np.empty(inner, float32), np.empty(inner, float32)
     keep = np.ones((2, inner), float32)
     for row in range(0, inner, nx):
         keep[0, row] = keep[0, row + nx - 1] = 0  # these neighbours along x lie in other rows
     gain_a, gain_b, offset = local[0, nx:], local[1, nx:], local[2, nx:]
-    flat_a, flat_b, stiffness = first.reshape(-1), second.reshape(-1), sums[3, nx:]
+    flat_a, flat_b, hessian = first.reshape(-1), second.reshape(-1), sums[3, nx:]
     top = float32(slopes.shape[1] - 1)
     for z in range(nz):
         if z % block[2] == 0:
@@ -139,14 +139,14 @@ def forces(
         a, b = flat_a[here:], flat_b[here:]
         if slopes.size:
             for i in range(inner):
-                pull_a[i] = pull_b[i] = np.nan
+                by_a[i] = by_b[i] = np.nan
                 if not np.isnan(a[i] + b[i]):
                     bin_a, bin_b = int32(a[i] * top + float32(0.5)), int32(b[i] * top + float32(0.5))
-                    pull_a[i], pull_b[i] = -slopes[0, bin_a, bin_b], slopes[1, bin_a, bin_b]
+                    by_a[i], by_b[i] = -slopes[0, bin_a, bin_b], slopes[1, bin_a, bin_b]
         else:
             for i in range(inner):
                 residual = gain_a[i] * a[i] - gain_b[i] * b[i] - offset[i]
-                pull_a[i], pull_b[i] = gain_a[i] * residual, gain_b[i] * residual
+                by_a[i], by_b[i] = gain_a[i] * residual, gain_b[i] * residual
         for axis in range(3 if nz > 1 else 2):
             back = 1 if axis == 0 else nx if axis == 1 else size * (z > 0)
             ahead = 1 if axis == 0 else nx if axis == 1 else size * (z < nz - 1)
@@ -159,10 +159,10 @@ def forces(
             force, usable, scale = sums[axis, nx:], keep[min(axis, 1)], metric[axis]
             for i in range(inner):
                 da, db = a1[i] - a0[i], b1[i] - b0[i]
-                push = (pull_a[i] * da + pull_b[i] * db) * usable[i] * scale
+                slope = (by_a[i] * da + by_b[i] * db) * usable[i] * scale
                 steep = ((gain_a[i] * da) ** 2 + (gain_b[i] * db) ** 2) * scale
-                force[i] += push if push == push else zero
-                stiffness[i] += float32(0.5) * steep if push == push else zero
+                force[i] += slope if slope == slope else zero
+                hessian[i] += float32(0.5) * steep if slope == slope else zero
         if (z + 1) % block[2] == 0:
             _pool(sums, z // block[2], block, out)
 
