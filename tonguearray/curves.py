@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tonguearray.jit import kernel
+
 SAME_FAN = 0.5  # mm between points and the rays on which they are still taken to lie
 _BLOCK = 4096  # frames at a time, so that temporaries stay in the cache
 
@@ -18,6 +20,55 @@ class Fan(NamedTuple):
         """Return how far the points of these curves typically lie from their rays, in mm."""
         offsets = np.abs(((_sample(curves) - self.origin) * self.normals).sum(axis=-1))
         return float(np.nanmedian(offsets)) if np.isfinite(offsets).any() else 0.0
+
+
+class Pose(NamedTuple):
+    """A turn, scaling and shift of ``(..., point, space)`` points: ``points @ matrix + shift``.
+
+    ``matrix`` is (..., space, space) and ``shift`` is (..., space), for one pose or many.
+    """
+
+    matrix: np.ndarray
+    shift: np.ndarray
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        return points @ self.matrix + self.shift[..., None, :]
+
+    @property
+    def scale(self) -> np.ndarray:
+        return np.linalg.norm(self.matrix[..., 0, :], axis=-1)
+
+
+def procrustes(
+    source: np.ndarray,
+    target: np.ndarray,
+    weights: np.ndarray | float = 1.0,
+    *,
+    turn: bool = True,
+    scale: bool = False,
+    mirror: bool = False,
+) -> Pose:
+    """Fit the pose that lays ``source`` on ``target``, by weighted least squares over the points in both.
+
+    Both are (..., point, space) with NaN for gaps, ``weights`` is (..., point), and leading axes broadcast.
+    Shapes with no point in common get the identity. The turn is Kabsch's ("A solution for the best rotation
+    to relate two sets of vectors"). With ``scale``, the shapes get the same RMS radius. With ``mirror``, the
+    source is mirrored if that halves the misfit: a tongue is arched, so this tells a y axis that points down.
+    """
+    shared = np.isfinite(source + target).all(axis=-1)
+    share = np.where(shared, weights, 0.0)[..., None]
+    share = share / share.sum(axis=-2, keepdims=True).clip(1e-300)
+    shapes = np.where(shared[..., None], np.broadcast_arrays(source, target, share)[:2], 0.0)
+    centres = (share * shapes).sum(axis=-2, keepdims=True)
+    offsets = np.sqrt(share) * (shapes - centres)
+    radii = np.linalg.norm(offsets, axis=(-2, -1), keepdims=True).clip(1e-100)
+    a, b = offsets / radii
+    left, strengths, right = np.linalg.svd(a.mT @ b * turn + 1e-14 * np.eye(a.shape[-1]))
+    misfit = np.maximum(1 - strengths.sum(axis=-1), 0.01)  # points nearly in a line show no handedness
+    unmirror = (np.linalg.det(left @ right) < 0) & ~(mirror & (2 * strengths[..., -1] > misfit))
+    left[..., -1] *= np.where(unmirror, -1, 1)[..., None]
+    matrix = left @ right * (radii[1] / radii[0] if scale else 1)
+    return Pose(matrix, (centres[1] - centres[0] @ matrix)[..., 0, :])
 
 
 def present(curves: np.ndarray) -> np.ndarray:
@@ -124,32 +175,119 @@ def at_places(values: np.ndarray, places: np.ndarray, *, smooth: bool = False) -
     return result
 
 
+@kernel
 def spline(knots: np.ndarray, lengths: np.ndarray, before: np.ndarray, share: np.ndarray) -> np.ndarray:
     """Evaluate many cubic splines, laid end to end, a ``share`` of the way on from the knots ``before``.
 
     ``knots`` is (knot, space), and ``lengths`` are the distances or times between them. A NaN length
     separates two splines. Each spline ends in a parabola, so that its curvature does not fall to zero there.
     """
-    from scipy.linalg import solve_banded
+    steps, bows, first = np.maximum(lengths, 1e-9), np.full((len(knots), 2, knots.shape[1]), np.nan), 0
+    slopes, ratios = np.empty(knots.shape), np.empty(len(knots))
+    for last in range(len(knots)):
+        if last == len(lengths) or np.isnan(lengths[last]):
+            _fit_spline(knots[first : last + 1], steps[first:last], False, bows[first:last], slopes, ratios)
+            first = last + 1
+    found = np.empty((len(before), knots.shape[1]))
+    for row, knot in enumerate(before):
+        for axis in range(knots.shape[1]):
+            t = share[row]
+            found[row, axis] = _on_spline(knots, bows, knot, t, axis) if t > 0 else knots[knot, axis]
+    return found
 
-    lengths = np.pad(np.maximum(lengths, 1e-9), 1, constant_values=np.nan)
-    joined = np.isfinite(lengths)
-    lengths = np.where(joined, lengths, 1.0)
-    chords = np.pad(np.diff(knots, axis=0), ((1, 1), (0, 0))) / lengths[:, None]
-    chords[~joined] = 0
-    inner = joined[:-1] & joined[1:]
-    # One equation for the slope at each knot, in which the shorter of the knot's two sides weighs more.
-    left = np.where(inner, lengths[1:] / (lengths[:-1] + lengths[1:]), joined[:-1])
-    right = np.where(inner, 1 - left, joined[1:])
-    curved = inner | np.roll(inner, 1) & joined[:-1] | np.roll(inner, -1) & joined[1:]  # has 3 knots or more
-    sides = (left[:, None] * chords[:-1] + right[:, None] * chords[1:]) * (1.0 + inner + curved)[:, None]
-    bands = [np.roll(right * curved, 1), 1.0 + inner, np.roll(left * curved, -1)]
-    slopes = solve_banded((1, 1), bands, sides, check_finite=False)
 
-    after, t = before + (share > 0), share[:, None]
-    step, length = knots[after] - knots[before], lengths[before + 1, None]
-    bulge = (1 - t) * (length * slopes[before] - step) - t * (length * slopes[after] - step)
-    return knots[before] + t * (step + (1 - t) * bulge)
+@kernel
+def spline_points(contours: np.ndarray, xy: np.ndarray, traced: np.ndarray) -> None:
+    """Spread points evenly along a not-a-knot cubic spline through each contour's measured points.
+
+    ``contours`` is (frame, point, 2). ``xy`` (2, frame, place) receives the points, or NaN if there are
+    under four to go by. ``traced`` (frame, place) becomes false where the spline bridges a gap.
+    """
+    size, places = contours.shape[1], xy.shape[2]
+    knots, slopes, bows = np.empty((size, 2)), np.empty((size, 2)), np.empty((size, 2, 2))
+    steps, ratios, joined = np.empty(size), np.empty(size), np.empty(size, np.bool_)
+    for frame in range(len(contours)):
+        last, total, unbroken = -1, 0.0, True
+        for point in range(size):
+            x, y = contours[frame, point, 0], contours[frame, point, 1]
+            if not abs(x) + abs(y) < np.inf:  # under fast math, isfinite of a sum is always true
+                unbroken = False
+                continue
+            if last >= 0:
+                step = np.sqrt((x - knots[last, 0]) ** 2 + (y - knots[last, 1]) ** 2)
+                if step < 1e-4:  # a repeated point
+                    continue
+                steps[last], joined[last] = step, unbroken
+                total += step
+            last += 1
+            knots[last, 0], knots[last, 1], unbroken = x, y, True
+        if last < 3:
+            xy[:, frame], traced[frame] = np.nan, False
+            continue
+        _fit_spline(knots, steps[:last], True, bows, slopes, ratios)
+        knot, start = 0, 0.0
+        for place in range(places):
+            arc = total * place / (places - 1)
+            while knot < last - 1 and arc > start + steps[knot]:
+                start += steps[knot]
+                knot += 1
+            traced[frame, place] = joined[knot]
+            for axis in range(2):
+                xy[axis, frame, place] = _on_spline(knots, bows, knot, (arc - start) / steps[knot], axis)
+
+
+@kernel
+def _fit_spline(
+    knots: np.ndarray,
+    steps: np.ndarray,
+    not_a_knot: bool,
+    bows: np.ndarray,
+    slopes: np.ndarray,
+    ratios: np.ndarray,
+) -> None:
+    """Fit one interpolating cubic spline (de Boor, "A Practical Guide to Splines", chapter 4).
+
+    The slopes at the knots solve a tridiagonal system, by Thomas's algorithm. ``bows`` (step, end, space)
+    receives by how much the tangent at each end of a step leaves its chord. The last two arrays are scratch.
+    SciPy's splines take one set of knots a call, and each contour has its own.
+    """
+    last = len(steps)
+    if last < 2:
+        bows[:last] = 0.0
+        return
+    for row in range(last + 1):
+        left = min(max(row - 1, 0), last - 2)
+        before, after = steps[left], steps[left + 1]
+        both = before + after
+        if 0 < row < last:
+            below, pivot, above, first, second = after, 2 * both, before, 3 * after, 3 * before
+        elif not not_a_knot:
+            below, pivot, above, first, second = 1.0, 1.0, 1.0, 2.0 * (row == 0), 2.0 * (row == last)
+        elif row == 0:
+            below, pivot, above = 0.0, after, both
+            first, second = after * (before + 2 * both) / both, before * before / both
+        else:
+            below, pivot, above = both, before, 0.0
+            first, second = after * after / both, before * (after + 2 * both) / both
+        if row:
+            pivot -= below * ratios[row - 1]
+        ratios[row] = above / pivot
+        for axis in range(knots.shape[1]):
+            a, b, c = knots[left, axis], knots[left + 1, axis], knots[left + 2, axis]
+            known = below * slopes[row - 1, axis] if row else 0.0
+            slopes[row, axis] = (first * (b - a) / before + second * (c - b) / after - known) / pivot
+    for row in range(last - 1, -1, -1):
+        for axis in range(knots.shape[1]):
+            slopes[row, axis] -= ratios[row] * slopes[row + 1, axis]
+            for end in range(2):
+                chord = knots[row + 1, axis] - knots[row, axis]
+                bows[row, end, axis] = steps[row] * slopes[row + end, axis] - chord
+
+
+@kernel
+def _on_spline(knots: np.ndarray, bows: np.ndarray, knot: int, t: float, axis: int) -> float:
+    bulge = (1 - t) * bows[knot, 0, axis] - t * bows[knot, 1, axis]
+    return knots[knot, axis] + t * (knots[knot + 1, axis] - knots[knot, axis] + (1 - t) * bulge)
 
 
 def nearest(curves: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,8 +5,8 @@ from scipy.interpolate import CubicSpline
 
 import tonguearray as ta
 from benchmarks.measures import as_contours, dawson
+from tonguearray.curves import spline_points
 from tonguearray.errors import InputError
-from tonguearray.measures.kernels import spline_points
 
 
 def arc(points, radius=35.0):

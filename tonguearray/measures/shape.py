@@ -6,9 +6,8 @@ import dask
 import numpy as np
 import xarray as xr
 
-from tonguearray.curves import collapsed, ends, present, stray_ends, usual_span
+from tonguearray.curves import collapsed, ends, present, spline_points, stray_ends, usual_span
 from tonguearray.measures.filters import butterworth
-from tonguearray.measures.kernels import spline_points
 from tonguearray.measures.palate import to_palate
 from tonguearray.tasks import blocks_of, compute
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import xarray as xr
 from scipy.interpolate import make_interp_spline
-from scipy.optimize import isotonic_regression
 
 import tonguearray as ta
 from tonguearray import curves
@@ -79,11 +78,6 @@ def test_jaw_and_lip_sensors_are_refused_by_name_and_by_movement(reference, ema)
         ta.contours.adapt(reference, jaw)
     with pytest.raises(ta.InputError, match="LL is on the jaw, a lip"):
         ta.contours.adapt(reference, own.assign_coords(point=["LL", "TT", "TB"]), sensors=["LL", "TT", "TB"])
-
-
-def test_dents_are_smoothed_by_isotonic_regression():
-    angles = np.random.default_rng(0).normal(0.3, 1, 40).cumsum()
-    np.testing.assert_allclose(anchoring._rising(angles), isotonic_regression(angles).x)
 
 
 def test_a_wild_sample_does_not_move_the_model(reference, ema):

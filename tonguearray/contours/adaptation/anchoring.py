@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
+from scipy.optimize import isotonic_regression
 
 from tonguearray import curves
 from tonguearray.contours.model.dataset import ContourModel
@@ -89,20 +90,10 @@ def _plain(shape: np.ndarray) -> np.ndarray:
     """Smooth away a contour's dents and corners, which belong to one speaker or to the words they said."""
     mirror, plain = upright(shape), shape.copy()
     steps = np.diff(shape[:, :2] @ mirror @ [1, 1j])
-    angle = gaussian_filter1d(_rising(np.unwrap(np.angle(steps))), _SMOOTH, mode="nearest")
+    angle = gaussian_filter1d(isotonic_regression(np.unwrap(np.angle(steps))).x, _SMOOTH, mode="nearest")
     path = np.append(0, (np.abs(steps) * np.exp(1j * angle)).cumsum())
     plain[:, :2] = shape[0, :2] + np.column_stack([path.real, path.imag]) @ mirror
     return plain
-
-
-def _rising(values: np.ndarray) -> np.ndarray:
-    """Return the nearest sequence that never falls. SciPy's isotonic regression is slow to import."""
-    pools: list[list[float]] = []
-    for value in values:
-        pools.append([value])
-        while len(pools) > 1 and np.mean(pools[-2]) > np.mean(pools[-1]):
-            pools[-2:] = [pools[-2] + pools[-1]]
-    return np.concatenate([np.full(len(pool), np.mean(pool)) for pool in pools])
 
 
 def _turns(outline: Outline, places: np.ndarray, ahead: float, behind: float) -> np.ndarray:

@@ -10,11 +10,13 @@ from itertools import product
 import numpy as np
 
 from tonguearray.contours.core.gaps import mean_shape
-from tonguearray.contours.core.geometry import Pose, columns, procrustes, regress, smooth_covariance
+from tonguearray.contours.core.geometry import columns, flat_matrix, regress, similarity, smooth_covariance
 from tonguearray.contours.model.dataset import ContourModel
 from tonguearray.contours.model.mixture import Mixture
 from tonguearray.contours.model.network import Network, k_means
 from tonguearray.contours.training.regression import Basis, statistics
+from tonguearray.curves import Pose
+from tonguearray.linear import conjugate_gradients
 
 _WIDTH, _CENTRES = 0.8, 100
 _OFFSET = 15.0  # prior variance of a point's offset, in units of the error's
@@ -38,7 +40,7 @@ class Correction:
 
     def __init__(self, reference: ContourModel, contour: np.ndarray) -> None:
         self.reference, given = reference, reference.given
-        self.pose = procrustes(mean_shape(contour), reference.mean)
+        self.pose = similarity(mean_shape(contour), reference.mean)
         self.offset, self.contour = _centred(reference, self.pose(contour))
         landmarks, network = self.contour.reshape(len(contour), -1)[:, given], reference.network
         inputs = network.inputs(landmarks)
@@ -156,28 +158,20 @@ def _solve(kernel: np.ndarray, error: np.ndarray, offset: np.ndarray, residual: 
 
     Conjugate gradients need only products of the small factors. Each frame's own block preconditions.
     """
-    from scipy.sparse.linalg import LinearOperator, cg  # slow to import
-
     present = np.isfinite(residual)
     inverses = np.linalg.inv(np.where(present[:, :, None] & present[:, None], error, np.eye(len(error))))
 
-    def product_with(flat: np.ndarray) -> np.ndarray:
-        dual = flat.reshape(residual.shape)
-        return (((kernel @ dual + dual) @ error + dual.sum(axis=0) @ offset) * present).ravel()
+    def product_with(dual: np.ndarray) -> np.ndarray:
+        return ((kernel @ dual + dual) @ error + dual.sum(axis=0) @ offset) * present
 
-    def precondition(flat: np.ndarray) -> np.ndarray:
-        return (inverses @ flat.reshape(*residual.shape, 1)).ravel()
+    def precondition(rows: np.ndarray) -> np.ndarray:
+        return (inverses @ rows[..., None])[..., 0]
 
-    matrix, helper = (
-        LinearOperator((residual.size,) * 2, f, dtype=float) for f in (product_with, precondition)
-    )
-    return cg(matrix, np.nan_to_num(residual).ravel(), M=helper, rtol=1e-4, maxiter=2000)[0].reshape(
-        residual.shape
-    )
+    return conjugate_gradients(product_with, np.nan_to_num(residual), precondition, iterations=2000)
 
 
 def _unposed(network: Network, reference: ContourModel, pose: Pose, offset: np.ndarray) -> Network:
     points, count = len(reference.mean), len(reference.landmarks)
     shift = np.tile(pose.shift, points) - offset
-    back = np.linalg.inv(pose.flat(points))
-    return network.between(pose.flat(count), shift[reference.given], back, -shift @ back)
+    back = np.linalg.inv(flat_matrix(pose, points))
+    return network.between(flat_matrix(pose, count), shift[reference.given], back, -shift @ back)

@@ -2,9 +2,10 @@
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.optimize import minimize
 
 from tonguearray.contours.core.gaps import mean_shape
-from tonguearray.contours.core.geometry import procrustes
+from tonguearray.contours.core.geometry import similarity
 from tonguearray.contours.model.dataset import ContourModel
 from tonguearray.contours.model.network import Network
 
@@ -23,7 +24,7 @@ class LocalMaps:
         self.centre = landmarks.mean(axis=0)
         self.landmarks = _with_ones(landmarks - self.centre).swapaxes(0, 1)
         # The start: both speakers' landmarks meet in their means, and the mean contours in axes and size.
-        pose = procrustes(mean_shape(contour), reference.mean)
+        pose = similarity(mean_shape(contour), reference.mean)
         self.start = np.stack(
             [np.vstack([pose.matrix, mean]) for mean in reference.mean[reference.landmarks]]
         )
@@ -52,8 +53,6 @@ class LocalMaps:
 
     def network(self) -> Network:
         """Minimise by BFGS, and fold the maps into the reference's network."""
-        from scipy.optimize import minimize  # slow to import
-
         found = minimize(
             self.objective, self.start.ravel(), jac=True, method="BFGS", options={"maxiter": 100}
         ).x

@@ -12,7 +12,7 @@ from tonguearray.contours.adaptation.local_maps import LocalMaps
 from tonguearray.contours.adaptation.sensors import adapt_to_sensors
 from tonguearray.contours.core import checks, inputs
 from tonguearray.contours.core.gaps import mean_shape
-from tonguearray.contours.core.geometry import procrustes, radius, regress, speaker_covariance
+from tonguearray.contours.core.geometry import flat_matrix, radius, regress, similarity, speaker_covariance
 from tonguearray.contours.core.inputs import Sample
 from tonguearray.contours.core.sensors import check_on_tongue, select
 from tonguearray.contours.model.dataset import ContourModel, credit_of, from_dataset, from_network, to_dataset
@@ -168,10 +168,10 @@ def adapt_to_contours(reference: ContourModel, sample: Sample, method: str) -> t
     sample = adaptable(reference, sample, method)
     contour, given, mean = sample.contour, reference.given, mean_shape(sample.contour)
     network, strengths = adapted_network(reference, contour, method)
-    back = procrustes(reference.mean, mean)
-    turn, inner = back.flat(len(mean)), back.flat(len(reference.landmarks))
+    back = similarity(reference.mean, mean)
+    turn, inner = flat_matrix(back, len(mean)), flat_matrix(back, len(reference.landmarks))
     residual = _held_out(reference, sample, strengths)
-    error = _error(reference, residual.reshape(len(contour), -1), turn, back.scale)
+    error = _error(reference, residual.reshape(len(contour), -1), turn, float(back.scale))
 
     centre = mean.ravel()[given]
     moves = np.nan_to_num(contour.reshape(len(contour), -1)[:, given] - centre)
@@ -180,7 +180,7 @@ def adapt_to_contours(reference: ContourModel, sample: Sample, method: str) -> t
         network, reference.landmarks, centre, (moves.T @ moves + 5 * usual) / (len(moves) + 4), error
     )
     unseen = np.isnan(reference.variance) & np.isnan(mean.ravel())
-    facts: dict[str, Any] = {"frames_used": len(contour), "scale": back.scale}
+    facts: dict[str, Any] = {"frames_used": len(contour), "scale": float(back.scale)}
     facts |= mean_errors(residual, reference.landmarks)
     if strengths:
         facts["strengths"] = asdict(strengths)

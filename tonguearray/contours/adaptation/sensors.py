@@ -11,7 +11,7 @@ import numpy as np
 
 from tonguearray import curves
 from tonguearray.contours.adaptation.anchoring import Outline, outline_of, upright
-from tonguearray.contours.core.geometry import columns, procrustes, regress, resolution, speaker_covariance
+from tonguearray.contours.core.geometry import columns, regress, resolution, speaker_covariance
 from tonguearray.contours.core.sensors import steady_frames
 from tonguearray.contours.model.dataset import ContourModel, from_network
 from tonguearray.contours.model.network import Network
@@ -104,9 +104,9 @@ def _rigid(shape: np.ndarray, shift: float, angle: float) -> np.ndarray:
 
 def _orientation(shape: np.ndarray, landmarks: np.ndarray, sensors: np.ndarray) -> np.ndarray:
     """Return the midsagittal turn that lays the landmarks along the sensors, with the arch upwards."""
-    pose = procrustes(shape[landmarks, :2] @ upright(shape), sensors[:, :2], mirror=False)
+    pose = curves.procrustes(shape[landmarks, :2] @ upright(shape), sensors[:, :2])
     turn = np.eye(shape.shape[1])
-    turn[:2, :2] = upright(shape) @ pose.matrix / pose.scale
+    turn[:2, :2] = upright(shape) @ pose.matrix
     return turn
 
 

@@ -1,6 +1,7 @@
 """Refusals of landmarks that cannot be what a model expects: other units, normalised, or out of order."""
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from tonguearray.contours.core.geometry import radius
 from tonguearray.errors import InputError
@@ -41,13 +42,8 @@ def check_order(landmarks: np.ndarray, expected: np.ndarray, names: list[str]) -
         (shape - shape.mean(axis=0)) / radius(shape) for shape in (np.median(landmarks, axis=0), expected)
     )
     cost = ((a[:, None] - b) ** 2).sum(axis=-1)
-    good = min(0.2 * cost.diagonal().mean(), 0.15)
-    if cost.min(axis=1).mean() >= good:  # no order fits so well, which spares the slow import below
-        return
-    from scipy.optimize import linear_sum_assignment
-
     rows, best = linear_sum_assignment(cost)
-    if cost[rows, best].mean() < good and (rows != best).any():
+    if cost[rows, best].mean() < min(0.2 * cost.diagonal().mean(), 0.15) and (rows != best).any():
         moved = " and ".join(f"{names[i]} lies where {names[j]} should" for i, j in enumerate(best) if i != j)
         raise InputError(
             f"sensors or landmarks seem swapped, or x points backwards: {moved}. "

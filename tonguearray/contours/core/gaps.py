@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from tonguearray.curves import bridge_gaps
 from tonguearray.errors import InputError
@@ -54,8 +55,6 @@ def mean_imputed(contour: np.ndarray) -> np.ndarray:
 
 def spline_imputed(contour: np.ndarray) -> np.ndarray:
     """Each frame's gaps filled by a cubic spline over the point number, as if points were equidistant."""
-    from scipy.interpolate import CubicSpline  # slow to import
-
     filled = contour.copy()
     patterns, pattern_of = np.unique(np.isfinite(contour[..., 0]), axis=0, return_inverse=True)
     for number, seen in enumerate(patterns):

@@ -1,9 +1,9 @@
 """The size and pose of ``(point, space)`` shapes, and general assumptions on how such shapes vary."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import xarray as xr
+
+from tonguearray.curves import Pose, procrustes
 
 
 def radius(shape: np.ndarray) -> np.ndarray:
@@ -47,36 +47,11 @@ def with_polar(contours: xr.Dataset) -> xr.Dataset:
     return contours.assign(radius=(x.dims, np.hypot(x.data, y.data)), angle=(x.dims, angle))
 
 
-@dataclass(frozen=True)
-class Pose:
-    """A turn, scaling and shift of points: ``point @ matrix + shift``."""
-
-    matrix: np.ndarray
-    shift: np.ndarray
-
-    def __call__(self, points: np.ndarray) -> np.ndarray:
-        return points @ self.matrix + self.shift
-
-    @property
-    def scale(self) -> float:
-        return float(np.linalg.norm(self.matrix[0]))
-
-    def flat(self, points: int) -> np.ndarray:
-        """Return the matrix that turns and scales a flat row of this many points."""
-        return np.kron(np.eye(points), self.matrix)
+def similarity(source: np.ndarray, target: np.ndarray) -> Pose:
+    """Return the pose that lays one speaker's shape on another's, whose size and axes may differ."""
+    return procrustes(source, target, scale=True, mirror=True)
 
 
-def procrustes(source: np.ndarray, target: np.ndarray, *, mirror: bool = True) -> Pose:
-    """The pose that lays ``source`` on ``target``, over the points that both have.
-
-    It mirrors only if that halves the misfit: a tongue is arched, so this tells a y axis that points down.
-    """
-    shared = np.isfinite(source + target).all(axis=1)
-    source, target = source[shared], target[shared]
-    a, b = ((shape - shape.mean(axis=0)) / radius(shape) for shape in (source, target))
-    left, strengths, right = np.linalg.svd(a.T @ b / len(a))
-    misfit = max(1 - strengths.sum(), 0.01)  # points nearly in a line or plane tell nothing of handedness
-    if np.linalg.det(left @ right) < 0 and not (mirror and 2 * strengths[-1] > misfit):
-        left[:, -1] *= -1
-    matrix = left @ right * radius(target) / radius(source)
-    return Pose(matrix, target.mean(axis=0) - source.mean(axis=0) @ matrix)
+def flat_matrix(pose: Pose, points: int) -> np.ndarray:
+    """Return the matrix that turns and scales a flat row of this many points."""
+    return np.kron(np.eye(points), pose.matrix)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tonguearray.contours.core.gaps import bridged, mean_shape
-from tonguearray.contours.core.geometry import columns, procrustes, radius
+from tonguearray.contours.core.geometry import columns, radius, similarity
 from tonguearray.contours.model.conditioning import condition
 from tonguearray.errors import InputError
 
@@ -62,8 +62,8 @@ def align_speakers(names: Sequence[str], contours: Sequence[np.ndarray]) -> Spea
         np.median([radius(mean[s]) for mean, s in zip(means, seen, strict=True)]),
     )
     for _ in range(4):
-        common = bridged(mean_shape(np.stack([procrustes(mean, common)(mean) for mean in means])))
+        common = bridged(mean_shape(np.stack([similarity(mean, common)(mean) for mean in means])))
         common = common.mean(axis=0) + (common - common.mean(axis=0)) * size / radius(common)
-    poses = [procrustes(common, mean) for mean in means]
+    poses = [similarity(common, mean) for mean in means]
     means = np.where(seen[..., None], means, [pose(common) for pose in poses])
     return Speakers(tuple(names), means, np.linalg.inv([pose.matrix for pose in poses]), common)
