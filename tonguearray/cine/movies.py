@@ -1,19 +1,28 @@
-"""Take each subject's movie out of a cine dataset, without the padding that gives all subjects one shape."""
+"""One subject's movie, without the padding that gives all subjects of a cine dataset one shape.
 
+`movies_of` passes over a dataset once. It learns which frames are measured and traced, and copies them to a
+stage's parts, from which any task can then `Movie.read` any of them.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 
 import dask
 import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
+from numpy.typing import ArrayLike
 
 from tonguearray.errors import InputError
-from tonguearray.grid import AXES, Grid, grid_of
-from tonguearray.tasks import blocks_of, compute
+from tonguearray.grid import AXES, Grid, grid_of, transposed
+from tonguearray.registration.pyramid import Image, working_order
+from tonguearray.store.parts import Parts
+from tonguearray.store.stage import Stage
+from tonguearray.tasks import blocks_of, call, compute
 
-_BLOCK_BYTES = 8 << 20
-_LONGEST_RUN = 64
+_RUN_BYTES, _LONGEST_RUN = 4 << 20, 64  # a part is read whole, even for one of its frames
 _SAMPLE = 12  # frames that stand for a movie when it is matched to another speaker's
 
 Frame = tuple[np.ndarray, np.ndarray]  # an image and its mask, or a run of each
@@ -21,19 +30,25 @@ Frame = tuple[np.ndarray, np.ndarray]  # an image and its mask, or a run of each
 
 @dataclass(frozen=True, eq=False)
 class Movie:
-    """One subject without its padding. Frames are counted by position.
+    """One subject's frames, which are counted by position. It holds no voxels, so tasks can carry it.
 
-    ``blocks`` are tasks that give ``(images, masks)`` for ``run`` frames each. ``labels[frame, label]`` says
-    which labels are traced, and ``measured[frame]`` whether the image shows anything.
+    ``frames`` and ``times`` are the dataset's coordinates. ``measured[frame]`` says whether the image shows
+    anything, and ``labels[frame, label]`` which labels are traced. The voxels lie ``run`` frames to a part in
+    a ``folder``, from row ``start`` on. Only a `survey` has ``blocks`` instead: tasks that give each run.
     """
 
     name: str
     grid: Grid
     box: tuple[slice, ...]
-    run: int
-    blocks: list[Delayed]
+    frames: np.ndarray
+    times: np.ndarray
     measured: np.ndarray
     labels: np.ndarray
+    run: int
+    parts: Parts
+    folder: str
+    start: int = 0
+    blocks: Sequence[Delayed] = ()
 
     @property
     def traced(self) -> np.ndarray:
@@ -43,12 +58,63 @@ class Movie:
     @property
     def sample(self) -> np.ndarray:
         """A few measured frames, spread over the movie."""
+        return self.spread(_SAMPLE)
+
+    @property
+    def working(self) -> Grid:
+        """The grid in the kernels' order of axes."""
+        return transposed(self.grid, working_order(self.grid))
+
+    def spread(self, most: int) -> np.ndarray:
+        """Return up to so many measured frames, from the first to the last."""
         frames = np.flatnonzero(self.measured)
-        return frames[evenly(len(frames), _SAMPLE)]
+        return frames[evenly(len(frames), most)]
+
+    def read(self, positions: ArrayLike, name: str = "image") -> np.ndarray:
+        """Return ``(frame, z, y, x)`` values: the float32 "image", NaN where unmeasured, or the "mask"."""
+        load = lru_cache(1)(lambda run: self.parts.load(f"{self.folder}/{run}", name)[name])
+        rows = (
+            load(run)[row]
+            for run, row in zip(*np.divmod(np.add(positions, self.start), self.run), strict=True)
+        )
+        return np.stack([row if row.ndim else np.broadcast_to(row, self.grid.shape) for row in rows])
+
+    def stack(self, positions: ArrayLike, name: str = "image") -> Image:
+        """Return what `read` does, as the kernels take it."""
+        values = self.read(positions, name).transpose(0, *np.add(working_order(self.grid), 1))
+        return Image(np.require(values, np.float32, "C"), self.working)
 
     def frame(self, position: int) -> Delayed:
-        """Return a task that gives one frame's ``(image, mask)``."""
+        """Return a task that gives one frame's ``(image, mask)``, from the ``blocks``."""
         return dask.delayed(_one_frame)(self.blocks[position // self.run], int(position % self.run))
+
+
+def movies_of(cine: xr.Dataset, stage: Stage, folder: str = "frames") -> list[Movie]:
+    """Return each subject's movie in a validated dataset. Two datasets in one stage need two folders."""
+    tasks = {
+        f"{folder}/{n}/{run}": call(partial(_copied, own_box(cine, n)), *block)
+        for n, blocks in enumerate(_blocks(cine))
+        for run, block in enumerate(blocks)
+    }
+    stage.run("Reading frames", tasks)
+    contents = [stage.parts.load(name, "contents")["contents"] for name in tasks]
+    return _movies(cine, contents, stage.parts, folder, [()] * cine.sizes["subject"])
+
+
+def survey(cine: xr.Dataset) -> list[Movie]:
+    """Return movies with ``blocks``, for work that has no stage to copy them to. Some must be traced."""
+    untraced = InputError("No frame is traced. Trace one, and import the movies again with its mask.")
+    if "mask" not in cine:
+        raise untraced
+    blocks = [
+        [dask.delayed(partial(unpadded, own_box(cine, n)))(*block) for block in own]
+        for n, own in enumerate(_blocks(cine))
+    ]
+    tasks = [dask.delayed(contents_of)(block) for own in blocks for block in own]
+    movies = _movies(cine, compute(tasks, label="Reading masks"), Parts(Path()), "", blocks)
+    if not any(movie.traced.size for movie in movies):
+        raise untraced
+    return movies
 
 
 def own_box(cine: xr.Dataset, subject: int) -> tuple[slice, ...]:
@@ -88,29 +154,41 @@ def traced_frames(movie: xr.Dataset) -> np.ndarray:
     return np.empty(0, int)
 
 
-def survey(cine: xr.Dataset) -> list[Movie]:
-    """Read a validated dataset once, to learn which frames are measured and traced. Some must be."""
-    untraced = InputError("No frame is traced. Trace one, and import the movies again with its mask.")
-    if "mask" not in cine:
-        raise untraced
-    run = int(np.clip(_BLOCK_BYTES // (4 * np.prod(cine.image.shape[2:])), 1, _LONGEST_RUN))
-    images, masks = (blocks_of(cine[name], subject=1, frame=run) for name in ("image", "mask"))
-    blocks = [
-        list(map(dask.delayed(partial(unpadded, own_box(cine, n))), images[n], masks[n]))
-        for n in range(len(images))
-    ]
-    found = compute(
-        [dask.delayed(contents_of)(block) for own in blocks for block in own], label="Reading masks"
-    )
-    contents = np.concatenate(found).reshape(*cine.image.shape[:2], -1)
-    measured, labels = contents[..., 0].copy(), contents & cine.has_mask.values[..., None]
+def _run(cine: xr.Dataset) -> int:
+    return int(np.clip(_RUN_BYTES // (4 * np.prod(cine.image.shape[2:])), 1, _LONGEST_RUN))
+
+
+def _blocks(cine: xr.Dataset) -> np.ndarray:
+    """Return ``(subject, run, variable)`` tasks that give the padded images, and masks if there are any."""
+    names = [name for name in ("image", "mask") if name in cine]
+    return np.stack([blocks_of(cine[name], subject=1, frame=_run(cine)) for name in names], axis=-1)
+
+
+def _movies(
+    cine: xr.Dataset, runs: list[np.ndarray], parts: Parts, folder: str, blocks: Sequence[Sequence[Delayed]]
+) -> list[Movie]:
+    contents, numbers = np.concatenate(runs).reshape(*cine.image.shape[:2], -1), cine.frame.values
+    measured, labels = contents[..., 0].copy(), contents & np.asarray(cine.get("has_mask", True))[..., None]
     labels[..., 0] = False
-    if not (measured & labels.any(axis=2)).any():
-        raise untraced
     return [
-        Movie(str(name), own_grid(cine, n), own_box(cine, n), run, blocks[n], measured[n], labels[n])
-        for n, name in enumerate(cine.subject.values)
+        Movie(
+            *(str(name), own_grid(cine, n), own_box(cine, n), numbers, times, measured[n], labels[n]),
+            *(_run(cine), parts, f"{folder}/{n}", 0, blocks[n]),
+        )
+        for n, (name, times) in enumerate(zip(cine.subject.values, cine.time.values, strict=True))
     ]
+
+
+def _copied(box: tuple[slice, ...], *block: np.ndarray) -> dict[str, np.ndarray]:
+    """Return a run's part. If all its frames are blank or untraced, one number a frame stands for them."""
+    images, masks = run = unpadded(box, *block)
+    contents = contents_of(run)
+    images[~contents[:, 0]] = np.nan
+    return {
+        "image": images if contents[:, 0].any() else images[:, 0, 0, 0],
+        "mask": masks if contents[:, 1:].any() else masks[:, 0, 0, 0],
+        "contents": contents,
+    }
 
 
 def unpadded(box: tuple[slice, ...], images: np.ndarray, masks: np.ndarray | None = None) -> Frame:

@@ -9,7 +9,6 @@ from tonguearray.cli.app import Cluster, Output, Overwrite, atlas_app
 from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.register import Metric, Smoothness
 from tonguearray.cli.session import session
-from tonguearray.cli.startup import keep_freed_memory
 from tonguearray.errors import InputError, StoreError
 
 Cine = Annotated[str, Argument(help="A cine store.")]
@@ -52,7 +51,6 @@ def build(
         return _print_needs(ta.atlas.estimate(cine, frames=frames, modes=modes, motion=motion))
     if output is None:
         raise InputError("Say where to write the atlas, with -o.")
-    keep_freed_memory()
     with session(cluster), warnings.catch_warnings(action="ignore", category=ta.atlas.AlignmentWarning):
         atlas = ta.atlas.build(
             cine,
