@@ -126,7 +126,6 @@ def test_nothing_is_written_if_anything_is_in_the_way(result, tmp_path):
     ("options", "message"),
     [
         (["--only", "warps"], "nothing from which to make warps"),
-        (["--only", "nifti"], "Choose among images"),
         (["--subjects", "F1"], "has no subjects"),
         (["--frames", "9"], "frames run from 0 to 4"),
         (["-o", "atlas.nii.gz"], "Name a folder"),

@@ -83,14 +83,14 @@ def atlas_page(tmp_path_factory):
     """Gives the page of an atlas that has left a speaker out, and has a mode that is only noise."""
     path = tmp_path_factory.mktemp("atlas") / "page.html"
 
-    def written(atlas):
+    def written(atlas, cine):
         if not path.exists():
             marked = atlas.assign(
                 exclusion=("subject", ["", "", "is <b>blank", ""]),
                 head_movement=0 * atlas["similarity"] + 3.25 * (atlas["frame"] == 2),
                 mode_reliability=0 * atlas["explained_variance"] + (atlas["mode"] != 1),
             )
-            ta.report.write_page(marked, path, title="<u>&amp;")
+            ta.report.write_page(marked, path, cine=cine, title="<u>&amp;")
         return path
 
     return written
@@ -98,7 +98,7 @@ def atlas_page(tmp_path_factory):
 
 def test_an_atlas_shows_every_slice_speaker_and_mode_as_the_library_has_them(opened, result, atlas_page):
     atlas = result("atlas")
-    page, grid, images = opened(atlas_page(atlas)), grid_of(atlas), atlas["image"].values
+    page, grid, images = opened(atlas_page(atlas, result("cine"))), grid_of(atlas), atlas["image"].values
     movie, planes = viewer(page, "Movie"), planes_of(grid, centre_of(atlas))
     assert movie.locator(".key span").all_inner_texts() == ["mask", *MUSCLES.values()]
     assert {"<hr>", "=1+1", NAMES[0]} <= set(page.locator("td").all_inner_texts())
@@ -141,7 +141,11 @@ def test_an_atlas_shows_every_slice_speaker_and_mode_as_the_library_has_them(ope
 
 
 def test_a_phone_in_dark_mode_shows_pictures_with_their_controls(opened, result, atlas_page):
-    page = opened(atlas_page(result("atlas")), viewport={"width": 400, "height": 700}, color_scheme="dark")
+    page = opened(
+        atlas_page(result("atlas"), result("cine")),
+        viewport={"width": 400, "height": 700},
+        color_scheme="dark",
+    )
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
     assert max(part.bounding_box()["height"] for part in page.locator(".viewer .main").all()) <= 700
     sizes = page.locator(".pieces text").evaluate_all(

@@ -9,7 +9,6 @@ import xarray as xr
 import tonguearray as ta
 from tonguearray.cli.selection import selected
 from tonguearray.report.pages import PAGES
-from tonguearray.report.sources import _was_used, cine_beside
 from tonguearray.schema import KINDS
 
 
@@ -135,18 +134,19 @@ def test_the_size_is_bounded_for_a_movie_that_does_not_compress(tmp_path):
     assert "of the 400 frames" in note and "--frames FIRST-LAST" in note
 
 
-def test_a_speakers_movies_come_only_from_the_cine_that_was_used(result, tmp_path):
-    atlas, cine = ta.write_store(result("built"), tmp_path / "atlas.zarr"), result("cine")
-    ta.write_store(cine.assign(image=cine["image"] + 1), tmp_path / "another-utterance.zarr")
-    released = atlas.drop_vars("probe_value")
-    assert cine_beside(atlas) is None
-    ta.write_store(cine, tmp_path / "used.zarr")
-    assert cine_beside(atlas.isel(subject=[1])).encoding["source"].endswith("used.zarr")
-    assert _was_used(released, cine) and not _was_used(released, cine.assign(image=cine["image"] + 1))
+def test_a_speakers_movies_come_only_on_request_and_from_the_cine_that_was_used(result, tmp_path):
+    atlas = ta.write_store(result("built").isel(frame=[0, 1]), tmp_path / "atlas.zarr")
+    cine = ta.write_store(result("cine"), tmp_path / "cine.zarr")
+    for given, rows in ((None, ["atlas"]), (cine, ["speaker", "atlas"])):
+        text = ta.report.write_page(atlas, tmp_path / "page.html", cine=given, overwrite=True).read_text(
+            "utf-8"
+        )
+        assert [row["title"] for row in viewers(tmp_path)[1]["clips"][0]["scene"]["rows"]] == rows
+        assert ("holds images of the people" in text.split("</header>")[0]) == (given is not None)
     with pytest.raises(ta.InputError, match="other voxels"):
-        ta.report.write_page(atlas, tmp_path / "page.html", cine=cine.assign(affine=cine["affine"] * 2))
+        ta.report.write_page(atlas, tmp_path / "other.html", cine=cine.assign(affine=cine["affine"] * 2))
     with pytest.raises(ta.InputError, match="other values"):
-        ta.report.write_page(atlas, tmp_path / "page.html", cine=cine.assign(image=cine["image"] + 1))
+        ta.report.write_page(atlas, tmp_path / "other.html", cine=cine.assign(image=cine["image"] + 1))
 
 
 def test_one_speaker_is_ranked_among_all_and_the_mean_is_everyones(result, tmp_path, cli):

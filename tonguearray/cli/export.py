@@ -2,14 +2,13 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import tonguearray as ta
 from tonguearray.cli.app import app
 from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.selection import Frames, Recordings, Subjects, selected
 from tonguearray.cli.session import session
-from tonguearray.errors import InputError
 
 
 @app.add()
@@ -24,14 +23,15 @@ def export(
         ),
     ],
     only: Annotated[
-        str | None,
-        Option(help="Some of images,meshes,animation,tables,sound,warps. Default: all but warps."),
+        list[Literal["images", "meshes", "animation", "tables", "sound", "warps", "speaker-images"]] | None,
+        Option(help="The parts to write. Default: all but warps and speaker-images.", commas=True),
     ] = None,
     subjects: Subjects = None,
     recordings: Recordings = None,
     frames: Frames = None,
     format: Annotated[
-        str | None, Option(help="For tables: csv (the default), or parquet, which keeps text exact.")
+        Literal["csv", "parquet"] | None,
+        Option(help="For tables: csv (the default), or parquet, which keeps text exact."),
     ] = None,
     speed: Annotated[
         float | None, Option(help="Of an .mp4 or .gif: 1 is true speed, and 0.25 a quarter of it.")
@@ -41,17 +41,11 @@ def export(
     ] = False,
 ) -> None:
     """Write a store as files for other programs: tidy tables, NIfTI, ITK warps, meshes, movies and sound."""
-    from tonguearray.export.files import is_movie
-
-    if speed is not None and (only or format or not is_movie(output)):
-        raise InputError("--speed is for one movie, such as -o talk.mp4, without --only or --format.")
     dataset = selected(ta.open_store(store), store, subjects=subjects, recordings=recordings, frames=frames)
     with session():
-        if speed is not None:
-            paths = [ta.export.write_movie(dataset, output, speed=speed, overwrite=overwrite)]
-        else:
-            parts = only.replace(",", " ").split() if only else None
-            paths = ta.export.write_files(dataset, output, only=parts, format=format, overwrite=overwrite)
+        paths = ta.export.write_files(
+            dataset, output, only=only, format=format, speed=speed, overwrite=overwrite
+        )
     if len(paths) <= 5:
         return print(f"Wrote {', '.join(map(str, paths))}.")
     counts = Counter("".join(path.suffixes) for path in paths)

@@ -22,17 +22,19 @@ def report(
         str | None,
         Option(
             help="For an atlas or a comparison, the cine store with its speakers' own movies. "
-            "Default: the one that it was made from, if that is in the same folder."
+            "The page then holds their images."
         ),
     ] = None,
-    no_cine: Annotated[bool, Option("--no-cine", help="Leave the speakers' own movies out.")] = False,
+    no_cine: Annotated[
+        bool, Option("--no-cine", help="Leave those movies out, which is the default.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a store as one HTML page, which works offline."""
     from tonguearray.store.describing import in_bytes
 
     dataset = selected(ta.open_store(store), store, subjects=subjects, recordings=recordings, frames=frames)
-    name, movies = beside(store), not no_cine and (ta.open_store(cine, kind="cine") if cine else True)
+    name, movies = beside(store), ta.open_store(cine, kind="cine") if cine and not no_cine else None
     page = ta.report.write_page(
         dataset, output or f"{name}.html", cine=movies, title=name.name, overwrite=overwrite
     )

@@ -11,7 +11,7 @@ import xarray as xr
 
 import tonguearray as ta
 from tonguearray.errors import InputError
-from tonguearray.export.images import Job, animations, images, meshes, warps
+from tonguearray.export.images import Job, animations, images, meshes, speaker_images, warps
 from tonguearray.export.sources import recordings_in, subject_folders
 from tonguearray.export.tabulation import IMAGE_KINDS, tables
 from tonguearray.grid import AXES
@@ -20,7 +20,7 @@ from tonguearray.io.tidy import save_csv, save_parquet, warn_of_guards
 from tonguearray.outputs import Origin, exporting, file_names
 from tonguearray.schema import validate
 from tonguearray.store.identity import digest
-from tonguearray.suffixes import MOVIES, has_suffix
+from tonguearray.suffixes import MOVIES
 from tonguearray.tasks import compute
 
 _FORMATS = {"csv": save_csv, "parquet": save_parquet}
@@ -33,6 +33,7 @@ def write_files(
     *,
     only: Sequence[str] | None = None,
     format: str | None = None,
+    speed: float | None = None,
     overwrite: bool = False,
 ) -> list[Path]:
     """Write a dataset as files for other programs. They appear together, or not at all.
@@ -46,10 +47,13 @@ def write_files(
         ``NAME.csv`` or ``NAME.parquet``: the main table goes there, and any other to ``NAME-TABLE.csv``.
         For one recording it may be an ``.mp4`` or ``.gif`` file, which `write_movie` makes.
     only
-        Some of "images" (NIfTI), "meshes" (PLY), "animation" (GIF), "tables", "sound" (WAV) and "warps"
-        (ITK). By default all that the dataset has, but for warps, which are large, and meshes of one slice.
+        Some of "images" (NIfTI), "meshes" (PLY), "animation" (GIF), "tables", "sound" (WAV), "warps"
+        (ITK) and "speaker-images" (a contrast's means of each speaker). By default all that the dataset has,
+        but for those last two, and meshes of one slice.
     format
         For tables: "csv" (the default), or "parquet", which keeps all text exactly.
+    speed
+        For one movie, as `write_movie` takes it.
     overwrite
         Replace the earlier export in this place, and remove those of its files that the new one lacks.
         Other files are never touched, unless they have the name of a new one.
@@ -69,10 +73,14 @@ def write_files(
     store = digest([dataset.encoding.get("source"), str(dataset.attrs)])
     kind, only = dataset.attrs["kind"], list(dict.fromkeys([only] if isinstance(only, str) else only or ()))
     suffix = "" if path.is_dir() else path.suffix.lower()
-    if is_movie(path):
+    if suffix in MOVIES:
         if only or format:
             raise InputError(f"{path} is one movie, so it takes neither --only nor --format.")
-        return [ta.export.write_movie(dataset, path, overwrite=overwrite)]
+        return [
+            ta.export.write_movie(dataset, path, speed=1 if speed is None else speed, overwrite=overwrite)
+        ]
+    if speed is not None:
+        raise InputError("--speed is for one movie, such as -o talk.mp4.")
     one_table = suffix[1:] in _FORMATS and kind not in IMAGE_KINDS
     format = (format or (suffix[1:] if one_table else "csv")).lower()
     if format not in _FORMATS or (one_table and suffix[1:] != format):
@@ -90,18 +98,15 @@ def write_files(
         jobs, folder = _plan(dataset, only, format), path
     names = [name for own, _ in jobs for name in own]
     with (
-        exporting(folder, names, Origin(path.name * one_table, kind, store), overwrite=overwrite) as scratch,
+        exporting(
+            folder, names, Origin(path.name if one_table else "", kind, store), overwrite=overwrite
+        ) as scratch,
         dask.config.set(scheduler="threads"),  # the files belong on this machine, whatever the cluster
     ):
         calls = [dask.delayed(partial(write, *(scratch / name for name in own)))() for own, write in jobs]
         results = compute(calls, label="Exporting")
     warn_of_guards({text for result in results if isinstance(result, set) for text in result})
     return [folder / name for name in names]
-
-
-def is_movie(path: Path) -> bool:
-    """Return whether the path names a movie for a talk, rather than a table or a folder."""
-    return has_suffix(path, MOVIES) and not path.is_dir()
 
 
 def _plan(dataset: xr.Dataset, only: Sequence[str], format: str) -> list[Job]:
@@ -112,12 +117,14 @@ def _plan(dataset: xr.Dataset, only: Sequence[str], format: str) -> list[Job]:
         "tables": partial(_tables, format=format),
         "sound": partial(_sound, format=format),
         "warps": warps,
+        "speaker-images": speaker_images,
     }
     kind, flat = dataset.attrs["kind"], min(dataset.sizes.get(axis, 1) for axis in AXES) == 1
     if unknown := [part for part in only if part not in planners]:
         raise InputError(f"Cannot export {unknown[0]!r} from {kind}. Choose among {', '.join(planners)}.")
     jobs = []
-    for part in only or [part for part in planners if part != "warps" and not (flat and part == "meshes")]:
+    on_request = {"warps", "speaker-images", *(["meshes"] if flat else [])}
+    for part in only or [part for part in planners if part not in on_request]:
         found = list(planners[part](dataset))
         if only and not found:
             raise InputError(f"This {kind} has nothing from which to make {part}. Leave that out.")

@@ -24,6 +24,7 @@ _ATLASES = ("reference", "atlas", "comparison")
 
 def images(dataset: xr.Dataset) -> Iterator[Job]:
     """Plan a NIfTI file for each image, and for each component of a field."""
+    dataset = dataset.drop_dims("speaker", errors="ignore")  # a contrast's, which leave only on request
     shared = dataset.drop_dims("subject", errors="ignore")
     own = dataset.drop_vars(set(shared.data_vars) - {"affine", "node_affine"})
     sources = {"": shared}
@@ -34,6 +35,13 @@ def images(dataset: xr.Dataset) -> Iterator[Job]:
             if dataset.attrs["kind"] == "tagged" or name not in _INNER:
                 for stem, movie in _volumes(_placed(array, source)):
                     yield [f"{start}{stem}.nii.gz"], partial(ta.io.write_volume, movie)
+
+
+def speaker_images(contrast: xr.Dataset) -> Iterator[Job]:
+    """Plan a NIfTI file for each image or field that a contrast holds of one speaker."""
+    for array in contrast.values():
+        for stem, movie in _volumes(_placed(array, contrast)) if "speaker" in array.dims else ():
+            yield [f"{stem}.nii.gz"], partial(ta.io.write_volume, movie)
 
 
 def _placed(array: xr.DataArray, source: xr.Dataset) -> xr.DataArray | None:

@@ -70,7 +70,7 @@ def write_page(
     dataset: xr.Dataset,
     path: str | os.PathLike[str],
     *,
-    cine: xr.Dataset | bool = True,
+    cine: xr.Dataset | None = None,
     title: str | None = None,
     overwrite: bool = False,
 ) -> Path:
@@ -84,7 +84,7 @@ def write_page(
         The ``.html`` file. It holds what the dataset has of its subjects: names, images and sound.
     cine
         For an atlas or a comparison, the speakers' own movies, which the page shows aligned to the atlas.
-        By default, the cine store that it was made from, if that is in the same folder. False shows none.
+        It must be the cine that the result was made from. Without it, the page has no speaker's images.
     title
         By default the file's name.
     overwrite
@@ -110,18 +110,13 @@ def write_page(
     return path
 
 
-def _movies(dataset: xr.Dataset, cine: xr.Dataset | bool) -> xr.Dataset | None:
-    named = isinstance(cine, xr.Dataset)
-    if dataset.attrs["kind"] not in WITH_SPEAKERS:
-        if named:
-            raise InputError(
-                "Only the report of an atlas or a comparison takes a cine store. Leave out --cine."
-            )
+def _movies(dataset: xr.Dataset, cine: xr.Dataset | None) -> xr.Dataset | None:
+    if not isinstance(cine, xr.Dataset):
         return None
-    from tonguearray.report.sources import checked_cine, cine_beside
+    if dataset.attrs["kind"] not in WITH_SPEAKERS:
+        raise InputError("Only the report of an atlas or a comparison takes a cine store. Leave out --cine.")
+    from tonguearray.report.sources import checked_cine
 
-    if isinstance(cine, bool):
-        return cine_beside(dataset) if cine else None
     return checked_cine(dataset, cine)
 
 
@@ -141,6 +136,7 @@ def _page(dataset: xr.Dataset, cine: xr.Dataset | None, title: str) -> str:
         kind=dataset.attrs["kind"],
         sizes=_sizes(dataset),
         sections=sections,
+        personal=_personal(sections),
         facts=list(islice(_facts(dataset.attrs), MOST_ROWS)),
         version=__version__,
         blobs=blobs,
@@ -156,12 +152,23 @@ def _template(name: str) -> str:
 def _rendered(section: Section) -> dict[str, Any]:
     return {
         "title": section.title,
+        "personal": section.personal,
         "finding": section.finding,
         "note": section.note,
         "viewer": section.viewer() if section.viewer else None,
         "figure": _svg(section.figure()) if section.figure else None,
         "table": _table(section.table()) if section.table else None,
     }
+
+
+def _personal(sections: list[dict[str, Any]]) -> str:
+    """Name what the page holds by which a person might be recognised."""
+    clips = [clip for section in sections if section["viewer"] for clip in section["viewer"]["clips"]]
+    held = {
+        "images": any(section["personal"] for section in sections),
+        "voices": any(recording["sound"] for clip in clips for recording in clip["recordings"]),
+    }
+    return " and ".join(name for name, there in held.items() if there)
 
 
 def _svg(figure: Figure) -> str:

@@ -23,7 +23,9 @@ _MODES, _MODE_NODES = 4, 30_000
 
 def reference_sections(reference: xr.Dataset) -> Iterator[Section]:
     """Yield the reference image, and how well each subject fits it."""
-    yield Section("Reference image", SIDES, viewer=partial(_reference, reference))
+    yield Section(
+        "Reference image", SIDES, viewer=partial(_reference, reference), personal=_of_one(reference)
+    )
     yield from quality_section(reference)
 
 
@@ -34,11 +36,16 @@ def atlas_sections(atlas: xr.Dataset, cine: xr.Dataset | None = None) -> Iterato
     held = cache(partial(view.hold, atlas, PAGE_BYTES * (35 if speakers else 70) // 100))
     whose = "all the atlas's speakers, not only those chosen" if is_selection(atlas) else "the speakers"
     note = f"The mean of {whose}, aligned in space and time. {SIDES}"
-    yield Section("Movie", note, viewer=lambda: _movie(atlas, view, held()))
+    yield Section("Movie", note, viewer=lambda: _movie(atlas, view, held()), personal=_of_one(atlas))
     yield Section("Key frames", figure=partial(atlas_figures.key_frames, atlas))
     if speakers:
         note = f"Worst first. {speaker_note(cine)}{some_subjects(MOST_SPEAKERS, atlas.sizes['subject'])}"
-        yield Section("Speakers", note, viewer=lambda: speaker_viewer(atlas, cine, view, held()))
+        yield Section(
+            "Speakers",
+            note,
+            viewer=lambda: speaker_viewer(atlas, cine, view, held()),
+            personal=cine is not None,
+        )
     yield from quality_section(atlas)
     if atlas.sizes.get("mode") and "modes" in atlas:
         yield Section(
@@ -85,6 +92,11 @@ def quality_section(atlas: xr.Dataset) -> Iterator[Section]:
             partial(atlas_figures.quality, atlas) if "similarity" in atlas else None,
             partial(atlas_figures.quality_table, atlas),
         )
+
+
+def _of_one(atlas: xr.Dataset) -> bool:
+    """Return whether the mean is made from one subject, and so is that person's own image."""
+    return "weight" in atlas and bool(atlas["weight"].max() > 0.999)
 
 
 def _reference(reference: xr.Dataset) -> Json:

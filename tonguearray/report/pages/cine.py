@@ -19,7 +19,7 @@ def cine_sections(cine: xr.Dataset) -> Iterator[Section]:
     """Yield each subject's movie, and the cohort at a glance."""
     cine, count = loaded(cine), cine.sizes["subject"]
     note = f"Each subject is shown on its own grid. {SIDES}{some_subjects(MOST_CLIPS, count)}"
-    yield Section("Movies", note, viewer=partial(_movies, cine))
+    yield Section("Movies", note, viewer=partial(_movies, cine), personal=True)
     yield Section(
         "Subjects",
         "Every head should be upright and, from the side, face left."

@@ -41,7 +41,7 @@ def comparison_sections(comparison: xr.Dataset, cine: xr.Dataset | None = None) 
     )
     note = f"The atlas, cut where each speaker departs most. Worst first. {speaker_note(cine)} {SIDES}"
     note += some_subjects(MOST_SPEAKERS, count)
-    yield Section("Movie", note, viewer=partial(_speakers, comparison, cine))
+    yield Section("Movie", note, viewer=partial(_speakers, comparison, cine), personal=cine is not None)
     mapped = some_of(comparison_figures.MOST_MAPPED, count, "speakers, most deviant first")
     caution = f"Normal speakers have patches of colour too, so judge by p above.{mapped}"
     if "motion_range" in comparison:

@@ -25,9 +25,9 @@ _MOST_VOXELS = 40_000_000  # of all the frames' maps together
 
 def contrast_sections(result: xr.Dataset) -> Iterator[Section]:
     """Yield the finding in words, its figures, its course over time, and its numbers."""
-    yield Section(
-        "Finding", finding=str(result.attrs.get("summary", f"p = {float(result['overall_p']):.2g}"))
-    )
+    finding = str(result.attrs.get("summary", f"p = {float(result['overall_p']):.2g}"))
+    alone = result.sizes.get("speaker") == 1 and "x" in result["difference"].dims
+    yield Section("Finding", finding=finding, personal=alone)
     for title, note, draw in contrast_figures.figures_of(result):
         yield Section(title, note, draw)
     dims, places = set(result["difference"].dims) - {"pair"}, image_dims(result["difference"])

@@ -22,6 +22,7 @@ class Section:
     table: Callable[[], pd.DataFrame] | None = None
     viewer: Callable[[], dict[str, Any]] | None = None
     finding: str = ""
+    personal: bool = False  # whether it shows one person's own images
 
 
 def some_subjects(shown: int, count: int) -> str:

@@ -28,7 +28,7 @@ def speaker_note(cine: xr.Dataset | None) -> str:
         )
     return (
         "Each speaker's own movie is aligned to the atlas in space and time. Where that has worked, their "
-        "tissue follows the atlas's white outline. This page therefore holds images of each speaker."
+        "tissue follows the atlas's white outline."
     )
 
 

@@ -29,7 +29,9 @@ def tagged_sections(result: xr.Dataset) -> Iterator[Section]:
     others = some_subjects(len(movies), result.sizes["subject"])
     note = "The grid is straight in the first frame, and is carried along by the motion that was found. "
     note += f"It should bend as the tags do, and it stops where they cannot be read.{others}"
-    yield Section("Tags", note, viewer=lambda: viewer([_tags(movie, len(movies)) for movie in movies]))
+    yield Section(
+        "Tags", note, viewer=lambda: viewer([_tags(each, len(movies)) for each in movies]), personal=True
+    )
     note = (
         "Each piece of tissue is drawn where it lay in the first frame, and arrows show where it has gone. "
     )

@@ -17,7 +17,7 @@ def token_sections(tokens: xr.Dataset) -> Iterator[Section]:
     note = "Each token is shown at the moments that were taken from it."
     note += some_subjects(MOST_CLIPS, tokens.sizes["subject"])
     if tokens.sizes["token"] and any("token" in each.dims for each in tokens.values()):
-        yield Section("Tokens", note, viewer=partial(_tokens, tokens))
+        yield Section("Tokens", note, viewer=partial(_tokens, tokens), personal="image" in tokens)
     table = token_table(tokens)
     yield Section("Labels", "How many tokens each label has.", table=partial(_labels, table))
     yield Section("List", table=partial(filled_columns, table))
