@@ -176,3 +176,90 @@ def test_one_selected_subject_is_taken_like_a_list_of_one():
     xr.testing.assert_equal(
         *(ta.stats.contrast(each, by="label", variable="f0") for each in (lone.sel(subject="A"), lone))
     )
+
+
+def picked(*recordings):
+    """Contours whose x is the frame's number, from each recording's times and labels."""
+    rows = [(f"r{n}", *frame) for n, own in enumerate(recordings) for frame in zip(*own, strict=True)]
+    data = ta.phantom.contour_cohort(1, frames=len(rows)).compute()
+    columns = zip(("recording", "time", "label"), zip(*rows, strict=True), strict=True)
+    return data.assign_coords({name: (FRAMES, [values]) for name, values in columns})
+
+
+@pytest.mark.parametrize(
+    "recordings",
+    [
+        [([1.0, 1.21], "oo"), ([0.9, 1.1], "aa")],
+        [([1.0, 1.09], "oo")],
+        [([1.0, 1.08, 1.16, 1.24], "gogo")],
+        [(np.arange(12) * 0.5 + np.arange(12) % 3 * 0.03, "a" * 12)],
+        [([1.0, 1.0, 1.004], "abc")],
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"match": ".*"}, {"tier": "label", "at": "offset"}])
+def test_isolated_frames_are_each_a_token_unchanged_and_with_no_duration(recordings, options):
+    data = picked(*recordings)
+    found = ta.annotations.tokens(data, **options)
+    np.testing.assert_array_equal(found["contour"], data["contour"])
+    assert found["duration"].isnull().all() and (found["label"].values == data["label"].values).all()
+
+
+def test_movies_and_isolated_frames_of_one_speaker_are_told_apart():
+    data = picked(([1.0, 1.015, 1.03], "aaa"), ([2.0, 2.015], "aa"), ([1.0, 1.06], "aa"))
+    np.testing.assert_allclose(
+        ta.annotations.tokens(data, match="a")["duration"][0], [0.045, 0.03, np.nan, np.nan]
+    )
+    slow = picked((np.arange(12) * 0.5, "a" * 12))
+    assert ta.annotations.tokens(slow, match="a")["duration"].item() == 6
+
+
+def test_an_interval_takes_its_isolated_frame_and_one_without_is_counted():
+    data = picked(([0.12, 0.4], "aa")).assign(speech_variables([{"r0": Speech(TIERS)}]))
+    found = ta.annotations.tokens(data, match="a,t")
+    np.testing.assert_array_equal(found["contour"], data["contour"])
+    assert found["time"].values.tolist() == [[0.12, 0.4]] and found.attrs["tokens_without_frames"] == 1
+
+
+def dialogue(names, chosen):
+    """Each subject says "ata", and an interviewer says more. The frames' labels are from the chosen level."""
+    asks = [(n / 10, (n + 1) / 10, "tk"[n % 2]) for n in range(9)]
+    levels = {"phones": PHONES[:3], "words": [(0.1, 0.5, "ata")]}
+    speech = [
+        tiers_of(
+            [
+                ("int - phones", asks),
+                ("int - words", [(0, 0.9, "tk")]),
+                *zip(own, levels.values(), strict=True),
+            ]
+        )
+        for own in names
+    ]
+    data = clocks().drop_dims("interval").assign(speech_variables([{"one": Speech(each)} for each in speech]))
+    return data.assign_coords(label=(FRAMES, [labels_at(TIERS[chosen], t) for t in data["time"].values]))
+
+
+@pytest.mark.parametrize("chosen", ["phones", "words"])
+@pytest.mark.parametrize("tier", [None, "phones"])
+def test_each_speakers_own_tier_is_used_however_it_is_named(chosen, tier):
+    data = dialogue([("ann - phones", "ann - words"), ("Phone@Bob", "Word@Bob")], chosen)
+    found = ta.annotations.tokens(data, tier=tier, match="t,k")
+    assert found["start"].values.tolist() == [[0.2], [0.2]] and (found["words"] == "ata").all()
+    with pytest.raises(ta.InputError, match="No label matches"):
+        ta.annotations.tokens(data, match="k")
+    assert ta.annotations.tokens(data, tier="int - phones", match="k")["parent"].values[0, 0] == "tk"
+
+
+def test_with_no_tier_chosen_the_subjects_name_decides_or_it_is_asked():
+    data = dialogue([("a - phones", "a - words"), ("b - phones", "b - words")], "phones").drop_vars("label")
+    assert ta.annotations.tokens(data, match="t").sizes["token"] == 1
+    data = data.assign_coords(subject=["C", "D"])
+    with pytest.raises(ta.InputError, match="Say which"):
+        ta.annotations.tokens(data, match="t")
+    told = data.assign_coords(tier=("subject", ["a - phones", "b - phones"]))
+    assert ta.annotations.tokens(told, match="t").sizes["token"] == 1
+
+
+@pytest.mark.parametrize(("lost", "count"), [([12], 1), ([12, 13], 2)])
+def test_one_lost_frame_does_not_end_a_token_but_two_do(lost, count):
+    data = clocks().sel(subject="B").drop_dims("interval").drop_isel(frame=lost)
+    assert ta.annotations.tokens(data, match="t").sizes["token"] == count

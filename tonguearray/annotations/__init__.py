@@ -1,7 +1,7 @@
 """What was said in the recordings, as something to select and compare by.
 
 Start with `sampling`, whose `tokens` takes the data at moments of each token. `selection` finds the tokens
-among the intervals of `tiers`, `recordings` sorts frames into recordings, and `stimuli` joins a table.
+among the intervals of `tiers`, and `cutting` makes recordings of them.
 """
 
 import lazy_loader

@@ -10,11 +10,11 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from tonguearray.annotations.recordings import FRAMES
-from tonguearray.annotations.selection import TOKENS, Pattern, Token, describing, select
-from tonguearray.annotations.stimuli import Table, joined
+from tonguearray.annotations.selection import TOKENS, TOUCHING, Pattern, Token, describing, select
 from tonguearray.annotations.tiers import shift, with_frames
 from tonguearray.errors import InputError
+from tonguearray.io.speech.stimuli import Table, joined
+from tonguearray.recordings import FRAMES
 from tonguearray.schema import validate
 from tonguearray.store import provenance
 
@@ -48,6 +48,7 @@ def tokens(
     """Take labelled intervals, or whole recordings, at chosen moments or in normalised time.
 
     Values between frames are interpolated linearly, but never across a gap. Masks take the nearest frame.
+    Frames that were exported one by one, as at each vowel's middle, are each a token, unchanged.
 
     Parameters
     ----------
@@ -55,7 +56,8 @@ def tokens(
         Contours, EMA, cine or measures.
     tier
         A tier, or a column of the frames whose runs serve as one. With a pattern, the default is the tier
-        of phones, or another that has such labels. With neither, each whole recording is a token.
+        chosen for each speaker at import, or else another that has such labels.
+        With neither, each whole recording is a token.
     match, previous, following
         Which labels to take, and which must come just before and after. Each is a label, a list of labels,
         or a regular expression for the whole label, such as ``"[ptk]"``.
@@ -141,9 +143,15 @@ def _places(chosen: list[Token], shares: np.ndarray, shape: tuple[int, ...]) -> 
     for token in chosen:
         by_recording.setdefault(token.recording, []).append(token)
     for each, own in by_recording.items():
-        _, numbers, start, end = map(np.array, zip(*own, strict=True))
+        _, numbers, start, end, place = map(np.array, zip(*own, strict=True))
         moments = np.outer(start, 1 - shares) + np.outer(end, shares)
+        if each.picked:  # a moment takes the nearest frame within its token, as it is
+            first = each.time.searchsorted(start - TOUCHING)
+            last = each.time.searchsorted(end + TOUCHING, "right") - 1
+            nearest = np.searchsorted((each.time[1:] + each.time[:-1]) / 2, moments)
+            moments = each.time[nearest.clip(first[:, None], last[:, None])]
         position = np.interp(moments, each.time, np.arange(len(each.time))).round(6)
+        position[place >= 0] = place[place >= 0, None]  # two labelled frames may have one time
         before, nearest = position.astype(int), position.round().astype(int)
         # Beside a gap, or beyond the ends, a frame stands for the time within one step of it.
         between = each.joined[before] & (moments > each.time[0])

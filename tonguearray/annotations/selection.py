@@ -8,36 +8,34 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.annotations.recordings import (
-    FRAMES,
-    Recording,
-    choose,
-    columns,
-    listed,
-    plain,
-    recordings,
-    spread,
-)
-from tonguearray.annotations.tiers import all_intervals, padded, runs
+from tonguearray.annotations.tiers import own_intervals, runs
 from tonguearray.errors import InputError
-from tonguearray.io.speech.labels import PHONES
+from tonguearray.io.speech.labels import one_talker, tier_parts
+from tonguearray.names import choose, listed, plain
+from tonguearray.recordings import FRAMES, Recording, columns, recordings, scattered, spread
 
 Pattern = str | Sequence[str] | None
 TOKENS = ("subject", "token")
-_TOUCHING = 1e-3  # seconds between intervals that still count as neighbours
+TOUCHING = 1e-3  # seconds between intervals that still count as neighbours
 
 
 class Token(NamedTuple):
-    """One token: the ``number``-th of its subject, from ``start`` to ``end`` on its recording's clock."""
+    """One token: the ``number``-th of its subject, from ``start`` to ``end`` on its recording's clock.
+
+    A token that is a single frame has that frame's ``place`` in the recording, and any other has -1.
+    """
 
     recording: Recording
     number: int
     start: float
     end: float
+    place: int = -1
 
     @property
     def inside(self) -> slice:
         """The part of the recording's ``frames`` and ``time`` that lies within the token."""
+        if self.place >= 0:
+            return slice(self.place, self.place + 1)
         time = self.recording.time
         return slice(time.searchsorted(self.start), time.searchsorted(self.end, "right"))
 
@@ -57,14 +55,15 @@ def select(
     """
     found = recordings(data)
     if tier is match is previous is following is None:
-        table = pd.DataFrame([(each.time[0], each.time[-1]) for each in found], columns=["start", "end"])
-        table["owner"] = table.index
+        table = _whole(found)
     else:
         table = _in_context(*_tier(data, found, tier, match))
         for column, pattern in {"label": match, "previous": previous, "following": following}.items():
             table = _narrowed(table, column, pattern)
     first, last = np.array([(each.time[0], each.time[-1]) for each in found])[table["owner"]].T
     seen = (table["start"] <= last) & ((table["end"] > first) | (table["start"] >= first))
+    if any(each.picked for each in found):
+        seen &= np.array(_hold_picked_frames(table, found))
     if not seen.any():
         raise InputError(
             "None of these intervals lies within its recording's frames. Check that the annotations and the "
@@ -73,50 +72,94 @@ def select(
     table = table[seen]
     subjects = np.array([each.subject for each in found])[table["owner"]]
     numbers = table.groupby(subjects).cumcount().to_numpy()
-    rows = zip(table["owner"].tolist(), numbers.tolist(), table["start"], table["end"], strict=True)
+    rows = zip(
+        table["owner"].tolist(), numbers.tolist(), table["start"], table["end"], table["place"], strict=True
+    )
     chosen = [Token(found[owner], *rest) for owner, *rest in rows]
-    described = _described(data, table.drop(columns="owner"), chosen, (subjects, numbers))
+    described = _described(data, table.drop(columns=["owner", "place"]), chosen, (subjects, numbers))
     return described.assign_attrs(tokens_without_frames=int((~seen).sum())), chosen
+
+
+def _whole(found: list[Recording]) -> pd.DataFrame:
+    """Each movie as one token, and each frame that was picked on its own."""
+    rows = []
+    for owner, each in enumerate(found):
+        if each.picked:
+            rows += [(owner, time, time, place) for place, time in enumerate(each.time)]
+        else:
+            rows.append((owner, each.time[0], each.time[-1], -1))
+    return pd.DataFrame(rows, columns=["owner", "start", "end", "place"])
+
+
+def _hold_picked_frames(table: pd.DataFrame, found: list[Recording]) -> list[bool]:
+    """Mark all intervals but those that hold none of their recording's picked frames."""
+    return [
+        place >= 0
+        or not found[owner].picked
+        or (np.abs(found[owner].time - (a + b) / 2) <= (b - a) / 2 + TOUCHING).any()
+        for owner, a, b, place in table[["owner", "start", "end", "place"]].itertuples(index=False)
+    ]
 
 
 def _tier(
     data: xr.Dataset, found: list[Recording], tier: str | None, match: Pattern
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The intervals of the tier that is meant, and those of the other tiers."""
-    table = all_intervals(data, found)
-    names = table["tier"].value_counts().index.tolist()
-    if tier is None and not names:
+    table = own_intervals(data, found)
+    table["place"] = table.get("place", -1)
+    roles = table["role"].value_counts().index.tolist()
+    if tier is None and not roles:
         raise InputError(
             "The data has no labels to match. Import it with its TextGrids, name a column of its frames as "
             "the tier, or give neither a tier nor a pattern to take whole recordings."
         )
     if tier is None:
-        hits = set(table["tier"][_matches(table["label"], match)])
-        tier = max(names, key=lambda name: (name in hits, bool(PHONES.search(name))))
-    elif names == ["label"] and PHONES.search(tier):  # the frames' labels are the phones, if there were any
-        tier = "label"
-    texts = [name for name in columns(data, FRAMES) if data[name].dtype.kind in "OUT"]
+        own = _usual_tier(table, _matches(table["label"], match) & ~table["other"])
+        return table[own], table[~own]
+    names = list(dict.fromkeys([*roles, *table["tier"].unique()]))
     taken = {name.casefold() for name in names}
+    texts = [name for name in columns(data, FRAMES) if data[name].dtype.kind in "OUT"]
     texts = [name for name in texts if "frame" in data[name].dims and name.casefold() not in taken]
+    if tier.casefold() not in {*taken, *map(str.casefold, texts)}:
+        # Another spelling will do, and the frames' own labels are the phones if there are no tiers.
+        alike = (
+            role for role in roles if tier_parts("phones" if roles == ["label"] else role) == tier_parts(tier)
+        )
+        tier = next(alike, tier)
+    tier = next((role for role in roles if role.casefold() == tier.casefold() and tier not in names), tier)
     tier = choose(tier, names + texts, "tier")
-    own = table[table["tier"] == tier] if tier in names else runs(data, found, tier)
-    if own.empty:
+    own = table["role" if tier in roles else "tier"] == tier
+    intervals = table[own] if tier in names else runs(data, found, tier)
+    if intervals.empty:
         raise InputError(f"The tier {tier!r} has no labels.")
-    return own, table[table["tier"] != tier]
+    # The words above another talker's phones are that talker's.
+    return intervals, table[~own].assign(other=lambda rest: rest["other"] != table["other"][own].any())
+
+
+def _usual_tier(table: pd.DataFrame, hits: pd.Series) -> pd.Series:
+    """Mark the tier chosen at import if it has such labels, and otherwise the phones or another that has."""
+    with_hits = set(table["role"][hits])
+    roles = table["role"][~table["other"]].value_counts().index
+    role = max(roles, key=lambda name: (name in with_hits, tier_parts(name)[1] == "phones"))
+    chosen = table["imported"].groupby(table["owner"]).transform("any") & (hits & table["imported"]).any()
+    one_talker(role, table["role"][~chosen & ~table["other"]].unique(), "The data")
+    return table["imported"].where(chosen, table["role"] == role)
 
 
 def _in_context(own: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
     """A tier's intervals with their neighbours' labels, and the labels of the tiers of longer intervals."""
-    own = own.drop(columns="tier").sort_values(["owner", "start"], kind="stable", ignore_index=True)
+    own = own[["owner", "label", "start", "end", "place"]]
+    own = own.sort_values(["owner", "start"], kind="stable", ignore_index=True)
     owner, label, start, end = (own[name].to_numpy() for name in ("owner", "label", "start", "end"))
     points = (start == end)[1:] & (start == end)[:-1]
-    touching = (owner[1:] == owner[:-1]) & (points | (start[1:] - end[:-1] < _TOUCHING))
+    touching = (owner[1:] == owner[:-1]) & (points | (start[1:] - end[:-1] < TOUCHING))
     own["previous"] = np.insert(np.where(touching, label[:-1], ""), 0, "")
     own["following"] = np.append(np.where(touching, label[1:], ""), "")
     middles = own[["owner"]].assign(middle=(start + end) / 2).sort_values("middle")
-    lengths = (others["end"] - others["start"]).groupby(others["tier"]).mean().sort_values()
+    others = others[~others["other"]]
+    lengths = (others["end"] - others["start"]).groupby(others["role"]).mean().sort_values()
     for name in lengths.index[lengths > (end - start).mean()]:
-        above = others[others["tier"] == name].sort_values("start")
+        above = others[others["role"] == name].sort_values("start")
         held = pd.merge_asof(middles, above, left_on="middle", right_on="start", by="owner")
         labels = held["label"].where(held["middle"] <= held["end"], "").set_axis(middles.index)
         for column in [column for column in ("parent", name) if column not in own]:
@@ -163,12 +206,12 @@ def _described(
     timed = np.array([token.recording.timed for token in chosen])
     own = {
         "recording": np.array([token.recording.name for token in chosen], object),
-        "duration": np.where(timed, table["end"] - table["start"], np.nan),
+        "duration": np.where(timed & (table["end"] > table["start"]), table["end"] - table["start"], np.nan),
         **{str(name): column.to_numpy() for name, column in table.items()},
     }
     values = {"label": np.full(len(chosen), "", object)} | _of_frames(data, chosen) | own
     shape = (data.sizes["subject"], place[1].max() + 1)
-    coords = {name: (TOKENS, padded(column, place, shape)) for name, column in values.items()}
+    coords = {name: (TOKENS, scattered(column, place, shape)) for name, column in values.items()}
     of_subjects = {name: each.variable for name, each in data.coords.items() if each.dims == ("subject",)}
     return xr.Dataset(coords={**of_subjects, **coords, "token": np.arange(shape[1])})
 
@@ -190,7 +233,7 @@ def _of_frames(data: xr.Dataset, chosen: list[Token]) -> dict[str, np.ndarray]:
         changes[starts] = False
         steady = np.flatnonzero(~np.logical_or.reduceat(changes, starts))
         if len(steady):
-            result[name] = padded(values[starts[steady]], (steady,), starts.shape)
+            result[name] = scattered(values[starts[steady]], (steady,), starts.shape)
     return result
 
 

@@ -4,18 +4,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.annotations.recordings import (
-    FRAMES,
-    Recording,
-    choose,
-    columns,
-    recordings,
-    spread,
-    with_subject,
-)
 from tonguearray.errors import InputError
-from tonguearray.io.speech.labels import labels_at
+from tonguearray.io.file_names import name_key
+from tonguearray.io.speech.labels import labels_at, talkers, tier_parts
 from tonguearray.io.speech.recording import Speech, interval_table, speech_variables
+from tonguearray.names import as_label, choose
+from tonguearray.recordings import FRAMES, Recording, columns, recordings, spread, with_subject
 from tonguearray.schema import validate
 
 _OWNER = ["subject", "recording"]
@@ -44,7 +38,7 @@ def intervals(data: xr.Dataset) -> pd.DataFrame:
     """
     data = with_frames(data)
     found = recordings(data)
-    table = all_intervals(data, found)
+    table = all_intervals(data, found)[_COLUMNS]
     owners = [found[n] for n in table.pop("owner")]
     table.insert(0, "recording", [each.name for each in owners])
     table.insert(0, "subject", data["subject"].values[[each.subject for each in owners]])
@@ -76,17 +70,14 @@ def shift(data: xr.Dataset, time_offset: float | str) -> xr.Dataset:
     data = with_frames(data)
     found = recordings(data)
     offsets = _offsets(data, found, time_offset)
-    table = all_intervals(data, found)
+    table = own_intervals(data, found)
     if table.empty:
         raise InputError("The data has no labels to move in time. Import it with its TextGrids.")
     moved = table.assign(**{end: table[end] + offsets[table["owner"]] for end in ("start", "end")})
     result = data.drop_dims("interval", errors="ignore").assign(_as_variables(data, moved, found))
     if "label" in data.variables:
-        # The frames' labels came from one of the tiers: the one that gives them again.
-        shape, labels = data["label"].shape, data["label"].values
-        tiers = dict(list(table.groupby("tier", sort=False)))
-        tier = max(tiers, key=lambda name: (_frame_labels(tiers[name], found, shape) == labels).sum())
-        result = result.assign_coords(label=(FRAMES, _frame_labels(moved[moved.tier == tier], found, shape)))
+        labels = _frame_labels(moved[moved["imported"]], found, spread(data, "label", FRAMES).copy())
+        result = result.assign_coords(label=(FRAMES, labels))
     if "audio_start" in data:
         of = {(each.subject, each.name): seconds for each, seconds in zip(found, offsets, strict=True)}
         takes = data["audio_recording"].values
@@ -117,31 +108,84 @@ def all_intervals(data: xr.Dataset, found: list[Recording]) -> pd.DataFrame:
         return runs(data, found, "label")
     subjects = data["subject"].values
     owners = pd.DataFrame([(subjects[each.subject], each.name) for each in found], columns=_OWNER)
-    return table.merge(owners.reset_index(names="owner"), on=_OWNER)[_COLUMNS]
+    by = _OWNER if table["recording"].any() else _OWNER[:1]  # a cine subject is one recording
+    return table.merge(owners.reset_index(names="owner"), on=by)[_COLUMNS]
+
+
+def own_intervals(data: xr.Dataset, found: list[Recording]) -> pd.DataFrame:
+    """As `all_intervals`, with three more columns that say which tiers belong together across files.
+
+    ``role`` is one name for the subjects' own tiers of one level, however each is spelt. ``imported`` marks
+    the tier that was chosen at import, and ``other`` the tiers of another talker, such as an interviewer.
+    """
+    table = all_intervals(data, found)
+    imported, subjects = _imported(data, found, table), data["subject"].values
+    spelling = {
+        level: name
+        for name in table["tier"].value_counts().index[::-1]
+        for talker, level in [tier_parts(name)]
+        if not talker
+    }
+    names: dict[int, list[str]] = {}
+    for owner, name in table[["owner", "tier"]].drop_duplicates().itertuples(index=False):
+        names.setdefault(owner, []).append(name)
+    rows = []
+    for owner, own in names.items():
+        chosen = next((name for name in own if name_key(name) == name_key(imported[owner])), None)
+        talker, others = talkers(own, chosen, subjects[found[owner].subject])
+        parts = [*map(tier_parts, own)]
+        for name, (who, level) in zip(own, parts, strict=True):
+            shared = who == talker and (name == chosen or parts.count((who, level)) == 1)
+            rows.append(
+                (owner, name, spelling.get(level, level) if shared else name, name == chosen, who in others)
+            )
+    roles = pd.DataFrame(rows, columns=["owner", "tier", "role", "imported", "other"])
+    return table.merge(roles.astype({"imported": bool, "other": bool}), on=["owner", "tier"])
+
+
+def _imported(data: xr.Dataset, found: list[Recording], table: pd.DataFrame) -> np.ndarray:
+    """The tier that was chosen for each recording when it was imported, or "" if none was.
+
+    A cine names it in its column ``tier``. In other data it is the tier that the frames' labels came from.
+    """
+    if "label" not in data.variables:
+        return spread(data, "tier", FRAMES)[[each.subject for each in found], 0]
+    labels, seen = spread(data, "label", FRAMES), np.empty(len(table), object)
+    middles = (table["start"] + table["end"]).to_numpy(float) / 2
+    for owner, rows in table.groupby("owner").indices.items():
+        each = found[owner]
+        nearest = np.searchsorted((each.time[1:] + each.time[:-1]) / 2, middles[rows])
+        seen[rows] = labels[each.subject, each.frames[nearest]]
+    hits = (
+        table[table["label"].to_numpy() == seen].groupby(["owner", "tier"]).size().reset_index(name="count")
+    )
+    hits["phones"] = [tier_parts(name)[1] == "phones" for name in hits["tier"]]
+    best = hits.sort_values(["count", "phones"], kind="stable").groupby("owner")["tier"].last()
+    return best.reindex(range(len(found)), fill_value="").to_numpy(object)
 
 
 def runs(data: xr.Dataset, found: list[Recording], column: str) -> pd.DataFrame:
     """Runs of frames with one value of a column, as intervals that end halfway to the frames beside them.
 
-    Frames at irregular times were picked one by one, as at a closure or a peak, so each is a point.
+    A frame that was picked or labelled on its own is a point, and ``place`` says which of the recording's
+    frames it is. That holds for a run of one frame, unless it lies amid a movie that has longer runs.
     """
     labels = spread(data, column, FRAMES)
     rows = []
     for owner, each in enumerate(found):
-        own, steps = labels[each.subject, each.frames], np.diff(each.time)
-        regular = len(steps) > 0 and np.mean(np.abs(steps - each.step) < each.step / 4) > 0.6
-        joined = each.joined[:-1] & regular
-        half = np.where(joined, steps, each.step * regular) / 2
-        starts = each.time - np.insert(half, 0, each.step * regular / 2)
-        ends = each.time + np.append(half, each.step * regular / 2)
-        first = np.flatnonzero(np.insert(~joined | (own[1:] != own[:-1]), 0, True))
-        last = np.append(first[1:], len(own)) - 1
-        rows += [
-            (owner, column, str(own[a]), starts[a], ends[b])
-            for a, b in zip(first, last, strict=True)
-            if own[a] != ""
-        ]
-    return pd.DataFrame(rows, columns=_COLUMNS)
+        own, after = labels[each.subject, each.frames], each.joined
+        before = np.roll(after, 1)
+        half = np.where(after[:-1], np.diff(each.time), each.step) / 2
+        starts = each.time - np.append(each.step / 2, half)
+        ends = each.time + np.append(half, each.step / 2)
+        first = np.flatnonzero(~before | (own != np.roll(own, 1)))
+        spans = [(a, b) for a, b in zip(first, [*first[1:] - 1, len(own) - 1], strict=True) if own[a] != ""]
+        has_runs = any(a < b for a, b in spans)
+        for a, b in spans:
+            lasts = a < b or (has_runs and before[a] and after[a])
+            span = (starts[a], ends[b], -1) if lasts else (each.time[a], each.time[a], a)
+            rows.append((owner, column, as_label(own[a]), *span))
+    return pd.DataFrame(rows, columns=[*_COLUMNS, "place"])
 
 
 def _offsets(data: xr.Dataset, found: list[Recording], offset: float | str) -> np.ndarray:
@@ -166,16 +210,7 @@ def _as_variables(data: xr.Dataset, table: pd.DataFrame, found: list[Recording])
     return speech_variables(subjects)
 
 
-def padded(values: np.ndarray, place: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> np.ndarray:
-    """An array with ``values`` at ``place``, and empty text or NaN elsewhere."""
-    text = values.dtype.kind not in "iuf"
-    result = np.full(shape, "" if text else np.nan, object if text else float)
-    result[place] = values.astype(str) if text and values.dtype.kind != "O" else values
-    return result
-
-
-def _frame_labels(tier: pd.DataFrame, found: list[Recording], shape: tuple[int, ...]) -> np.ndarray:
-    labels = np.full(shape, "", object)
+def _frame_labels(tier: pd.DataFrame, found: list[Recording], labels: np.ndarray) -> np.ndarray:
     for owner, entries in tier.groupby("owner"):
         each = found[owner]
         labels[each.subject, each.frames] = labels_at(entries, each.time)

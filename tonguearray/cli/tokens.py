@@ -69,7 +69,8 @@ def several(given: list[str] | None) -> list[str] | None:
 
 
 def _print_counts(found: "xr.Dataset", output: str) -> None:
-    from tonguearray.annotations.recordings import columns, listed
+    from tonguearray.names import listed
+    from tonguearray.recordings import columns
 
     real = found["start"].notnull().values
     counts = real.sum(axis=1)

@@ -3,17 +3,13 @@
 The filter's gain is applied by FFT, because scipy.signal takes longer to import than a study takes to filter.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
 
-from tonguearray.annotations.recordings import Recording
-
 CUTOFF = 20.0  # Hz
 _ORDER = 5
-_GAP = 1.6  # usual steps between samples, beyond which a sample is missing
 _QUIET = 0.03  # of the highest speeds: with less noise than this, no further smoothing is tried
 _LOWER_CUTOFFS = (16.0, 13.0, 11.0)  # Hz; a still lower one would blunt the gestures themselves
 
@@ -32,16 +28,17 @@ class Noise(NamedTuple):
         return 2 * np.pi / np.sqrt(3) * self.band * self.position
 
 
-def unbroken_runs(recording: Recording, measured: np.ndarray) -> Iterator[np.ndarray]:
-    """The stretches of a recording, as places among its frames, in which no sample is missing."""
-    steps = np.diff(recording.time)
-    breaks = (steps > _GAP * recording.step) | (steps <= 0) | (measured[1:] != measured[:-1])
-    runs = np.split(np.arange(len(measured)), np.flatnonzero(breaks) + 1)
-    return (run for run in runs if measured[run[0]])
-
-
 def filtered(values: np.ndarray, time: np.ndarray, cutoff: float) -> Motion:
     """Position and velocity along one unbroken run."""
+    steps = np.diff(time)
+    if (
+        lost := np.flatnonzero(steps > 1.5 * np.median(steps))
+    ).size:  # the filter needs evenly spaced samples
+        even = np.insert(time, lost + 1, time[lost] + steps[lost] / 2)
+        whole = filtered(
+            np.insert(values, lost + 1, (values[lost] + values[lost + 1]) / 2, axis=0), even, cutoff
+        )
+        return whole[0][even.searchsorted(time)], whole[1][even.searchsorted(time)]
     rate, values = (len(time) - 1) / (time[-1] - time[0]), values.astype(float)
     if cutoff < 0.49 * rate:
         # Without its trend, and reflected at both ends, a run has no jump or corner to set the filter off.

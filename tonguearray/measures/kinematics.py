@@ -7,9 +7,10 @@ import dask
 import numpy as np
 import xarray as xr
 
-from tonguearray.annotations.recordings import Recording, choose, recordings
 from tonguearray.errors import InputError
-from tonguearray.measures.filters import filtered, unbroken_runs
+from tonguearray.measures.filters import filtered
+from tonguearray.names import choose
+from tonguearray.recordings import Recording, recordings
 from tonguearray.sensors import site_of
 from tonguearray.tasks import blocks_of, compute
 
@@ -46,8 +47,8 @@ def _of_subject(
         for sensor, seen in enumerate(measured[recording.frames].T):
             together.setdefault(seen.tobytes(), []).append(sensor)
         for sensors in together.values():
-            for run in unbroken_runs(recording, measured[recording.frames, sensors[0]]):
-                if len(run) > 2:
+            for run in recording.stretches(measured[recording.frames, sensors[0]]):
+                if run.stop - run.start > 2:
                     here = np.ix_(recording.frames[run], sensors)
                     position[here], velocity[here] = filtered(raw[here], recording.time[run], cutoff)
     found = {"position": position, "velocity": velocity, "speed": _length(velocity)}

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.annotations.recordings import Recording
 from tonguearray.annotations.selection import TOKENS, Pattern, Token, select
 from tonguearray.annotations.tiers import intervals
 from tonguearray.curves import spline
 from tonguearray.errors import InputError
 from tonguearray.io.speech.labels import PHONES
-from tonguearray.measures.filters import CUTOFF, denoised, filtered, unbroken_runs
+from tonguearray.measures.filters import CUTOFF, denoised, filtered
 from tonguearray.measures.landmarks import STEPS, Movement, described, find_gesture
 from tonguearray.measures.pipeline import measure
 from tonguearray.measures.signals import closing_direction, signal_names, signals_of, usual_signals
+from tonguearray.recordings import Recording
 from tonguearray.schema import validate
 from tonguearray.schema.gestures import GESTURE
 from tonguearray.store import fingerprint, provenance
@@ -183,10 +183,10 @@ def _of_recording(
     recording: Recording, tokens: list[Token], signal: _Signal, threshold: float
 ) -> Iterator[tuple[tuple[int, int], dict[str, float | np.ndarray]]]:
     values = signal.values[recording.frames]
-    for run in unbroken_runs(recording, np.isfinite(values).all(axis=1)):
+    for run in recording.stretches(np.isfinite(values).all(axis=1)):
         time = recording.time[run]
         own = [token for token in tokens if token.start <= time[-1] and token.end >= time[0]]
-        if not own or len(run) < 7:
+        if not own or len(time) < 7:
             continue
         motion = filtered(values[run], time, np.inf if signal.is_filtered else signal.cutoff)
         motion, noise = denoised(motion, time, signal.cutoff, signal.axis)

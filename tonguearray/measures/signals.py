@@ -6,8 +6,9 @@ from collections.abc import Collection
 import numpy as np
 import xarray as xr
 
-from tonguearray.annotations.recordings import FRAMES, choose, listed
 from tonguearray.errors import InputError
+from tonguearray.names import choose, listed
+from tonguearray.recordings import FRAMES
 from tonguearray.sensors import site_of
 
 DIRECTIONS = {"up": (1, 1), "down": (1, -1), "forward": (0, 1), "back": (0, -1)}  # the axis, and the sign

@@ -14,7 +14,7 @@ TOKENS = (
         "label": _token("text", "Its label"),
         "start": _token("float64", "When it starts; NaN for padding", "s"),
         "end": _token("float64", "When it ends", "s"),
-        "duration": _token("float64", "How long it lasts; NaN if the frames have no times", "s"),
+        "duration": _token("float64", "How long it lasts; NaN for a single frame, or without times", "s"),
         "previous": _token("text", "The label just before it on its tier", required=False),
         "following": _token("text", "The label just after it", required=False),
         "parent": _token("text", "The label of the tier above, such as the word", required=False),

@@ -31,7 +31,7 @@ def test_frames_take_the_phone_that_holds_them(tmp_path):
 
 def test_faults_are_named(tmp_path):
     path = textgrid(tmp_path / "a.TextGrid", TIERS)
-    with pytest.raises(InputError, match=r"no tier 'x'\. Its tiers are: words, Phones, events"):
+    with pytest.raises(InputError, match=r"no tier 'x'\. The tiers are: words, Phones, events"):
         choose_tier(read_tiers(path), "x", path)
     for text in ("a,b\n1,2\n", path.read_text("utf-8").partition("intervals [3]")[0]):
         path.write_text(text, "utf-8")

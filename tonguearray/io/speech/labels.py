@@ -2,20 +2,24 @@
 
 import csv
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import composed, name_key
+from tonguearray.io.file_names import composed, name_key, speaker_key
 from tonguearray.io.speech.textgrid import Entry, parse_textgrid
 from tonguearray.io.tables import TABLES, FilePath, is_number, per_second, read_table, read_text, to_numbers
+from tonguearray.names import choose, listed
 from tonguearray.suffixes import has_suffix
 
 LABEL_SUFFIXES = (".textgrid", ".trans", ".lab", ".phn", ".wrd")  # of several files, the first wins
-PHONES = re.compile("phon[ei]|segment|^(phon|segs?|mau)$", re.IGNORECASE)  # names of a tier of phones
+_PHONES = r"phon[ei][a-z]*|segment[a-z]*|(?<![a-z])(?:phon|segs?|mau)(?![a-z])"
+PHONES = re.compile(_PHONES, re.IGNORECASE)
+_LEVEL = re.compile(rf"(?P<phones>{_PHONES})|(?P<words>words?)|(?P<syllables>syllables?)")
 
 Tiers = dict[str, pd.DataFrame]  # for each tier's name: start and end in seconds, and label
 
@@ -71,24 +75,67 @@ def tiers_of(named: Iterable[tuple[str, list[Entry]]]) -> Tiers:
     return tiers
 
 
-def choose_tier(tiers: Tiers, tier: str | None, source: object) -> str:
-    """Return the name of the tier that was asked for, or else of the one that holds the phones.
+@lru_cache(4096)
+def tier_parts(name: str) -> tuple[str, str]:
+    """Split a tier's name into its talker and its level: "Ann - Phone" and "phones@ann" are ann's phones."""
+    name = name_key(name)
+    if " - " in name or "@" in name:
+        level, talker = name.split("@", 1) if "@" in name else name.rsplit(" - ", 1)[::-1]
+        return speaker_key(talker.strip()), str(known.lastgroup) if (
+            known := _LEVEL.fullmatch(level)
+        ) else level
+    known = _LEVEL.search(name)
+    return (
+        (speaker_key(name.replace(known[0], "").strip(" -_:.")), str(known.lastgroup))
+        if known
+        else ("", name)
+    )
+
+
+def talkers(names: Collection[str], chosen: str | None, subject: str) -> tuple[str, set[str]]:
+    """Return whose tiers in a file are the subject's, and the other talkers who have tiers like those.
+
+    That is the ``chosen`` tier's talker, or else the one with the subject's name, or the only one.
+    """
+    parts = [*map(tier_parts, names)]
+    own, level = tier_parts(chosen) if chosen else (speaker_key(subject), "phones")
+    alike = {talker for talker, each in parts if each == level} or {talker for talker, _ in parts}
+    if not any(talker == own for talker, _ in parts):
+        own = next(iter(alike)) if len(alike) == 1 else ""
+    return own, alike - {own} if own in alike else set()
+
+
+def choose_tier(tiers: Tiers, tier: str | None, source: object, subject: str = "") -> str:
+    """Return the name of the tier that was asked for, or else of the one that holds the subject's phones.
 
     Where no name says so, that is the tier with most intervals. ``source`` names the file in messages.
     """
-    if tier in tiers:
-        return str(tier)
     names = [name for name in tiers if tier is None or name_key(name) == name_key(tier)]
-    if not names:
+    if tier is not None and not names:  # "phones" is also "Phone", and "ann - phones"
+        names = [name for name in tiers if tier_parts(tier) in (tier_parts(name), ("", tier_parts(name)[1]))]
+    if tier in tiers or not names:
+        return choose(tier, list(tiers), "tier", source)
+    others = talkers(names, None, subject)[1]
+
+    def merit(name: str) -> tuple[bool, bool, int]:
+        (talker, level), intervals = tier_parts(name), int((tiers[name]["end"] > tiers[name]["start"]).sum())
+        return talker not in others, intervals > 0 and level == "phones", intervals
+
+    return one_talker(
+        max(names, key=merit), [name for name in names if tier_parts(name)[0] not in others], source
+    )
+
+
+def one_talker(tier: str, names: Iterable[str], source: object) -> str:
+    """Return ``tier``, unless another talker's tier of the same level is just as likely to be meant."""
+    talker, level = tier_parts(tier)
+    rivals = {who: name for name in names for who, own in [tier_parts(name)] if who and own == level}
+    if talker and len(rivals) > 1:
         raise InputError(
-            f"{source} has no tier {tier!r}. Its tiers are: {', '.join(tiers)}. Name one with --tier."
+            f"{source} has the tiers {listed([*map(repr, rivals.values())])}, and none is named after the "
+            "subject. Say which is the subject's with --tier."
         )
-
-    def merit(name: str) -> tuple[bool, int]:
-        intervals = int((tiers[name]["end"] > tiers[name]["start"]).sum())
-        return intervals > 0 and bool(PHONES.search(name)), intervals
-
-    return max(names, key=merit)
+    return tier
 
 
 def labels_at(entries: pd.DataFrame, time: np.ndarray) -> np.ndarray:

@@ -1,0 +1,175 @@
+"""The one way to sort a subject's frames into recordings, and the columns that describe frames or tokens."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from tonguearray.schema import KINDS, validate
+from tonguearray.schema.validation import as_text
+
+FRAMES = ("subject", "frame")
+GAP = 2.5  # usual steps. One lost frame is bridged, and two or more are a gap
+_SLOWEST = 0.1  # s a frame. A whole sound fits between traces that are further apart
+_EXACT, _MANY = 0.02, 10  # only a clock keeps this many frames evenly spaced, to within this share of a step
+_COUNTER = re.compile("tok|rep|trial|item", re.IGNORECASE)  # names of columns that number the tokens
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """One recording. ``subject`` and ``frames`` are positions in the dataset, with frames in order of time.
+
+    If the frames have no times, ``time`` counts them and ``timed`` is false. Frames that were ``picked`` one
+    by one, as at each vowel's middle, are no movie: nothing is known of the time between them.
+    """
+
+    subject: int
+    name: str
+    frames: np.ndarray
+    time: np.ndarray
+    timed: bool = True
+    picked: bool = False
+
+    @cached_property
+    def step(self) -> float:
+        """The usual time from one frame to the next, or 0 if no frame follows another."""
+        steps = np.sort(np.diff(self.time))
+        steps = steps[steps > 0]
+        return float(steps[(len(steps) - 1) // 2]) if len(steps) and not self.picked else 0.0
+
+    @cached_property
+    def joined(self) -> np.ndarray:
+        """Whether each frame is followed by the next without a gap."""
+        steps = np.diff(self.time)
+        return np.append((steps > 0) & (steps <= GAP * self.step), False)
+
+    def stretches(self, measured: np.ndarray) -> list[slice]:
+        """The parts of ``frames`` and ``time`` that have no gap, and are ``measured`` throughout."""
+        ends = np.flatnonzero(~self.joined | (measured != np.append(measured[1:], False))) + 1
+        return [slice(a, b) for a, b in zip([0, *ends.tolist()], ends.tolist(), strict=False) if measured[a]]
+
+
+def with_subject(data: xr.Dataset) -> xr.Dataset:
+    """Check a dataset. If one subject was selected, its frames and tokens get that dimension back."""
+    lone = "subject" in data.coords and not data["subject"].dims
+    if "kind" not in data.attrs:
+        return data.expand_dims("subject") if lone else data
+    data = validate(data)
+    if not lone or data.attrs["kind"] in ("atlas", "comparison"):
+        return data
+    extra = [name for name in data if name not in KINDS[data.attrs["kind"]].variables]
+    own = [name for name in extra if {"frame", "token"} & set(data[name].dims)]
+    return data.assign({name: data.variables[name].set_dims(("subject", *data[name].dims)) for name in own})
+
+
+def recordings(data: xr.Dataset) -> list[Recording]:
+    """Return every recording, subject by subject, without the padding. `split_frames` gives the rules."""
+    names = spread(data, "recording", FRAMES, "")
+    times = spread(data, "time", FRAMES, np.nan).astype(float, copy=False)
+    untimed = (names[np.isnan(times)] != "").any()
+    marks = [spread(data, name, FRAMES) for name in _token_columns(data)] if untimed else []
+    labels = spread(data, "label", FRAMES)
+    source = data.attrs.get("source_kind") or data.attrs.get("kind")
+    traced = source in ("contours", "ema") or (
+        "recording" in data.coords and "frame" in data["recording"].dims
+    )
+    found: list[Recording] = []
+    for n in range(len(names)):
+        own = list(split_frames(times[n], names[n], [mark[n] for mark in marks], n))
+        found += _with_picked(own, labels[n]) if traced else own
+    return found
+
+
+def split_frames(
+    time: np.ndarray, names: np.ndarray, marks: Sequence[np.ndarray] = (), subject: int = 0
+) -> Iterator[Recording]:
+    """Sort one subject's frames into recordings, by each frame's time and its recording's name.
+
+    Frames of one name belong together wherever they stand. Frames with no name start a new recording
+    wherever time runs back, and stand alone if they have no time either. Frames with a name and no time are
+    split wherever one of the columns ``marks`` changes, since a table often holds a few from each token.
+    """
+    timed = np.isfinite(time)
+    real = np.flatnonzero(timed | (names != ""))
+    if not len(real):
+        yield from (Recording(subject, "", np.array([n]), np.zeros(1), False) for n in range(len(time)))
+        return
+    codes, known = pd.factorize(names[real])
+    for name, frames in zip(known, split_by(codes, real), strict=True):
+        if not timed[frames].any():
+            changes = np.any([np.diff(pd.factorize(mark[frames])[0]) for mark in marks], axis=0)
+            for part in np.split(frames, np.flatnonzero(changes) + 1):
+                yield Recording(subject, str(name), part, np.arange(len(part), dtype=float), False)
+            continue
+        frames = frames[timed[frames]]
+        if name != "":
+            parts = [frames[np.argsort(time[frames], kind="stable")]]
+        else:
+            parts = np.split(frames, np.flatnonzero(np.diff(time[frames]) < 0) + 1)
+        yield from (Recording(subject, str(name), part, time[part]) for part in parts)
+
+
+def _with_picked(own: list[Recording], labels: np.ndarray) -> list[Recording]:
+    """Tell a subject's movies from its frames that were exported one by one."""
+    movies = [_is_movie(each, labels[each.frames]) for each in own]
+    clocks = np.unique([e.step for e, movie in zip(own, movies, strict=True) if movie and len(e.frames) > 2])
+    # Any two frames are evenly spaced, so they are a movie only if they keep the clock of a longer one.
+    return [
+        each
+        if movie and (len(each.frames) > 2 or (np.abs(clocks - each.step) < each.step / 4).any())
+        else replace(each, picked=True)
+        for each, movie in zip(own, movies, strict=True)
+    ]
+
+
+def _is_movie(recording: Recording, labels: np.ndarray) -> bool:
+    """Whether frames keep an exact clock, or else come quickly and mostly share their neighbour's label."""
+    errors = np.abs(np.diff(recording.time) - recording.step)
+    if recording.timed and len(labels) >= _MANY and np.mean(errors <= _EXACT * recording.step) > 0.9:
+        return True
+    quick = recording.step <= _SLOWEST or not recording.timed
+    return quick and 2 * np.count_nonzero(labels[1:] == labels[:-1]) >= len(errors) > 0
+
+
+def _token_columns(data: xr.Dataset) -> list[str]:
+    """Return the columns that stay the same throughout an utterance. The label changes with each phone."""
+    return [
+        name
+        for name in columns(data, FRAMES)
+        if name != "label" and (data[name].dtype.kind in "OUT" or _COUNTER.match(name))
+    ]
+
+
+def split_by(codes: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
+    """The values that have the code 0, those that have the code 1, and so on."""
+    return np.split(values[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
+
+
+def spread(data: xr.Dataset, name: str, dims: tuple[str, ...], absent: object = "") -> np.ndarray:
+    """Return a column's value at every place along ``dims``, or ``absent`` if there is no such column."""
+    sizes = {dim: data.sizes[dim] for dim in dims}
+    if name not in data.variables:
+        return np.broadcast_to(
+            np.array(absent, object if isinstance(absent, str) else None), [*sizes.values()]
+        )
+    variable = data.variables[name].to_base_variable().compute()
+    if variable.dtype.kind in "OUST":
+        variable = variable.copy(data=as_text(variable.values))
+    return variable.set_dims(sizes).values
+
+
+def columns(data: xr.Dataset, dims: tuple[str, ...]) -> list[str]:
+    """The names of the variables that have one value for each place along some of ``dims``."""
+    return [str(name) for name, variable in data.variables.items() if set(variable.dims) <= set(dims)]
+
+
+def scattered(values: np.ndarray, place: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> np.ndarray:
+    """An array with ``values`` at ``place``, and empty text or NaN elsewhere."""
+    text = values.dtype.kind not in "iuf"
+    result = np.full(shape, "" if text else np.nan, object if text else float)
+    result[place] = values.astype(str) if text and values.dtype.kind != "O" else values
+    return result
