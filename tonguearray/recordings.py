@@ -117,10 +117,10 @@ def _with_picked(own: list[Recording], labels: np.ndarray) -> list[Recording]:
     """Tell a subject's movies from its frames that were exported one by one."""
     movies = [_is_movie(each, labels[each.frames]) for each in own]
     clocks = np.unique([e.step for e, movie in zip(own, movies, strict=True) if movie and len(e.frames) > 2])
-    # Any two frames are evenly spaced, so they are a movie only if they keep the clock of a longer one.
+    # Any two frames are evenly spaced, so they are a movie only by the clock of a longer one.
     return [
         each
-        if movie and (len(each.frames) > 2 or (np.abs(clocks - each.step) < each.step / 4).any())
+        if movie and (len(each.frames) > 2 or (each.step <= GAP * clocks).any())
         else replace(each, picked=True)
         for each, movie in zip(own, movies, strict=True)
     ]
