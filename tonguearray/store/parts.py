@@ -1,9 +1,10 @@
 """Finished pieces of unfinished work, kept on disk so that tasks can share them and a rerun can skip them."""
 
-import json
+import io
 import math
+import threading
 import urllib.parse
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,13 +16,17 @@ import numpy as np
 
 from tonguearray.errors import StoreError
 
-_PAGE_BYTES = 128 << 10  # the least that has a checksum of its own, so that rows can be read alone
-_SUFFIX = "+part"  # no quoted name holds a "+", so a part and a prefix never collide
+_SUFFIX = "+.npy"  # no quoted name holds a "+", so a part and a prefix never collide
+_CHECKSUMS = "+crc32c"
+_parsing = threading.Lock()  # NumPy reads a header with `ast`, which up to Python 3.11.7 is not thread-safe
 
 
 @dataclass(frozen=True)
 class Parts:
-    """Named groups of arrays in the folder of one run. It is only a path, so it can travel in a task."""
+    """Named groups of arrays in the folder of one run. It is only a path, so it can travel in a task.
+
+    A part is a ``.npy`` file of one record, with a field for each array and a last one for their checksums.
+    """
 
     folder: Path
 
@@ -34,23 +39,18 @@ class Parts:
         values = {key: np.asarray(value, order="C") for key, value in arrays.items()}
         if any(array.dtype.hasobject for array in values.values()):
             raise TypeError(f"The part {name} holds Python objects.")
-        raw = [array.reshape(-1).view(np.uint8) for array in values.values()]
-        rows = zip(values.items(), raw, strict=True)
-        header = json.dumps(
-            [
-                (key, a.dtype.str, a.shape, _checksums(data, _page(a.shape, a.dtype)))
-                for (key, a), data in rows
-            ]
-        ).encode()
-        start = np.array([len(header), google_crc32c.value(header)], "<u4").tobytes()
-        write_whole(self.folder, self._file(name), [start, header, *raw])
+        values[_CHECKSUMS] = np.array([_checksum(key, array) for key, array in values.items()], "<u4")
+        fields = [(key, array.dtype.str, array.shape) for key, array in values.items()]
+        header = io.BytesIO()
+        np.lib.format.write_array_header_2_0(header, {"descr": fields, "fortran_order": False, "shape": ()})
+        write_whole(self.folder, self._file(name), [header.getvalue(), *map(_bytes_of, values.values())])
 
     def load(self, name: str, *keys: str) -> dict[str, np.ndarray]:
         """Read the named arrays of a part, or all of them."""
         return self._read(name, keys, None)
 
     def rows(self, name: str, key: str, start: int, stop: int) -> np.ndarray:
-        """Read ``array[start:stop]`` of one array of a part."""
+        """Read ``array[start:stop]`` of one array of a part. Only whole arrays are checked."""
         return self._read(name, (key,), range(start, stop))[key]
 
     def _read(self, name: str, keys: tuple[str, ...], rows: range | None) -> dict[str, np.ndarray]:
@@ -109,48 +109,43 @@ def write_whole(folder: Path, path: Path, pieces: Iterable[Any]) -> None:
         ) from error
 
 
-def _row_bytes(shape: Sequence[int], dtype: np.dtype) -> int:
-    return math.prod(shape[1:]) * dtype.itemsize
+def _bytes_of(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1).view(np.uint8)
 
 
-def _page(shape: Sequence[int], dtype: np.dtype) -> int:
-    """Return the bytes that share a checksum, which are whole rows."""
-    row = max(_row_bytes(shape, dtype), 1)
-    return row * -(-_PAGE_BYTES // row)
-
-
-def _checksums(data: np.ndarray, page: int) -> list[int]:
-    return [google_crc32c.value(data[start : start + page]) for start in range(0, len(data), page)]
+def _checksum(key: str, array: np.ndarray) -> int:
+    heading = f"{key} {array.dtype.str} {array.shape}".encode()
+    return google_crc32c.extend(google_crc32c.value(heading), _bytes_of(array))
 
 
 @lru_cache(maxsize=256)
-def _contents(header: bytes) -> dict[str, tuple]:
-    """Find where each array lies. This is cached, as a part is opened for each stack of its frames."""
-    contents, start = {}, 0
-    for key, dtype, shape, checksums in json.loads(header):
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        contents[key] = start, size, np.dtype(dtype), shape, checksums
-        start += size
-    return contents
+def _record(header: bytes) -> Any:
+    """Return the type of a part's record. It is cached, as a part is opened for each stack of its frames."""
+    with _parsing:
+        try:
+            return np.lib.format.read_array_header_2_0(io.BytesIO(header), max_header_size=1 << 24)[2]
+        except Exception as error:  # which one depends on where the text is spoilt
+            raise ValueError("damaged header") from error
 
 
 def _read(path: Path, keys: tuple[str, ...], rows: range | None) -> dict[str, np.ndarray]:
-    arrays = {}
     with path.open("rb") as file:
-        length, checksum = np.frombuffer(file.read(8), "<u4").tolist()
-        header = file.read(min(length, 1 << 24))
-        if google_crc32c.value(header) != checksum:
-            raise ValueError("wrong checksum")
-        contents = _contents(header)
-        for key in keys or contents:
-            start, size, dtype, shape, checksums = contents[key]
-            row, page = _row_bytes(shape, dtype), _page(shape, dtype)
-            low, high = (0, size) if rows is None else (rows.start * row, rows.stop * row)
-            first, last = low // page, -(-high // page)
-            file.seek(8 + length + start + first * page)
-            data = np.empty(min(last * page, size) - first * page, np.uint8)
-            if file.readinto(data.data) != len(data) or _checksums(data, page) != checksums[first:last]:
-                raise ValueError("wrong checksum")
-            wanted = data[low - first * page : high - first * page].view(dtype)
-            arrays[key] = wanted.reshape(shape if rows is None else (len(rows), *shape[1:]))
+        size = file.read(12)[8:]
+        record = _record(size + file.read(min(int.from_bytes(size, "little"), 1 << 24)))
+        origin = file.tell()
+
+        def field(key: str, rows: range | None) -> np.ndarray:
+            kind, offset = record.fields[key]
+            array = np.empty(kind.shape if rows is None else (len(rows), *kind.shape[1:]), kind.base)
+            skipped = rows.start * math.prod(kind.shape[1:]) * kind.base.itemsize if rows else 0
+            file.seek(origin + offset + skipped)
+            if file.readinto(_bytes_of(array).data) != array.nbytes:
+                raise ValueError("cut short")
+            return array
+
+        *names, last = record.names
+        checksums = dict(zip(names, field(last, None), strict=True))
+        arrays = {key: field(key, rows) for key in keys or names}
+    if rows is None and any(_checksum(key, array) != checksums[key] for key, array in arrays.items()):
+        raise ValueError("wrong checksum")
     return arrays
