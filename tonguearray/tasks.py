@@ -1,4 +1,4 @@
-"""Running Dask tasks: on the current client or on threads, one thread a task, with progress on request."""
+"""Making tasks, and running them on the current Dask client or on threads, with one thread a task."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 from uuid import uuid4
@@ -20,26 +21,113 @@ import dask.system
 import dask.threaded
 import numpy as np
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.highlevelgraph import MaterializedLayer
 from threadpoolctl import ThreadpoolController
 
 from tonguearray.errors import TongueArrayError
 
-Listener = Callable[[str, int, int], None]
-Task = partial | Delayed
+BLOCK_BYTES = 8 << 20  # of input to one task
 ITK_THREADS = "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"
+_ENOUGH_TASKS = 256  # small tasks are joined only while this many remain, to keep a cluster's cores busy
+
+Listener = Callable[[str, int, int], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _thread = threading.local()
+_limits, _limit_lock, _limited = ExitStack(), threading.Lock(), 0
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Values that are read inside the task that needs them, so that they never travel between workers."""
+
+    read: Callable[[], Any]
+    nbytes: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A task that waits for no other, and so can be called anywhere. It reads ``nbytes`` of pieces."""
+
+    function: Callable[..., Any]
+    arguments: tuple[tuple, dict]
+    nbytes: int
+    key: str = field(default_factory=lambda: f"task-{uuid4().hex}")
+
+    def __call__(self, *results: Any) -> Any:
+        def value(item: Any) -> Any:
+            if isinstance(item, _Result):
+                return results[item.number]
+            return item.read() if isinstance(item, Piece) else item
+
+        with one_thread():
+            args, kwargs = _mapped(value, self.arguments)
+            return self.function(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class _Result:
+    """Stands among a task's arguments for the result of another task."""
+
+    number: int
+
+
+Task = Call | partial | Delayed
+
+
+def task(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call | Delayed:
+    """Return the task that calls a function.
+
+    An argument may be a piece of an array or another task, also inside lists, tuples and dicts. The function
+    gets their values. A piece is read inside this task. Another task runs once, for all that need it.
+    """
+    needs: list[Delayed] = []
+    sizes: list[int] = []
+
+    def mark(item: Any) -> Any:
+        if isinstance(item, Piece):
+            sizes.append(item.nbytes)
+        elif isinstance(item, Call | Delayed):
+            needs.append(delayed(item))
+            return _Result(len(needs) - 1)
+        return item
+
+    made = Call(function, _mapped(mark, (args, kwargs)), sum(sizes))
+    return dask.delayed(partial(made), name="task")(*needs, dask_key_name=made.key) if needs else made
+
+
+def inside(item: Any) -> Any:
+    """Mark a task as one to run inside the task that is given it, unless it has to wait for others."""
+    return (
+        Piece(item, getattr(item, "nbytes", 0)) if callable(item) and not isinstance(item, Delayed) else item
+    )
+
+
+def delayed(item: Any, key: Any = None) -> Delayed:
+    """Return a task, a piece or a lazy array as Dask's own kind of task."""
+    if isinstance(item, Piece | partial):
+        item = task(item.read if isinstance(item, Piece) else item)
+    if isinstance(item, Call):  # in a partial, or Dask would search all of its arguments
+        return dask.delayed(partial(item), name="task")(dask_key_name=key or item.key)
+    return dask.delayed(item)
+
+
+def _mapped(function: Callable[[Any], Any], item: Any) -> Any:
+    if type(item) in (list, tuple):
+        return type(item)(_mapped(function, each) for each in item)
+    if type(item) is dict:
+        return {key: _mapped(function, each) for key, each in item.items()}
+    return function(item)
 
 
 def compute(objects: Sequence[Any], *, label: str = "") -> list[Any]:
-    """Compute Dask objects together, on the current ``distributed.Client`` or else on threads.
+    """Run tasks together, on the current ``distributed.Client`` or else on threads.
 
     Parameters
     ----------
     objects
-        Delayed calls, lazy arrays and datasets, or `functools.partial` calls, which cost least.
+        Tasks, pieces, calls of `functools.partial`, or lazy arrays and datasets. Neighbours that read
+        little share one of Dask's tasks.
     label
         What to call this work when showing progress. Without one, none is shown.
 
@@ -50,28 +138,45 @@ def compute(objects: Sequence[Any], *, label: str = "") -> list[Any]:
     """
     if not len(objects):
         return []
-    lazy = {n: dask.delayed(item) for n, item in enumerate(objects) if not isinstance(item, partial)}
+    groups, name = _grouped(objects), f"task-{uuid4().hex}"
     # Dask starts with the highest key. So these count down, and short tasks that come last fill the gaps.
-    name, count = f"call-{uuid4().hex}", len(objects)
-    keys = [lazy[n].key if n in lazy else (name, f"{count - n:07}") for n in range(count)]
-    plain: dict = {keys[n]: (item,) for n, item in enumerate(objects) if n not in lazy}
+    tasks = [
+        delayed(group[0] if len(group) == 1 else task(list, list(map(inside, group))), key)
+        for group, key in zip(groups, (f"{name}-{n:07}" for n in range(len(groups), 0, -1)), strict=True)
+    ]
+    keys = [each.key for each in tasks]
     # One graph, merged once: dask.compute optimises each object's graph apart, in quadratic time.
-    graphs = {id(item.dask): item.dask for item in lazy.values()}
-    graph = HighLevelGraph.merge(HighLevelGraph.from_collections(name, plain), *graphs.values())
-    graph = graph.cull(set(keys)) if lazy else graph
+    graph = dask.delayed(_listed)(*tasks).dask.cull(set(keys))
     listener = _listener.get() if label else None
 
     def report(done: int, total: int) -> None:
         if listener:
             listener(label, done, total)
 
-    if _inside_task():
-        return list(dask.local.get_sync(graph, keys))
     get = dask.base.get_scheduler() or dask.threaded.get
-    client = getattr(get, "__self__", None)
-    if hasattr(client, "scheduler_info"):
-        return _on_cluster(client, graph, keys, report)
-    return _on_this_machine(get, graph, keys, report)
+    if _inside_task():
+        results = list(dask.local.get_sync(graph, keys))
+    elif hasattr(client := getattr(get, "__self__", None), "scheduler_info"):
+        results = _on_cluster(client, graph, keys, report)
+    else:
+        results = _on_this_machine(get, graph, keys, report)
+    return [
+        each for own, group in zip(results, groups, strict=True) for each in (own if group[1:] else [own])
+    ]
+
+
+def _grouped(objects: Sequence[Any]) -> list[list[Any]]:
+    """Join neighbouring tasks that read little, up to a block's bytes."""
+    sizes = [item.nbytes if isinstance(item, Call | Piece) else 0 for item in objects]
+    most, room = min(BLOCK_BYTES, sum(sizes) // _ENOUGH_TASKS), 0
+    groups: list[list[Any]] = []
+    for item, size in zip(objects, sizes, strict=True):
+        if not 0 < size <= room:
+            groups.append([])
+            room = most if size else 0
+        groups[-1].append(item)
+        room -= size
+    return groups
 
 
 def blocks_of(array: Any, **sizes: int) -> np.ndarray:
@@ -156,14 +261,6 @@ def _on_this_machine(get: Any, graph: Any, keys: list, report: Callable[[int, in
 def _on_cluster(client: Any, graph: Any, keys: list, report: Callable[[int, int], None]) -> list[Any]:
     import distributed
 
-    class OneThread(distributed.WorkerPlugin):
-        idempotent = True
-
-        def setup(self, worker: Any) -> None:
-            worker.thread_limits = ExitStack()
-            worker.thread_limits.enter_context(one_thread())
-
-    client.register_plugin(OneThread(), name="tonguearray-one-thread")
     futures = client.get(graph, list(dict.fromkeys(keys)), sync=False)
     results: dict[Any, Any] = {}
     try:
@@ -193,17 +290,33 @@ def _on_cluster(client: Any, graph: Any, keys: list, report: Callable[[int, int]
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Keep BLAS and ITK to one thread: Dask is the parallelism, and sums differ with the thread count."""
-    with ExitStack() as stack:
-        stack.enter_context(_libraries(len(sys.modules)).limit(limits=1))
-        if itk := sys.modules.get("SimpleITK"):
-            threads = itk.ProcessObject.GetGlobalDefaultNumberOfThreads()
-            stack.callback(itk.ProcessObject.SetGlobalDefaultNumberOfThreads, threads)
-            itk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
-        for name in {ITK_THREADS, "OPENBLAS_NUM_THREADS"} - set(os.environ):  # for what a task imports
+    """Keep BLAS and ITK to one thread: Dask is the parallelism, and sums differ with the thread count.
+
+    The limits belong to the process, so the first task to start sets them and the last to end lifts them.
+    """
+    global _limited
+    with _limit_lock:
+        if not _limited:
+            _limit(_limits)
+        _limited += 1
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            _limited -= 1
+            if not _limited:
+                _limits.close()
+
+
+def _limit(stack: ExitStack) -> None:
+    stack.enter_context(_libraries(len(sys.modules)).limit(limits=1))
+    if itk := getattr(sys.modules.get("SimpleITK"), "ProcessObject", None):
+        stack.callback(itk.SetGlobalDefaultNumberOfThreads, itk.GetGlobalDefaultNumberOfThreads())
+        itk.SetGlobalDefaultNumberOfThreads(1)
+    for name in (ITK_THREADS, "OPENBLAS_NUM_THREADS"):  # for what a task imports
+        if name not in os.environ:
             os.environ[name] = "1"
             stack.callback(os.environ.pop, name, None)
-        yield
 
 
 @lru_cache(maxsize=1)

@@ -2,16 +2,14 @@
 
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask
 import locket
 import xarray as xr
-from dask.delayed import Delayed
 
 import tonguearray
 from tonguearray.errors import InputError, StoreError, TongueArrayError
@@ -24,7 +22,7 @@ from tonguearray.store.parts import Parts
 from tonguearray.store.reading import open_store
 from tonguearray.store.sources import Url, locate
 from tonguearray.store.writing import write_files
-from tonguearray.tasks import compute
+from tonguearray.tasks import Task, compute, inside, task
 
 _LOCK = "tonguearray.lock"
 _REPLACED = "replaced"
@@ -116,17 +114,15 @@ class Stage:
         """Keep an interrupted run's work if it had the same ``recipe``: settings and input fingerprints."""
         self._start(digest([tonguearray.__version__, recipe])[:24])
 
-    def run(self, label: str, tasks: Mapping[str, Delayed | Callable[[], Mapping[str, Any]]]) -> None:
-        """Run the tasks whose part is not finished. Each gives a dict of arrays, saved under its name."""
+    def run(self, label: str, tasks: Mapping[str, Task], *, keep: Sequence[str] = ()) -> list[dict[str, Any]]:
+        """Run the tasks whose part is not finished. Each gives a dict of arrays, saved under its name.
+
+        Returns each part's small arrays that are named in ``keep``, in order.
+        """
         parts = self.parts
-        calls = [
-            dask.delayed(partial(parts.save, name))(task)
-            if isinstance(task, Delayed)
-            else partial(_make_part, parts, name, task)
-            for name, task in tasks.items()
-            if not parts.has(name)
-        ]
-        compute(calls, label=label)
+        todo = {name: each for name, each in tasks.items() if not parts.has(name)}
+        compute([task(parts.save, name, inside(each)) for name, each in todo.items()], label=label)
+        return [parts.load(name, *keep) if keep else {} for name in tasks]
 
     def discard(self, prefix: str) -> None:
         """Free the disk of the parts named ``prefix`` or ``prefix/...``. `run` would make them again."""
@@ -185,10 +181,6 @@ def _remove(paths: list[Path]) -> None:
 def _unlink(paths: list[Path]) -> None:
     for path in paths:
         path.unlink(missing_ok=True)
-
-
-def _make_part(parts: Parts, name: str, task: Callable[[], Mapping[str, Any]]) -> None:
-    parts.save(name, task())
 
 
 @contextmanager

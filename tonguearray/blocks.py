@@ -1,0 +1,275 @@
+"""Padded arrays, at the cost of their data.
+
+An array of ``(subject, frame, ...)`` is as long as its longest subject. `spans` cuts only the recorded frames
+into blocks, `piece` hands one to a task, and `assembled` makes a lazy array of such blocks. The second
+dimension may as well be tokens or samples of sound.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+from uuid import uuid4
+from weakref import WeakValueDictionary
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.delayed import Delayed
+
+from tonguearray.errors import InputError
+from tonguearray.tasks import BLOCK_BYTES, Piece, compute, delayed, inside, task
+
+Box = tuple[slice, ...]  # a start and a stop along every dimension
+
+# Dask gives an array a new name whenever its values change, so an array of this name is still its source.
+_sources: WeakValueDictionary[str, "Source"] = WeakValueDictionary()
+
+
+class Span(NamedTuple):
+    """Frames ``start`` to ``stop`` of one subject, all counted by position."""
+
+    subject: int
+    start: int
+    stop: int
+
+    @property
+    def frames(self) -> slice:
+        return slice(self.start, self.stop)
+
+
+class Source:
+    """An array of which any task can read any part, by indexing it as it would a NumPy array.
+
+    Along the second dimension, all is padding from each subject's ``reach`` on, and reading less than
+    ``run`` positions saves nothing.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    reach: np.ndarray
+    run: int = 1
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def piece(self, box: Box) -> Any:
+        """Return the values in a box, as an argument for a task."""
+        raise NotImplementedError
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        box, rest = _bounded(key, self.shape)
+        return self.piece(box).read()[rest]
+
+    def lazy(self, chunks: Any, name: str) -> da.Array:
+        """Return the source as a Dask array. Equal names must mean equal values."""
+        meta = np.empty((0,) * self.ndim, self.dtype)
+        return da.from_array(_sources.setdefault(name, self), chunks, name=name, meta=meta)
+
+
+def source_of(array: Any) -> Source | None:
+    """Return the source of a variable that is just as `open_store` or `assembled` gave it, or else None."""
+    data = _data(array)
+    return _sources.get(data.name) if isinstance(data, da.Array) else None
+
+
+def lengths(data: xr.Dataset) -> np.ndarray:
+    """Count each subject's frames up to the last one that is not padding."""
+    if "length" in data and "extent" in data:
+        recorded = data["frame"].values
+        own = {size: np.flatnonzero(recorded < size).max(initial=-1) + 1 for size in set(data.length.values)}
+        return np.array([own[size] for size in data.length.values])
+    timed = [v for v in data.variables.values() if v.dims[:2] == ("subject", "frame") and v.dtype.kind == "f"]
+    return np.max([np.zeros(data.sizes["subject"], int), *map(filled_lengths, timed)], axis=0)
+
+
+def filled_lengths(array: Any) -> np.ndarray:
+    """Count each subject's positions along the second dimension, up to the last that holds a value."""
+    data = _data(array)
+    if not isinstance(data, da.Array):
+        return _last_filled(data, 0)
+    found = np.zeros(len(data), int)
+    boxes = list(filled_boxes(data, data.chunksize))
+    ends = compute([task(_last_filled, piece(data, box), box[1].start) for box in boxes])
+    for box, own in zip(boxes, ends, strict=True):
+        found[box[0]] = np.maximum(found[box[0]], own)
+    return found
+
+
+def _last_filled(values: np.ndarray, start: int) -> np.ndarray:
+    filled = is_filled(values).any(axis=tuple(range(2, values.ndim)))
+    return np.where(filled.any(axis=1), start + filled.shape[1] - filled[:, ::-1].argmax(axis=1), 0)
+
+
+def spans(counts: Iterable[int], *arrays: Any, most: int | None = None) -> list[Span]:
+    """Cut each subject's first ``counts`` frames into blocks, in order.
+
+    A block holds a few megabytes of these ``(subject, frame, ...)`` arrays, and at ``most`` so many frames.
+    Its length is a power of two, as that of a store's chunks is, and does not depend on other subjects.
+    """
+    frame = sum(math.prod(array.shape[2:]) * array.dtype.itemsize for array in arrays)
+    run = power_of_two(min(BLOCK_BYTES // max(frame, 1), most or BLOCK_BYTES))
+    return [
+        Span(subject, start, min(start + run, int(count)))
+        for subject, count in enumerate(counts)
+        for start in range(0, count, run)
+    ]
+
+
+def power_of_two(most: int) -> int:
+    """Return the largest power of two up to ``most``, and at least 1."""
+    return 1 << max(int(most).bit_length() - 1, 0)
+
+
+def piece(array: Any, key: Any = ()) -> Any:
+    """Return ``array[key]`` as an argument for `task`, or an object for `compute`, without reading it yet.
+
+    ``key`` is a `Span`, which gives ``(frame, ...)``, or positions and slices of the leading dimensions.
+    """
+    data, key = _data(array), (key.subject, key.frames) if isinstance(key, Span) else key
+    if source := source_of(data):
+        box, rest = _bounded(key, source.shape)
+        return inside(task(_cut, source.piece(box), rest))
+    values = data[key]
+    if isinstance(values, da.Array):
+        return values.rechunk(-1, method="tasks").to_delayed(optimize_graph=False).item()
+    return Piece(partial(np.asarray, values), np.asarray(values).nbytes)
+
+
+def _cut(values: np.ndarray, key: tuple) -> np.ndarray:
+    return values[key]
+
+
+def filled_boxes(array: Any, size: Sequence[int], step: int = 1) -> Iterator[Box]:
+    """Yield the boxes of this size that cover an array, less what its source knows to be padding.
+
+    Along the second dimension a box may stop early, at a multiple of ``step``.
+    """
+    source, shape = source_of(array), array.shape
+    cuts = [_cuts(*pair) for pair in zip(shape, size, strict=True)]
+    if source is None or len(shape) < 2:
+        yield from itertools.product(*cuts)
+        return
+    for subjects in cuts[0]:
+        reach = min(-(-int(source.reach[subjects].max()) // step) * step, shape[1])
+        yield from itertools.product([subjects], _cuts(reach, size[1]), *cuts[2:])
+
+
+def assembled(shape: Sequence[int], dtype: Any, blocks: Mapping[Span, Any]) -> da.Array:
+    """Return a lazy ``(subject, frame, ...)`` array of these blocks, with padding that costs nothing.
+
+    Each block is an array of ``(frame, ...)``, or a task, a piece or a `functools.partial` that gives one
+    whenever it is read. Where it is smaller than ``shape`` along the later dimensions, it is padded.
+    """
+    source = _Assembled(tuple(map(int, shape)), np.dtype(dtype), blocks)
+    frame = max(math.prod(shape[2:]) * source.dtype.itemsize, 1)
+    run = max(source.run, power_of_two(BLOCK_BYTES // frame))
+    chunks = (max(BLOCK_BYTES // (frame * max(shape[1], 1)), 1), run, *shape[2:])
+    if not math.prod(shape):
+        return da.empty(source.shape, dtype=dtype, chunks=-1)
+    if not any(isinstance(block, Delayed) for block in blocks.values()):
+        return source.lazy(chunks, f"assembled-{uuid4().hex}")
+
+    @cache
+    def padding(size: tuple[int, ...]) -> da.Array:
+        return da.full(size, fill_of(dtype), dtype=dtype, chunks=-1)
+
+    def block(*box: slice) -> da.Array:
+        box = _bounded(box, source.shape)[0]
+        if box[1].start >= source.reach[box[0]].max():
+            return padding(_size(box))
+        return da.from_delayed(delayed(source.piece(box)), _size(box), dtype)
+
+    rows, runs = _cuts(shape[0], chunks[0]), _cuts(shape[1], run)
+    return da.concatenate([da.concatenate([block(row, each) for each in runs], axis=1) for row in rows])
+
+
+class _Assembled(Source):
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, blocks: Mapping[Span, Any]) -> None:
+        self.shape, self.dtype, self.reach = shape, dtype, np.zeros(shape[0], int)
+        self._blocks: dict[int, list[tuple[Span, Any]]] = defaultdict(list)
+        for span, block in blocks.items():
+            self._blocks[span.subject].append((span, inside(block)))
+            self.reach[span.subject] = max(self.reach[span.subject], span.stop)
+            self.run = max(self.run, 1 if isinstance(block, np.ndarray) else int(span.stop - span.start))
+
+    def piece(self, box: Box) -> Any:
+        own = []
+        for subject in range(box[0].start, box[0].stop):
+            for span, block in self._blocks.get(subject, ()):
+                shared = span._replace(start=max(span.start, box[1].start), stop=min(span.stop, box[1].stop))
+                if shared.start < shared.stop and isinstance(block, np.ndarray):  # only this part travels
+                    own.append((shared, block[shared.start - span.start : shared.stop - span.start]))
+                elif shared.start < shared.stop:
+                    own.append((span, block))
+        made = task(_composed, box, self.dtype, own)
+        return made if isinstance(made, Delayed) else Piece(made, math.prod(_size(box)) * self.dtype.itemsize)
+
+
+def _composed(box: Box, dtype: np.dtype, blocks: list[tuple[Span, np.ndarray]]) -> np.ndarray:
+    result = np.full(_size(box), fill_of(dtype), dtype)
+    for span, values in blocks:
+        if len(values) != span.stop - span.start:
+            raise InputError(f"A block has {len(values)} frames where it promised {span.stop - span.start}.")
+        values = values[max(box[1].start - span.start, 0) : box[1].stop - span.start, *box[2:]]
+        place = result[span.subject - box[0].start, max(span.start - box[1].start, 0) :]
+        place[tuple(map(slice, values.shape))] = values
+    return result
+
+
+def padded(arrays: Sequence[Any], shape: Sequence[int] | None = None, dtype: Any = None) -> np.ndarray:
+    """Stack small arrays of unequal size in memory, each padded to ``shape``, or else to the largest."""
+    arrays = [np.asarray(array) for array in arrays]
+    shape = tuple(map(max, zip(*(array.shape for array in arrays), strict=True))) if shape is None else shape
+    dtype = np.result_type(*{array.dtype for array in arrays}) if dtype is None else dtype
+    result = np.full((len(arrays), *shape), fill_of(dtype), dtype)
+    for number, array in enumerate(arrays):
+        result[number, *map(slice, array.shape)] = array
+    return result
+
+
+def fill_of(dtype: Any) -> Any:
+    """Return what pads values of this type: NaN, empty text, no date, or else 0."""
+    kind = np.dtype(dtype).kind
+    return "" if kind in "OUT" else np.array({"f": np.nan, "M": "NaT", "m": "NaT"}.get(kind, 0), dtype)[()]
+
+
+def is_filled(values: np.ndarray) -> np.ndarray:
+    """Tell which values differ from padding."""
+    return values == values if values.dtype.kind in "fMm" else values != fill_of(values.dtype)
+
+
+def _data(array: Any) -> Any:
+    return array.data if isinstance(array, xr.DataArray | xr.Variable) else array
+
+
+def _cuts(size: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, size)) for start in range(0, size, max(step, 1))]
+
+
+def _size(box: Box) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in box)
+
+
+def _bounded(key: Any, shape: tuple[int, ...]) -> tuple[Box, tuple]:
+    """Split an index into the box around what it selects, and the index that selects that from the box."""
+    key = key if isinstance(key, tuple) else (key,)
+    box: list[slice] = []
+    rest: list[Any] = []
+    for part in key:
+        if part is None:
+            rest.append(None)
+        elif isinstance(part, slice):
+            chosen = range(shape[len(box)])[part]
+            low, high = sorted((chosen[0], chosen[-1])) if chosen else (0, -1)
+            box.append(slice(low, high + 1))
+            rest.append(slice(None, None, chosen.step))
+        else:
+            places = np.asarray(part, int) + shape[len(box)] * (np.asarray(part, int) < 0)
+            low, high = (int(places.min()), int(places.max())) if places.size else (0, -1)
+            box.append(slice(low, high + 1))
+            rest.append(places - low if places.ndim else 0)
+    return (*box, *(slice(0, size) for size in shape[len(box) :])), (*rest, ...)
