@@ -1,6 +1,6 @@
 """Pairs of images: ours beside greedy, DIPY, ANTs, elastix and DIS flow, on one core each.
 
-python -m benchmarks.registration [phantoms|hippocampus|speech|heart ...] [--peers greedy DIS ...]
+python -m benchmarks.registration [phantoms|hippocampus|speech|frames|heart ...] [--peers greedy DIS ...]
 """
 
 import argparse
@@ -75,6 +75,24 @@ def speech():
     yield "speech 393", "Dice", pairs
 
 
+def frames():
+    """Single frames are noisier than means, and show the speakers in unlike postures."""
+    for sentence in (391, 392, 393, 394, 397):
+        folder, moments = DATA / f"mri/speech/{sentence}", []
+        cine = ta.io.read_cine(folder / "cohort.csv").load()
+        for name, length in zip(cine.subject.values, cine.length.values, strict=True):
+            traced = ta.io.read_cine([folder / f"{name}_regions.nii.gz"]).image.values[0]
+            chosen = np.linspace(0, length - 1, 4).round().astype(int)
+            images = {frame: ta.volume(cine.sel(subject=name, frame=frame)) for frame in chosen}
+            moments.append([(image, image.copy(data=traced[frame])) for frame, image in images.items()])
+        pairs = [
+            (a, b, partial(overlap, p, q, (1, 2)))
+            for speakers in zip(*moments, strict=True)
+            for (a, p), (b, q) in combinations(speakers, 2)
+        ]
+        yield f"frames of {sentence}", "Dice", pairs
+
+
 def heart():
     cases = []
     for path in sorted((DATA / "mri/heart").glob("*_cine.nii.gz")):
@@ -129,7 +147,7 @@ def compare(name, measure, pairs, others):
 
 
 def main(arguments=None):
-    sets = {each.__name__: each for each in (phantoms, hippocampus, speech, heart)}
+    sets = {each.__name__: each for each in (phantoms, hippocampus, speech, frames, heart)}
     known = peers.PEERS + peers.FLAT_PEERS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=list(sets))

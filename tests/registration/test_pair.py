@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import tonguearray as ta
-from benchmarks.scoring import landmarks_at
+from benchmarks.scoring import dice, landmarks_at
 from tonguearray.grid import Grid, apply_affine, grid_of, on_grid, scaling
 from tonguearray.registration import Transform, register
 
@@ -162,3 +162,17 @@ def test_real_speakers_landmarks_meet(realdata):
     whole, affine = np.transpose(errors)
     assert whole.mean() < min(3.5, 0.75 * affine.mean())
     assert whole.max() < 7
+
+
+@pytest.mark.realdata
+@pytest.mark.parametrize(
+    ("sentence", "names", "share"), [(392, ("F1", "M5"), 0.4), (393, ("F1", "F5"), 1), (391, ("M5", "F1"), 0)]
+)
+def test_a_small_head_and_a_large_one_are_not_lost(realdata, sentence, names, share):
+    def frame(name):
+        path = realdata / f"mri/speech/{sentence}/{name}.nii.gz"
+        return ta.io.read_volume(path, frame=round(share * (ta.io.read_cine([path]).length.item() - 1)))
+
+    fixed, moving = map(frame, names)
+    first, second = (frame(f"{name}_regions") for name in names)
+    assert dice(first, register(fixed, moving).resample(second, labels=True), (1, 2)) > 0.8

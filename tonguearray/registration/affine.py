@@ -35,22 +35,19 @@ def find(
     wide: bool = False,
     quick: bool = False,
 ) -> np.ndarray:
-    """Return the affine from fixed to moving LPS points.
-
-    A ``wide`` search tries larger rotations. A ``quick`` one tries every other pose, and leaves the fine
-    fit to a deformation that follows.
-    """
-    level = _finest_within(ladder[1:] or ladder, _SEARCH_VOXELS)
-    poses = _poses(fixed.grid, moving.grid, wide)[:: 1 + quick]
-    finds = _search(fixed.at(level.side), moving.at(level.side), poses, signed=metric != "mi")
-    starts = finds[: 12 if wide else 3 - quick]
-    if fixed.grid.shape[0] > 1:
+    """Return the affine from fixed to moving LPS points. A ``wide`` search tries larger rotations."""
+    level, flat = _finest_within(ladder[1:] or ladder, _SEARCH_VOXELS), fixed.grid.shape[0] == 1
+    edges = [_edges(image.at(level.side), metric != "mi") for image in (fixed, moving)]
+    starts = _search(*edges, _poses(fixed.grid, moving.grid, wide))[: 12 if wide else 3]
+    if not flat:
         starts.append(np.eye(4))  # the headers may be right, as they are for two scans of one sitting
-    best = _refine(level, fixed, moving, starts, metric, _ITERATIONS)
-    if quick:
-        return best
-    polish = _finest_within(ladder[fixed.grid.shape[0] > 1 :] or ladder, _REFINE_VOXELS)
-    return _refine(polish, fixed, moving, [best], metric, _ITERATIONS)
+    matrices, similarity = _refine(level, fixed, moving, starts, metric)
+    if flat:
+        # In a slice the local metric may prefer a tongue that lies on a palate, so the edges choose.
+        seen = _through(edges[1], edges[0].grid, matrices)
+        return matrices[np.einsum("szyx,zyx->s", seen, np.nan_to_num(edges[0].values)).argmax()]
+    finer = _finest_within(ladder[1:] or ladder, _REFINE_VOXELS)
+    return _refine(finer, fixed, moving, [matrices[similarity.argmax()]], metric)[0][0]
 
 
 def likeness(
@@ -62,7 +59,7 @@ def likeness(
     """
     side = _finest_within(ladder[1:] or ladder, _SEARCH_VOXELS).side
     moved = Image(resample(moving, fixed.grid, matrix), fixed.grid)
-    first, second = (_edges(image.at(side), metric != "mi").astype(float) for image in (fixed, moved))
+    first, second = (_edges(image.at(side), metric != "mi").values.astype(float) for image in (fixed, moved))
     first, second = (edges[np.isfinite(first + second)] for edges in (first, second))
     return float((first * second).sum() / (np.sqrt((first**2).sum() * (second**2).sum()) or 1))
 
@@ -72,9 +69,9 @@ def _finest_within(ladder: Sequence[Level], voxels: int) -> Level:
 
 
 def _refine(
-    level: Level, fixed: Image, moving: Image, starts: Sequence[np.ndarray], metric: str, iterations: int
-) -> np.ndarray:
-    """Improve each start by fitting an affine to the local forces, and return the best that was met."""
+    level: Level, fixed: Image, moving: Image, starts: Sequence[np.ndarray], metric: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit an affine to the local gradients, from each start. Return each one's best, and its similarity."""
     pair, source, grid = Comparison(level, metric), moving.at(level.side), level.voxels
     resample(fixed.at(level.side), grid, out=pair.first)
     axes = 3 if grid.shape[0] > 1 else 2
@@ -87,11 +84,13 @@ def _refine(
     products = (design[:, None] * design).reshape(-1, design.shape[1])
     # The starts go in step, as NumPy takes no longer for several small matrices than for one.
     matrices, velocity = np.array(starts), np.zeros((len(starts), axes, axes + 1))
-    forces, met = np.empty((len(starts), 4, design.shape[1])), []
-    for remaining in reversed(range(iterations + 1)):
+    forces = np.empty((len(starts), 4, design.shape[1]))
+    best, highest = matrices.copy(), np.full(len(starts), -np.inf)
+    for remaining in reversed(range(_ITERATIONS + 1)):
         for n, matrix in enumerate(matrices):
             resample(source, grid, matrix, out=pair.second)
-            met.append((pair.similarity(), -n, remaining, matrix))
+            if (similarity := pair.similarity()) > highest[n]:
+                best[n], highest[n] = matrix, similarity
             if remaining:
                 forces[n] = pair.forces().reshape(4, -1)
         if not remaining:
@@ -110,11 +109,11 @@ def _refine(
         size = np.einsum("sii->s", stretch)[:, None, None] / axes
         step[:, :axes, :axes] @= same - _SHEAR_PENALTY * (stretch / size - same)
         matrices = placed @ step @ local
-    return max(met, key=lambda each: each[:3])[3]
+    return best, highest
 
 
-def _search(fixed: Image, moving: Image, poses: np.ndarray, *, signed: bool) -> list[np.ndarray]:
-    """Rank rotations and scales, each with the shift at which the images' edges correlate best."""
+def _search(fixed: Image, moving: Image, poses: np.ndarray) -> list[np.ndarray]:
+    """Rank rotations and scales, each with the shift at which two images of `_edges` correlate best."""
     flat = fixed.grid.shape[0] == 1
     reach = np.abs(fixed.grid.inverse @ moving.grid.affine)[:3, :3] @ moving.grid.size
     size = [
@@ -123,17 +122,15 @@ def _search(fixed: Image, moving: Image, poses: np.ndarray, *, signed: bool) -> 
     ]
     canvas = Grid((1 if flat else size[2], size[1], size[0]), fixed.grid.affine)
     along = {"s": canvas.shape[flat:], "axes": (-3, -2, -1)[flat:]}
-    spectrum = np.conj(fft.rfftn(np.nan_to_num(_edges(fixed, signed)), **along))
-    source = Image(_edges(moving, signed), moving.grid)
+    spectrum = np.conj(fft.rfftn(np.nan_to_num(fixed.values), **along))
     matrices = np.tile(np.eye(4), (len(poses), 1, 1))
     matrices[:, :3, :3], matrices[:, :3, 3] = poses, moving.grid.centre - poses @ canvas.centre
     peaks, scores, run = [], [], max(_BATCH_VOXELS // canvas.size.prod(), 1)
     for some in np.split(matrices, range(run, len(matrices), run)):
-        seen = resample(source, canvas, some, out=np.empty((len(some), *canvas.shape), np.float32))
-        seen[np.isnan(seen)] = 0
+        seen = _through(moving, canvas, some)
         found = fft.irfftn(fft.rfftn(seen, **along) * spectrum, **along).reshape(len(some), -1)
         peaks.append(found.argmax(axis=1))
-        scores.append(found.max(axis=1) / np.sqrt(np.einsum("szyx,szyx->s", seen, seen) + 1e-12))
+        scores.append(found.max(axis=1))
     peak = np.array(np.unravel_index(np.concatenate(peaks), canvas.shape)[::-1]).T
     centred = (canvas.size - fixed.grid.size) // 2
     shift = (peak - centred + canvas.size // 2) % canvas.size - canvas.size // 2 + centred
@@ -141,7 +138,14 @@ def _search(fixed: Image, moving: Image, poses: np.ndarray, *, signed: bool) -> 
     return list(matrices[np.argsort(-np.concatenate(scores), kind="stable")])
 
 
-def _edges(image: Image, signed: bool) -> np.ndarray:
+def _through(edges: Image, onto: Grid, matrices: np.ndarray) -> np.ndarray:
+    """Return the edges as seen through each affine, at unit norm. They are 0 where not measured."""
+    seen = resample(edges, onto, matrices, out=np.empty((len(matrices), *onto.shape), np.float32))
+    seen[np.isnan(seen)] = 0
+    return seen / np.sqrt(np.einsum("szyx,szyx->s", seen, seen) + 1e-12)[:, None, None, None]
+
+
+def _edges(image: Image, signed: bool) -> Image:
     """Return an image's edges over their local contrast, so that coil fall-off favours no region."""
     smoothed = partial(blur, grid=image.grid, sigma=_BAND * finest_side(image.grid))
     values = np.sqrt(np.maximum(image.values, 0))
@@ -149,9 +153,8 @@ def _edges(image: Image, signed: bool) -> np.ndarray:
     if not signed:  # in another contrast an edge may run the other way
         detail = np.abs(detail) - smoothed(np.abs(detail))
     energy = smoothed(detail**2)
-    return detail / np.sqrt(
-        energy + np.float32(_QUIET * np.nansum(energy) / max(np.isfinite(energy).sum(), 1) + 1e-12)
-    )
+    floor = np.float32(_QUIET * np.nansum(energy) / max(np.isfinite(energy).sum(), 1) + 1e-12)
+    return Image(detail / np.sqrt(energy + floor), image.grid)
 
 
 @lru_cache(maxsize=16)

@@ -65,9 +65,7 @@ def register(
     check_alike({"The fixed image": first.grid, "the moving image": second.grid})
     ladder = levels(first.grid)
     if affine and initial is None:
-        # Real slices of speech meet as well after the quick search.
-        quick = first.grid.shape[0] == 1
-        matrix, field = find(first, second, ladder, metric=metric, smoothness=smoothness, quick=quick)
+        matrix, field = find(first, second, ladder, metric=metric, smoothness=smoothness)
     else:
         field, matrix = (None, np.eye(4)) if initial is None else _warm_start(initial, ladder[0])
         plan = syn.schedule(ladder)
@@ -88,18 +86,12 @@ def find(
     metric: str,
     smoothness: float,
     wide: bool = False,
-    quick: bool = False,
 ) -> tuple[np.ndarray, Field]:
     """Return the affine and the field between two normalised images, however they lie."""
-    matrix = affine_stage.find(fixed, moving, ladder, metric=metric, wide=wide, quick=quick)
-    return matrix, syn.deform(
-        fixed,
-        moving,
-        matrix,
-        syn.schedule(ladder, (0.8 if quick else 1, 1)),
-        metric=metric,
-        smoothness=smoothness,
-    )
+    matrix = affine_stage.find(fixed, moving, ladder, metric=metric, wide=wide)
+    # A slice's coarsest levels cannot tell tongue from palate, and would undo what the affine found.
+    plan = syn.schedule(ladder, (1, 1, 0) if fixed.grid.shape[0] == 1 else (1,))
+    return matrix, syn.deform(fixed, moving, matrix, plan, metric=metric, smoothness=smoothness)
 
 
 def check_options(metric: str, smoothness: float) -> None:
