@@ -63,13 +63,15 @@ def test_evaluate_saves_its_result_and_figures(cli, cohort, tmp_path):
     assert sorted(path.name for path in (tmp_path / "e-figures").iterdir()) == [
         f"figure{n}.png" for n in "345"
     ]
-    assert "already has figures" in cli(*arguments, "-o", "f.zarr", "--figures", "e-figures")[1]
+    assert "figure3.png already exists" in cli(*arguments, "-o", "f.zarr", "--figures", "e-figures")[1]
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("fit", "c.zarr", "--landmarks", "tip"), "whole numbers"),
+        (("fit", "c.zarr", "--landmarks", "tip"), "not a whole number"),
+        (("fit", "c.zarr", "--landmarks", "1,8,18-10"), "18-10 runs backwards"),
+        (("fit", "c.zarr", "--method", "cubic"), "'rbf', 'linear', 'paper'"),
         (("fit", "c.zarr", "--landmarks", "1,99"), "c.zarr: landmarks must be"),
         (("fit", "c.zarr", "--subject", "nobody"), "It has s01, s02"),
         (("predict", "c.zarr", "c.zarr"), "contour-model"),
@@ -77,6 +79,6 @@ def test_evaluate_saves_its_result_and_figures(cli, cohort, tmp_path):
 )
 def test_mistakes_get_a_message_and_leave_nothing(cli, cohort, tmp_path, arguments, message):
     status, text = cli("contours", *arguments, "-o", "out.zarr")
-    assert status == 1
+    assert status
     assert message in text
     assert [path.name for path in tmp_path.iterdir()] == ["c.zarr"]

@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -33,6 +34,46 @@ def test_lack_of_memory_is_a_message(cli, monkeypatch):
 def test_help_needs_none_of_the_large_libraries():
     code = "import sys, tonguearray.cli; assert not {'numpy', 'xarray', 'dask'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+
+
+IMPORTS = """
+import gc, importlib, logging, os, pkgutil, signal, sys, threading, warnings
+
+import dask, matplotlib, numcodecs.blosc, numpy, pandas, xarray, zarr
+
+def state():
+    return {
+        "environment": dict(os.environ),
+        "import hooks": list(sys.meta_path),
+        "garbage collection": (gc.get_threshold(), gc.get_freeze_count()),
+        "threads": threading.active_count(),
+        "signals": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+        "logging": (logging.root.level, list(logging.root.handlers)),
+        "warnings": (list(warnings.filters), warnings.showwarning),
+        "Blosc": (numcodecs.blosc.use_threads, numcodecs.blosc.get_nthreads()),
+        "NumPy": (numpy.geterr(), numpy.get_printoptions()),
+        "Dask": repr(dask.config.config),
+        "xarray": dict(xarray.get_options()),
+        "Zarr": repr(zarr.config.to_dict()),
+        "matplotlib": repr(matplotlib.rcParams),
+    }
+
+for library in sys.argv[1:]:  # what these change as they are imported is their own affair
+    importlib.import_module(library)
+before = state()
+import tonguearray
+for module in pkgutil.walk_packages(tonguearray.__path__, "tonguearray."):
+    importlib.import_module(module.name)
+changed = [name for name, value in state().items() if value != before[name]]
+assert not changed, changed
+"""
+
+
+def test_importing_the_package_changes_nothing_in_the_process():
+    root = Path(__file__).parents[2]
+    lines = "".join(path.read_text("utf-8") for path in (root / "tonguearray").rglob("*.py"))
+    libraries = set(re.findall(r"^(?:import|from) (?!tonguearray\b)([\w.]+)(?: import|$| as)", lines, re.M))
+    subprocess.run([sys.executable, "-c", IMPORTS, *sorted(libraries)], check=True, cwd=root)
 
 
 def test_options_reach_a_command_as_its_annotations_say():

@@ -5,8 +5,8 @@ import pytest
 
 import tonguearray as ta
 from tests.results import result  # noqa: F401
+from tonguearray.outputs import renewing
 from tonguearray.phantom import demo
-from tonguearray.phantom.own_files import renewing
 
 
 def make(folder, text):

@@ -1,16 +1,15 @@
 """The ``tonguearray contours`` commands that learn a model, adapt it and use it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Output, Overwrite, contours_app
 from tonguearray.cli.parsing import Argument, Option
-from tonguearray.cli.selection import Subjects, chosen, with_commas
+from tonguearray.cli.selection import Subjects, about, chosen
 from tonguearray.cli.session import session
-from tonguearray.errors import InputError, StoreError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -19,17 +18,20 @@ Contours = Annotated[str, Argument(help="A contours store.")]
 Traces = Annotated[str, Argument(help="A contours or ema store.")]
 Model = Annotated[str, Argument(help="A model store, from fit or adapt.")]
 Landmarks = Annotated[
-    str | None,
-    Option(help="Points counted from 0, such as 1,8,18. Default: spread over what is well seen."),
+    list[int] | None,
+    Option(
+        help="Points counted from 0, such as 1,8,18. Default: spread over what is well seen.", commas=True
+    ),
 ]
 TipOffset = Annotated[float, Option(help="For EMA: mm from the tongue's tip to the first sensor.")]
 UseTime = Annotated[
     bool, Option("--use-time/--no-time", help="Use the frames before and after, where there are times.")
 ]
 Sensors = Annotated[
-    str | None,
-    Option(help="For EMA: the tongue's sensors front to back. Default: TT,TB,TD or the like."),
+    list[str] | None,
+    Option(help="For EMA: the tongue's sensors front to back. Default: TT,TB,TD or the like.", commas=True),
 ]
+_SIZES = (5, 10, 30, 60, 120)
 
 
 @contours_app.add()
@@ -38,15 +40,15 @@ def fit(
     output: Output,
     landmarks: Landmarks = None,
     subject: Subjects = None,
-    method: Annotated[str, Option(help="rbf, linear, or paper.")] = "rbf",
+    method: Annotated[Literal["rbf", "linear", "paper"], Option(help="The kind of mapping.")] = "rbf",
     centres: Annotated[int, Option(help="The most basis functions to use.")] = 300,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Learn a model from one speaker's contours, or a reference from many."""
-    data, points = _open(store, "contours", subject), _numbers(landmarks, "--landmarks")
+    data = _open(store, "contours", subject)
     with _job(store, output, overwrite, cluster) as stage:
-        model = stage.seal(ta.contours.fit(data, landmarks=points, method=method, centres=centres))
+        model = stage.seal(ta.contours.fit(data, landmarks=landmarks, method=method, centres=centres))
     _describe(model, output)
 
 
@@ -56,7 +58,9 @@ def adapt(
     store: Traces,
     output: Output,
     subject: Subjects = None,
-    method: Annotated[str, Option(help="For contours: regularised, or paper.")] = "regularised",
+    method: Annotated[
+        Literal["regularised", "paper"], Option(help="How to adapt to contours.")
+    ] = "regularised",
     sensors: Sensors = None,
     tip_offset: TipOffset = 10.0,
     overwrite: Overwrite = False,
@@ -65,9 +69,7 @@ def adapt(
     reference, data = _model(model), _open(store, ("contours", "ema"), subject)
     with _job(store, output, overwrite) as stage:
         adapted = stage.seal(
-            ta.contours.adapt(
-                reference, data, method=method, sensors=with_commas(sensors), tip_offset=tip_offset
-            )
+            ta.contours.adapt(reference, data, method=method, sensors=sensors, tip_offset=tip_offset)
         )
     _describe(adapted, output)
 
@@ -86,12 +88,7 @@ def predict(
     """Predict whole contours, with error bars, from the landmarks or sensors in a store."""
     fitted, data = _model(model), _open(store, ("contours", "ema"), subject)
     with _job(store, output, overwrite, cluster) as stage:
-        _save(
-            stage,
-            ta.contours.predict(fitted, data, sensors=with_commas(sensors), use_time=use_time),
-            data,
-            output,
-        )
+        _save(stage, ta.contours.predict(fitted, data, sensors=sensors, use_time=use_time), data, output)
 
 
 @contours_app.add()
@@ -130,17 +127,13 @@ def from_ema(
     """Make whole contours, with error bars, from EMA alone."""
     model, data = _model(reference), _open(store, "ema", subject)
     with _job(store, output, overwrite, cluster) as stage:
-        made = ta.contours.from_ema(
-            data, sensors=with_commas(sensors), tip_offset=tip_offset, reference=model
-        )
+        made = ta.contours.from_ema(data, sensors=sensors, tip_offset=tip_offset, reference=model)
         _save(stage, made, data, output)
     for name, used, error in zip(
         *(made[v].values for v in ("subject", "sensors", "sensor_error")), strict=True
     ):
-        print(
-            f"{name}: sensors {used}"
-            + (f"; a hidden sensor is missed by {error:.1f} mm" if error > 0 else "")
-        )
+        check = f"; a hidden sensor is missed by {error:.1f} mm" if error > 0 else ""
+        print(f"{name}: sensors {used}{check}")
     _credit(made)
 
 
@@ -148,13 +141,15 @@ def from_ema(
 def place(
     store: Contours,
     count: Annotated[int, Option(help="How many sensors.")] = 3,
-    among: Annotated[str | None, Option(help="The points within reach, such as 1-13.")] = None,
+    among: Annotated[
+        list[int] | None, Option(help="The points within reach, such as 1-13.", commas=True)
+    ] = None,
     subject: Subjects = None,
 ) -> None:
     """Find where to glue sensors: the points that best predict the rest."""
-    data, allowed = _open(store, "contours", subject), _numbers(among, "--among")
-    with _about(store):
-        points = ta.contours.place_landmarks(data, count=count, among=allowed)
+    data = _open(store, "contours", subject)
+    with about(store):
+        points = ta.contours.place_landmarks(data, count=count, among=among)
     print(f"Best landmarks: {_listed(points)}")
 
 
@@ -168,34 +163,32 @@ def evaluate(
     ] = None,
     landmarks: Landmarks = None,
     subject: Subjects = None,
-    contours: Annotated[str, Option(help="The numbers of contours to learn from.")] = "5,10,30,60,120",
+    contours: Annotated[Sequence[int], Option(help="How many contours to learn from.", commas=True)] = _SIZES,
     repeats: Annotated[int, Option(help="Random draws of each condition.")] = 5,
     figures: Annotated[Path | None, Option(help="Folder for figures. Default: beside the output.")] = None,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Run the contour paper's experiments, and draw its Figures 3 to 5."""
-    from tonguearray.report.contour_experiments import FIGURES
+    from tonguearray.outputs import check_free
+    from tonguearray.report.evaluation_files import error_table, figure_paths, write_figures
 
-    data, points = _open(store, "contours", subject), _numbers(landmarks, "--landmarks")
+    data = _open(store, "contours", subject)
     named = reference is None or reference in data["subject"].values
     source = reference if named else _open(str(reference), "contours", None)
     local = Path(PurePosixPath(output).name if "://" in output else output)
     folder = figures or local.with_name(f"{local.stem}-figures")
-    paths = {folder / f"{name}.png": draw for name, draw in FIGURES.items()}
-    if not overwrite and any(path.exists() for path in paths):
-        raise StoreError(
-            f"{folder} already has figures. Pass --overwrite, or choose another --figures folder."
-        )
-    sizes = _numbers(contours, "--contours") or []
+    check_free(*figure_paths(folder), overwrite=overwrite)
     with _job(store, output, overwrite, cluster) as stage:
         result = stage.seal(
-            ta.contours.evaluate(data, reference=source, landmarks=points, contours=sizes, repeats=repeats)
+            ta.contours.evaluate(
+                data, reference=source, landmarks=landmarks, contours=contours, repeats=repeats
+            )
         ).load()
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, draw in paths.items():
-        draw(result).savefig(path, dpi=150)
-    _tabulate(result)
+    write_figures(result, folder, overwrite=overwrite)
+    share, table = error_table(result)
+    print(f"Mean distance in mm over the predicted points, with {share:.0%} of the other points missing")
+    print(table.to_string(float_format="{:.2f}".format, na_rep=""))
     print(f"Wrote {output}, and figures in {folder}")
 
 
@@ -208,36 +201,15 @@ def _open(url: str, kind: str | tuple[str, ...], subjects: list[str] | None) -> 
     return data.sel(subject=chosen(data["subject"], subjects, url)) if subjects else data
 
 
-def _numbers(text: str | None, option: str) -> list[int] | None:
-    if text is None:
-        return None
-    try:
-        runs = [[int(end) for end in part.split("-", 1)] for part in text.replace(",", " ").split()]
-    except ValueError:
-        raise InputError(f"{option} takes whole numbers, such as 1,8,18 or 1-13, not {text!r}.") from None
-    if not runs or max(map(max, runs)) > 100_000:
-        raise InputError(f"{option} needs at least one number, and none over 100,000.")
-    return [number for run in runs for number in range(run[0], run[-1] + 1)]
-
-
 def _listed(values: Any) -> str:
     return ",".join(map(str, values))
-
-
-@contextmanager
-def _about(url: str) -> Iterator[None]:
-    """Put the store's name on what the library refuses."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{url}: {error}") from error
 
 
 @contextmanager
 def _job(source: str, output: str, overwrite: bool, cluster: str | None = None) -> Iterator[Any]:
     from tonguearray.store import staging
 
-    with staging(output, overwrite=overwrite) as stage, session(cluster), _about(source):
+    with staging(output, overwrite=overwrite) as stage, session(cluster), about(source):
         yield stage
 
 
@@ -248,7 +220,9 @@ def _save(stage: Any, result: "xr.Dataset", source: "xr.Dataset", output: str) -
     stage.resume(result.attrs)
     saved: xr.Dataset = stage.seal(result)
     count = saved.sizes["subject"]
-    print(f"Wrote {output}: contours, with their error bars (sd), of {count} subject{'s' * (count > 1)}")
+    print(
+        f"Wrote {output}: contours, with their error bars (sd), of {count} subject{'s' if count > 1 else ''}"
+    )
     return saved
 
 
@@ -285,13 +259,3 @@ def _credit(result: "xr.Dataset") -> None:
     if "credit" in result.attrs:
         print(f"Reference model: {result.attrs['credit']}")
         print(f"Its limits: {result.attrs.get('limits', 'none are given')}")
-
-
-def _tabulate(result: "xr.Dataset") -> None:
-    from tonguearray.report.contour_experiments import against_contours
-
-    share = float(result["missing"].where(result["gaps"] == "random").max())
-    error = against_contours(result, "random", share).mean(["subject", "repeat"])
-    table: Any = error.dropna("approach", how="all").T.to_pandas()
-    print(f"Mean distance in mm over the predicted points, with {share:.0%} of the other points missing")
-    print(table.to_string(float_format="{:.2f}".format, na_rep=""))

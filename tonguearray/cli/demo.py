@@ -17,13 +17,14 @@ def demo(
     folder: Annotated[Path, Argument(help="Where to leave the results.")] = Path("tonguearray-demo"),
 ) -> None:
     """Simulate a small study, and take it from files to a finding, an atlas and a contour model."""
+    from tonguearray.outputs import renewing
     from tonguearray.phantom.demo import MADE
-    from tonguearray.phantom.own_files import renewing
 
     with session(), renewing(folder, _PAGES) as pages:
         outcome = ta.phantom.run_demo(folder)
         for page in _PAGES:
-            ta.report.write_page(ta.open_store((folder / page).with_suffix(".zarr")), pages / page)
+            cine = ta.open_store(folder / "cine.zarr") if page == "atlas.html" else None
+            ta.report.write_page(ta.open_store((folder / page).with_suffix(".zarr")), pages / page, cine=cine)
     _print_outcome(outcome)
     print(f"\nIn {folder}:")
     for name, about in MADE.items():

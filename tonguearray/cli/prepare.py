@@ -1,14 +1,10 @@
 """``tonguearray contours prepare``."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import tonguearray as ta
 from tonguearray.cli.app import Output, Overwrite, contours_app
 from tonguearray.cli.parsing import Argument, Option
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 @contours_app.add()
@@ -49,30 +45,25 @@ def prepare(
             span=span or ("usual" if usual_span else None),
             smooth=smooth,
             min_confidence=min_confidence,
-            bite_plane=_bite_plane(
-                bite_plane, [name for each in datasets for name in each["subject"].values]
-            ),
+            bite_plane=_angle_or_path(bite_plane),
             polar=polar,
             origin=origin,
         )
         stage.seal(prepared)
     for name, angle in prepared.attrs["settings"]["bite_plane"].items():
         own = prepared.sel(subject=name)
+        unsure = f", {own['unsure_points']:,} points of low confidence" if min_confidence else ""
+        levelled = f"; levelled a bite plane of {angle:.1f} degrees" if angle else ""
         print(
             f"{name}: points {own['first_point']:d} to {own['last_point']:d}; dropped "
             f"{own['stray_points']:,} stray points, {own['collapsed_splines']:,} collapsed splines"
-            + f", {own['unsure_points']:,} points of low confidence" * bool(min_confidence)
-            + f"; levelled a bite plane of {angle:.1f} degrees" * bool(angle)
+            f"{unsure}{levelled}"
         )
     print(f"Wrote {output}: {prepared.sizes['point']} points.")
 
 
-def _bite_plane(given: str | None, subjects: list[str]) -> "float | xr.Dataset | None":
-    """An angle, a store of traces, or a file of them. A lone subject's file need not name the subject."""
+def _angle_or_path(text: str | None) -> float | str | None:
     try:
-        return None if given is None else float(given)
+        return None if text is None else float(text)
     except ValueError:
-        path = Path(str(given))
-        traces = ta.io.read_contours(path) if path.is_file() else ta.open_store(str(given), kind="contours")
-    alone = len(subjects) == traces.sizes["subject"] == 1
-    return traces.assign_coords(subject=subjects) if alone else traces
+        return text

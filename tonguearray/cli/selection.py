@@ -1,9 +1,10 @@
 """The options that choose some of a store's subjects, recordings and frames."""
 
-import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
-from tonguearray.cli.parsing import Option
+from tonguearray.cli.parsing import Option, comma_list, whole_numbers
 from tonguearray.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,63 +31,42 @@ def selected(
     frames: list[str] | None = None,
 ) -> "xr.Dataset":
     """Return the part of a dataset that the options name. ``store`` is its name in messages."""
-    for name, given in (("subject", subjects), ("recording", recordings), ("frame", frames)):
-        if given and name not in dataset.coords:
-            raise InputError(f"{store} has no {name}s. Leave out --{name}s.")
-    if subjects:
-        dataset = dataset.isel(subject=_named(dataset["subject"], subjects, store).values)
-    if recordings:
-        dataset = _only_recordings(dataset, _named(dataset["recording"], recordings, store))
-    if frames:
-        dataset = dataset.isel(frame=_numbered(dataset["frame"], frames, store).values)
-    return dataset
+    from tonguearray.store.selecting import select
+
+    with about(store):
+        return select(
+            dataset,
+            subjects=_names(dataset.coords.get("subject"), subjects),
+            recordings=_names(dataset.coords.get("recording"), recordings),
+            frames=[whole_numbers(text) for text in comma_list(frames)],
+        )
 
 
 def with_commas(given: str | list[str] | None) -> list[str] | None:
     """Return the names in an option that is repeated, or has commas between them."""
-    texts = [given] if isinstance(given, str) else given
-    return [name for name in map(str.strip, ",".join(texts).split(",")) if name] if texts else None
+    return comma_list(given) if given else None
 
 
 def chosen(names: "xr.DataArray", given: list[str], store: str) -> list[str]:
-    """Return those of a store's names that an option gives, in its order. A name may hold a comma itself."""
-    known = dict.fromkeys(filter(None, names.values.ravel().tolist()))
-    wanted = [name for text in given for name in ([text] if text in known else with_commas(text) or [text])]
-    if unknown := [name for name in wanted if name not in known]:
-        listed = ", ".join(list(known)[:20]) + ", ..." * (len(known) > 20)
-        raise InputError(f"{store} has no {names.name} {unknown[0]!r}. It has {listed}.")
-    return list(dict.fromkeys(wanted))
+    """Return those of a store's names that an option gives, in its order."""
+    from tonguearray.store.selecting import check_names
 
-
-def _named(names: "xr.DataArray", given: list[str], store: str) -> "xr.DataArray":
-    names = names.compute()
-    return names.astype(object).isin(chosen(names, given, store))
-
-
-def _only_recordings(dataset: "xr.Dataset", wanted: "xr.DataArray") -> "xr.Dataset":
-    """Keep the frames of the wanted recordings, which may lie at other numbers in each subject."""
-    kept = {dim: wanted.any([other for other in wanted.dims if other != dim]).values for dim in wanted.dims}
-    dataset, wanted = dataset.isel(kept), wanted.isel(kept)
-    if wanted.all():
-        return dataset
-    blank = {"f": float("nan"), "b": False, "i": 0, "u": 0}
-    return dataset.assign(
-        {
-            name: variable.where(wanted.variable, blank.get(variable.dtype.kind, ""))
-            for name, variable in dataset.variables.items()
-            if set(wanted.dims) <= set(variable.dims)
-        }
-    )
-
-
-def _numbered(numbers: "xr.DataArray", given: list[str], store: str) -> "xr.DataArray":
-    wanted = numbers.isin([])
-    for text in map(str.strip, ",".join(given).split(",")):
-        ends = re.fullmatch(r"(\d{1,18})(?: *- *(\d{1,18}))?", text)
-        inside = (numbers >= int(ends[1])) & (numbers <= int(ends[2] or ends[1])) if ends else None
-        if inside is None or not inside.any():
-            raise InputError(
-                f"{store} has no frame {text!r}. Its frames run from {int(numbers[0])} to {int(numbers[-1])}."
-            )
-        wanted |= inside
+    with about(store):
+        check_names(names, wanted := _names(names, given))
     return wanted
+
+
+@contextmanager
+def about(store: str) -> Iterator[None]:
+    """Put a store's name on what the library refuses."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{store}: {error}") from error
+
+
+def _names(known: "xr.DataArray | None", given: list[str] | None) -> list[str]:
+    """Split an option's values at their commas, unless a value is itself a name that holds one."""
+    whole = set(known.values.flat) if given and known is not None else set()
+    lists = ([text] if text in whole else comma_list(text) or [text] for text in given or ())
+    return list(dict.fromkeys(name for names in lists for name in names))

@@ -1,17 +1,18 @@
 """Traced contours made ready for a model: cleaned, turned to the bite plane, and evenly resampled."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
-from tonguearray import curves
+from tonguearray import curves, io
 from tonguearray.contours.core.geometry import with_polar
 from tonguearray.errors import InputError
 from tonguearray.schema import validate
 from tonguearray.schema.validation import as_text
-from tonguearray.store import fingerprint, provenance
+from tonguearray.store import fingerprint, open_store, provenance
 
 _MAX_POINTS = 1000
 _POSITIONS = ("subject", "frame", "point", "space")
@@ -24,7 +25,7 @@ def prepare(
     span: tuple[int, int] | Literal["usual"] | None = None,
     smooth: bool = True,
     min_confidence: float = 0.0,
-    bite_plane: float | xr.Dataset | None = None,
+    bite_plane: float | xr.Dataset | str | Path | None = None,
     polar: bool = False,
     origin: tuple[float, float] | None = None,
 ) -> xr.Dataset:
@@ -44,8 +45,8 @@ def prepare(
     min_confidence
         Points of lower ``confidence``, from 0 to 1, become missing.
     bite_plane
-        The angle in degrees by which the bite plane rises towards the lips, or a ``contours`` dataset of
-        traces of it, by subject. Contours and palates turn about (0, 0) until it is level.
+        The angle in degrees by which the bite plane rises towards the lips, or traces of it by subject:
+        a ``contours`` dataset, a store or a file. Contours and palates turn about (0, 0) until it is level.
     polar
         Add each point's ``radius`` (mm) and ``angle`` (radians from forward towards up) about ``origin``.
     origin
@@ -68,6 +69,10 @@ def prepare(
         validate(d, "contours") for d in ([contours] if isinstance(contours, xr.Dataset) else contours)
     ]
     _check(datasets, points, min_confidence)
+    if isinstance(bite_plane, str | Path):
+        bite_plane = _read_bite_plane(
+            bite_plane, [name for each in datasets for name in each["subject"].values]
+        )
     subjects, angles = [], {}
     for dataset in datasets:
         for name in dataset["subject"].values:
@@ -169,6 +174,12 @@ def _resample(own: xr.Dataset, points: int | None, smooth: bool, whole: bool) ->
             values = curves.at_places(own[name].values[0], places, smooth=smooth and name == "contour")
             result[name] = own[name].dims, (values > 0 if name == "filled" else values)[None]
     return result
+
+
+def _read_bite_plane(path: str | Path, subjects: list[str]) -> xr.Dataset:
+    """Read a file or store of traces. A lone subject's need not name the subject."""
+    traces = io.read_contours(path) if Path(path).is_file() else open_store(path, kind="contours")
+    return traces.assign_coords(subject=subjects) if len(subjects) == traces.sizes["subject"] == 1 else traces
 
 
 def _bite_angle(bite_plane: float | xr.Dataset | None, own: xr.Dataset) -> float:

@@ -14,11 +14,11 @@ from praatio import textgrid
 
 from tonguearray import annotations, atlas, contours, io, stats
 from tonguearray.grid import volume
+from tonguearray.outputs import renewing
 from tonguearray.phantom.airway import airway_study
 from tonguearray.phantom.anatomy import MUSCLES
 from tonguearray.phantom.cine import speakers, structural_atlas
 from tonguearray.phantom.contours import contour_cohort, contour_sensors
-from tonguearray.phantom.own_files import renewing
 from tonguearray.phantom.speaker import Speaker
 from tonguearray.phantom.speech import EVENTS
 from tonguearray.phantom.truth import AtlasErrors, atlas_errors
