@@ -12,8 +12,8 @@ import tonguearray as ta
 from benchmarks import studies
 from tonguearray.cine.planes import planes_of
 from tonguearray.grid import Grid
-from tonguearray.report.contrast_figures import draw_difference, draw_tongues
-from tonguearray.report.contrast_maps import draw_map
+from tonguearray.report.pages.contrast_curves import draw_difference, draw_tongues
+from tonguearray.report.pages.contrast_maps import draw_map
 from tonguearray.report.style import COLOURS, GREY
 
 PICTURE = Path(__file__).parents[1] / "docs" / "picture.png"

@@ -4,7 +4,7 @@ from matplotlib.quiver import Quiver
 
 import tonguearray as ta
 from tests.stats import samples
-from tonguearray.report.contrast_figures import figures_of
+from tonguearray.report.pages.contrast_curves import figures_of
 
 
 def drawn(axes, values):

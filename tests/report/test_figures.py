@@ -8,9 +8,10 @@ import xarray as xr
 from matplotlib._pylab_helpers import Gcf
 
 import tonguearray as ta
-from tonguearray.report.atlas_figures import moments, quality_table
+from tonguearray.report.pages.atlas import moments
+from tonguearray.report.pages.speakers import quality_table
+from tonguearray.report.pages.traces import sample
 from tonguearray.report.style import legend, panels
-from tonguearray.report.trace_figures import sample
 
 
 def test_thick_slices_keep_their_proportions_and_the_tongue_its_place():

@@ -143,7 +143,7 @@ def test_a_speakers_movies_come_only_on_request_and_from_the_cine_that_was_used(
         )
         assert [row["title"] for row in viewers(tmp_path)[1]["clips"][0]["scene"]["rows"]] == rows
         assert ("holds images of the people" in text.split("</header>")[0]) == (given is not None)
-    with pytest.raises(ta.InputError, match="other voxels"):
+    with pytest.raises(ta.InputError, match="not those that the atlas was built from"):
         ta.report.write_page(atlas, tmp_path / "other.html", cine=cine.assign(affine=cine["affine"] * 2))
     with pytest.raises(ta.InputError, match="other values"):
         ta.report.write_page(atlas, tmp_path / "other.html", cine=cine.assign(image=cine["image"] + 1))

@@ -9,6 +9,8 @@ from typing import Any
 import dask
 import numpy as np
 import xarray as xr
+from scipy import ndimage
+from skimage.measure import find_contours
 
 from tonguearray.grid import AXES, Grid, grid_of, scaling
 from tonguearray.tasks import compute
@@ -148,9 +150,6 @@ def grey_levels(image: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
 
 def outlines(layers: Mapping[str, np.ndarray]) -> list[tuple[str, np.ndarray]]:
     """Return the colour and the ``(point, 2)`` columns and rows of each loop around a slice's labels."""
-    from scipy import ndimage
-    from skimage.measure import find_contours
-
     loops = []
     for name in layers.keys() & LAYERS.keys():
         for label in np.unique(layers[name][layers[name] > 0])[:MOST_LABELS]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import dask
 import pandas as pd
 import xarray as xr
+from scipy.io import wavfile
 
 import tonguearray as ta
 from tonguearray.errors import InputError
@@ -157,6 +158,4 @@ def _sound(dataset: xr.Dataset, format: str) -> Iterator[Job]:
 
 
 def _write_wav(samples: xr.DataArray, path: Path) -> None:
-    from scipy.io import wavfile
-
     wavfile.write(path, round(samples.attrs["rate"]), samples.values)

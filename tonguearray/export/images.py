@@ -10,6 +10,8 @@ import xarray as xr
 
 import tonguearray as ta
 from tonguearray.cine.planes import by_block
+from tonguearray.export.animation import write_animation
+from tonguearray.export.meshes import surface, write_ply
 from tonguearray.export.sources import by_component, own_part, subject_folders
 from tonguearray.grid import AXES, volume
 from tonguearray.outputs import file_names
@@ -112,8 +114,6 @@ def _labels(movie: xr.DataArray) -> list[list[int]]:
 
 
 def _write_meshes(movie: xr.Dataset, layer: str, frame: int, present: list[int], *paths: Path) -> None:
-    from tonguearray.export.meshes import surface, write_ply
-
     labels = volume(movie.sel(frame=frame), layer)
     for label, path in zip(present, paths, strict=True):
         write_ply(*surface(labels, label), path)
@@ -123,8 +123,6 @@ def animations(dataset: xr.Dataset) -> Iterator[Job]:
     """Plan a GIF of each movie."""
     for start, movie in _movies(dataset).items():
         if "image" in movie:
-            from tonguearray.export.animation import write_animation
-
             yield [f"{start}movie.gif"], partial(write_animation, movie)
 
 

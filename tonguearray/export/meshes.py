@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 from scipy import ndimage
+from skimage.measure import marching_cubes
 
 from tonguearray.errors import InputError
 from tonguearray.grid import grid_of, voxels
@@ -48,8 +49,6 @@ def surface(labels: xr.DataArray, label: int = 1) -> tuple[np.ndarray, np.ndarra
     >>> vertices.shape[1], triangles.shape[1]
     (3, 3)
     """
-    from skimage.measure import marching_cubes  # slow to import
-
     inside = voxels(labels) == label
     if not inside.any():
         raise InputError(f"No voxel has the label {label}. Choose one of {np.unique(labels).tolist()}.")

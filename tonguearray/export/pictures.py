@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 
+import matplotlib
 import numpy as np
 import xarray as xr
 from PIL import Image, ImageDraw, ImageFont
@@ -157,6 +156,5 @@ def _short(text: object, most: int) -> str:
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Return the font that comes with matplotlib, which has the letters of the IPA, without importing it."""
-    package = Path(find_spec("matplotlib").origin).parent  # type: ignore[union-attr, arg-type]
-    return ImageFont.truetype(str(package / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
+    """Return the font that comes with matplotlib, which has the letters of the IPA."""
+    return ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)

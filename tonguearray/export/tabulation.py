@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.spatial.transform import Rotation
 
 import tonguearray as ta
 from tonguearray.export.sources import by_component, own_part, recordings_in
@@ -106,11 +107,8 @@ def _with_head_motion(atlas: xr.Dataset) -> xr.Dataset:
     if "head_motion" not in atlas:
         return atlas
     matrices = atlas["head_motion"].values
-    # SciPy's Rotation takes longer to import than an atlas's tables take to write.
-    sines = (matrices - matrices.mT)[..., [2, 0, 1], [1, 2, 0]] / 2
-    cosine = (np.einsum("...ii", matrices[..., :3, :3]) - 1) / 2
-    angle = np.arctan2(np.linalg.norm(sines, axis=-1), cosine)
-    turns = np.degrees(sines / np.sinc(angle / np.pi)[..., None])
+    known, turns = np.isfinite(matrices).all(axis=(2, 3)), np.full((*matrices.shape[:2], 3), np.nan)
+    turns[known] = Rotation.from_matrix(matrices[known, :3, :3]).as_rotvec(degrees=True)
     dims = ("subject", "frame", "component")
     return atlas.assign(head_rotation=(dims, turns), head_shift=(dims, matrices[..., :3, 3]))
 

@@ -1,4 +1,7 @@
-"""Figures for notebooks, and the HTML report that holds them."""
+"""Figures for notebooks, and the HTML report that holds them.
+
+Start with `page`, which writes the sections that each kind has in `pages`, beside its figures.
+"""
 
 import lazy_loader
 

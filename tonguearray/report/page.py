@@ -1,5 +1,6 @@
 """One HTML page for a dataset, which needs no other file and no network."""
 
+import base64
 import io
 import os
 import warnings
@@ -19,21 +20,25 @@ from matplotlib.figure import Figure
 from tonguearray import __version__
 from tonguearray.errors import InputError
 from tonguearray.outputs import writing
-from tonguearray.report.pages import WITH_SPEAKERS, Section, sections_of
+from tonguearray.report.pages import Section, sections_of
 from tonguearray.report.viewer.packing import Blob
 from tonguearray.schema import validate
 from tonguearray.store.describing import printable
 
 MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS = 1000, 24, 240
 # Text stays text, so the browser sets it, in any script. The salt makes the same store give the same page.
-_SVG = {"svg.fonttype": "none", "svg.hashsalt": "tonguearray", "font.sans-serif": ["DejaVu Sans", "Arial"]}
+_SAVING = {
+    "svg.fonttype": "none",
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "tonguearray",
+    "font.sans-serif": ["DejaVu Sans", "Arial"],
+}
 _COUNTED = ("subject", "speaker", "frame", "step", "point", "mode", "muscle", "event")
 _SAID_ELSEWHERE = ("kind", "summary", "rests_on", "held_out_error")
 _IN_WORDS = {"paper_error": "error as the paper counts it, with landmarks as 0 (mm)"}
 _SCRIPTS = (
     "tools",
     "unpack",
-    "pdf",
     "figures",
     "layers",
     "slices",
@@ -106,22 +111,15 @@ def write_page(
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: a report is one HTML page. Name a file that ends in .html.")
     with writing(path, overwrite=overwrite) as partial:
-        partial.write_text(_page(checked, _movies(checked, cine), title or path.stem), encoding="utf-8")
+        partial.write_text(
+            _page(checked, cine if isinstance(cine, xr.Dataset) else None, title or path.stem),
+            encoding="utf-8",
+        )
     return path
 
 
-def _movies(dataset: xr.Dataset, cine: xr.Dataset | None) -> xr.Dataset | None:
-    if not isinstance(cine, xr.Dataset):
-        return None
-    if dataset.attrs["kind"] not in WITH_SPEAKERS:
-        raise InputError("Only the report of an atlas or a comparison takes a cine store. Leave out --cine.")
-    from tonguearray.report.sources import checked_cine
-
-    return checked_cine(dataset, cine)
-
-
 def _page(dataset: xr.Dataset, cine: xr.Dataset | None, title: str) -> str:
-    with matplotlib.style.context(["default", _SVG]), warnings.catch_warnings():
+    with matplotlib.style.context(["default", _SAVING]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         sections = [_rendered(section) for section in sections_of(dataset, cine)]
     blobs: dict[Blob, int] = {}
@@ -156,7 +154,7 @@ def _rendered(section: Section) -> dict[str, Any]:
         "finding": section.finding,
         "note": section.note,
         "viewer": section.viewer() if section.viewer else None,
-        "figure": _svg(section.figure()) if section.figure else None,
+        "figure": _figure(section.figure()) if section.figure else None,
         "table": _table(section.table()) if section.table else None,
     }
 
@@ -171,13 +169,24 @@ def _personal(sections: list[dict[str, Any]]) -> str:
     return " and ".join(name for name, there in held.items() if there)
 
 
-def _svg(figure: Figure) -> str:
-    file = io.StringIO()
-    if (engine := figure.get_layout_engine()) and figure.axes:  # or saving would draw it all twice
+def _figure(figure: Figure) -> dict[str, Any]:
+    """Save a figure as SVG and PDF, and name those of its key's lines that a reader can pick out."""
+    svg, pdf = io.StringIO(), io.BytesIO()
+    if (engine := figure.get_layout_engine()) and figure.axes:  # or each saving would lay it out again
         engine.execute(figure)
         figure.set_layout_engine(None)
-    figure.savefig(file, format="svg", dpi=110, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
-    return "<svg" + file.getvalue().split("<svg", 1)[1]
+    figure.savefig(svg, format="svg", dpi=110, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    figure.savefig(pdf, format="pdf", dpi=110, metadata={"CreationDate": None})
+    keys = [pair for key in figure.legends for pair in zip(key.legend_handles, key.get_texts(), strict=True)]
+    return {
+        "svg": "<svg" + svg.getvalue().split("<svg", 1)[1],
+        "pdf": base64.b64encode(pdf.getvalue()).decode(),
+        "lines": [
+            [alpha, text.get_text()]
+            for line, text in keys
+            if line and 0.99 < (alpha := line.get_alpha() or 0) < 1
+        ],
+    }
 
 
 def _table(table: pd.DataFrame) -> dict[str, Any]:

@@ -8,7 +8,9 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from tonguearray.schema import validate
 from tonguearray.store.describing import printable
@@ -18,6 +20,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7
 BLUE, RED, GREY = COLOURS[0], COLOURS[1], "#888888"
 WIDTH = 10.0  # inches
 _DASHES = ("-", "--", ":", "-.", (0, (8, 2)), (0, (5, 1.5, 1, 1.5, 1, 1.5)), (0, (2, 4)))
+MOST_POINTS = 400  # along a line
 MOST_LINES = len(COLOURS) * len(_DASHES)
 _KEY_COLUMNS, _KEY_CHARACTERS = 8, 11  # at most, and those that fit in an inch
 
@@ -70,9 +73,29 @@ def panels(count: int, *, columns: int = 4, height: float = 2.8) -> tuple[Figure
 
 
 def line_style(number: int) -> dict[str, Any]:
-    """Return a colour and dashes that no other of the first `MOST_LINES` lines has."""
+    """Return a colour and dashes that no other of the first `MOST_LINES` lines has.
+
+    The opacity is all but 1, and its digits are the line's number. Unlike a name, it reaches both SVG and
+    PDF, where ``figures.js`` finds the line by it.
+    """
     turn, colour = divmod(number % MOST_LINES, len(COLOURS))
-    return {"color": COLOURS[colour], "linestyle": _DASHES[turn]}
+    return {"color": COLOURS[colour], "linestyle": _DASHES[turn], "alpha": float(f"0.99{number:03d}1")}
+
+
+def named_lines(axes: Axes, x: ArrayLike, rows: ArrayLike, **style: Any) -> list[Line2D]:
+    """Draw each row against ``x``, in the `line_style` of its number."""
+    return [axes.plot(x, row, **line_style(n) | style)[0] for n, row in enumerate(np.asarray(rows))]
+
+
+def over_frames(frames: ArrayLike, courses: Mapping[str, np.ndarray], names: ArrayLike) -> Figure:
+    """Draw a panel for each labelled ``(name, frame)`` array, and a key of the names."""
+    figure, found = panels(len(courses), columns=3, height=3.0)
+    for axes, (label, values) in zip(found, courses.items(), strict=True):
+        lines = named_lines(axes, frames, values)
+        axes.set(xlabel="frame", ylabel=label)
+        whole_ticks(axes)
+    legend(figure, lines, np.asarray(names).tolist())
+    return figure
 
 
 def plain(text: object, most: int = 28) -> str:

@@ -1,24 +1,52 @@
-"""The pages of an atlas and of a reference space."""
+"""The pages of an atlas and a reference: key frames, modes and muscles (Woo et al., Figures 4 to 6)."""
 
 from collections.abc import Iterator
 from functools import cache, partial
 
 import numpy as np
 import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tonguearray.cine.planes import centre_of
+from tonguearray.atlas.modes.synthesis import event_frames
+from tonguearray.cine.movies import evenly
+from tonguearray.cine.planes import MOST_LABELS, centre_of
 from tonguearray.grid import grid_of, scaling
-from tonguearray.report import atlas_figures, muscle_figures
-from tonguearray.report.atlas_figures import is_selection
 from tonguearray.report.pages.section import SIDES, Section, some_subjects
-from tonguearray.report.pages.speakers import MOST_SPEAKERS, speaker_note, speaker_viewer, with_events
-from tonguearray.report.style import MOST_LINES, some_of
+from tonguearray.report.pages.speakers import (
+    MOST_SPEAKERS,
+    is_selection,
+    quality_section,
+    speaker_note,
+    speaker_viewer,
+    with_events,
+)
+from tonguearray.report.pages.timing import timing_section
+from tonguearray.report.slices import show_frames
+from tonguearray.report.style import (
+    COLOURS,
+    GREY,
+    MOST_POINTS,
+    checked,
+    legend,
+    over_frames,
+    panels,
+    plain,
+    whole_ticks,
+)
 from tonguearray.report.viewer.clips import Json, clip, viewer
 from tonguearray.report.viewer.slices import PAGE_BYTES, Held, View, as_guide, loaded, still, stride_for
+from tonguearray.schema import require
 from tonguearray.schema.atlas import RELIABLE
 from tonguearray.schema.muscles import measured
 
 _MODES, _MODE_NODES = 4, 30_000
+_PERCENTAGES = {
+    "muscle_fibre_strain": "strain along the fibres (%)",
+    "muscle_volume_change": "volume change (%)",
+    "muscle_readable": "tags that can be read (%)",
+}
 
 
 def reference_sections(reference: xr.Dataset) -> Iterator[Section]:
@@ -37,7 +65,7 @@ def atlas_sections(atlas: xr.Dataset, cine: xr.Dataset | None = None) -> Iterato
     whose = "all the atlas's speakers, not only those chosen" if is_selection(atlas) else "the speakers"
     note = f"The mean of {whose}, aligned in space and time. {SIDES}"
     yield Section("Movie", note, viewer=lambda: _movie(atlas, view, held()), personal=_of_one(atlas))
-    yield Section("Key frames", figure=partial(atlas_figures.key_frames, atlas))
+    yield Section("Key frames", figure=partial(key_frames, atlas))
     if speakers:
         note = f"Worst first. {speaker_note(cine)}{some_subjects(MOST_SPEAKERS, atlas.sizes['subject'])}"
         yield Section(
@@ -57,41 +85,14 @@ def atlas_sections(atlas: xr.Dataset, cine: xr.Dataset | None = None) -> Iterato
         )
     if atlas.sizes.get("mode") and "explained_variance" in atlas:
         note = "A hollow bar marks a mode of which over half may be noise."
-        figure = partial(atlas_figures.explained_variance, atlas)
+        figure = partial(explained_variance, atlas)
         yield Section("Explained variance", note * ("mode_reliability" in atlas), figure)
     if "muscle_displacement" in atlas:
         note = "Means over each muscle, from the frame that was labelled. "
         tagged = "muscle_principal_strain" in measured([*map(str, atlas)])
         note += "Strain is measured from tagged MRI." if tagged else "Showing strain would take tagged MRI."
-        yield Section("Muscles", note, partial(muscle_figures.muscle_motion, atlas))
+        yield Section("Muscles", note, partial(muscle_motion, atlas))
     yield from timing_section(atlas)
-
-
-def timing_section(atlas: xr.Dataset) -> Iterator[Section]:
-    """Yield the subjects' time warps, if the dataset has them."""
-    if "source_frame" in atlas and atlas.sizes["frame"] > 1:
-        note = "A line for each subject. Where a time warp is above the diagonal, that subject is late."
-        if "timing_signal" in atlas:
-            note += " The timing signal sums up the images' changes, so its peaks should line up afterwards."
-        note += some_of(MOST_LINES, atlas.sizes["subject"], "subjects")
-        yield Section("Timing", note, partial(atlas_figures.timing, atlas))
-
-
-def quality_section(atlas: xr.Dataset) -> Iterator[Section]:
-    """Yield how well each subject agrees with the mean, if the dataset says."""
-    if "subject" in atlas.coords and ("similarity" in atlas or "reference_similarity" in atlas):
-        note = (
-            "How closely each aligned subject resembles the mean, from 0 to 1, worst first. Noise lowers "
-            "this for everyone, so look into a subject that lies well below the rest."
-        )
-        note += " A cross marks a frame that was left out." * ("included" in atlas)
-        note += " A Jacobian above 0 means that no tissue is folded over." * ("least_jacobian" in atlas)
-        yield Section(
-            "Quality",
-            note,
-            partial(atlas_figures.quality, atlas) if "similarity" in atlas else None,
-            partial(atlas_figures.quality_table, atlas),
-        )
 
 
 def _of_one(atlas: xr.Dataset) -> bool:
@@ -115,13 +116,13 @@ def _movie(atlas: xr.Dataset, view: View, held: Held) -> Json:
 
 def _modes(atlas: xr.Dataset, view: View) -> Json:
     """Describe the volumes and leading modes of a few moments. ``modes.js`` does the deforming."""
-    moments, clips = atlas_figures.moments(atlas), []
+    captions, clips = moments(atlas), []
     stride = stride_for(atlas["modes"].shape[-3:], _MODE_NODES)
-    some = atlas.drop_dims("subject", errors="ignore").isel(frame=list(moments), mode=slice(_MODES))
+    some = atlas.drop_dims("subject", errors="ignore").isel(frame=list(captions), mode=slice(_MODES))
     fields = np.nan_to_num(some["modes"].values[..., ::stride, ::stride, ::stride])
     nodes = atlas["node_affine"].values @ scaling(stride)
     gain = view.gain(2 * fields[:, 0], nodes)
-    for number, caption in enumerate(moments.values()):
+    for number, caption in enumerate(captions.values()):
         one = some.isel(frame=[number])
         layers = view.hold(one, PAGE_BYTES // 40).layers
         arrows = {"role": "arrows", "name": "step from the mean", "gain": gain}
@@ -140,3 +141,119 @@ def _mode(mode: xr.Dataset, field: np.ndarray) -> Json:
     elif mode.get("mode_reliability", 1) < RELIABLE:
         remarks.append("not above noise")
     return {"name": f"PC{int(mode['mode']) + 1}", "remark": ", ".join(remarks)}
+
+
+def moments(atlas: xr.Dataset, most: int = 4) -> dict[int, str]:
+    """Return captions by position for a few frames: those of the events, or else evenly spaced ones."""
+    numbers, named = atlas["frame"].values, {}
+    if (events := event_frames(atlas)) is not None:
+        falls = events.to_series()
+        falls = falls[np.abs(falls.to_numpy()[:, None] - numbers).min(axis=1) < 1]  # a selection lacks some
+        for event, frame in falls.iloc[evenly(len(falls), most)].items():
+            position = int(np.abs(numbers - frame).argmin())
+            named[position] = f"{event} (frame {numbers[position]})"
+    steps = np.unique((len(numbers) * (np.arange(most) + 0.5) / most).astype(int)).tolist()
+    return dict(sorted(named.items())) or {position: f"frame {numbers[position]}" for position in steps}
+
+
+def key_frames(atlas: xr.Dataset) -> Figure:
+    """Draw the atlas at up to five events or moments, in each plane, with its outlines.
+
+    Parameters
+    ----------
+    atlas
+        As built, labelled or published.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> atlas = ta.open_store("atlas.zarr")
+    >>> ta.report.key_frames(atlas).savefig("key-frames.pdf")
+    """
+    atlas = checked(atlas, "atlas", "comparison")
+    centre = centre_of(atlas)
+    return show_frames(
+        [(plain(text), atlas.isel(frame=[at]), centre) for at, text in moments(atlas, 5).items()]
+    )[0]
+
+
+def explained_variance(atlas: xr.Dataset) -> Figure:
+    """Draw each mode's share of the variance between subjects, on average and in each frame.
+
+    Parameters
+    ----------
+    atlas
+        An atlas with modes. A mode that does not stand above noise in most frames has a hollow bar.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> atlas = ta.open_store("atlas.zarr")
+    >>> ta.report.explained_variance(atlas).savefig("explained-variance.pdf")
+    """
+    atlas = checked(atlas, "atlas")
+    require(atlas, "explained_variance")
+    shares = atlas["explained_variance"].isel(frame=evenly(atlas.sizes["frame"], MOST_POINTS)).to_pandas()
+    shares = shares.iloc[:, :50].rename(columns=lambda mode: mode + 1)
+    figure, (bars, course) = panels(2, height=3.3)
+    colours, noisy = np.r_[COLOURS[:5], [GREY] * 45][: shares.shape[1]], np.zeros(shares.shape[1], bool)
+    if "mode_reliability" in atlas:
+        noisy = (atlas["mode_reliability"].to_pandas().iloc[:, :50].median() < RELIABLE).to_numpy()
+    bars.bar(shares.columns, shares.mean(), color=np.where(noisy, "none", colours), edgecolor=colours)
+    (total,) = bars.plot(shares.columns, shares.mean().cumsum(), "o-", color="black", markersize=3)
+    bars.set(
+        xlabel="principal component", ylabel="share of variance", title="Mean over frames", ylim=(0, 1.02)
+    )
+    course.set_prop_cycle(color=COLOURS)
+    lines = course.plot(shares.index, shares.iloc[:, :5], marker="." if len(shares) < 40 else "")
+    course.set(xlabel="frame", title="In each frame", ylim=(0, None))
+    for axes in (bars, course):
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        whole_ticks(axes)
+    keys: dict = {f"PC{mode}": line for mode, line in zip(shares.columns, lines, strict=False)} | {
+        "running total": total
+    }
+    if noisy.any():
+        keys["not above noise"] = Patch(facecolor="none", edgecolor=GREY)
+    legend(figure, list(keys.values()), list(keys))
+    return figure
+
+
+def muscle_motion(atlas: xr.Dataset) -> Figure:
+    """Draw each muscle's displacement over time, and its strain if that was measured from tags.
+
+    Parameters
+    ----------
+    atlas
+        An atlas with muscles. Motion is measured from the frame that was labelled.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> atlas = ta.open_store("labelled.zarr")
+    >>> ta.report.muscle_motion(atlas).savefig("muscle-motion.pdf")
+    """
+    atlas = checked(atlas, "atlas")
+    require(atlas, "muscle_displacement")
+    atlas = atlas.isel(frame=evenly(atlas.sizes["frame"], MOST_POINTS), muscle=slice(MOST_LABELS))
+    step, known = atlas["muscle_displacement"].values, measured([*map(str, atlas)])
+    courses = {"forward (mm)": -step[..., 1], "up (mm)": step[..., 2], "to the left (mm)": step[..., 0]}
+    if "muscle_principal_strain" in known:
+        strain = atlas["muscle_principal_strain"].values
+        courses |= {"most lengthening strain": strain[..., 0], "most shortening strain": strain[..., -1]}
+    courses |= {label: 100 * atlas[name].values for name, label in _PERCENTAGES.items() if name in known}
+    names = atlas.get("muscle_name", atlas["muscle"])
+    figure = over_frames(atlas["frame"], {label: values.T for label, values in courses.items()}, names)
+    for axes in figure.axes[1:3]:
+        axes.sharey(figure.axes[0])
+    return figure

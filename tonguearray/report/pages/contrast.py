@@ -9,7 +9,7 @@ import xarray as xr
 
 from tonguearray.cine.movies import evenly
 from tonguearray.grid import AXES
-from tonguearray.report import contrast_figures, contrast_maps
+from tonguearray.report.pages import contrast_curves, contrast_maps
 from tonguearray.report.pages.section import SIDES, Section
 from tonguearray.report.style import COLOURS, Scale, signed_scale
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, viewer
@@ -28,7 +28,7 @@ def contrast_sections(result: xr.Dataset) -> Iterator[Section]:
     finding = str(result.attrs.get("summary", f"p = {float(result['overall_p']):.2g}"))
     alone = result.sizes.get("speaker") == 1 and "x" in result["difference"].dims
     yield Section("Finding", finding=finding, personal=alone)
-    for title, note, draw in contrast_figures.figures_of(result):
+    for title, note, draw in contrast_curves.figures_of(result):
         yield Section(title, note, draw)
     dims, places = set(result["difference"].dims) - {"pair"}, image_dims(result["difference"])
     if places and "peak_position" in result and dims - {"frame", "step", "component"} == set(places):

@@ -1,24 +1,44 @@
-"""The pages of each frame's measures, and of each token's gesture."""
+"""The page of each frame's measures, and figures of them over time and along the vocal tract."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from tonguearray.annotations.playback import own_traces, side_view
 from tonguearray.cine.movies import evenly
+from tonguearray.io.speech.recording import interval_table
 from tonguearray.measures.tables import frame_measures, summary
-from tonguearray.report import measure_figures
+from tonguearray.names import choose
+from tonguearray.recordings import FRAMES, Recording, recordings, spread
 from tonguearray.report.pages.section import Section, some_subjects
-from tonguearray.report.pages.tokens import as_frames, filled_columns, token_table
 from tonguearray.report.pages.traces import PAGE_VALUES, first_recordings
-from tonguearray.report.style import Scale, signed_scale
-from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, kymograph, viewer
+from tonguearray.report.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    RED,
+    WIDTH,
+    Scale,
+    legend,
+    panels,
+    plain,
+    signed_scale,
+)
+from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, colour_strip, curve, viewer
 from tonguearray.report.viewer.shapes import sensor_series, shapes_scene
-from tonguearray.schema.gestures import GESTURE
+from tonguearray.schema import require, validate
+from tonguearray.schema.gestures import LANDMARKS
 
-_PHASES = {"closing": ("onset", "target"), "plateau": ("target", "release"), "release": ("release", "offset")}
+_SECONDS = 8.0  # of a recording, beyond which single movements could not be told apart
+_MOST, _MOST_LABELS = 6, 60  # panels, and labels along one
+_LETTERS = 11  # of those labels, to each inch of the figure's width
+_MINOR = ("_place", "highest_x", "ninfl", "length")  # left out if there are more measures than panels
 
 
 def measure_sections(measures: xr.Dataset) -> Iterator[Section]:
@@ -30,35 +50,18 @@ def measure_sections(measures: xr.Dataset) -> Iterator[Section]:
     yield Section("Recordings", note, viewer=partial(_recordings, measures), finding=basis)
     if "roof" in measures and "floor" in measures:
         note = "Check that each zone lies where you expect it. To move one, measure again with --marks."
-        yield Section("Where the airway is measured", note, partial(measure_figures.tract_zones, measures))
+        yield Section("Where the airway is measured", note, partial(tract_zones, measures))
     if "curvature" in measures:
         note = "In the first recording. Red is where the tongue bulges, and blue where it is hollow."
-        yield Section("Curvature over time", note, partial(measure_figures.kymograph, measures))
+        yield Section("Curvature over time", note, partial(kymograph, measures))
     elif "airway" in measures:
         note = "The distance across the airway in the first recording, from the lips (top) to the larynx. "
         note += "Dark is a constriction. Grey was not measured, as a wall is missing from the mask."
-        yield Section("The airway over time", note, partial(measure_figures.kymograph, measures))
+        yield Section("The airway over time", note, partial(kymograph, measures))
     if frame_measures(measures) or "position" in measures:
         note = "The main measures in the first recording."
-        yield Section("Measures over time", note, partial(measure_figures.measures_over_time, measures))
+        yield Section("Measures over time", note, partial(measures_over_time, measures))
     yield Section("Summary", table=partial(summary, measures))
-
-
-def gesture_sections(gestures: xr.Dataset) -> Iterator[Section]:
-    """Yield each gesture with its phases, all of them together, and their numbers."""
-    gestures = gestures.compute()
-    table = token_table(gestures)
-    finding = f"{table['found'].sum():,} of the {len(table):,} tokens have a clear gesture."
-    shown = "movement" in gestures and "speed" in gestures
-    playable = partial(_gestures, gestures) if shown and table["found"].any() else None
-    note = "Each gesture is shown from its onset to its offset."
-    yield Section("Gestures", note, viewer=playable, finding=finding)
-    if shown:
-        note = "Each line is a token from onset to offset, with its landmarks."
-        yield Section("Landmarks", note, partial(measure_figures.gesture_landmarks, gestures))
-    yield Section("Summary", table=partial(summary, gestures))
-    names = {name: title(gestures[name]) for name in GESTURE if name in gestures}
-    yield Section("List", table=partial(filled_columns, table.rename(columns=names)))
 
 
 def title(measure: xr.DataArray, name: object = None) -> str:
@@ -92,31 +95,217 @@ def _kymographs(own: xr.Dataset) -> Iterator[Json]:
         if name in own and np.isfinite(values := own[name].transpose("frame", ...).values).any():
             most = float(f"{np.nanpercentile(np.abs(values), 98) or 1:.2g}")
             rising = Scale(title(own[name]), "magma", {0: "0", most: f"{most:g}"})
-            yield kymograph(values, rising if name == "airway" else signed_scale(rising.name, most), ends)
+            yield colour_strip(values, rising if name == "airway" else signed_scale(rising.name, most), ends)
 
 
-def _gestures(gestures: xr.Dataset) -> Json:
-    present = np.flatnonzero(gestures["found"].values.any(axis=1))
-    subjects = present[evenly(len(present), MOST_CLIPS)]
-    return viewer(
-        [_gesture_clip(gestures.isel(subject=n), len(subjects)) for n in subjects], recordings="Token"
-    )
+def kymograph(measures: xr.Dataset, *, subject: str | None = None, recording: str | None = None) -> Figure:
+    """Draw the airway's width from lips to larynx over time or, for contours, the tongue's curvature.
+
+    Parameters
+    ----------
+    measures
+        The result of ``ta.measures.measure``, for MRI or contours.
+    subject, recording
+        Which to draw: by default the first. Up to 8 seconds are shown; select frames for a later stretch.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> ta.report.kymograph(ta.open_store("airway.zarr")).savefig("figure.pdf")
+    """
+    own, shown = _one_recording(measures, subject, recording)
+    name = "curvature" if "curvature" in own else "airway"
+    require(own, name)
+    values, (figure, (axes,)) = own[name].values[0, shown.frames].T, panels(1, height=3.6)
+    figure.set_figwidth(0.8 * WIDTH)  # time needs room for its labels
+    axes.set_facecolor(GREY)  # or what was not measured would pass for the widest or the flattest
+    limit = float(np.nanpercentile(np.abs(values), 98)) if np.isfinite(values).any() else 1.0
+    if name == "airway":
+        along = own["along"].values * np.nan_to_num(own["tract_length"].values[0], nan=1)
+        colours, titles = {"cmap": "magma", "vmin": 0}, ("from the lips (mm)", "across the airway (mm)")
+        middles = np.nan_to_num(own["zone_start"].values[0] + own["zone_end"].values[0]) / 2
+        axes.secondary_yaxis("right").set_ticks(middles, own["zone"].values)
+    else:
+        along = own["along"].values
+        colours, titles = {"cmap": "RdBu_r", "vmin": -limit}, ("from tip to root", "curvature (1/mm)")
+    mesh = axes.pcolormesh(shown.time, along, values, vmax=limit, rasterized=True, **colours)  # type: ignore[arg-type]
+    figure.colorbar(mesh, ax=axes, label=titles[1])
+    axes.set(ylabel=titles[0], ylim=(along[-1], 0))
+    _time_axis(axes, own, shown)
+    figure.suptitle(_title(own, shown), fontsize="medium")
+    return figure
 
 
-def _gesture_clip(own: xr.Dataset, among: int) -> Json:
-    own = own.isel(
-        token=np.flatnonzero(own["found"].values)[: PAGE_VALUES // among // 6 // own.sizes["step"]]
-    )
-    own = own.assign_coords(time=own["onset"] + (own["offset"] - own["onset"]) * own["step"])
-    frames = as_frames(own[["movement", "speed"]])
-    names = frames["recording"].values[:: own.sizes["step"]]
-    columns = {
-        "recording": np.tile(names, len(_PHASES)),
-        "tier": np.repeat("phase", len(_PHASES) * len(names)),
-        "label": np.repeat(list(_PHASES), len(names)),
-        "start": np.concatenate([own[start].values for start, _ in _PHASES.values()]),
-        "end": np.concatenate([own[end].values for _, end in _PHASES.values()]),
-    }
-    frames = frames.assign({f"interval_{name}": ("interval", values) for name, values in columns.items()})
-    curves = [curve(title(own[name]), {"": frames[name].values}) for name in ("movement", "speed")]
-    return clip(own["subject"].item(), frames, None, among=among, curves=curves) | {"unit": "step"}
+def measures_over_time(
+    measures: xr.Dataset,
+    *,
+    subject: str | None = None,
+    recording: str | None = None,
+    gestures: xr.Dataset | None = None,
+) -> Figure:
+    """Draw the main measures of one recording, with error bars where there are any.
+
+    Parameters
+    ----------
+    measures
+        The result of ``ta.measures.measure``.
+    subject, recording
+        As for `kymograph`.
+    gestures
+        Draw the signals of these gestures instead, each gesture shaded and its plateau darker.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> ta.report.measures_over_time(ta.open_store("airway.zarr")).savefig("figure.pdf")
+    """
+    own, shown = _one_recording(measures, subject, recording)
+    series = frame_measures(own)
+    sensors = own["point"].values.tolist() if "position" in own else []
+    up = min(own.sizes.get("space", 1) - 1, 1)
+    heights = {name: own["position"].sel(point=name).isel(space=up) for name in sensors}
+    if gestures is not None:
+        gestures = validate(gestures, "gestures").sel(subject=own["subject"].values[0]).compute()
+        names = [name for name in dict.fromkeys(gestures["signal"].values) if name]
+    elif sensors:
+        names = [*series.keys() & {"lip_aperture"}, *sensors]
+    else:
+        names = [name for name in series if len(series) <= _MOST or not name.endswith(_MINOR)]
+    figure, rows = panels(len(names[:_MOST]), columns=1, height=1.5)
+    for axes, name in zip(rows, names, strict=False):
+        values = (series | heights)[name]
+        line = values.values[0, shown.frames]
+        axes.plot(shown.time, line, color=BLUE, marker="." if len(line) < 60 else None)
+        if f"{name}_sd" in own:
+            sd = own[f"{name}_sd"].values[0, shown.frames]
+            axes.fill_between(shown.time, line - sd, line + sd, color=BLUE, alpha=0.25, linewidth=0)
+        words = f"{plain(name)} height" if name in heights and up else plain(name).replace("_", " ")
+        axes.set_ylabel(f"{words}\n({values.attrs['units']})" if "units" in values.attrs else words)
+        _time_axis(axes, own, shown)
+        if gestures is not None:
+            _shade(axes, gestures, (gestures["signal"] == name) & (gestures["recording"] == shown.name))
+    figure.suptitle(_title(own, shown), fontsize="medium")
+    return figure
+
+
+def tract_zones(measures: xr.Dataset) -> Figure:
+    """Draw where the airway is measured in up to six subjects, with each zone in its colour.
+
+    Parameters
+    ----------
+    measures
+        The result of ``ta.measures.measure`` for the regions of a vocal tract.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> ta.report.tract_zones(ta.open_store("airway.zarr")).savefig("figure.pdf")
+    """
+    require(measures, "roof", "floor")
+    measures = validate(measures, "measures")
+    subjects = np.flatnonzero(measures["tract_length"].notnull().values)[:_MOST]
+    figure, cells = panels(len(subjects), columns=3, height=3.0)
+    for axes, subject in zip(cells, subjects, strict=True):
+        own = (
+            measures[["roof", "floor", "zone_start", "zone_end", "tract_length"]]
+            .isel(subject=subject)
+            .compute()
+        )
+        places, colours = own["along"].values * own["tract_length"].item(), np.full(own.sizes["along"], GREY)
+        for start, end, colour in zip(
+            own["zone_start"].values, own["zone_end"].values, COLOURS, strict=False
+        ):
+            colours[(places >= start) & (places <= end)] = colour
+        lines = np.stack([own["roof"].values, own["floor"].values], axis=1)
+        axes.add_collection(LineCollection(list(lines), colors=list(colours), linewidths=1))
+        for wall in lines.transpose(1, 2, 0):
+            axes.plot(*wall, color="black", linewidth=0.8)
+        axes.set(title=plain(own["subject"].item()), xlabel="forward (mm)", ylabel="up (mm)", aspect="equal")
+        axes.invert_xaxis()
+    zones = measures["zone"].values
+    legend(figure, [Patch(color=colour) for colour in COLOURS[: len(zones)]], list(zones))
+    return figure
+
+
+def _one_recording(
+    measures: xr.Dataset, subject: str | None, name: str | None
+) -> tuple[xr.Dataset, Recording]:
+    """One subject's measures, and the start of one of its recordings. Frames without times count as one."""
+    measures = validate(measures, "measures")
+    subjects = measures["subject"].values.tolist()
+    if subject is None and "tract_length" in measures:
+        subject = subjects[int(measures["tract_length"].notnull().values.argmax())]
+    own = measures.sel(subject=[subjects[0] if subject is None else choose(subject, subjects, "subject")])
+    found = recordings(own)
+    if name is not None:
+        name = choose(name, [each.name for each in found], "recording")
+        found = [each for each in found if each.name == name]
+    first = next((each for each in found if len(each.frames) > 1), None)
+    if first is None:
+        frames = np.concatenate([each.frames for each in found[:200]])
+        return own, Recording(0, "", frames, frames.astype(float), False)
+    kept = first.time <= first.time[0] + (_SECONDS if first.timed else 200)
+    return own, Recording(0, first.name, first.frames[kept], first.time[kept], first.timed)
+
+
+def _title(own: xr.Dataset, shown: Recording) -> str:
+    return ", ".join(plain(each) for each in (own["subject"].values[0], shown.name) if each)
+
+
+def _time_axis(axes: Axes, own: xr.Dataset, shown: Recording) -> None:
+    """Name the axis, and write the recording's labels above it."""
+    axes.set_xlabel("time (s)" if shown.timed else "frame")
+    if shown.time[-1] > shown.time[0]:
+        axes.set_xlim(shown.time[0], shown.time[-1])
+    if 1 < len(labelled := _labels(own, shown)) <= _MOST_LABELS:
+        along = axes.get_xaxis_transform()
+        edges = sorted({edge for *ends, _ in labelled for edge in ends} - {shown.time[0], shown.time[-1]})
+        axes.vlines(edges, 0, 1, GREY, linewidth=0.3, transform=along)
+        if axes is axes.figure.axes[0]:
+            _write_labels(axes, labelled)
+
+
+def _write_labels(axes: Axes, labelled: list[tuple[float, float, str]]) -> None:
+    """Write each label above its interval, in the lowest of three rows that has room for it."""
+    letter = np.ptp(axes.get_xlim()) / (_LETTERS * axes.figure.bbox.width / axes.figure.dpi)
+    taken = np.full(3, -np.inf)  # how far each row is filled
+    for start, end, label in labelled:
+        text, middle = plain(label, 8), (start + end) / 2
+        reach = letter * (len(text) + 0.5) / 2
+        row = int(np.maximum(taken, middle - reach).argmin())
+        taken[row] = middle + reach
+        place: dict = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
+        axes.annotate(text, (middle, 1), (0, 3 + 8 * row), ha="center", size=7, **place)
+
+
+def _labels(own: xr.Dataset, shown: Recording) -> list[tuple[float, float, str]]:
+    """Return the start, end and text of the labels on the finest tier that fits, or else of the frames."""
+    first, last = shown.time[[0, -1]]
+    rows = interval_table(own)
+    rows = rows[(rows["recording"] == shown.name) & (rows["label"] != "") & shown.timed]
+    rows = rows[(rows["end"] > first) & (rows["start"] < last)]
+    if tiers := [tier for _, tier in rows.groupby("tier") if len(tier) <= _MOST_LABELS]:
+        tier = max(tiers, key=len)
+        return list(zip(tier["start"].clip(first), tier["end"].clip(upper=last), tier["label"], strict=True))
+    labels = spread(own, "label", FRAMES)[0, shown.frames]
+    starts = np.flatnonzero(np.insert(labels[1:] != labels[:-1], 0, True))
+    return list(zip(shown.time[starts], [*shown.time[starts[1:]], last], labels[starts], strict=True))
+
+
+def _shade(axes: Axes, gestures: xr.Dataset, chosen: xr.DataArray) -> None:
+    limits = axes.get_xlim()
+    times = np.column_stack([gestures[name].values for name in LANDMARKS])
+    for onset, _, target, still, release, _, offset in times[(chosen & gestures["found"]).values]:
+        axes.axvspan(onset, offset, color=RED, alpha=0.12, linewidth=0)
+        axes.axvspan(target, release, color=RED, alpha=0.3, linewidth=0)
+        axes.axvline(still, color=RED, linewidth=0.7)
+    axes.set_xlim(limits)

@@ -1,4 +1,4 @@
-"""The pages of a contour model, and of an evaluation of such models."""
+"""The page of a landmark-to-contour model: what it predicts, and how well."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,9 +6,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
 
-from tonguearray.report import contour_experiments, model_figures
+from tonguearray.contours.model.dataset import from_dataset
 from tonguearray.report.pages.section import Section
+from tonguearray.report.pages.traces import PREDICTION_KEY, draw_prediction
+from tonguearray.report.style import BLUE, COLOURS, GREY, RED, checked, legend, panels, whole_ticks
+from tonguearray.schema import require
 
 _CROSS_VALIDATION = "Mean distance over predicted points on held-out recordings, for each setting tried."
 
@@ -24,10 +28,10 @@ def model_sections(model: xr.Dataset) -> Iterator[Section]:
     note = "The landmarks are moved 2 SD each way along their main directions, and the model gives the rest."
     linear = model.sizes["feature"] == 1 + model.sizes["axis"]
     if linear or ("centres" in model and "width" in model):
-        yield Section("Predictions", note, partial(model_figures.model_predictions, model))
-    yield Section("Error along the tongue", figure=partial(model_figures.error_along_tongue, model))
+        yield Section("Predictions", note, partial(model_predictions, model))
+    yield Section("Error along the tongue", figure=partial(error_along_tongue, model))
     if "cv_error" in model:
-        yield Section("Cross-validation", _CROSS_VALIDATION, partial(model_figures.cross_validation, model))
+        yield Section("Cross-validation", _CROSS_VALIDATION, partial(cross_validation, model))
 
 
 def _headline(model: xr.Dataset) -> str:
@@ -45,27 +49,98 @@ def _sensor_errors(model: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame({"sensor": model["sensor"].values, "error (mm)": model["sensor_error"].values})
 
 
-def evaluation_sections(result: xr.Dataset) -> Iterator[Section]:
-    """Yield the contour paper's figures, and the errors behind them."""
-    patterns = set(result["gaps"].values)
-    if "random" in patterns:
-        yield Section(
-            "Contours and landmarks", figure=partial(contour_experiments.error_against_size, result)
-        )
-        yield Section("Random gaps", figure=partial(contour_experiments.random_gaps, result))
-    if "runs" in patterns and "example" in result:
-        yield Section("Missing runs", figure=partial(contour_experiments.missing_runs, result))
-    yield Section(
-        "Errors", "Mean distances in mm, over subjects and draws.", table=partial(_mean_errors, result)
-    )
+def model_predictions(model: xr.Dataset) -> Figure:
+    """Draw the contours that a model predicts as its landmarks move 2 SD along their main directions.
+
+    Parameters
+    ----------
+    model
+        The result of ``ta.contours.fit`` or ``ta.contours.adapt``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> model = ta.open_store("model.zarr")
+    >>> ta.report.model_predictions(model).savefig("model-predictions.pdf")
+    """
+    fitted = from_dataset(model)
+    variances, directions = np.linalg.eigh(fitted.covariance[np.ix_(fitted.given, fitted.given)])
+    steps = (directions * np.sqrt(variances.clip(0))).T[::-1][:3]
+    figure, found = panels(len(steps), columns=3, height=3.0)
+    given, dims = np.isin(np.arange(len(fitted.mean)), fitted.landmarks), ("point", "space")
+    for number, (axes, step) in enumerate(zip(found, steps, strict=True)):
+        known = np.full((2, fitted.mean.size), np.nan)
+        known[:, fitted.given] = fitted.mean.ravel()[fitted.given] + np.outer([-2, 2], step)
+        for contour, variance in zip(*fitted.complete(known.reshape(2, *fitted.mean.shape)), strict=True):
+            draw_prediction(
+                axes, xr.Dataset({"contour": (dims, contour), "sd": (dims, variance**0.5)}), given
+            )
+        (mean,) = axes.plot(*fitted.mean.T[:2], ":", color=GREY)
+        axes.set_title(f"Direction {number + 1}: {(step @ step) / variances.sum():.0%} of variance", size=11)
+    legend(figure, [*PREDICTION_KEY[0], mean], [*PREDICTION_KEY[1][:2], "landmarks", "mean contour"])
+    return figure
 
 
-def _mean_errors(result: xr.Dataset) -> pd.DataFrame:
-    rows = result["error"].to_dataframe().reset_index().dropna(subset="error")
-    cases = ["gaps", "missing", "landmark_count", "contours"]
-    return (
-        rows.pivot_table("error", cases, "approach", sort=False)
-        .sort_index()
-        .reset_index()
-        .rename(columns={"landmark_count": "landmarks"})
-    )
+def error_along_tongue(model: xr.Dataset) -> Figure:
+    """Draw each point's expected RMS error in mm, beside that of always guessing the mean contour.
+
+    Parameters
+    ----------
+    model
+        The result of ``ta.contours.fit`` or ``ta.contours.adapt``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> model = ta.open_store("model.zarr")
+    >>> ta.report.error_along_tongue(model).savefig("error-along-tongue.pdf")
+    """
+    model = checked(model, "contour-model")
+    points, variance = model["point"].values, model["variance"].values
+    error = np.sqrt(variance.sum(axis=1))
+    spread = np.sqrt(np.diag(model["covariance"]).reshape(variance.shape).sum(axis=1))
+    given = np.isin(points, model["landmarks"])
+    figure, (axes,) = panels(1, height=3.4)
+    lines = axes.plot(points, error, "o-", color=BLUE, markersize=3)
+    lines += axes.plot(points, np.where(np.isnan(error), np.nan, spread), color=GREY)
+    lines += axes.plot(points[given], error[given], "o", color=RED, clip_on=False)
+    axes.set(xlabel="point, from tip to root", ylabel="RMS error (mm)", ylim=(0, None))
+    whole_ticks(axes)
+    legend(figure, lines, ["the model", "the mean contour alone", "landmarks"])
+    return figure
+
+
+def cross_validation(model: xr.Dataset) -> Figure:
+    """Draw the held-out error against the penalty, for each width of the Gaussians that was tried.
+
+    Parameters
+    ----------
+    model
+        The result of ``ta.contours.fit``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> model = ta.open_store("model.zarr")
+    >>> ta.report.cross_validation(model).savefig("cross-validation.pdf")
+    """
+    require(model, "cv_error")
+    errors = model["cv_error"].to_pandas()
+    figure, (axes,) = panels(1, height=3.4)
+    axes.set_prop_cycle(color=COLOURS)
+    lines = axes.plot(errors.columns, errors.T, "o-", markersize=3)
+    best = errors.stack().idxmin()
+    lines += axes.plot(best[1], errors.loc[best], "o", color="black", fillstyle="none", markersize=11)
+    axes.set(xscale="log", xlabel="penalty λ", ylabel="held-out error (mm)")
+    widths = [f"width {width:g}" if np.isfinite(width) else "linear" for width in errors.index]
+    legend(figure, lines, [*widths, f"chosen: {errors.loc[best]:.2f} mm"])
+    return figure

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib.figure import Figure
 
 from tonguearray.report.style import some_of
@@ -34,3 +36,11 @@ def some_subjects(shown: int, count: int) -> str:
 def more_frames(note: str) -> str:
     """Add to a note on frames that were left out how to reach them."""
     return note and f"{note} To see more, make the report again with --subjects NAME --frames FIRST-LAST."
+
+
+def covariates(dataset: xr.Dataset) -> dict[str, np.ndarray]:
+    """Return the columns of the cohort table that are stored with the subjects."""
+    coords = dataset.coords.items()
+    return {
+        str(name): each.values for name, each in coords if each.dims == ("subject",) and name != "subject"
+    }

@@ -1,21 +1,28 @@
-"""One speaker against an atlas: their aligned movie, and in words how well they fit."""
+"""Speakers against an atlas: their aligned movies, and how well each fits."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
 
-from tonguearray.annotations.recordings import listed
+from tonguearray.atlas.core.registered import NOT_ALIGNED
 from tonguearray.atlas.maps import aligned
 from tonguearray.atlas.modes.synthesis import event_frames
-from tonguearray.report.atlas_figures import exclusions, is_selection, worst_first
-from tonguearray.report.pages.section import more_frames
-from tonguearray.report.sources import whole_store
+from tonguearray.cine.movies import evenly
+from tonguearray.errors import TongueArrayError
+from tonguearray.names import listed
+from tonguearray.report.pages.section import Section, covariates, more_frames
+from tonguearray.report.style import MOST_POINTS, RED, WIDTH, checked, plain
 from tonguearray.report.viewer.clips import Json, clip, curve, viewer
 from tonguearray.report.viewer.slices import PAGE_BYTES, Held, View, as_guide, loaded
+from tonguearray.schema import require
+from tonguearray.store import open_store
 
-MOST_SPEAKERS = 24
+MOST_SPEAKERS, MOST_ROWS = 24, 30
 _LOADED = 16_000_000  # values
 
 
@@ -77,10 +84,8 @@ def aligned_movies(result: xr.Dataset, cine: xr.Dataset | None) -> dict[str, xr.
         return None
     placed = np.isfinite(result["to_scanner"].values).all(axis=(1, 2))
     placed &= np.isfinite(result["source_frame"].values).any(axis=1)
-    placed &= np.isin(result["subject"].values, cine["subject"].values)
-    if not placed.any():
+    if not (placed & np.isin(result["subject"].values, cine["subject"].values)).any():
         return {}
-    result = result.drop_vars("probe_value", errors="ignore")  # the cine has been checked against it
     movies = loaded(aligned(result.isel(subject=placed), cine).to_dataset())["image"]
     return {movie["subject"].item(): movie for movie in movies}
 
@@ -143,3 +148,109 @@ def _verdict(one: xr.Dataset, cohort: xr.Dataset, reason: str) -> Iterator[str]:
         )
     if "least_jacobian" in one and (folded := one["least_jacobian"].values <= 0).any():
         yield f"The map folds tissue in {folded.sum()} frames, first in frame {frames[folded.argmax()]}."
+
+
+def quality_section(atlas: xr.Dataset) -> Iterator[Section]:
+    """Yield how well each subject agrees with the mean, if the dataset says."""
+    if "subject" in atlas.coords and ("similarity" in atlas or "reference_similarity" in atlas):
+        note = (
+            "How closely each aligned subject resembles the mean, from 0 to 1, worst first. Noise lowers "
+            "this for everyone, so look into a subject that lies well below the rest."
+        )
+        note += " A cross marks a frame that was left out." * ("included" in atlas)
+        note += " A Jacobian above 0 means that no tissue is folded over." * ("least_jacobian" in atlas)
+        yield Section(
+            "Quality",
+            note,
+            partial(quality, atlas) if "similarity" in atlas else None,
+            partial(quality_table, atlas),
+        )
+
+
+def quality(atlas: xr.Dataset) -> Figure:
+    """Draw how well each subject agrees with the atlas in each frame. A cross marks a frame left out.
+
+    Parameters
+    ----------
+    atlas
+        An atlas as it was built, or a comparison. The 30 worst subjects are drawn.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> atlas = ta.open_store("atlas.zarr")
+    >>> ta.report.quality(atlas).savefig("quality.pdf")
+    """
+    atlas = checked(atlas, "atlas", "comparison")
+    require(atlas, "similarity")
+    worst = worst_first(atlas)[:MOST_ROWS]
+    some = atlas.isel(subject=worst, frame=evenly(atlas.sizes["frame"], MOST_POINTS))
+    values, frames = some["similarity"].to_pandas(), some["frame"].values
+    figure = Figure(figsize=(WIDTH, 1.1 + 0.22 * max(len(values), 3)), layout="constrained")
+    axes, ticks = figure.subplots(), range(0, len(frames), -(-len(frames) // 13))
+    # The colours reach well down, so that small differences look small.
+    limits = min(values.min().min(), 0.6 * values.max().max()), values.max().max()
+    image = axes.imshow(
+        values, clim=np.nan_to_num(limits), aspect="auto", interpolation="none", origin="upper"
+    )
+    if "included" in some:
+        axes.plot(*np.nonzero(~some["included"].values)[::-1], "x", color=RED, markersize=4)
+    axes.set_yticks(range(len(values)), [plain(name) for name in values.index])
+    axes.set_xticks(ticks, map(str, frames[ticks]))
+    axes.set_xlabel("frame")
+    figure.colorbar(image, label="similarity", aspect=4 + len(values), pad=0.02)
+    return figure
+
+
+def quality_table(atlas: xr.Dataset) -> pd.DataFrame:
+    """Return each subject's figures of quality, worst first."""
+    measures = {
+        "mean similarity": ("similarity", "mean"),
+        "lowest similarity": ("similarity", "min"),
+        "similarity to the reference": ("reference_similarity", "min"),
+        "speech like the others' (r)": ("agreement", "min"),
+        "frames counted": ("included", "sum"),
+        "head movement (mm)": ("head_movement", "max"),
+        "least Jacobian": ("least_jacobian", "min"),
+        "inverse error (mm)": ("inverse_error", "max"),
+    }
+    table = pd.DataFrame({"subject": atlas["subject"].values})
+    for title, (name, reduction) in measures.items():
+        if name in atlas:
+            table[title] = pd.DataFrame(atlas[name].values).agg(reduction, axis=1)
+    if any(reasons := exclusions(atlas)):
+        table.insert(1, "left out, as it", reasons)
+    return table.assign(**covariates(atlas)).iloc[worst_first(atlas)]
+
+
+def worst_first(atlas: xr.Dataset) -> np.ndarray:
+    """Return the subjects' positions: those that were left out, and then the others by rising similarity."""
+    names = [name for name in ("reference_similarity", "similarity", "included") if name in atlas]
+    means = [pd.DataFrame(atlas[name].values).mean(axis=1).fillna(-1) for name in names]
+    return np.lexsort([*means, [not reason for reason in exclusions(atlas)]])
+
+
+def exclusions(atlas: xr.Dataset) -> list[str]:
+    """Return why each subject was left out. The text follows "as it", and is empty for a member."""
+    if "exclusion" in atlas:
+        return atlas["exclusion"].values.tolist()
+    weights = atlas["weight"].values if "weight" in atlas else np.ones(atlas.sizes["subject"])
+    return [NOT_ALIGNED * bool(weight == 0) for weight in weights]
+
+
+def is_selection(atlas: xr.Dataset) -> bool:
+    """Return whether the dataset holds only some of the subjects that its mean was made from."""
+    return "weight" in atlas and bool(atlas["weight"].sum() < 0.999)
+
+
+def whole_store(selection: xr.Dataset) -> xr.Dataset:
+    """Return the same frames for all subjects of the store that a selection was read from, if it is there."""
+    if (source := str(selection.encoding.get("source", ""))) and "://" not in source:
+        with suppress(TongueArrayError, KeyError):
+            whole = open_store(source)
+            if whole.attrs == selection.attrs:
+                return whole.sel(frame=selection["frame"].values)
+    return selection

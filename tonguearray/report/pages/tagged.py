@@ -1,18 +1,25 @@
-"""The page of motion and strain from tagged MRI."""
+"""The page of motion and strain from tagged MRI, and its figures."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from tonguearray.cine.movies import evenly, own_movie
+from tonguearray.cine.planes import Plane, planes_of, window
 from tonguearray.grid import AXES, Grid, grid_of
-from tonguearray.report import tagged_figures
 from tonguearray.report.pages.section import SIDES, Section, more_frames, some_subjects
-from tonguearray.report.style import Scale, signed_scale
+from tonguearray.report.slices import colour, colour_key, show
+from tonguearray.report.style import Scale, over_frames, panels, plain, signed_scale
 from tonguearray.report.viewer.clips import Json, clip, curve, viewer
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, loaded, still
+from tonguearray.schema import validate
+from tonguearray.tagged.pattern import Tags
+from tonguearray.tagged.pipeline import transform
 
 _MOST_SUBJECTS, _MOST_LINES = 24, 24
 _SCALES = {
@@ -20,6 +27,8 @@ _SCALES = {
     "shortening": Scale("most shortening strain", "viridis", {-0.3: "−0.3 or less", -0.15: "−0.15", 0: "0"}),
     "volume_change": signed_scale("change of volume, or in a slice of area", 0.3),
 }
+MOST_SUBJECTS = 9
+_MOST_FRAMES = 60
 
 
 def tagged_sections(result: xr.Dataset) -> Iterator[Section]:
@@ -38,12 +47,12 @@ def tagged_sections(result: xr.Dataset) -> Iterator[Section]:
     note += f"Tissue is grey where its tags can no longer be read. {SIDES}"
     yield Section("Strain", note, viewer=lambda: viewer([_strain(movie, len(movies)) for movie in movies]))
     note = "The first subject, in four frames."
-    yield Section("The tracked grid", note, partial(tagged_figures.tracked_grid, result))
+    yield Section("The tracked grid", note, partial(tracked_grid, result))
     note = "The first subject's largest lengthening and shortening, where the tissue lay in the first frame."
-    yield Section("Strain at its peak", note, partial(tagged_figures.strain_maps, result))
+    yield Section("Strain at its peak", note, partial(strain_maps, result))
     note = "Means over all tissue whose tags can be read, still tissue included."
-    yield Section("Strain over time", note, partial(tagged_figures.strain_over_time, result))
-    yield Section("Tags found", table=partial(tagged_figures.tag_table, result))
+    yield Section("Strain over time", note, partial(strain_over_time, result))
+    yield Section("Tags found", table=partial(tag_table, result))
 
 
 def _tags(movie: xr.Dataset, among: int) -> Json:
@@ -90,3 +99,156 @@ def _strain(movie: xr.Dataset, among: int) -> Json:
 def _steps(movie: xr.Dataset) -> xr.DataArray:
     """Return the displacement where the tags could be read."""
     return movie["displacement"].where(movie["volume_change"].notnull())
+
+
+def tracked_grid(tracked: xr.Dataset) -> Figure:
+    """Show the first subject's tags in four frames, under a grid that moves with the tracked tissue.
+
+    Parameters
+    ----------
+    tracked
+        The result of ``ta.tagged.track``. For another subject, give ``tracked.sel(subject=NAME)``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> ta.report.tracked_grid(ta.open_store("tracked.zarr")).savefig("figure.pdf")
+    """
+    one = _first(tracked)
+    frames = one["frame"].values[evenly(one.sizes["frame"], 4)]
+    figure, found = panels(len(frames), columns=2, height=4.6)
+    for axes, frame in zip(found, frames, strict=True):
+        places = _plane(one).to_world(np.pad(grid_lines(one, frame), [(0, 0), (0, 1)]))
+        lines = _show(axes, one, frame).grid.to_index(places)
+        axes.plot(*lines.T[:2], color="#F0E442", linewidth=0.7)
+        axes.set_title(f"{plain(one['subject'].item())}, frame {frame}", size=11)
+    return figure
+
+
+def strain_maps(tracked: xr.Dataset) -> Figure:
+    """Show the first subject's principal strains at their peak, drawn where the tissue lay at first.
+
+    Parameters
+    ----------
+    tracked
+        The result of ``ta.tagged.track``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> ta.report.strain_maps(ta.open_store("tracked.zarr")).savefig("figure.pdf")
+    """
+    one = _first(tracked)
+    frame = one["frame"].values[np.nan_to_num(_courses(one)[:, 0]).argmax()]
+    figure, found = panels(2, columns=2, height=4.4)
+    plane, _ = (_show(axes, one, one["frame"].values[0]) for axes in found)
+    principal = _sampled(one, one["principal_strain"].sel(frame=frame), plane.grid.points()[0])
+    scale = signed_scale(
+        "Green-Lagrange strain", max(np.percentile(np.abs(np.nan_to_num(principal)), 99), 0.01)
+    )
+    for axes, values, name in zip(found, principal[[0, -1]], ("lengthening", "shortening"), strict=True):
+        colour(axes, values, scale)
+        axes.set_title(f"Most {name} in frame {frame}")
+    colour_key(figure, np.array(found), scale)
+    return figure
+
+
+def strain_over_time(tracked: xr.Dataset) -> Figure:
+    """Show each subject's mean principal strains, and how much of its tissue can be read, in each frame.
+
+    Parameters
+    ----------
+    tracked
+        The result of ``ta.tagged.track``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> ta.report.strain_over_time(ta.open_store("tracked.zarr")).savefig("figure.pdf")
+    """
+    some = validate(tracked, "tagged").isel(subject=slice(MOST_SUBJECTS))
+    some = some.isel(frame=evenly(some.sizes["frame"], _MOST_FRAMES))
+    strains = np.array([_courses(some.isel(subject=[n])) for n in range(some.sizes["subject"])])
+    courses = {
+        "most lengthening strain": strains[..., 0],
+        "most shortening strain": strains[..., -1],
+        "tags that can be read (%)": 100 * some["readable"].values,
+    }
+    return over_frames(some["frame"], courses, some["subject"])
+
+
+def tag_table(tracked: xr.Dataset) -> pd.DataFrame:
+    """List the tags that were found in each subject's movies."""
+    tracked = validate(tracked, "tagged")
+    stack, spacing, way = (tracked[f"tag_{name}"].values for name in ("stack", "spacing", "direction"))
+    rows = [
+        (tracked["subject"].values[n], int(stack[n, k]) + 1, Tags(2 * np.pi * way[n, k] / spacing[n, k], 0))
+        for n, k in np.argwhere(spacing > 0)
+    ]
+    return pd.DataFrame(
+        [(*row[:2], row[2].described()) for row in rows], columns=["subject", "store", "tags"]
+    )
+
+
+def grid_lines(one: xr.Dataset, frame: int) -> np.ndarray:
+    """Return one subject's tracked grid as ``(point, 2)`` positions ``(picture_x, picture_y)``.
+
+    In the first frame the lines lie one tag spacing apart. NaN breaks them, between lines and wherever the
+    tags cannot be read. Every frame has the same points.
+    """
+    plane = _plane(one)
+    apart = np.nanmin(one["tag_spacing"].values) / plane.spacing
+    lines = []
+    for along, across in (0, 1), (1, 0):
+        run = np.r_[np.arange(0, plane.size[along], max(apart[along] / 4, 1)), np.nan]
+        index = np.zeros((int(plane.size[across] / apart[across]), len(run), 3))
+        index[..., along], index[..., across] = run, apart[across] * (np.arange(len(index))[:, None] + 0.5)
+        lines.append(plane.to_world(index.reshape(-1, 3)))
+    start = np.concatenate(lines)
+    moved = plane.to_index(transform(one, one["subject"].item(), frame).map_points(start))[:, :2]
+    readable = np.isfinite(_sampled(one, one["volume_change"].sel(frame=frame), start))
+    return np.where(readable[:, None], moved, np.nan)
+
+
+def _first(tracked: xr.Dataset) -> xr.Dataset:
+    """Return the first subject, without its padding in time."""
+    one = validate(tracked, "tagged").isel(subject=[0])
+    own = np.flatnonzero(np.isfinite(one["time"].values[0]))
+    return one.isel(frame=own[evenly(len(own), _MOST_FRAMES)])
+
+
+def _plane(one: xr.Dataset) -> Grid:
+    return Grid(one["picture"].shape[2:], one["picture_affine"].values[0])
+
+
+def _courses(one: xr.Dataset) -> np.ndarray:
+    """Return one subject's ``(frame, principal)`` means over the tissue that can be read."""
+    values = one["principal_strain"].values[0]
+    count = np.isfinite(values).sum(axis=(2, 3, 4))
+    return np.nansum(values, axis=(2, 3, 4)) / np.where(count, count, np.nan)
+
+
+def _sampled(one: xr.Dataset, variable: xr.DataArray, points: np.ndarray) -> np.ndarray:
+    """Return a variable of one subject at the voxels nearest to LPS points, or NaN outside."""
+    grid = grid_of(one.isel(subject=0))
+    index = np.rint(grid.to_index(points))
+    inside = ((index >= 0) & (index < grid.size)).all(axis=-1)
+    x, y, z = np.moveaxis(np.where(inside[..., None], index, 0).astype(int), -1, 0)
+    return np.where(inside, variable.values[0][..., z, y, x], np.nan)
+
+
+def _show(axes: Axes, one: xr.Dataset, frame: int) -> Plane:
+    """Draw a frame's tags, and return the plane in which they are drawn."""
+    (plane,) = planes_of(_plane(one), _plane(one).centre)
+    picture = plane.cut(one["picture"].sel(frame=frame).values[0])
+    show(axes, plane, {"image": picture}, window([picture]))
+    return plane

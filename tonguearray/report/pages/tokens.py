@@ -8,7 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from tonguearray.cine.movies import evenly
+from tonguearray.report.pages.cine import movie_clip
+from tonguearray.report.pages.measures import measure_clip
 from tonguearray.report.pages.section import Section, some_subjects
+from tonguearray.report.pages.traces import trace_clip
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, viewer
 
 
@@ -52,10 +55,6 @@ def _labels(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _tokens(tokens: xr.Dataset) -> Json:
-    from tonguearray.report.pages.cine import movie_clip
-    from tonguearray.report.pages.measures import measure_clip
-    from tonguearray.report.pages.traces import trace_clip
-
     present = np.flatnonzero(np.isfinite(tokens["start"].values).any(axis=1))
     subjects, clips = present[evenly(len(present), MOST_CLIPS)], []
     for subject in subjects:

@@ -1,42 +1,70 @@
-"""The page of contours, predictions or EMA."""
+"""The page of contours, predictions or EMA. Its figures read a sample, so a long store costs no more."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
 
 from tonguearray.annotations.playback import own_traces, side_view
 from tonguearray.cine.movies import evenly
-from tonguearray.report import trace_figures
+from tonguearray.curves import band_edge
 from tonguearray.report.pages.section import Section, some_subjects
-from tonguearray.report.style import COLOURS, RED, some_of
+from tonguearray.report.style import (
+    BLUE,
+    COLOURS,
+    RED,
+    checked,
+    legend,
+    named_lines,
+    panels,
+    plain,
+    some_of,
+    whole_ticks,
+)
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, viewer
 from tonguearray.report.viewer.shapes import contour_series, sensor_series, shapes_scene
+from tonguearray.schema import require, validate
 
 PAGE_VALUES = 4_000_000  # numbers that a page's traces may hold, at about two bytes each
+MOST_SUBJECTS, MOST_POINTS, MOST_TRACES = 24, 100, 60
+_RUNS, _RUN = 8, 250  # a sample is runs of frames, so that it touches few chunks of a long store
+_TRACK_FRAMES, _TRACK_POINTS = 50_000, 1500
+AXES = {"xlabel": "forward (mm)", "ylabel": "up (mm)"}
+BAND = Patch(color=BLUE, alpha=0.25, linewidth=0)
+PREDICTION_KEY = (
+    [Line2D([], [], color=BLUE), BAND, Line2D([], [], color=RED, marker="o", linestyle="")],
+    ["prediction", "± 2 SD", "points given"],
+)
 
 
 def trace_sections(dataset: xr.Dataset) -> Iterator[Section]:
     """Yield each recording over time, and each subject's traces and gaps."""
-    count, samples = dataset.sizes["subject"], trace_figures.sample(dataset)
+    count, samples = dataset.sizes["subject"], sample(dataset)
     note = f"From the side, facing right. Gaps are left open.{some_subjects(MOST_CLIPS, count)}"
     yield Section("Recordings", note, viewer=partial(_recordings, dataset))
     note = (
         f"A sample of frames from all of each subject's recordings.{some_of(len(samples), count, 'subjects')}"
     )
     if dataset.sizes["space"] > 1:
-        yield Section("Traces", note, partial(trace_figures.traces, samples))
+        yield Section("Traces", note, partial(traces, samples))
     if "sd" in dataset:
-        yield Section("Predictions", figure=partial(trace_figures.predictions, samples))
+        yield Section("Predictions", figure=partial(predictions, samples))
     if "position" in dataset:
         note = "The sensors in each subject's first recording."
-        yield Section("Tracks", note, partial(trace_figures.tracks, dataset))
-    table = trace_figures.trace_table(samples)
+        yield Section("Tracks", note, partial(tracks, dataset))
+    table = trace_table(samples)
     yield Section(
         "Gaps",
         "Counted in up to 2,000 frames from across each subject's recordings.",
-        partial(trace_figures.gaps, samples) if table["missing points (%)"].any() else None,
+        partial(gaps, samples) if table["missing points (%)"].any() else None,
         table.copy,
     )
 
@@ -48,17 +76,17 @@ def _recordings(dataset: xr.Dataset) -> Json:
 
 def trace_clip(own: xr.Dataset, among: int) -> Json:
     """Describe one subject's contours or sensors, which share the page with ``among - 1`` others."""
-    own = own.isel(point=evenly(own.sizes["point"], trace_figures.MOST_POINTS))
+    own = own.isel(point=evenly(own.sizes["point"], MOST_POINTS))
     own, note = first_recordings(
         own, PAGE_VALUES // among // (4 + 2 * own.sizes["point"] * (1 + ("sd" in own)))
     )
     if own.sizes["space"] == 1:
         tracks = dict(zip(own["point"].values, own["position"].values[..., 0].T, strict=True))
-        curves = [curve(trace_figures.track_name(own), tracks)]
+        curves = [curve(track_name(own), tracks)]
         return clip(own["subject"].item(), own, None, among=among, notes=[note], curves=curves)
     if "contour" in own:
         points, sd = side_view(own["contour"]), side_view(own["sd"]) if "sd" in own else None
-        dots = [("points given", RED, trace_figures.given_points(own))]
+        dots = [("points given", RED, given_points(own))]
         if "surprise" in own:
             dots.append(("mistracked", COLOURS[3], own["surprise"].values > 1))
         series = contour_series("contour" if sd is None else "prediction", points, sd=sd, dots=dots)
@@ -87,3 +115,223 @@ def first_recordings(own: xr.Dataset, most: int) -> tuple[xr.Dataset, str]:
         f"The page holds the first {stop:,} of this speaker's {total:,} frames. To see others, make the "
         "report again with --subjects NAME, and with --recordings NAME or --frames FIRST-LAST."
     )
+
+
+def sample(dataset: xr.Dataset) -> list[xr.Dataset]:
+    """Load up to 2,000 frames of each of up to 24 subjects, without the padding."""
+    samples = []
+    for own in _subjects(dataset):
+        length = own.sizes["frame"]
+        starts = evenly(length - _RUN + 1, _RUNS) if length > _RUNS * _RUN else np.arange(0, length, _RUN)
+        frames = (starts[:, None] + np.arange(_RUN)).ravel()
+        samples.append(own.isel(frame=frames[frames < length]).compute())
+    return samples
+
+
+def _subjects(dataset: xr.Dataset) -> list[xr.Dataset]:
+    dataset = validate(checked(dataset, "contours", "ema"))
+    dataset = dataset.drop_dims(["audio_sample", "take", "interval"], errors="ignore")
+    dataset = dataset.isel(point=evenly(dataset.sizes["point"], MOST_POINTS))
+    return [own_traces(dataset, subject) for subject in evenly(dataset.sizes["subject"], MOST_SUBJECTS)]
+
+
+def traces(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
+    """Draw each subject's contours or sensors from the side, facing right. Gaps are left open.
+
+    Parameters
+    ----------
+    dataset
+        Contours or EMA. A sample of the frames of up to 24 subjects is drawn.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> contours = ta.phantom.contour_cohort(1, frames=20)
+    >>> ta.report.traces(contours).savefig("traces.png")
+    """
+    samples = _samples(dataset)
+    figure, found = _subject_panels(samples)
+    keys: dict[str, Line2D] = {}
+    for axes, own in zip(found, samples, strict=True):
+        keys |= _contours(axes, own["contour"]) if "contour" in own else _sensors(axes, own["position"])
+        if "palate" in own and own["palate"].notnull().any():
+            keys["palate"] = axes.plot(*side_view(own["palate"]).T, color="black", linewidth=2)[0]
+        axes.set(**AXES)
+        axes.set_aspect("equal", "datalim")
+    legend(figure, list(keys.values()), list(keys))
+    return figure
+
+
+def _contours(axes: Axes, contour: xr.DataArray) -> dict[str, Line2D]:
+    values = side_view(contour)
+    seen = values[np.isfinite(values).any(axis=(1, 2))]
+    some = seen[evenly(len(seen), MOST_TRACES)]
+    axes.add_collection(LineCollection(list(some), color=BLUE, linewidth=0.7, alpha=0.4))
+    present = np.pad(np.isfinite(some[..., 0]), [(0, 0), (1, 1)])
+    alone = present[:, 1:-1] & ~present[:, :-2] & ~present[:, 2:]  # no line reaches these
+    axes.plot(*some[alone].T, ".", color=BLUE, markersize=2, alpha=0.5, markeredgewidth=0)
+    mean = np.ma.masked_invalid(values).mean(axis=0).filled(np.nan)
+    mean[np.isfinite(seen).sum(axis=0) < len(seen) / 4] = np.nan  # a few stray points have no useful mean
+    return {"contours": Line2D([], [], color=BLUE), "mean": axes.plot(*mean.T, color=RED, linewidth=2)[0]}
+
+
+def _sensors(axes: Axes, position: xr.DataArray) -> dict[str, Line2D]:
+    values, keys = side_view(position)[evenly(len(position), 200)], {}
+    for number, name in enumerate(position["point"].values[:18]):
+        style: dict = {"color": COLOURS[number % 9], "marker": "o^"[number // 9], "linestyle": ""}
+        axes.plot(*values[:, number].T, markersize=2.5, alpha=0.5, markeredgewidth=0, **style)
+        keys[name] = Line2D([], [], **style)
+    return keys
+
+
+def gaps(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
+    """Draw how often each point along the tongue, or each sensor, is missing for each subject.
+
+    Parameters
+    ----------
+    dataset
+        Contours or EMA. Up to 2,000 frames of up to 24 subjects are counted.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> contours = ta.phantom.contour_cohort(1, frames=20, share=0.3)
+    >>> ta.report.gaps(contours).savefig("gaps.png")
+    """
+    samples = _samples(dataset)
+    figure, (axes,) = panels(1, height=3.4)
+    points, shares = samples[0]["point"].values, [_missing(own).mean(0) for own in samples]
+    named = points.dtype.kind not in "iu"
+    style: dict = {"marker": "o", "markersize": 3} | ({"linestyle": ""} if named else {})
+    lines = named_lines(axes, np.arange(len(points)) if named else points, shares, **style)
+    axes.set(xlabel="sensor" if named else "point, from tip to root", ylabel="frames without it")
+    axes.set_ylim(-0.02, 1.02)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    whole_ticks(axes)
+    if named:
+        axes.set_xticks(range(len(points)), [plain(name, 8) for name in points])
+    legend(figure, lines, [own["subject"].item() for own in samples])
+    return figure
+
+
+def tracks(ema: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
+    """Draw the sensors' heights throughout each subject's first recording.
+
+    Parameters
+    ----------
+    ema
+        EMA, of which up to nine sensors are drawn. Select frames to see another recording.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> ema = ta.phantom.contour_sensors(ta.phantom.contour_cohort(1, frames=20))
+    >>> ta.report.tracks(ema).savefig("tracks.png")
+    """
+    samples = _subjects(validate(ema, "ema")) if isinstance(ema, xr.Dataset) else ema
+    figure, found = _subject_panels(samples)
+    for axes, own in zip(found, samples, strict=True):
+        own = own.isel(frame=slice(_TRACK_FRAMES), point=slice(len(COLOURS)))
+        if "recording" in own.coords:
+            own = own.isel(frame=own["recording"].values == own["recording"].values[0])
+        own = own.isel(frame=slice(None, None, own.sizes["frame"] // _TRACK_POINTS + 1))
+        timed = "time" in own.coords and bool(own["time"].notnull().any())
+        lines = named_lines(
+            axes, own["time" if timed else "frame"], side_view(own["position"])[..., -1].T, linewidth=1
+        )
+        axes.set(xlabel="time (s)" if timed else "frame", ylabel=track_name(own))
+    legend(figure, lines, own["point"].values.tolist())
+    return figure
+
+
+def track_name(ema: xr.Dataset) -> str:
+    """Return the direction that is drawn over time: up, unless only one other was measured."""
+    return {"x": "forward (mm)", "y": "up (mm)"}.get(ema["space"].values[:2][-1], "position (mm)")
+
+
+def predictions(predicted: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
+    """Draw up to six predicted contours, with bands of two standard deviations and the points given.
+
+    Parameters
+    ----------
+    predicted
+        The result of ``ta.contours.predict`` or ``ta.contours.fill``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> predicted = ta.open_store("predicted.zarr")
+    >>> ta.report.predictions(predicted).savefig("predictions.pdf")
+    """
+    samples = _samples(predicted)
+    require(samples[0], "sd")
+    chosen = []
+    for own in samples:
+        seen = np.flatnonzero(~_missing(own).all(axis=1))
+        chosen += [own.isel(frame=frame) for frame in seen[evenly(len(seen), 6 // len(samples))]]
+    figure, found = panels(len(chosen), columns=3, height=2.6)
+    for axes, one in zip(found, chosen, strict=True):
+        draw_prediction(axes, one, given_points(one))
+        axes.set_title(f"{plain(one['subject'].item(), 18)}, frame {one['frame'].item():,}", size=11)
+    legend(figure, *PREDICTION_KEY)
+    return figure
+
+
+def given_points(predicted: xr.Dataset) -> np.ndarray:
+    """Return which points of predicted contours were measured and kept. Traced contours have none."""
+    if "filled" in predicted:
+        return ~predicted["filled"].values & ~_missing(predicted)
+    given = predicted.attrs.get("settings", {}).get("given", []) if "sd" in predicted else []
+    return predicted["point"].isin(given).values & ~_missing(predicted)
+
+
+def draw_prediction(axes: Axes, one: xr.Dataset, given: np.ndarray) -> None:
+    """Draw one ``contour`` with its ``sd`` across the curve as a band, and the ``given`` points marked."""
+    contour, sd = side_view(one["contour"]), side_view(one["sd"])
+    axes.fill(*band_edge(contour, 2 * sd).T, color=BLUE, alpha=0.25, linewidth=0)
+    axes.plot(*contour.T, color=BLUE, linewidth=1)
+    axes.plot(*contour[given].T, "o", color=RED, markersize=4)
+    axes.set(**AXES)
+    axes.set_aspect("equal", "datalim")
+
+
+def trace_table(samples: Sequence[xr.Dataset]) -> pd.DataFrame:
+    """Return how much data each subject has, and how much of it is missing."""
+    rows = [
+        {
+            "subject": own["subject"].item(),
+            "last frame": own["frame"].values[-1],
+            "frames sampled": own.sizes["frame"],
+            "empty frames (%)": 100 * _missing(own).all(axis=1).mean(),
+            "missing points (%)": 100 * _missing(own).mean(),
+        }
+        for own in samples
+    ]
+    return pd.DataFrame(rows)
+
+
+def _samples(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Sequence[xr.Dataset]:
+    return sample(dataset) if isinstance(dataset, xr.Dataset) else dataset
+
+
+def _subject_panels(samples: Sequence[xr.Dataset]) -> tuple[Figure, list[Axes]]:
+    figure, found = panels(len(samples), columns=3, height=3.0 if len(samples) > 2 else 4.0)
+    for axes, own in zip(found, samples, strict=True):
+        axes.set_title(plain(own["subject"].item()), size=11)
+    return figure, found
+
+
+def _missing(own: xr.Dataset) -> np.ndarray:
+    return np.isnan(side_view(own["contour" if "contour" in own else "position"])).any(axis=-1)

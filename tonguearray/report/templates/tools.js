@@ -5,6 +5,17 @@ const themed = (name) => getComputedStyle(document.documentElement).getPropertyV
 const signed = (value) => `${value < 0 ? "−" : value > 0 ? "+" : ""}${Math.abs(value).toFixed(1)}`;
 const FONT = "12px system-ui, sans-serif";
 
+// The reader's choices last through a reload of this very page, in this tab alone.
+const PLACE = `${location.pathname} ${document.body.textContent.length}`, choices = {};
+try {
+  Object.assign(choices, JSON.parse(sessionStorage.getItem(PLACE)));
+  addEventListener("pagehide", () => sessionStorage.setItem(PLACE, JSON.stringify({ ...choices, scrollY })));
+} catch {} // a browser may forbid storage, and the page then opens afresh
+
+function remembered(name, initial) {
+  return (choices[name] ??= initial);
+}
+
 function element(parent, tag, properties = {}) {
   const made = Object.assign(document.createElement(tag), properties);
   return parent ? parent.appendChild(made) : made;

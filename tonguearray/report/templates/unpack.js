@@ -14,11 +14,13 @@ async function opened(value) {
   return Object.fromEntries(Object.keys(value).map((key, n) => [key, values[n]]));
 }
 
-function decoded(text) {
-  const characters = atob(text), bytes = new Uint8Array(characters.length);
+function bytesOf(characters) {
+  const bytes = new Uint8Array(characters.length);
   for (let n = 0; n < bytes.length; n++) bytes[n] = characters.charCodeAt(n);
-  return new Blob([bytes]);
+  return bytes;
 }
+
+const decoded = (text) => new Blob([bytesOf(atob(text))]);
 
 async function through(blob, stream) {
   return new Uint8Array(await new Response(blob.stream().pipeThrough(stream)).arrayBuffer());

@@ -73,7 +73,7 @@ def curve(title: str, lines: Mapping[str, ArrayLike], *, band: Sequence[ArrayLik
     }
 
 
-def kymograph(values: np.ndarray, scale: Scale, ends: tuple[str, str]) -> Json:
+def colour_strip(values: np.ndarray, scale: Scale, ends: tuple[str, str]) -> Json:
     """Describe a row of the timeline that shows ``(frame, place)`` values as colours, between named ends."""
     picture = {"levels": pack_bytes(colour_levels(scale, values)), "places": values.shape[1], "ends": ends}
     return {"title": scale.name, "picture": picture | colour_key(scale)}

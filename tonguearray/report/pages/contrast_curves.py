@@ -12,7 +12,7 @@ from matplotlib.patches import Ellipse, Patch
 from matplotlib.ticker import PercentFormatter
 
 from tonguearray.curves import band_edge
-from tonguearray.report.contrast_maps import difference_map, level_images
+from tonguearray.report.pages.contrast_maps import difference_map, level_images
 from tonguearray.report.style import BLUE, COLOURS, GREY, RED, legend, panels, plain, some_of, whole_ticks
 from tonguearray.schema import validate
 from tonguearray.stats.permutation import ALPHA

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
-from tonguearray.cine.planes import Plane, grey_levels, outlines
+from tonguearray.cine.planes import Plane, grey_levels, outlines, planes_of, read_planes, window
+from tonguearray.grid import grid_of
 from tonguearray.report.style import WIDTH, Scale
 
 
@@ -55,3 +57,17 @@ def colour_key(figure: Figure, found: np.ndarray, scale: Scale) -> None:
     bar = figure.colorbar(ScalarMappable(cmap=scale.colours), ax=found, shrink=0.6, panchor=False)
     bar.set_ticks(np.linspace(0, 1, len(scale.ticks)).tolist(), labels=list(scale.ticks.values()))
     bar.set_label(scale.name)
+
+
+def show_frames(
+    columns: Sequence[tuple[str, xr.Dataset, np.ndarray]], margin: float = 0.4
+) -> tuple[Figure, np.ndarray]:
+    """Draw a column of planes for each title, movie of one frame, and LPS point through which to cut it."""
+    planes = [planes_of(grid_of(movie), through) for _, movie, through in columns]
+    cuts = [read_planes(movie, own) for (_, movie, _), own in zip(columns, planes, strict=True)]
+    limits = window(cut["image"] for own in cuts for cut in own)
+    figure, found = plane_grid(planes[0], len(columns), margin)
+    for (row, column), axes in np.ndenumerate(found):
+        show(axes, planes[column][row], {name: each[0] for name, each in cuts[column][row].items()}, limits)
+        axes.set_title("" if row else columns[column][0], size=11)
+    return figure, found

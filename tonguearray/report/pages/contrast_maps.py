@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from tonguearray.cine.planes import Plane, planes_of, window
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, scaling
-from tonguearray.report.slice_figures import show
+from tonguearray.report.slices import show
 from tonguearray.report.style import panels, plain
 from tonguearray.schema import validate
 from tonguearray.stats.permutation import ALPHA

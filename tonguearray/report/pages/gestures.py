@@ -1,0 +1,110 @@
+"""The page of each token's gesture, and a figure of their landmarks."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from tonguearray.cine.movies import evenly
+from tonguearray.measures.tables import summary
+from tonguearray.report.pages.measures import title
+from tonguearray.report.pages.section import Section
+from tonguearray.report.pages.tokens import as_frames, filled_columns, token_table
+from tonguearray.report.pages.traces import PAGE_VALUES
+from tonguearray.report.style import COLOURS, GREY, legend, panels, plain
+from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, viewer
+from tonguearray.schema import validate
+from tonguearray.schema.gestures import GESTURE, LANDMARKS
+
+_PHASES = {"closing": ("onset", "target"), "plateau": ("target", "release"), "release": ("release", "offset")}
+_MARKERS = dict(zip(LANDMARKS, "o^s*svo", strict=True))
+
+
+def gesture_sections(gestures: xr.Dataset) -> Iterator[Section]:
+    """Yield each gesture with its phases, all of them together, and their numbers."""
+    gestures = gestures.compute()
+    table = token_table(gestures)
+    finding = f"{table['found'].sum():,} of the {len(table):,} tokens have a clear gesture."
+    shown = "movement" in gestures and "speed" in gestures
+    playable = partial(_gestures, gestures) if shown and table["found"].any() else None
+    note = "Each gesture is shown from its onset to its offset."
+    yield Section("Gestures", note, viewer=playable, finding=finding)
+    if shown:
+        note = "Each line is a token from onset to offset, with its landmarks."
+        yield Section("Landmarks", note, partial(gesture_landmarks, gestures))
+    yield Section("Summary", table=partial(summary, gestures))
+    names = {name: title(gestures[name]) for name in GESTURE if name in gestures}
+    yield Section("List", table=partial(filled_columns, table.rename(columns=names)))
+
+
+def _gestures(gestures: xr.Dataset) -> Json:
+    present = np.flatnonzero(gestures["found"].values.any(axis=1))
+    subjects = present[evenly(len(present), MOST_CLIPS)]
+    return viewer(
+        [_gesture_clip(gestures.isel(subject=n), len(subjects)) for n in subjects], recordings="Token"
+    )
+
+
+def _gesture_clip(own: xr.Dataset, among: int) -> Json:
+    own = own.isel(
+        token=np.flatnonzero(own["found"].values)[: PAGE_VALUES // among // 6 // own.sizes["step"]]
+    )
+    own = own.assign_coords(time=own["onset"] + (own["offset"] - own["onset"]) * own["step"])
+    frames = as_frames(own[["movement", "speed"]])
+    names = frames["recording"].values[:: own.sizes["step"]]
+    columns = {
+        "recording": np.tile(names, len(_PHASES)),
+        "tier": np.repeat("phase", len(_PHASES) * len(names)),
+        "label": np.repeat(list(_PHASES), len(names)),
+        "start": np.concatenate([own[start].values for start, _ in _PHASES.values()]),
+        "end": np.concatenate([own[end].values for _, end in _PHASES.values()]),
+    }
+    frames = frames.assign({f"interval_{name}": ("interval", values) for name, values in columns.items()})
+    curves = [curve(title(own[name]), {"": frames[name].values}) for name in ("movement", "speed")]
+    return clip(own["subject"].item(), frames, None, among=among, curves=curves) | {"unit": "step"}
+
+
+def gesture_landmarks(gestures: xr.Dataset) -> Figure:
+    """Draw up to 30 gestures of each signal with their landmarks, and their speeds.
+
+    Parameters
+    ----------
+    gestures
+        The result of ``ta.measures.gestures``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> ta.report.gesture_landmarks(ta.open_store("gestures.zarr")).savefig("figure.pdf")
+    """
+    gestures = validate(gestures, "gestures").compute()
+    found, signals = gestures["found"].values, gestures["signal"].values
+    names = list(dict.fromkeys(signals[found]))[:4]
+    figure, cells = panels(2 * max(len(names), 1), columns=2, height=2.4)
+    if not names:
+        cells[0].set_title("No token has a clear gesture")
+    for name, moves, speeds in zip(names, cells[::2], cells[1::2], strict=False):
+        every = np.argwhere(found & (signals == name))
+        for place in map(tuple, every[:: -(-len(every) // 30)]):
+            marks = np.array([gestures[mark].values[place] for mark in LANDMARKS])
+            marks = 1000 * (marks - gestures["greatest_constriction"].values[place])
+            time = marks[0] + gestures["step"].values * (marks[-1] - marks[0])
+            movement = gestures["movement"].values[place]
+            for axes, values in (moves, movement - movement[0]), (speeds, gestures["speed"].values[place]):
+                axes.plot(time, values, color=GREY, linewidth=0.7)
+                for mark, marker, colour in zip(marks, _MARKERS.values(), COLOURS, strict=False):
+                    axes.plot(mark, np.interp(mark, time, values), marker, color=colour, markersize=4)
+        for axes, label in (moves, "since the onset (mm)"), (speeds, "speed (mm/s)"):
+            axes.set(title=plain(name), xlabel="from the greatest constriction (ms)", ylabel=label)
+    keys = [
+        Line2D([], [], marker=m, color=c, linestyle="")
+        for m, c in zip(_MARKERS.values(), COLOURS, strict=False)
+    ]
+    legend(figure, keys, [name.removesuffix("_time").replace("_", " ") for name in LANDMARKS])
+    return figure
