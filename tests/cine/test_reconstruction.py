@@ -228,6 +228,7 @@ def test_a_cohort_keeps_its_frames_masks_events_and_covariates(cohort, tmp_path,
 @pytest.mark.parametrize("changed", [False, True])
 def test_a_rerun_does_only_the_rest_unless_the_input_changed(cohort, tmp_path, monkeypatch, changed):
     monkeypatch.setattr(layout, "SHARD_BYTES", 1)
+    monkeypatch.setattr("tonguearray.blocks.BLOCK_BYTES", 1)
     calls, calibrate, volumes = [], tasks.calibrate, tasks.volumes
 
     def interrupted(*arguments):
@@ -236,7 +237,9 @@ def test_a_rerun_does_only_the_rest_unless_the_input_changed(cohort, tmp_path, m
         calls.append("frame")
         return volumes(*arguments)
 
-    monkeypatch.setattr(tasks, "calibrate", lambda *given: calls.append("subject") or calibrate(*given))
+    monkeypatch.setattr(
+        tasks, "calibrate", lambda one, **how: calls.append("subject") or calibrate(one, **how)
+    )
     monkeypatch.setattr(tasks, "volumes", interrupted)
     limit = 4
     with dask.config.set(scheduler="synchronous"), pytest.raises(KeyboardInterrupt):
@@ -245,7 +248,7 @@ def test_a_rerun_does_only_the_rest_unless_the_input_changed(cohort, tmp_path, m
     limit = None
     cohort[0]["image"] *= 1 + changed
     result = ta.cine.reconstruct(cohort, tmp_path / "out.zarr")
-    assert (calls.count("subject"), calls.count("frame")) == ((2, 6) if changed else (0, 2))
+    assert (calls.count("subject"), calls.count("frame")) == ((2, 5) if changed else (0, 1))
     xr.testing.assert_identical(result, ta.cine.reconstruct(cohort, tmp_path / "whole.zarr"))
 
 

@@ -12,7 +12,7 @@ import tonguearray as ta
 from benchmarks import tagged_heart
 from tests.tagged_movies import PLANE, RADIUS, K, as_cine, moved, movie, true_strain
 from tonguearray.grid import Grid, grid_of, scaling
-from tonguearray.report import tagged_figures
+from tonguearray.report.pages.tagged import grid_lines
 from tonguearray.tagged import pipeline
 from tonguearray.tagged.pattern import find_tags
 from tonguearray.tagged.strain import principal
@@ -182,7 +182,7 @@ def test_principal_strains_are_the_eigenvalues(axes):
 
 def test_the_drawn_grid_moves_with_the_tissue(grid_tags):
     result = grid_tags[1]
-    lines = (np.pad(tagged_figures.grid_lines(result, frame), [(0, 0), (0, 1)]) for frame in (0, 4))
+    lines = (np.pad(grid_lines(result, frame), [(0, 0), (0, 1)]) for frame in (0, 4))
     start, end = (PLANE.to_world(each) for each in lines)
     drawn = np.isfinite(end[:, 0]) & (np.linalg.norm(start, axis=1) < RADIUS - 2)
     assert drawn.sum() > 50

@@ -1,37 +1,25 @@
 """One isotropic movie for each subject, from stacks of thick slices (Woo et al., section 3.2)."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-import dask
-import dask.array as da
 import numpy as np
 import xarray as xr
 
-from tonguearray.cine.movies import evenly
-from tonguearray.cine.stacks import Subject, match
+from tonguearray.blocks import assembled, padded, spans
+from tonguearray.cine.movies import movies_of
+from tonguearray.cine.stacks import fingerprint_of, stores_of
 from tonguearray.cine.superres import tasks
+from tonguearray.cine.superres.subjects import Subject, match
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES
-from tonguearray.schema import validate
-from tonguearray.store import Stage, fingerprint, provenance, staging
-from tonguearray.store.identity import digest
-from tonguearray.store.layout import plan
-from tonguearray.store.parts import Parts
-from tonguearray.tasks import blocks_of, together
+from tonguearray.store import provenance, staging
+from tonguearray.tasks import task
 
-CALIBRATION_FRAMES = 8
-_RUN = 13  # frames whose thumbnails one task makes
 _MOVIE = ("subject", "frame", *AXES)
 
-
-class Timing(NamedTuple):
-    """For each ``(stack, frame)``: the stack's own frame to use, and whether it needs a warp of its own."""
-
-    matched: np.ndarray
-    differs: np.ndarray
+Found = dict[str, np.ndarray]  # of one subject: each stack's "distortion", "noise", "matched" and "differs"
 
 
 def reconstruct(
@@ -82,154 +70,93 @@ def reconstruct(
     >>> ta.cine.reconstruct(stacks, "volumes.zarr", correct=False).image.dims
     ('subject', 'frame', 'z', 'y', 'x')
     """
-    datasets = _checked(stacks, spacing, frames)
+    datasets = stores_of(stacks)
+    _check(datasets, spacing, frames)
     correction = {"correct": correct, "keep_first": keep_first}
     settings = {"spacing": spacing, "frames": frames} | correction
     with staging(url, overwrite=overwrite) as stage:
         subjects = match(datasets, spacing, frames)
-        attrs = {"kind": "cine"} | provenance(settings, _fingerprint(datasets))
+        attrs = {"kind": "cine"} | provenance(settings, fingerprint_of(datasets))
         stage.resume(attrs)
-        images = [blocks_of(dataset.image, subject=1, frame=1) for dataset in datasets]
-        jobs = {
-            tasks.part(number): _calibration(one, images, correction) for number, one in enumerate(subjects)
-        }
-        stage.run("Matching the stacks", jobs)
-        timings = _timings(stage, subjects, images, correct)
-        cine = _tables(datasets, subjects, stage.parts, timings)
-        cine["image"] = _lazy(cine, subjects, np.float32, partial(_volumes, stage.parts, images, timings))
-        if any("mask" in dataset for dataset in datasets):
-            _add_masks(cine, datasets, subjects, stage.parts, timings)
-        return stage.seal(cine.assign_attrs(attrs))
+        movies = [movies_of(dataset, stage, f"stack{n}") for n, dataset in enumerate(datasets)]
+        subjects = [replace(one, movies=[movies[s.store][s.row] for s in one.scans]) for one in subjects]
+        jobs = {f"views/{n}": task(tasks.calibrate, one, **correction) for n, one in enumerate(subjects)}
+        found = stage.run("Matching the stacks", jobs, keep=("distortion", "noise"))
+        calibrated = [(stage.parts, part, one) for part, one in zip(jobs, subjects, strict=True)]
+        timings = list(map(_in_step, subjects))
+        if correct:
+            jobs = {f"timing/{n}": task(tasks.timing, *one) for n, one in enumerate(calibrated)}
+            timings = stage.run("Aligning the repetitions", jobs, keep=("matched", "differs"))
+        found = [own | timing for own, timing in zip(found, timings, strict=True)]
+        cine = _tables(datasets, subjects, found)
+        return stage.seal(cine.assign(_movies(cine, datasets, calibrated, found)).assign_attrs(attrs))
 
 
-def _checked(stacks: Any, spacing: float | None, frames: int | None) -> list[xr.Dataset]:
-    if isinstance(stacks, xr.Dataset):
-        stacks = [stacks]
-    datasets = [validate(one, "cine") for one in (stacks.values() if isinstance(stacks, Mapping) else stacks)]
+def _check(datasets: Sequence[xr.Dataset], spacing: float | None, frames: int | None) -> None:
     if len(datasets) < 2:
         raise InputError("Reconstruction needs two or more stacks. Give a cine store for each orientation.")
     for name, value in {"spacing": spacing, "frames": frames}.items():
         if value is not None and not 0 < value < np.inf:
             raise InputError(f"{name} must be above 0, but is {value}.")
-    return datasets
 
 
-def _fingerprint(datasets: Sequence[xr.Dataset]) -> str:
-    prints = [fingerprint(dataset) for dataset in datasets]
-    if len(set(prints)) < len(prints):
-        raise InputError("The same stack was given twice. Give one store for each orientation.")
-    return digest(prints)
+def _in_step(subject: Subject) -> Found:
+    frames = np.indices((len(subject.scans), subject.length))[1]
+    return {"matched": frames, "differs": np.zeros(frames.shape, bool)}
 
 
-def _inputs(subject: Subject, images: Sequence[np.ndarray], frames: Iterable[int]) -> list[list[Any]]:
-    return [[images[m.dataset][m.row, m.frames[frame]] for m in subject.members] for frame in frames]
-
-
-def _calibration(subject: Subject, images: Sequence[np.ndarray], correction: dict[str, bool]) -> Any:
-    inputs = _inputs(subject, images, evenly(subject.length, CALIBRATION_FRAMES))
-    return dask.delayed(partial(tasks.calibrate, subject, correction))(together(inputs))
-
-
-def _timings(
-    stage: Stage, subjects: list[Subject], images: Sequence[np.ndarray], correct: bool
-) -> list[Timing]:
-    """Find which of each stack's frames go together, unless the headers are to be trusted."""
-    if not correct:
-        in_step = (np.indices((len(subject.members), subject.length))[1] for subject in subjects)
-        return [Timing(frames, np.zeros(frames.shape, bool)) for frames in in_step]
-    jobs = {}
-    for number, subject in enumerate(subjects):
-        shrink, frames = (
-            dask.delayed(partial(tasks.thumbnails, stage.parts, number, subject)),
-            range(subject.length),
-        )
-        runs = [shrink(together(_inputs(subject, images, frames[n : n + _RUN]))) for n in frames[::_RUN]]
-        jobs[f"timing/{number}"] = dask.delayed(tasks.timing)(together(runs))
-    stage.run("Aligning the repetitions", jobs)
-    return [Timing(**stage.parts.load(name)) for name in jobs]
-
-
-def _volumes(
-    parts: Parts,
-    images: Sequence[np.ndarray],
-    timings: list[Timing],
-    number: int,
-    subject: Subject,
-    run: range,
-) -> tuple:
-    matched, differs = (values[:, run] for values in timings[number])
-    inputs = [
-        [images[m.dataset][m.row, m.frames[own]] for m, own in zip(subject.members, frames, strict=True)]
-        for frames in matched.T
-    ]
-    return partial(tasks.volumes, parts, number, subject, differs), inputs
-
-
-def _add_masks(
-    cine: xr.Dataset,
-    datasets: Sequence[xr.Dataset],
-    subjects: list[Subject],
-    parts: Parts,
-    timings: list[Timing],
-) -> None:
-    """Give each frame the mask of the first stack in which it is traced."""
-    masks = {
-        n: blocks_of(dataset.mask, subject=1, frame=1)
-        for n, dataset in enumerate(datasets)
-        if "mask" in dataset
-    }
-    traced = {n: datasets[n].has_mask.values for n in masks}
-    source, own = np.full((2, *cine.time.shape), -1)
-    for n, subject in enumerate(subjects):
-        for s, member in reversed(list(enumerate(subject.members))):
-            if member.dataset in masks:
-                given = np.flatnonzero(traced[member.dataset][member.row, member.frames])
-                # A traced frame that the alignment skips goes to the nearest one, so that it is not lost.
-                frames = np.abs(timings[n].matched[s] - given[:, None]).argmin(axis=1)
-                source[n, frames], own[n, frames] = s, member.frames[given]
-
-    def job(number: int, subject: Subject, run: range) -> tuple:
-        inputs = [
-            (s, masks[(m := subject.members[s]).dataset][m.row, frame]) if s >= 0 else None
-            for s, frame in zip(source[number, run].tolist(), own[number, run], strict=True)
-        ]
-        return partial(tasks.masks, parts, number, subject), inputs
-
-    cine["mask"] = _lazy(cine, subjects, np.uint8, job)
-    cine["has_mask"] = ("subject", "frame"), source >= 0
-
-
-def _lazy(cine: xr.Dataset, subjects: list[Subject], dtype: type, job: Callable[..., tuple]) -> xr.Variable:
-    """Return a lazy movie whose blocks are the store's files, so that a rerun skips the finished ones."""
+def _movies(
+    cine: xr.Dataset, datasets: Sequence[xr.Dataset], calibrated: list[tuple], found: list[Found]
+) -> dict:
+    """Return the lazy images, and the masks if any stack has them."""
     shape = tuple(cine.sizes[dim] for dim in _MOVIE)
-    step = plan(_MOVIE, shape, np.dtype(dtype)).shard[1]
-    rows = []
-    for number, subject in enumerate(subjects):
-        blocks = []
-        for start in range(0, shape[1], step):
-            size = (min(step, shape[1] - start), *shape[2:])
-            function, inputs = job(number, subject, range(start, min(start + step, subject.length)))
-            blocks.append(
-                da.from_delayed(dask.delayed(partial(function, size))(together(inputs)), size, dtype)
-            )
-        rows.append(da.concatenate(blocks))
-    return xr.Variable(_MOVIE, da.stack(rows))
+    runs = spans(cine.length.values, np.broadcast_to(np.float32(0), shape))
+    images = {
+        run: task(
+            tasks.volumes,
+            *calibrated[run.subject],
+            *(found[run.subject][key][:, run.frames] for key in ("matched", "differs")),
+        )
+        for run in runs
+    }
+    result = {"image": (_MOVIE, assembled(shape, np.float32, images))}
+    if not any("mask" in dataset for dataset in datasets):
+        return result
+    sources = [
+        _mask_sources(datasets, one[-1], own["matched"]) for one, own in zip(calibrated, found, strict=True)
+    ]
+    masks = {
+        run: task(tasks.masks, *calibrated[run.subject], sources[run.subject][run.frames]) for run in runs
+    }
+    has_mask = padded([own[:, 0] >= 0 for own in sources])
+    return result | {"mask": (_MOVIE, assembled(shape, np.uint8, masks)), "has_mask": (_MOVIE[:2], has_mask)}
 
 
-def _tables(
-    datasets: Sequence[xr.Dataset], subjects: list[Subject], parts: Parts, timings: list[Timing]
-) -> xr.Dataset:
+def _mask_sources(datasets: Sequence[xr.Dataset], subject: Subject, matched: np.ndarray) -> np.ndarray:
+    """Return for each frame the first stack in which it is traced, or -1, and its position in that stack."""
+    sources = np.full((subject.length, 2), -1)
+    for s, scan in reversed(list(enumerate(subject.scans))):
+        if "mask" in datasets[scan.store]:
+            given = np.flatnonzero(datasets[scan.store].has_mask.values[scan.row, scan.frames])
+            # A traced frame that the alignment skips goes to the nearest one, so that it is not lost.
+            frames = np.abs(matched[s] - given[:, None]).argmin(axis=1)
+            sources[frames, 0], sources[frames, 1] = s, scan.frames[given]
+    return sources
+
+
+def _tables(datasets: Sequence[xr.Dataset], subjects: list[Subject], found: list[Found]) -> xr.Dataset:
     """Return the result without its images and masks."""
-    grids = [tasks.without_margin(subject.grid) for subject in subjects]
-    time = np.full((len(subjects), max(subject.length for subject in subjects)), np.nan)
-    found = {name: np.full((len(subjects), len(datasets)), np.nan) for name in ("distortion", "noise", "lag")}
-    times = [dataset.time.values for dataset in datasets]
-    for number, subject in enumerate(subjects):
-        first = subject.members[0]
-        time[number, : subject.length] = times[first.dataset][first.row, first.frames]
-        lag = np.mean(timings[number].matched - np.arange(subject.length), axis=1)
-        for name, values in (parts.load(tasks.part(number), "distortion", "noise") | {"lag": lag}).items():
-            found[name][number, [member.dataset for member in subject.members]] = values
+    grids, times = [tasks.without_margin(one.grid) for one in subjects], [one.time.values for one in datasets]
+    time = padded(
+        [times[first.store][first.row, first.frames] for first in (one.scans[0] for one in subjects)]
+    )
+    figures = {
+        name: np.full((len(subjects), len(datasets)), np.nan) for name in ("distortion", "noise", "lag")
+    }
+    for number, (subject, own) in enumerate(zip(subjects, found, strict=True)):
+        lag = np.mean(own["matched"] - np.arange(subject.length), axis=1)
+        for name, values in figures.items():
+            values[number, [scan.store for scan in subject.scans]] = (own | {"lag": lag})[name]
     extent = np.array([grid.shape for grid in grids], np.int64)
     cine = xr.Dataset(
         {
@@ -238,7 +165,7 @@ def _tables(
             "length": ("subject", np.array([subject.length for subject in subjects], np.int64)),
             "slice_thickness": ("subject", [grid.spacing[0] for grid in grids]),
         }
-        | {f"stack_{name}": (("subject", "stack"), values) for name, values in found.items()},
+        | {f"stack_{name}": (("subject", "stack"), values) for name, values in figures.items()},
         coords={"subject": np.array([subject.name for subject in subjects], object)}
         | {"frame": np.arange(time.shape[1]), "time": (("subject", "frame"), time)}
         | {axis: np.arange(size) for axis, size in zip(AXES, extent.max(axis=0), strict=True)},
@@ -251,7 +178,7 @@ def _covariates_and_events(datasets: Sequence[xr.Dataset], subjects: list[Subjec
     names, merged = [subject.name for subject in subjects], xr.Dataset()
     covariates, events = set(), []
     for number, dataset in enumerate(datasets):
-        rows = {m.row: subject.name for subject in subjects for m in subject.members if m.dataset == number}
+        rows = {m.row: subject.name for subject in subjects for m in subject.scans if m.store == number}
         own = [name for name in dataset.coords if dataset[name].dims == ("subject",) and name != "subject"]
         table = dataset.reset_coords()[
             ["subject", *own] + ["event_time"] * ("event_time" in dataset)

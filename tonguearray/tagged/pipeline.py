@@ -2,29 +2,25 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
 import xarray as xr
 
-from tonguearray.cine.movies import own_box, own_grid
+from tonguearray.blocks import Span, assembled, padded, spans
+from tonguearray.cine.movies import Movie, movies_of, own_box, own_grid
+from tonguearray.cine.stacks import Scan, fingerprint_of, stores_of
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, Grid, on_grid, scaling, transposed
 from tonguearray.registration.field import Field
 from tonguearray.registration.pyramid import Image, working_order
 from tonguearray.registration.transform import Transform
 from tonguearray.schema import KINDS, validate
-from tonguearray.store import Parts, fingerprint, provenance, staging
-from tonguearray.store.identity import digest
-from tonguearray.store.layout import plan
+from tonguearray.store import Parts, provenance, staging
 from tonguearray.tagged.following import follow, nodes_for
-from tonguearray.tagged.inputs import TaggedMovie, match, tags_in
+from tonguearray.tagged.inputs import match, tags_in
 from tonguearray.tagged.pattern import Tags
 from tonguearray.tagged.strain import axes_of, strain_of
-from tonguearray.tasks import blocks_of
+from tonguearray.tasks import task
 
 _VARIABLES = KINDS["tagged"].variables
 _IMAGES = ("displacement", "strain", "principal_strain", "volume_change", "picture")
@@ -71,24 +67,24 @@ def track(
     >>> result.tag_spacing.values.round().tolist()
     [[12.0, 12.0]]
     """
-    stores = _checked(stacks, start, frames)
+    if not (stores := stores_of(stacks)):
+        raise InputError("There is nothing to track. Give a cine store for each direction of tags.")
+    if start < 0 or (frames is not None and frames < 2):
+        raise InputError(f"start must be 0 or more and frames 2 or more, but they are {start} and {frames}.")
     with staging(url, overwrite=overwrite, kind="tagged") as stage:
-        subjects, prints = match(stores), [fingerprint(store) for store in stores]
-        if len(set(prints)) < len(prints):
-            raise InputError("The same store was given twice. Give one for each direction of tags.")
-        attrs = {"kind": "tagged"} | provenance({"start": start, "frames": frames}, digest(prints))
+        subjects = match(stores, slice(start, frames and start + frames))
+        attrs = {"kind": "tagged"} | provenance({"start": start, "frames": frames}, fingerprint_of(stores))
         stage.resume(attrs)
-        blocks = [blocks_of(store.image, subject=1) for store in stores]
+        movies = [movies_of(store, stage, f"stack{n}") for n, store in enumerate(stores)]
+        inputs = [([movies[s.store][s.row] for s in scans], scans[0].frames) for scans in subjects.values()]
         # Every subject's tags are checked before any is tracked, so that a wrong file is refused early.
-        for label, part, job in ("Finding the tags", "tags", _find), ("Tracking", "motion", _follow):
-            tasks = {
-                f"{part}/{n}": dask.delayed(partial(job, stage.parts, n, name, movies))(
-                    *(own[movie.row] for own, movie in zip(blocks, movies, strict=True))
-                )
-                for n, (name, movies) in enumerate(subjects.items())
-            }
-            stage.run(label, tasks)
-        return stage.seal(_result(stage.parts, stores[0], subjects).assign_attrs(attrs))
+        jobs = {f"tags/{n}": task(_find, name, *inputs[n]) for n, name in enumerate(subjects)}
+        stage.run("Finding the tags", jobs)
+        stage.run(
+            "Tracking", {f"motion/{n}": task(_follow, stage.parts, n, *own) for n, own in enumerate(inputs)}
+        )
+        first = stores[0].isel(frame=slice(start, None))
+        return stage.seal(_result(stage.parts, first, subjects).assign_attrs(attrs))
 
 
 def transform(result: xr.Dataset, subject: str, frame: int) -> Transform:
@@ -130,28 +126,13 @@ def transform(result: xr.Dataset, subject: str, frame: int) -> Transform:
     return Transform((Field.from_mm(steps, grid), np.eye(4)), like, like)
 
 
-def _checked(stacks: Any, start: int, frames: int | None) -> list[xr.Dataset]:
-    if isinstance(stacks, Mapping) and not isinstance(stacks, xr.Dataset):
-        stacks = stacks.values()
-    given: Any = (
-        [stacks] if isinstance(stacks, xr.Dataset | str) or not isinstance(stacks, Iterable) else stacks
-    )
-    stores = [validate(store, "cine") for store in given]
-    if not stores:
-        raise InputError("There is nothing to track. Give a cine store for each direction of tags.")
-    if start < 0 or (frames is not None and frames < 2):
-        raise InputError(f"start must be 0 or more and frames 2 or more, but they are {start} and {frames}.")
-    return [store.isel(frame=slice(start, frames and start + frames)) for store in stores]
-
-
-def _find(
-    parts: Parts, number: int, name: str, movies: Sequence[TaggedMovie], *blocks: np.ndarray
-) -> dict[str, np.ndarray]:
+def _find(name: str, movies: Sequence[Movie], frames: np.ndarray) -> dict[str, np.ndarray]:
     """Return a subject's tags as a table, and the grid on which it will be tracked."""
-    images = [movie.cut(block) for movie, block in zip(movies, blocks, strict=True)]
-    tags = tags_in(name, movies, images)
-    firsts = [Image.of(values[0], movie.grid) for movie, values in zip(movies, images, strict=True)]
-    nodes = nodes_for(firsts, tags, name)
+    images, grids = [movie.read(frames) for movie in movies], [movie.grid for movie in movies]
+    tags = tags_in(name, grids, images)
+    nodes = nodes_for(
+        [Image.of(values[0], grid) for values, grid in zip(images, grids, strict=True)], tags, name
+    )
     rows = [(n, *each.wave, each.phase, each.folded) for n, some in enumerate(tags) for each in some]
     return {"tags": np.array(rows), "shape": np.array(nodes.shape), "affine": nodes.affine}
 
@@ -164,19 +145,14 @@ def _found(parts: Parts, number: int) -> tuple[list[list[Tags]], Grid]:
     return tags, Grid(tuple(part["shape"].tolist()), part["affine"])
 
 
-def _follow(
-    parts: Parts, number: int, name: str, movies: Sequence[TaggedMovie], *blocks: np.ndarray
-) -> dict[str, np.ndarray]:
+def _follow(parts: Parts, number: int, movies: Sequence[Movie], frames: np.ndarray) -> dict[str, np.ndarray]:
     """Track a subject. Each frame's arrays have their own keys, so that they can be read alone."""
     tags, nodes = _found(parts, number)
-    images = [movie.cut(block) for movie, block in zip(movies, blocks, strict=True)]
-    frames = (
-        [Image.of(values, movie.grid) for movie, values in zip(movies, frame, strict=True)]
-        for frame in zip(*images, strict=True)
-    )
-    pictures, plane = _pictures(images[0], movies[0].grid, tags[0], nodes.centre)
+    images, grids = [movie.read(frames) for movie in movies], [movie.grid for movie in movies]
+    moments = (list(map(Image.of, moment, grids)) for moment in zip(*images, strict=True))
+    pictures, plane = _pictures(images[0], grids[0], tags[0], nodes.centre)
     part, counts = {"picture_affine": plane.affine, "picture_shape": np.array(plane.shape)}, []
-    for n, (motion, readable) in enumerate(follow(frames, tags, nodes)):
+    for n, (motion, readable) in enumerate(follow(moments, tags, nodes)):
         part |= {f"steps/{n}": motion.steps, f"readable/{n}": readable, f"picture/{n}": pictures[n]}
         counts.append(readable.sum())
     return part | {"readable": np.minimum(np.array(counts) / max(counts[0], 1), 1)}
@@ -196,25 +172,25 @@ def _pictures(movie: np.ndarray, grid: Grid, tags: list[Tags], centre: np.ndarra
     return np.take(movie, at, axis=3 - across)[:, None], plane
 
 
-def _result(parts: Parts, first: xr.Dataset, subjects: dict[str, list[TaggedMovie]]) -> xr.Dataset:
+def _result(parts: Parts, first: xr.Dataset, subjects: dict[str, list[Scan]]) -> xr.Dataset:
     """Return the whole dataset. Its images are worked out from the parts while it is written."""
     found = [_found(parts, n) for n in range(len(subjects))]
     small = [
         parts.load(f"motion/{n}", "picture_affine", "picture_shape", "readable") for n in range(len(found))
     ]
-    orders = [np.argsort(working_order(movies[0].grid)).tolist() for movies in subjects.values()]
+    orders = [np.argsort(working_order(scans[0].grid)).tolist() for scans in subjects.values()]
     grids = [transposed(nodes, order) for (_, nodes), order in zip(found, orders, strict=True)]
     listed = [[(n, each) for n, some in enumerate(tags) for each in some] for tags, _ in found]
-    lengths = [movies[0].length for movies in subjects.values()]
+    lengths = [len(scans[0].frames) for scans in subjects.values()]
     tables = {
         "affine": np.array([grid.affine for grid in grids]),
         "extent": np.array([grid.shape for grid in grids]),
         "length": np.array(lengths),
         "picture_affine": np.array([each["picture_affine"] for each in small]),
-        "readable": _padded([each["readable"] for each in small]),
-        "tag_stack": _padded([[n for n, _ in own] for own in listed]),
-        "tag_spacing": _padded([[each.spacing for _, each in own] for own in listed]),
-        "tag_direction": _padded([[each.direction for _, each in own] for own in listed]),
+        "readable": padded([each["readable"] for each in small]),
+        "tag_stack": padded([[n for n, _ in own] for own in listed], dtype=float),
+        "tag_spacing": padded([[each.spacing for _, each in own] for own in listed]),
+        "tag_direction": padded([[each.direction for _, each in own] for own in listed]),
     }
     sizes = dict(zip(AXES, tables["extent"].max(axis=0).tolist(), strict=True))
     sizes |= {"subject": len(found), "frame": max(lengths), "tag": tables["tag_stack"].shape[1]}
@@ -233,35 +209,22 @@ def _result(parts: Parts, first: xr.Dataset, subjects: dict[str, list[TaggedMovi
     return xr.Dataset(variables, coords).merge(table)
 
 
-def _padded(rows: Sequence, shape: Sequence[int] | None = None) -> np.ndarray:
-    """Stack arrays of unequal size, with NaN where one is short."""
-    arrays = [np.asarray(row) for row in rows]
-    shape = shape or (len(arrays), *np.max([each.shape for each in arrays], axis=0))
-    result = np.full(shape, np.nan, np.result_type(np.float32, *arrays))
-    for target, values in zip(result, arrays, strict=False):
-        target[tuple(map(slice, values.shape))] = values
-    return result
+def _lazy(parts: Parts, name: str, sizes: dict[str, int], lengths: list[int], orders: list) -> object:
+    shape = tuple(sizes[dim] for dim in _VARIABLES[name].dims)
+    runs = spans(lengths, np.broadcast_to(np.float32(0), shape))
+    return assembled(
+        shape, np.float32, {run: task(_block, parts, name, run, orders[run.subject]) for run in runs}
+    )
 
 
-def _lazy(parts: Parts, name: str, sizes: dict[str, int], lengths: list[int], orders: list) -> da.Array:
-    """Return an image variable whose blocks are the store's files."""
-    dims = _VARIABLES[name].dims
-    shape = tuple(sizes[dim] for dim in dims)
-    chunks = da.core.normalize_chunks((1, plan(dims, shape, np.dtype("float32")).shard[1], *shape[2:]), shape)
-    block = partial(_block, parts, name, lengths, orders)
-    return da.map_blocks(block, chunks=chunks, dtype="float32", meta=np.empty((0,) * len(dims), "float32"))
-
-
-def _block(parts: Parts, name: str, lengths: list[int], orders: list, block_info: dict) -> np.ndarray:
-    (number, _), (start, stop), *_ = block_info[None]["array-location"]
-    nodes, part = _found(parts, number)[1], f"motion/{number}"
-    frames: list[np.ndarray] = []
-    for n in range(start, min(stop, lengths[number])):
-        if name == "picture":
-            frames += parts.load(part, f"picture/{n}").values()
-            continue
+def _block(parts: Parts, name: str, run: Span, order: list[int]) -> np.ndarray:
+    """Return a run of frames of an image variable, with its axes in the ``order`` of the input's."""
+    part, numbers = f"motion/{run.subject}", range(run.start, run.stop)
+    if name == "picture":
+        return np.stack(list(parts.load(part, *(f"picture/{n}" for n in numbers)).values()))
+    nodes, frames = _found(parts, run.subject)[1], []
+    for n in numbers:
         steps, readable = parts.load(part, f"steps/{n}", f"readable/{n}").values()
         motion = Field(steps, nodes)
-        values = motion.to_mm() if name == "displacement" else strain_of(motion, readable, name)
-        frames.append(np.moveaxis(values, np.array(orders[number]) - 3, (-3, -2, -1)))
-    return _padded(frames, block_info[None]["chunk-shape"][1:])[None]
+        frames.append(motion.to_mm() if name == "displacement" else strain_of(motion, readable, name))
+    return np.moveaxis(np.stack(frames), np.array(order) - 3, (-3, -2, -1))

@@ -1,22 +1,20 @@
-"""What a worker does for `reconstruct`. Inputs are a list of frames, each a list of its stacks' blocks."""
+"""What a worker does for `reconstruct`. A subject's calibration is kept in the part named ``part``."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from tonguearray.cine.stacks import Subject
+from tonguearray.cine.movies import evenly
 from tonguearray.cine.superres import calibration, distortion, repetitions
 from tonguearray.cine.superres.model import ImagingModel, StackView
+from tonguearray.cine.superres.subjects import Subject
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, scaling
 from tonguearray.store.parts import Parts
 
 _INNER = np.s_[1:-1, 1:-1, 1:-1]
-
-
-def part(number: int) -> str:
-    """Return the name under which a subject's calibration is kept."""
-    return f"views/{number}"
+_CALIBRATION_FRAMES = 8
+_RUN = 13  # frames that are in memory at once
 
 
 def without_margin(grid: Grid) -> Grid:
@@ -24,21 +22,16 @@ def without_margin(grid: Grid) -> Grid:
     return Grid(tuple(size - 2 for size in grid.shape), grid.affine @ scaling(1, 1))
 
 
-def calibrate(
-    subject: Subject, correction: dict[str, bool], inputs: list[list[np.ndarray]]
-) -> dict[str, np.ndarray]:
+def calibrate(subject: Subject, **correction: bool) -> dict[str, np.ndarray]:
     """Return each stack's gains, warp and noise, the voxels that they cover, and each warp's size in mm."""
-    frames = [_images(subject, blocks) for blocks in inputs]
-    stacks = [member.stack for member in subject.members]
+    frames = subject.images(evenly(subject.length, _CALIBRATION_FRAMES))
     # A frame that one stack lacks would give the others a different mean.
     frames = [images for images in frames if all(np.isfinite(image).any() for image in images)] or frames
     means = [np.mean(images, axis=0) for images in zip(*frames, strict=True)]
-    for member, mean in zip(subject.members, means, strict=True):
+    for scan, mean in zip(subject.scans, means, strict=True):
         if not np.isfinite(mean).any() or np.nanmin(mean) == np.nanmax(mean):
-            raise InputError(
-                f"Stack {member.dataset + 1} of {subject.name} is blank. Check it, or leave it out."
-            )
-    views = calibration.calibrate(stacks, means, frames[len(frames) // 2], subject.grid, **correction)
+            raise InputError(f"Stack {scan.store + 1} of {subject.name} is blank. Check it, or leave it out.")
+    views = calibration.calibrate(subject.stacks, means, frames[len(frames) // 2], subject.grid, **correction)
     grid = without_margin(subject.grid)
     arrays: dict[str, np.ndarray] = {}
     covered, moved = np.zeros(grid.shape, bool), []
@@ -55,69 +48,48 @@ def calibrate(
     return arrays | {"covered": covered, "distortion": np.array(moved)}
 
 
-def thumbnails(parts: Parts, number: int, subject: Subject, inputs: list[list[np.ndarray]]) -> np.ndarray:
-    """Return a coarse view of a run of frames, on which the stacks' timing is compared."""
-    frames = [_images(subject, blocks) for blocks in inputs]
-    return repetitions.thumbnails(_views(subject, parts.load(part(number))), subject.grid, frames)
-
-
-def timing(runs: list[np.ndarray]) -> dict[str, np.ndarray]:
+def timing(parts: Parts, part: str, subject: Subject) -> dict[str, np.ndarray]:
     """Return each stack's frames that match the first's, and which of them need a correction of their own."""
-    return dict(zip(("matched", "differs"), repetitions.timing(np.concatenate(runs)), strict=True))
+    views, runs = (
+        _views(subject, parts.load(part)),
+        np.split(np.arange(subject.length), range(_RUN, subject.length, _RUN)),
+    )
+    seen = [repetitions.thumbnails(views, subject.grid, subject.images(run)) for run in runs]
+    return dict(zip(("matched", "differs"), repetitions.timing(np.concatenate(seen)), strict=True))
 
 
 def volumes(
-    parts: Parts,
-    number: int,
-    subject: Subject,
-    differs: np.ndarray,
-    shape: tuple[int, ...],
-    inputs: list[list[np.ndarray]],
+    parts: Parts, part: str, subject: Subject, matched: np.ndarray, differs: np.ndarray
 ) -> np.ndarray:
-    """Reconstruct a run of frames on the first stack's intensity scale, padded to ``shape``."""
-    block = np.full(shape, np.nan, np.float32)
-    saved = parts.load(part(number))
+    """Reconstruct a run of frames on the first stack's intensity scale, given their `timing`."""
+    saved = parts.load(part)
     model = ImagingModel(_views(subject, saved), subject.grid)
-    scale = np.median(model.views[0].gain)
-    for frame, blocks, stacks in zip(block, inputs, differs.T, strict=False):
-        images = _images(subject, blocks)
+    scale, frames = np.median(model.views[0].gain), []
+    for images, stacks in zip(subject.images(matched), differs.T, strict=True):
         own = repetitions.corrected(model, images, stacks) if stacks.any() else model
         volume, inside = (values[_INNER] for values in own.solve(images))
-        np.multiply(volume, scale, out=frame[*map(slice, volume.shape)], where=inside & saved["covered"])
+        frames.append(np.where(inside & saved["covered"], volume * scale, np.nan))
+    return np.stack(frames)
+
+
+def masks(parts: Parts, part: str, subject: Subject, sources: np.ndarray) -> np.ndarray:
+    """Move a run of masks with their stacks. ``sources`` has each frame's stack, or -1, and its position."""
+    grid, views = without_margin(subject.grid), _views(subject, parts.load(part))
+    block = np.zeros((len(sources), *grid.shape), np.uint8)
+    for frame, (s, position) in zip(block, sources, strict=True):
+        if s >= 0:
+            (labels,) = subject.movies[s].read([position], "mask")
+            frame[:] = distortion.resampled(labels, views[s].stack, grid, views[s].warp, labels=True)
     return block
-
-
-def masks(
-    parts: Parts,
-    number: int,
-    subject: Subject,
-    shape: tuple[int, ...],
-    inputs: list[tuple[int, np.ndarray] | None],
-) -> np.ndarray:
-    """Move a run of masks with their stacks. An input is a stack's number and its labels, or None."""
-    block, grid = np.zeros(shape, np.uint8), without_margin(subject.grid)
-    views = _views(subject, parts.load(part(number)))
-    for frame, traced in zip(block, inputs, strict=False):
-        if traced:
-            view, labels = views[traced[0]], traced[1][0, 0][subject.members[traced[0]].box]
-            frame[*map(slice, grid.shape)] = distortion.resampled(
-                labels, view.stack, grid, view.warp, labels=True
-            )
-    return block
-
-
-def _images(subject: Subject, blocks: list[np.ndarray]) -> list[np.ndarray]:
-    pairs = zip(subject.members, blocks, strict=True)
-    return [np.ascontiguousarray(block[0, 0][member.box], np.float32) for member, block in pairs]
 
 
 def _views(subject: Subject, saved: dict[str, np.ndarray]) -> list[StackView]:
     return [
         StackView(
-            replace(member.stack, thickness=saved["thickness"][s]),
+            replace(stack, thickness=saved["thickness"][s]),
             saved[f"gain{s}"],
             saved[f"warp{s}"],
             saved["noise"][s],
         )
-        for s, member in enumerate(subject.members)
+        for s, stack in enumerate(subject.stacks)
     ]
