@@ -4,19 +4,19 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-import dask
 import numpy as np
 import xarray as xr
 
 from tonguearray.atlas.core.axis_order import Space, lazily
 from tonguearray.atlas.core.cohort import per_block
-from tonguearray.atlas.core.reading import copy_to_parts, position_of, registration_settings, space_of
+from tonguearray.atlas.core.reading import position_of, registration_settings, space_of
 from tonguearray.atlas.muscles.fibres import carried_fibres, checked_fibres
 from tonguearray.atlas.muscles.figures import measure_muscles
 from tonguearray.atlas.muscles.lookup import Labels
 from tonguearray.atlas.muscles.strain import without_strain
 from tonguearray.atlas.muscles.surfaces import inside, match_surfaces
 from tonguearray.atlas.settings import Settings
+from tonguearray.blocks import piece
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, Grid, grid_of, volume, voxels
 from tonguearray.registration import syn
@@ -26,7 +26,7 @@ from tonguearray.registration.transform import Transform, blank
 from tonguearray.schema import require, validate
 from tonguearray.schema.atlas import NODES
 from tonguearray.store import Parts, Stage, fingerprint, provenance, staging
-from tonguearray.tasks import blocks_of, one_thread
+from tonguearray.tasks import one_thread, task
 
 LEAST_DICE = 0.8
 _LEAST_VOXELS = 20
@@ -195,10 +195,12 @@ def _as_map(part: dict[str, np.ndarray]) -> Transform:
 def _followed(stage: Stage, atlas: xr.Dataset, labelled: int) -> dict[str, object]:
     """Register the labelled frame to every other, and return the muscles and motion as lazy variables."""
     space, settings = space_of(atlas), Settings(**registration_settings(atlas))
-    copy_to_parts(stage, "labelled", atlas.image[labelled])
+    first = piece(atlas.image, labelled)
     tasks = {
-        f"frame/{n}": dask.delayed(partial(_follow, stage.parts, space, settings, n == labelled))(block)
-        for n, block in enumerate(blocks_of(atlas.image, frame=1))
+        f"frame/{n}": task(
+            _follow, stage.parts, space, settings, first, None if n == labelled else piece(atlas.image, n)
+        )
+        for n in range(atlas.sizes["frame"])
     }
     stage.run("Following the tissue", tasks)
     read, runs = partial(_read, stage.parts), [(len(tasks), per_block(space.grid.shape))]
@@ -210,21 +212,14 @@ def _followed(stage: Stage, atlas: xr.Dataset, labelled: int) -> dict[str, objec
 
 
 def _follow(
-    parts: Parts, space: Space, settings: Settings, labelled: bool, image: np.ndarray
+    parts: Parts, space: Space, settings: Settings, first: np.ndarray, image: np.ndarray | None
 ) -> dict[str, np.ndarray]:
     """Return a frame's motion and muscles. Those come from the structural atlas in one resampling."""
     field = Field.zero(space.ladder[0].nodes)
-    if not labelled:
-        first, own = (Image.of(each, space.grid) for each in (parts.load("labelled")["values"], image[0]))
-        plan = syn.schedule(space.ladder)
+    if image is not None:
+        pair, plan = (Image.of(first, space.grid), Image.of(image, space.grid)), syn.schedule(space.ladder)
         field = syn.deform(
-            first,
-            own,
-            np.eye(4),
-            plan,
-            metric=settings.metric,
-            smoothness=settings.smoothness,
-            same_anatomy=True,
+            *pair, np.eye(4), plan, metric=settings.metric, smoothness=settings.smoothness, same_anatomy=True
         )
     part = parts.load("structure")
     back = Transform((field,)).inverse.then(_as_map(part))

@@ -7,7 +7,6 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
 from scipy import sparse
@@ -17,6 +16,7 @@ from tonguearray.atlas.core.cohort import per_block
 from tonguearray.atlas.core.reading import position_of, space_of
 from tonguearray.atlas.maps import transform
 from tonguearray.atlas.muscles.figures import MusclePoints, gradients_at
+from tonguearray.blocks import piece
 from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid
@@ -34,7 +34,7 @@ from tonguearray.tagged.strain import (
     principal,
     turned,
 )
-from tonguearray.tasks import blocks_of
+from tonguearray.tasks import task
 
 _IN_PLANE = 0.9  # the share of a fibre's length that must lie in a slice, for the slice to show its strain
 
@@ -95,14 +95,15 @@ def strain(
         made = provenance({"tracked": fingerprint(tracked), "frames": moments.round(6)}, fingerprint(atlas))
         stage.resume(made)
         stage.parts.save("points", _points(atlas, space.nodes, start))
-        steps, known = (blocks_of(tracked[name], subject=1) for name in ("displacement", "volume_change"))
         tasks = {}
         for row, name in enumerate(tracked.subject.values):
             if np.isfinite(own := moments[names.index(name)]).any():
                 there = Transform(transform(atlas, name, atlas.frame.values[start]).steps)
                 subject = _Subject(there, own_grid(tracked, row), own_box(tracked, row), own, start)
-                job = partial(subject.measured, stage.parts, atlas.sizes.get("muscle", 0))
-                tasks[f"subject/{names.index(name)}"] = dask.delayed(job)(steps[row], known[row])
+                movie = (piece(tracked[key], row) for key in ("displacement", "volume_change"))
+                tasks[f"subject/{names.index(name)}"] = task(
+                    subject.measured, stage.parts, atlas.sizes.get("muscle", 0), *movie
+                )
         stage.run("Carrying strain into the atlas", tasks)
         result = _gathered(stage.parts, atlas, space.nodes.shape)
         return stage.seal(atlas.assign(result).assign_coords(along=list("xyz")).assign_attrs(strain=made))
@@ -168,7 +169,7 @@ class _Subject:
     ) -> dict[str, np.ndarray]:
         """Return the strain at the atlas's nodes in each frame, and the means of its ``count`` muscles."""
         points, owner, fibres = parts.load("points", "points", "owner", "fibres").values()
-        movie = steps[0][..., *self.box], np.isfinite(known[0][:, *self.box])
+        movie = steps[..., *self.box], np.isfinite(known[:, *self.box])
         first = self._motion(movie, self.moments[self.start])
         origins = Transform((first[0],)).inverse.map_points(self.there.map_points(points))
         weights = _interpolation(first[0].grid, origins)

@@ -1,25 +1,22 @@
 """An atlas's muscles in each subject's own voxels and frames."""
 
-from functools import partial
-
-import dask
-import dask.array as da
 import numpy as np
 import xarray as xr
 
 from tonguearray.atlas.core.axis_order import Space
-from tonguearray.atlas.core.cohort import checked, per_block
+from tonguearray.atlas.core.cohort import checked
 from tonguearray.atlas.core.posed import whole_map
 from tonguearray.atlas.core.reading import position_of, space_of
 from tonguearray.atlas.maps import scanner_matrices
 from tonguearray.atlas.muscles.lookup import Labels
-from tonguearray.cine.movies import own_box, own_grid
+from tonguearray.blocks import assembled, lengths, piece, spans
+from tonguearray.cine.movies import own_grid
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid
 from tonguearray.registration.field import Field
 from tonguearray.registration.transform import Transform
 from tonguearray.schema import require, validate
-from tonguearray.tasks import blocks_of
+from tonguearray.tasks import task
 
 
 def subject_muscles(atlas: xr.Dataset, cine: xr.Dataset) -> xr.DataArray:
@@ -53,54 +50,56 @@ def subject_muscles(atlas: xr.Dataset, cine: xr.Dataset) -> xr.DataArray:
         raise InputError(
             f"The atlas does not know {', '.join(unknown)}. Place new speakers with `atlas compare`."
         )
-    space, atlas = space_of(atlas), atlas.sel(subject=cine.subject.values)
-    labels = blocks_of(atlas.muscles[position_of(atlas, atlas.labelled_frame.item())]).item()
-    bases, motions = blocks_of(atlas.reference_displacement, subject=1), blocks_of(atlas.motion, frame=1)
-    steps = blocks_of(atlas.displacement, subject=1, frame=1)
-    usable = np.broadcast_to(atlas.get("placed", atlas.get("weight", 1)), len(bases)) > 0
-    matrices = np.broadcast_to(scanner_matrices(atlas), (*steps.shape, 4, 4))
-    shape, rows = cine.image.shape[2:], []
-    run = per_block(shape)
-    for n, shown in enumerate(atlas.source_frame.values):
-        positions = np.interp(cine.frame.values, shown, np.arange(len(shown)), np.nan, np.nan)
-        positions = np.where(usable[n], positions, np.nan)
-        geometry = space, matrices[n], own_grid(cine, n), own_box(cine, n), shape
-        blocks = []
-        for some in np.split(positions, range(run, len(positions), run)):
-            known = some[np.isfinite(some)]
-            used = np.unique([np.floor(known), np.ceil(known)]).astype(int).tolist()
-            task = dask.delayed(partial(_block, *geometry, some, used))
-            call = task(labels, bases[n], *motions[used], *steps[n, used])
-            blocks.append(da.from_delayed(call, (1, len(some), *shape), meta=np.empty((0,) * 5, np.uint8)))
-        rows.append(da.concatenate(blocks, axis=1))
-    return xr.DataArray(da.concatenate(rows), cine.image.coords, cine.image.dims, "muscles")
+    space, names = space_of(atlas), atlas.subject.values.tolist()
+    labels = Labels.of(atlas.muscles[position_of(atlas, atlas.labelled_frame.item())].values, space.grid)
+    usable = np.broadcast_to(atlas.get("placed", atlas.get("weight", 1)), len(names)) > 0
+    matrices = np.broadcast_to(scanner_matrices(atlas), (*atlas.source_frame.shape, 4, 4))
+    shown, blocks = atlas.source_frame.values, {}
+    for run in spans(lengths(cine), cine.image):
+        n = names.index(cine.subject.values[run.subject])
+        positions = np.interp(
+            cine.frame.values[run.frames], shown[n], np.arange(shown.shape[1]), np.nan, np.nan
+        )
+        if usable[n] and np.isfinite(positions).any():
+            used = slice(int(np.nanmin(positions)), int(np.ceil(np.nanmax(positions))) + 1)
+            maps = (
+                piece(atlas.reference_displacement, n),
+                piece(atlas.motion, used),
+                piece(atlas.displacement, (n, used)),
+            )
+            blocks[run] = task(
+                _block,
+                space,
+                labels,
+                own_grid(cine, run.subject),
+                positions - used.start,
+                matrices[n, used],
+                *maps,
+            )
+    values = assembled(cine.image.shape, np.uint8, blocks)
+    return xr.DataArray(values, cine.image.coords, cine.image.dims, "muscles")
 
 
 def _block(
     space: Space,
-    matrices: np.ndarray,
+    muscles: Labels,
     scanner: Grid,
-    own: tuple[slice, ...],
-    shape: tuple[int, ...],
     positions: np.ndarray,
-    used: list[int],
-    labels: np.ndarray,
+    matrices: np.ndarray,
     base: np.ndarray,
-    *maps: np.ndarray,
+    motions: np.ndarray,
+    steps: np.ndarray,
 ) -> np.ndarray:
-    """Return a subject's muscles at fractional atlas ``positions``.
-
-    ``maps`` holds the atlas's motion in each of the ``used`` frames, and then the subject's step in each.
-    """
-    result, muscles = np.zeros((1, len(positions), *shape), np.uint8), Labels.of(labels, space.grid)
-    fields = {
-        frame: space.field(motion[0]).then(whole_map(space.field(step[0, 0]), space.field(base[0])))
-        for frame, motion, step in zip(used, maps[: len(used)], maps[len(used) :], strict=True)
-    }
+    """Return a subject's muscles at fractional ``positions`` among the atlas frames whose maps are given."""
+    result = np.zeros((len(positions), *scanner.shape), np.uint8)
+    fields = [
+        space.field(motion).then(whole_map(space.field(step), space.field(base)))
+        for motion, step in zip(motions, steps, strict=True)
+    ]
     for n in np.flatnonzero(np.isfinite(positions)):
         early, late, share = int(positions[n]), int(np.ceil(positions[n])), float(positions[n] % 1)
-        steps = (1 - share) * fields[early].steps + share * fields[late].steps
+        mixed = (1 - share) * fields[early].steps + share * fields[late].steps
         matrix = (1 - share) * matrices[early] + share * matrices[late]
-        there = Transform((Field(steps, fields[early].grid).unfolded(), matrix))
-        result[0, n][own] = muscles.carried(there.inverse, scanner)
+        there = Transform((Field(mixed, fields[early].grid).unfolded(), matrix))
+        result[n] = muscles.carried(there.inverse, scanner)
     return result
