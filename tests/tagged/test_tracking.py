@@ -73,6 +73,55 @@ def test_a_jump_of_over_half_a_tag_between_frames(tmp_path):
     assert errors(ta.tagged.track(stacks, tmp_path / "a"), 1, 0.85)[0] < 0.3
 
 
+@pytest.fixture(scope="module")
+def heads(tmp_path_factory):
+    """Two speakers' pairs of movies, and a function that tracks the first's with another second movie."""
+    group = [ta.phantom.TaggedSpeaker(seed, frames=10, shape=(80, 80, 1)) for seed in (3, 4)]
+    (first, second), (_, stranger) = (
+        [one.compute() for one in ta.phantom.tagged_stacks([s]).values()] for s in group
+    )
+
+    def track(other, **options):
+        return ta.tagged.track([first, other], tmp_path_factory.mktemp("heads") / "a", **options)
+
+    return track, second, stranger
+
+
+def strain_error(result, clean, frames):
+    """Return the median difference of the strain in the tongue, over its median size."""
+    points = ta.phantom.TaggedSpeaker(3).from_tissue(ta.phantom.tongue_points())
+    values = []
+    for one in (result, clean):
+        grid = grid_of(one.isel(subject=0))
+        x, y, z = grid.to_index(points).round().astype(int).clip(0, grid.size - 1).T
+        values.append(one.strain.sel(frame=frames).values[0][..., z, y, x])
+    sizes = (np.linalg.norm(each, axis=(1, 2)) for each in (values[0] - values[1], values[1]))
+    return np.divide(*map(np.nanmedian, sizes))
+
+
+def test_a_movie_that_lies_off_or_runs_late_is_corrected(heads):
+    track, second, _ = heads
+    clean, image = track(second), second.image
+    shifted = second.assign(image=image.shift(y=3, fill_value=0))
+    late = second.assign(image=image.copy(data=image.values[:, [0, *range(9)]]))
+    for spoilt, shift, lag in (shifted, 3 * grid_of(second.isel(subject=0)).spacing[1], 0), (late, 0, 1):
+        result = track(spoilt)
+        np.testing.assert_allclose([result.stack_shift[0, 1], result.stack_lag[0, 1]], [shift, lag], atol=0.5)
+        errors = [strain_error(each, clean, range(2, 8)) for each in (result, track(spoilt, correct=False))]
+        assert errors[0] < min(0.1, errors[1] / 2)
+    assert result.readable[0, -1] == 0  # the late movie never shows that moment
+
+
+def test_another_speaker_and_a_movie_that_runs_ahead_are_refused(heads):
+    track, second, stranger = heads
+    with pytest.raises(ta.InputError, match="Movie 2 of S03 does not show the anatomy"):
+        track(stranger.assign_coords(subject=second.subject))
+    ahead = second.assign(image=second.image.shift(frame=-1))
+    with pytest.raises(ta.InputError, match=r"runs 1 frame.* ahead.*start on by 1"):
+        track(ahead)
+    assert strain_error(track(ahead, start=1), track(second, start=1), range(2, 9)) < 0.05
+
+
 def test_cspamm_pairs(tmp_path):
     stacks = [movie(waves, AMOUNTS, depth=sign, left=LEFT) for waves in (ACROSS, DOWN) for sign in (1, -1)]
     result = ta.tagged.track(stacks, tmp_path / "a")

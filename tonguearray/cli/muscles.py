@@ -1,7 +1,7 @@
 """``atlas label``, ``atlas strain`` and ``atlas muscles``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import tonguearray as ta
 from tonguearray.cli.app import Atlas, Cluster, Output, Overwrite, atlas_app
@@ -28,7 +28,10 @@ def label(
     fibres: Annotated[
         Path | None, Option(help="That atlas's fibre directions, as three volumes in one file.")
     ] = None,
-    fibre_axes: Annotated[str, Option(help="How those directions count: lps, ras or fsl.")] = "",
+    fibre_axes: Annotated[
+        Literal["voxel", "fsl", "ras", "lps"] | None,
+        Option(help="Their axes: voxel for ANTs, fsl for FSL, ras for MRtrix."),
+    ] = None,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -44,7 +47,7 @@ def label(
             frame=frame,
             tongue=read(tongue) if tongue else None,
             names={int(number): text for number, text in pairs},
-            fibres=ta.atlas.read_fibres(fibres, axes=fibre_axes) if fibres else None,
+            fibres=ta.atlas.read_fibres(fibres, axes=fibre_axes or "") if fibres else None,
             overwrite=overwrite,
         )
     print(

@@ -14,26 +14,31 @@ def track(
         list[str], Argument(help="Cine stores of tagged movies: one for each direction, or one grid.")
     ],
     output: Output,
-    start: Annotated[int, Option(help="Skip this many frames, if the first has no tags.")] = 0,
+    start: Annotated[int, Option(help="Measure from this frame, as when the first has no tags.")] = 0,
     frames: Annotated[int | None, Option(help="Use only this many frames.")] = None,
+    correct: Annotated[bool, Option(help="Correct movement and timing between the movies.")] = True,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Measure motion and strain from tagged MRI."""
-    import numpy as np
-
     from tonguearray.store.describing import printable
-    from tonguearray.tagged.pattern import Tags
+    from tonguearray.tagged.pattern import described
 
     datasets = [ta.open_store(url, kind="cine") for url in stores]
     with session(cluster):
-        result = ta.tagged.track(datasets, output, start=start, frames=frames, overwrite=overwrite)
-    tables = result[["tag_stack", "tag_spacing", "tag_direction", "readable", "length"]].compute()
-    for name in tables.subject.values:
-        one = tables.sel(subject=name).dropna("tag")
+        result = ta.tagged.track(
+            datasets, output, start=start, frames=frames, correct=correct, overwrite=overwrite
+        )
+    for name in result.subject.values:
+        one = result.drop_dims(["z", "picture_z"]).sel(subject=name).compute().dropna("tag")
         last = one.readable.values[one.length.item() - 1]
         print(f"{printable(name)}: {one.length:d} frames. By the last, {last:.0%} of the tags can be read.")
-        for store, spacing, way in zip(one.tag_stack, one.tag_spacing, one.tag_direction, strict=True):
-            tags = Tags((2 * np.pi * way / spacing).values, 0)
-            print(f"  {stores[int(store)]} has tags {tags.described()}")
+        for store, spacing, way in zip(
+            one.tag_stack, one.tag_spacing.values, one.tag_direction.values, strict=True
+        ):
+            print(f"  {stores[int(store)]} has tags {described(spacing, way)}")
+        for store, shift, lag in list(zip(stores, one.stack_shift.values, one.stack_lag.values, strict=True))[
+            1:
+        ]:
+            print(f"  {store} was moved by {shift:.1f} mm, and by {lag:.0f} frame(s) in time")
     print(f"Wrote {output}.")

@@ -1,5 +1,7 @@
 """The kind that holds motion and strain from tagged MRI."""
 
+from functools import partial
+
 from tonguearray.schema import cine
 from tonguearray.schema.spec import Kind, Variable, index
 from tonguearray.schema.speech import INTERVALS
@@ -7,6 +9,7 @@ from tonguearray.schema.speech import INTERVALS
 _EACH = ("subject", "frame")
 _VOLUME = ("z", "y", "x")
 _AS_IN_CINE = ("subject", "frame", *_VOLUME, "time", "affine", "extent", "length", "event", "event_time")
+_each_stack = partial(Variable, ("subject", "stack"), "float64", required=False)
 
 KINDS = {
     "tagged": Kind(
@@ -41,6 +44,9 @@ KINDS = {
                 ("subject", "tag", "component"), "float64", "LPS unit vector that crosses the tags"
             ),
             "tag_stack": Variable(("subject", "tag"), "float64", "The input that shows them, from 0"),
+            "stack_shift": _each_stack("How far the input was moved to meet the first", "mm"),
+            "stack_lag": _each_stack("Frames by which it is later than the first"),
+            "stack_likeness": _each_stack("Correlation of its anatomy with the first's; NaN if not compared"),
             "picture": Variable(
                 (*_EACH, "picture_z", "picture_y", "picture_x"),
                 "float32",

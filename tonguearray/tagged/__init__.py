@@ -1,7 +1,8 @@
 """Motion and strain from tagged MRI.
 
-Start with `pipeline`. `inputs` matches the stores, `pattern` finds the tags, and `following` takes one
-subject through its frames. There each movie (`views`) gives a data term, and `solver` minimises their sum.
+Start with `pipeline`. `inputs` matches the stores, `pattern` finds the tags, `agreement` lines the movies up,
+and `following` takes one subject through its frames. There each movie (`views`) gives a data term, and
+`solver` minimises their sum.
 """
 
 import lazy_loader

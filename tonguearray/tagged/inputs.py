@@ -10,7 +10,7 @@ from tonguearray.cine.stacks import Scan, check_in_step, scans_by_subject
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid
 from tonguearray.registration.pair import check_alike, check_grid
-from tonguearray.tagged.pattern import Tags, find_tags
+from tonguearray.tagged.pattern import Tags, described, find_tags
 from tonguearray.tagged.strain import own_axes, spanned
 
 
@@ -47,7 +47,7 @@ def tags_in(name: str, grids: Sequence[Grid], images: Sequence[np.ndarray]) -> l
                 )
             )
     if not spanned(tags, np.ones(len(tags), bool), grids[0]):
-        ways = ", ".join(sorted({each.described() for some in tags for each in some}))
+        ways = ", ".join(sorted({described(each.spacing, each.direction) for some in tags for each in some}))
         raise InputError(
             f"The tags of {name} run in too few directions: {ways}. "
             + (

@@ -42,13 +42,13 @@ class Tags:
         """The unit vector that crosses the tags."""
         return self.wave / np.linalg.norm(self.wave)
 
-    def described(self) -> str:
-        """Return the spacing and direction in words."""
-        way = self.direction
-        if np.abs(way).max() > 0.99:
-            named = ("left to right", "front to back", "bottom to top")[np.abs(way).argmax()]
-            return f"every {self.spacing:.1f} mm from {named}"
-        return f"every {self.spacing:.1f} mm along LPS ({', '.join(f'{n + 0:.2f}' for n in way.round(2))})"
+
+def described(spacing: float, way: np.ndarray) -> str:
+    """Return the spacing and direction of a set of tags in words."""
+    if np.abs(way).max() > 0.99:
+        named = ("left to right", "front to back", "bottom to top")[np.abs(way).argmax()]
+        return f"every {spacing:.1f} mm from {named}"
+    return f"every {spacing:.1f} mm along LPS ({', '.join(f'{n + 0:.2f}' for n in way.round(2))})"
 
 
 def find_tags(movie: np.ndarray, grid: Grid) -> list[Tags]:

@@ -16,6 +16,7 @@ from tonguearray.registration.pyramid import Image, working_order
 from tonguearray.registration.transform import Transform
 from tonguearray.schema import KINDS, validate
 from tonguearray.store import Parts, provenance, staging
+from tonguearray.tagged.agreement import agreement
 from tonguearray.tagged.following import follow, nodes_for
 from tonguearray.tagged.inputs import match, tags_in
 from tonguearray.tagged.pattern import Tags
@@ -32,24 +33,28 @@ def track(
     *,
     start: int = 0,
     frames: int | None = None,
+    correct: bool = True,
     overwrite: bool = False,
 ) -> xr.Dataset:
     """Measure each subject's motion and strain from tagged MRI.
 
     The tags' spacing and direction are found from the images. In a volume, the tissue keeps its volume.
+    Each movie is first moved, and put in step, to match the first. One of another speaker is refused.
 
     Parameters
     ----------
     stacks
-        ``cine`` datasets of tagged movies whose frames are in step: three stacks with a direction of tags
+        ``cine`` datasets of tagged movies with one frame rate: three stacks with a direction of tags
         each, or one slice with a grid of tags or with two directions. Give both movies of a CSPAMM pair.
         The first dataset gives the axes, times and covariates.
     url
         Where to write the store. After an interruption, the same call does only the remaining subjects.
     start
-        Skip this many frames, if the tags were laid only after the first.
+        Measure from this frame, if the tags were laid only after the first, or if a movie runs ahead.
     frames
         Use only this many frames, as when the movies differ in length.
+    correct
+        False trusts the movies' positions and frame numbers, and does not compare their anatomy.
     overwrite
         Replace an earlier store, once the new one is whole.
 
@@ -58,7 +63,7 @@ def track(
     xarray.Dataset
         The ``tagged`` store, opened. ``displacement`` (LPS mm), ``strain``, ``principal_strain`` and
         ``volume_change`` describe the tissue that lies at each voxel in the first frame. Strain is NaN
-        where the tags cannot be read.
+        where the tags cannot be read. ``stack_shift`` and ``stack_lag`` say how each movie was corrected.
 
     Examples
     --------
@@ -73,12 +78,13 @@ def track(
         raise InputError(f"start must be 0 or more and frames 2 or more, but they are {start} and {frames}.")
     with staging(url, overwrite=overwrite, kind="tagged") as stage:
         subjects = match(stores, slice(start, frames and start + frames))
-        attrs = {"kind": "tagged"} | provenance({"start": start, "frames": frames}, fingerprint_of(stores))
+        settings = {"start": start, "frames": frames, "correct": correct}
+        attrs = {"kind": "tagged"} | provenance(settings, fingerprint_of(stores))
         stage.resume(attrs)
         movies = [movies_of(store, stage, f"stack{n}") for n, store in enumerate(stores)]
         inputs = [([movies[s.store][s.row] for s in scans], scans[0].frames) for scans in subjects.values()]
         # Every subject's tags are checked before any is tracked, so that a wrong file is refused early.
-        jobs = {f"tags/{n}": task(_find, name, *inputs[n]) for n, name in enumerate(subjects)}
+        jobs = {f"tags/{n}": task(_find, name, *inputs[n], correct) for n, name in enumerate(subjects)}
         stage.run("Finding the tags", jobs)
         stage.run(
             "Tracking", {f"motion/{n}": task(_follow, stage.parts, n, *own) for n, own in enumerate(inputs)}
@@ -126,15 +132,44 @@ def transform(result: xr.Dataset, subject: str, frame: int) -> Transform:
     return Transform((Field.from_mm(steps, grid), np.eye(4)), like, like)
 
 
-def _find(name: str, movies: Sequence[Movie], frames: np.ndarray) -> dict[str, np.ndarray]:
-    """Return a subject's tags as a table, and the grid on which it will be tracked."""
-    images, grids = [movie.read(frames) for movie in movies], [movie.grid for movie in movies]
-    tags = tags_in(name, grids, images)
-    nodes = nodes_for(
-        [Image.of(values[0], grid) for values, grid in zip(images, grids, strict=True)], tags, name
-    )
+def _find(name: str, movies: Sequence[Movie], frames: np.ndarray, correct: bool) -> dict[str, np.ndarray]:
+    """Return a subject's tags as a table, the grid for tracking, and each movie's correction."""
+    each = [{"matrix": np.eye(4), "shift": 0.0, "lag": 0, "likeness": np.nan}] * len(movies)
+
+    def survey() -> tuple[list[np.ndarray], list[Grid], list[list[Tags]], Grid]:
+        images, grids = _corrected(movies, frames, *([own[key] for own in each] for key in ("matrix", "lag")))
+        tags = tags_in(name, grids, images)
+        firsts = [Image.of(values[0], grid) for values, grid in zip(images, grids, strict=True)]
+        return images, grids, tags, nodes_for(firsts, tags, name)
+
+    images, grids, tags, nodes = survey()
+    if correct and len(movies) > 1:
+        spacing = max(own.spacing for some in tags for own in some)
+        for n in range(1, len(movies)):
+            title = f"Movie {n + 1} of {name}"
+            each[n] = agreement((images[0], grids[0]), (images[n], grids[n]), spacing, title)
+            if (lacking := -(frames[0] + each[n]["lag"])) > 0:
+                raise InputError(
+                    f"{title} runs {-each[n]['lag']} frame(s) ahead of the first, so it lacks the moment "
+                    f"from which motion counts. Move the start on by {lacking} with --start."
+                )
+        tags, nodes = survey()[2:]
     rows = [(n, *each.wave, each.phase, each.folded) for n, some in enumerate(tags) for each in some]
-    return {"tags": np.array(rows), "shape": np.array(nodes.shape), "affine": nodes.affine}
+    found = {"tags": np.array(rows), "shape": np.array(nodes.shape), "affine": nodes.affine}
+    return found | {key: np.array([own[key] for own in each]) for key in each[0]}
+
+
+def _corrected(
+    movies: Sequence[Movie], frames: np.ndarray, matrices: Iterable[np.ndarray], lags: Iterable[int]
+) -> tuple[list[np.ndarray], list[Grid]]:
+    """Return each movie's images at the first one's ``frames``, NaN past its end, and where they lie."""
+    images = []
+    for movie, lag in zip(movies, lags, strict=True):
+        own = movie.read(frames[frames + lag < len(movie.frames)] + lag)
+        images.append(padded([own], (len(frames), *movie.grid.shape))[0])
+    return images, [
+        Grid(one.grid.shape, to @ one.grid.affine) for one, to in zip(movies, matrices, strict=True)
+    ]
 
 
 def _found(parts: Parts, number: int) -> tuple[list[list[Tags]], Grid]:
@@ -148,7 +183,7 @@ def _found(parts: Parts, number: int) -> tuple[list[list[Tags]], Grid]:
 def _follow(parts: Parts, number: int, movies: Sequence[Movie], frames: np.ndarray) -> dict[str, np.ndarray]:
     """Track a subject. Each frame's arrays have their own keys, so that they can be read alone."""
     tags, nodes = _found(parts, number)
-    images, grids = [movie.read(frames) for movie in movies], [movie.grid for movie in movies]
+    images, grids = _corrected(movies, frames, *parts.load(f"tags/{number}", "matrix", "lag").values())
     moments = (list(map(Image.of, moment, grids)) for moment in zip(*images, strict=True))
     pictures, plane = _pictures(images[0], grids[0], tags[0], nodes.centre)
     part, counts = {"picture_affine": plane.affine, "picture_shape": np.array(plane.shape)}, []
@@ -192,6 +227,10 @@ def _result(parts: Parts, first: xr.Dataset, subjects: dict[str, list[Scan]]) ->
         "tag_spacing": padded([[each.spacing for _, each in own] for own in listed]),
         "tag_direction": padded([[each.direction for _, each in own] for own in listed]),
     }
+    for key in ("shift", "lag", "likeness"):
+        tables[f"stack_{key}"] = np.array(
+            [parts.load(f"tags/{n}", key)[key] for n in range(len(found))], float
+        )
     sizes = dict(zip(AXES, tables["extent"].max(axis=0).tolist(), strict=True))
     sizes |= {"subject": len(found), "frame": max(lengths), "tag": tables["tag_stack"].shape[1]}
     coords = {dim: np.arange(size) for dim, size in sizes.items()}

@@ -3,6 +3,7 @@
 import nibabel
 import numpy as np
 import pytest
+import SimpleITK
 import xarray as xr
 from scipy.spatial.transform import Rotation
 
@@ -124,6 +125,18 @@ def test_the_commands_give_strain_along_fibres_from_a_file(study, structure, cli
     assert np.nanmedian(cosines[found.muscles.values[0] == 1]) > 0.9
     # Transverse runs across the slice, which cannot show its strain.
     assert found.muscle_fibre_strain[1].notnull().values.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd"])
+def test_ants_vectors_count_along_the_files_own_axes(suffix, tmp_path):
+    image = SimpleITK.GetImageFromArray(
+        np.ones((4, 5, 6, 3), np.float32) * np.float32([1, 2, 3]), isVector=True
+    )
+    image.SetSpacing((1, 2, 3))
+    image.SetDirection(Rotation.from_euler("xz", (100, 70), degrees=True).as_matrix().ravel())
+    SimpleITK.WriteImage(image, tmp_path / f"v{suffix}")
+    found = ta.atlas.read_fibres(tmp_path / f"v{suffix}", axes="voxel").values[:, 0, 0, 0]
+    np.testing.assert_allclose(found, image.TransformContinuousIndexToPhysicalPoint((1, 1, 1)), atol=1e-4)
 
 
 @pytest.mark.parametrize("first", [-2, 2])

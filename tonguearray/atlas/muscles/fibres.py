@@ -11,7 +11,6 @@ from tonguearray.errors import InputError
 from tonguearray.grid import AXES, Grid, grid_of
 from tonguearray.io.images.volume import open_image, read_volume
 from tonguearray.registration.transform import Transform
-from tonguearray.suffixes import NIFTI, has_suffix
 
 
 def read_fibres(path: str | os.PathLike[str], *, axes: str) -> xr.DataArray:
@@ -23,7 +22,8 @@ def read_fibres(path: str | os.PathLike[str], *, axes: str) -> xr.DataArray:
         A file of three volumes, such as the first eigenvector of a diffusion tensor.
     axes
         The axes along which the three components are measured, which no file records. It depends on the
-        program that wrote it: ``"lps"`` for ITK and ANTs, ``"ras"`` for MRtrix, or ``"fsl"``.
+        program that wrote it: ``"voxel"`` for ANTs, which uses the file's own axes, ``"fsl"`` for FSL,
+        ``"ras"`` for MRtrix, or ``"lps"`` for the axes of the scanner as ITK and DICOM count them.
 
     Returns
     -------
@@ -37,21 +37,18 @@ def read_fibres(path: str | os.PathLike[str], *, axes: str) -> xr.DataArray:
     >>> ta.atlas.read_fibres("V1.nii.gz", axes="lps").shape
     (3, 24, 24, 16)
     """
-    import nibabel  # slow to import
-
     path, axes = Path(path), axes.lower()
-    if axes not in ("lps", "ras", "fsl")[: 2 + has_suffix(path, NIFTI)]:
+    if axes not in ("voxel", "fsl", "ras", "lps"):
         raise InputError(
-            "Say along which axes the fibres count, with --fibre-axes: lps for ITK and ANTs, ras for MRtrix, "
-            "or fsl for a NIfTI file from FSL."
+            "Say along which axes the fibres count, with --fibre-axes: voxel for ANTs, fsl for FSL, ras for "
+            "MRtrix, or lps for the scanner's."
         )
-    if (count := open_image(path).length) != 3:
-        raise InputError(f"{path} holds {count} volumes, but fibre directions need three.")
+    if (file := open_image(path)).length != 3:
+        raise InputError(f"{path} holds {file.length} volumes, but fibre directions need three.")
     vectors = xr.concat([read_volume(path, frame=n) for n in range(3)], "component")
-    to_lps = np.diag([1.0, 1, 1] if axes == "lps" else [-1.0, -1, 1])
-    if axes == "fsl":  # which reverses the first axis of a right-handed grid
-        linear = nibabel.load(path).affine[:3, :3]  # type: ignore[attr-defined]
-        to_lps = to_lps @ (linear / np.linalg.norm(linear, axis=0) * (-np.sign(np.linalg.det(linear)), 1, 1))
+    own = file.stored.affine[:3, :3] / file.stored.spacing
+    mirrored = own * (-np.sign(np.linalg.det(own)), 1, 1)  # FSL reverses a right-handed grid's first axis
+    to_lps = {"voxel": own, "fsl": mirrored, "ras": np.diag([-1.0, -1, 1]), "lps": np.eye(3)}[axes]
     return vectors.copy(data=np.einsum("ij,j...->i...", to_lps, vectors.values))
 
 
