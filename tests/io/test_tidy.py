@@ -43,7 +43,6 @@ def test_only_what_a_spreadsheet_would_run_is_guarded_and_parquet_is_exact(tmp_p
     exact = pd.read_parquet(tmp_path / "c.parquet")
     assert status == 0 and "warning" not in printed and exact["label"][::4].tolist() == labels
     np.testing.assert_array_equal(exact[["x", "y"]], contours["contour"].values.reshape(-1, 2))
-    assert unescape("'@") == "@"  # as version 0.1.0 wrote it
 
 
 def test_nothing_is_lost_to_an_existing_file_or_a_failure(tmp_path):
@@ -54,7 +53,7 @@ def test_nothing_is_lost_to_an_existing_file_or_a_failure(tmp_path):
     path = write_csv(pd.DataFrame({"a": [1]}), tmp_path / "a.csv")
     with pytest.raises(ta.InputError, match="--overwrite"):
         write_csv(pd.DataFrame({"a": [2]}), path)
-    with pytest.raises(OSError, match="disk full"):
+    with pytest.raises(ta.TongueArrayError, match="disk full"):
         write_csv(blocks(), path, overwrite=True)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("a.csv", "a\n1\n")]
 

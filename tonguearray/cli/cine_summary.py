@@ -1,13 +1,16 @@
 """What the commands that write a ``cine`` store say about it."""
 
 from collections import Counter
+from typing import TYPE_CHECKING
 
-import numpy as np
-import xarray as xr
+if TYPE_CHECKING:
+    import xarray as xr
 
 
-def print_subjects(cine: xr.Dataset, remarks: dict[str, str], url: str) -> None:
+def print_subjects(cine: "xr.Dataset", remarks: dict[str, str], url: str) -> None:
     """Print a line for each subject that ends with its remark, and then the covariates, events and tiers."""
+    import numpy as np
+
     table = cine.drop_vars(["image", "mask", "audio"], errors="ignore").compute()
     for name, remark in remarks.items():
         one = table.sel(subject=name)

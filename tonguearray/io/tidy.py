@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tonguearray.errors import TongueArrayWarning
-from tonguearray.io.outputs import writing
 from tonguearray.io.tables import FilePath
+from tonguearray.outputs import writing
 
 # What a spreadsheet runs as a formula. It leaves alone a plain number, signs with nothing after them, and an
 # @ that calls nothing, such as SAMPA's schwa.
@@ -21,8 +21,6 @@ _FORMULA = re.compile(
     r"\s*([=＝]\s*\S|[-+＋－](?![-+\s]*$|(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$)|[@＠].*([\w']\s*\(|\|.*!))",
     re.DOTALL,
 )
-# What reads back with one apostrophe less. Version 0.1.0 guarded every cell that starts with a sign.
-_GUARDED = re.compile(r"'+(\s*[=+\-@＝＋－＠]|[\t\r])")
 
 
 class GuardedTextWarning(TongueArrayWarning):
@@ -103,7 +101,11 @@ def warn_of_guards(guarded: set[str]) -> None:
 
 def unescape(cell: str) -> str:
     """Return a cell of `write_csv` as the text that it was."""
-    return cell[1:] if _GUARDED.match(cell) else cell
+    return cell[1:] if _is_guarded(cell) else cell
+
+
+def _is_guarded(text: str) -> bool:
+    return text.startswith("'") and _FORMULA.match(text.lstrip("'")) is not None
 
 
 def _arrow(block: pd.DataFrame) -> pa.Table:
@@ -128,7 +130,7 @@ def _cells(column: pd.Series, guarded: set[str]) -> Any:
 
 
 def _text(text: str, guarded: set[str]) -> str:
-    if _FORMULA.match(text) or _GUARDED.match(text):
+    if _FORMULA.match(text) or _is_guarded(text):
         guarded.add(text)
         text = "'" + text
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text

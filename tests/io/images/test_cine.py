@@ -34,7 +34,7 @@ def decoded(monkeypatch):
     """The names of the files whose voxels get read, with small blocks and shards."""
     names, load = [], nifti._load
     monkeypatch.setattr(nifti, "_load", lambda path, *rest: names.append(path.name) or load(path, *rest))
-    monkeypatch.setattr("tonguearray.io.images.cine.BLOCK_BYTES", 1500)
+    monkeypatch.setattr("tonguearray.blocks.BLOCK_BYTES", 2000)
     monkeypatch.setattr(layout, "SHARD_BYTES", 800)
     return names
 

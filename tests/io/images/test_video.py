@@ -131,5 +131,7 @@ def test_sound_is_kept_in_step_with_the_frames(tmp_path, cli):
 
 @pytest.mark.realdata
 def test_samples_have_sound_as_long_as_their_frames(realdata):
-    cine = ta.io.read_cine(realdata / "mri/with-audio", mm_per_pixel=2.4)
+    cine = ta.io.read_cine(
+        [realdata / "mri/with-audio" / name for name in ("*.avi", "*.mp4")], mm_per_pixel=2.4
+    )
     np.testing.assert_allclose((cine.audio_count / cine.audio_rate)[:, 0], cine.time.max("frame"), atol=0.15)

@@ -66,3 +66,18 @@ def test_a_table_of_one_coordinate_by_trial(tmp_path):
     assert read_ema(path, columns="TT_x=Pos,recording=Sound")["recording"].sel(subject="a")[5] == "D"
     with pytest.raises(ta.InputError, match="no known fleshpoint format"):
         read_ema([path, tmp_path / "results.csv"])
+
+
+def test_a_store_records_the_options_that_were_given(tmp_path, cli):
+    options = ["--no-audio", "--frame-rate", 10, "--up", "Y"]
+    assert cli("import", "contours", matrix(tmp_path / "a.csv"), *options, "-o", tmp_path / "a.zarr")[0] == 0
+    stored, _ = ta.io.import_contours(
+        tmp_path / "a.csv", tmp_path / "b.zarr", audio=False, frame_rate=10, up="y"
+    )
+    assert stored.attrs["settings"] == {"audio": False, "frame_rate": 10, "up": "+y"}
+    assert stored.attrs == ta.open_store(tmp_path / "a.zarr").attrs
+    assert (
+        "'inch' is not one of" in cli("import", "ema", tmp_path, "--units", "inch", "-o", tmp_path / "c")[1]
+    )
+    with pytest.raises(TypeError, match="facing"):
+        read_contours(tmp_path / "a.csv", facing="left")

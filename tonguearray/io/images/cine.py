@@ -3,15 +3,16 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
 
+from tonguearray.blocks import Span, assembled, padded, spans
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES
 from tonguearray.io.file_names import composed
@@ -20,32 +21,18 @@ from tonguearray.io.images.masks import Mask, open_mask
 from tonguearray.io.images.movie import MovieFile, lossless
 from tonguearray.io.images.sources import SubjectFiles, discover, expand, open_source
 from tonguearray.io.images.speech import read_subjects_speech
+from tonguearray.io.options import Options, takes_options
 from tonguearray.io.speech.events import EventSource, read_events
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES, speech_variables
+from tonguearray.io.speech.stimuli import join
 from tonguearray.io.tables import TABLES, FilePath
 from tonguearray.suffixes import has_suffix
 
-BLOCK_BYTES = 2**25
 _NO_CLOCK = "frames are 1 s apart where a file has no timing; give --frame-rate or a frame_rate column"
 
 
-def read_cine(
-    paths: FilePath | Iterable[FilePath],
-    *,
-    subject: str | None = None,
-    series: str | int | None = None,
-    mask_frame: int | None = None,
-    frame_rate: float | None = None,
-    slice_thickness: float | None = None,
-    mm_per_pixel: float | None = None,
-    facing: str | None = None,
-    events: FilePath | None = None,
-    tier: str | None = None,
-    textgrid: FilePath | None = None,
-    time_offset: float | None = None,
-    stimuli: FilePath | None = None,
-    audio: bool = True,
-) -> xr.Dataset:
+@takes_options("cine")
+def read_cine(paths: FilePath | Iterable[FilePath], **options: Any) -> xr.Dataset:
     """Read a cohort's movies lazily, from NIfTI, NRRD, MetaImage, DICOM or video.
 
     Parameters
@@ -54,30 +41,7 @@ def read_cine(
         A cohort table (``subject,image[,mask,...]``, with paths relative to it), or files and folders.
         A table's further columns become coordinates on ``subject``, except those named as an option
         below, which set it for their row.
-    subject
-        The name, when there is one subject. By default a file gives its name and DICOM gets a code.
-    series
-        Which DICOM series of several: its number, a word of its description, or its plane.
-    mask_frame
-        The frame, from 0, that a mask of one volume shows.
-    frame_rate
-        Frames a second, in place of the files' own timing.
-    slice_thickness
-        In mm, in place of the files' own. Where they have none it is the widest spacing.
-    mm_per_pixel, facing
-        For video: the size of a pixel, and whether the face looks ``"left"`` (the default) or ``"right"``.
-    events, tier
-        A table of event times, a TextGrid or a folder of TextGrids named by subject; and the tier to read.
-    textgrid
-        A label file, or a folder of them named by subject. All their tiers are kept. By default they are the
-        label files that lie beside the images and have their names, or those of ``events``.
-    time_offset
-        Seconds to add to the times of labels, events and WAV files, to put them on the frames' clock.
-    stimuli
-        A table whose rows match the subjects by ``subject``, ``recording``, or a covariate such as
-        ``prompt``. Its other columns become covariates. See `tonguearray.annotations.join`.
-    audio
-        Whether to keep the sound: that of a WAV file with the image's name, or else a video's own track.
+    **options
 
     Returns
     -------
@@ -93,50 +57,39 @@ def read_cine(
     >>> ta.io.read_cine("ann.nii", frame_rate=25).time.values.tolist()
     [[0.0, 0.04]]
     """
-    options = {"series": series, "mask_frame": mask_frame, "frame_rate": frame_rate, "events": events}
-    options |= {"slice_thickness": slice_thickness, "mm_per_pixel": mm_per_pixel, "facing": facing}
-    options |= {"textgrid": textgrid, "time_offset": time_offset}
-    return open_cohort(paths, subject=subject, tier=tier, stimuli=stimuli, audio=audio, **options)[0]
+    return open_cohort(paths, Options(**options))[0]
 
 
-def open_cohort(
-    paths: FilePath | Iterable[FilePath],
-    *,
-    subject: str | None = None,
-    tier: str | None = None,
-    stimuli: FilePath | None = None,
-    audio: bool = True,
-    **options: Any,
-) -> tuple[xr.Dataset, list[MovieFile]]:
+def open_cohort(paths: FilePath | Iterable[FilePath], options: Options) -> tuple[xr.Dataset, list[MovieFile]]:
     """Return the dataset of `read_cine`, and the files behind it: each subject's movie, then the masks."""
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     found = [match for path in given for match in expand(Path(path).expanduser())]
     spoken = [path for path in found if has_suffix(path, SPEECH_SUFFIXES) and path.is_file()]
     sources, covariates = _find([path for path in found if path not in spoken])
-    defaults = {name: value for name, value in options.items() if value is not None}
+    defaults = {name: value for name, value in vars(options).items() if not isinstance(value, bool | None)}
     for source in sources:
         source.options = defaults | source.options
     movies = [with_options(open_source(source), source.options) for source in sources]
-    named = dict(zip(_names(sources, movies, subject), sources, strict=True))
+    named = dict(zip(_names(sources, movies, options.subject), sources, strict=True))
     masks = [open_mask(one, movie) if one.mask else None for one, movie in zip(sources, movies, strict=True)]
-    speech = read_subjects_speech(named, movies, spoken, audio=audio)
+    speech = read_subjects_speech(named, movies, spoken, audio=bool(options.audio))
     cine = cine_dataset(list(named), movies, masks).assign(speech_variables([{"": one} for one in speech]))
     cine = cine.assign_coords({key: ("subject", cells) for key, cells in covariates.items()})
+    if options.tier and "tier" not in covariates:
+        cine = cine.assign_coords(tier=("subject", np.full(len(movies), options.tier, object)))
     opened = movies + [mask[0] for mask in masks if mask]
     assumed = [note for movie in opened for note in movie.assumed]
     assumed += [note for one in speech for note in one.notes]
     if any("events" in source.options for source in sources):
-        table, notes = read_events(_event_sources(named, movies), tier)
+        table, notes = read_events(_event_sources(named, movies), options.tier)
         cine = cine.assign_coords(event=table.columns.to_numpy(object))
         cine["event_time"] = ("subject", "event"), table.to_numpy()
         assumed += notes
     cine.attrs = {"kind": "cine", "assumed": list(dict.fromkeys(assumed))}
-    return cine if stimuli is None else _with_stimuli(cine, stimuli), opened
+    return cine if options.stimuli is None else _with_stimuli(cine, options.stimuli), opened
 
 
 def _with_stimuli(cine: xr.Dataset, table: FilePath) -> xr.Dataset:
-    from tonguearray.annotations import join
-
     if "recording" in cine.coords:
         return join(cine, table)
     # A subject is one recording, so a table may know it by either word.
@@ -210,7 +163,7 @@ def cine_dataset(names: list[str], movies: list[MovieFile], masks: list[Mask | N
     sizes = np.array([(movie.length, *movie.grid.shape) for movie in movies], np.int64)
     shape = (len(movies), *sizes.max(axis=0).tolist())
     dtype = np.result_type(*{lossless(movie.dtype) for movie in movies})
-    time = np.stack([_padded(_times(movie), shape[1:2], np.float64) for movie in movies])
+    time = padded([*map(_times, movies)], dtype=np.float64)
     cine = xr.Dataset(
         {
             "image": (("subject", "frame", *AXES), _stack(movies, shape, dtype)),
@@ -224,32 +177,18 @@ def cine_dataset(names: list[str], movies: list[MovieFile], masks: list[Mask | N
     )
     if any(masks):
         cine["mask"] = cine.image.dims, _stack([mask and mask[0] for mask in masks], shape, np.uint8)
-        traced = [_padded(mask[1] if mask else np.zeros(0), shape[1:2], bool) for mask in masks]
-        cine["has_mask"] = ("subject", "frame"), np.stack(traced)
+        traced = padded([mask[1] if mask else () for mask in masks], shape[1:2], bool)
+        cine["has_mask"] = ("subject", "frame"), traced
     return cine
 
 
 def _stack(movies: Iterable[MovieFile | None], shape: tuple[int, ...], dtype: Any) -> da.Array:
     """Stack movies lazily, in blocks of one subject's frames. A compressed file is decoded only once."""
-    frames, *space = shape[1:]
-    run = max(1, BLOCK_BYTES // (int(np.prod(space)) * np.dtype(dtype).itemsize))
-    rows = []
-    for movie in movies:
-        length = movie.length if movie else 0
-        whole = dask.delayed(movie.read)(0, length) if movie and not movie.seekable else None
-        blocks = []
-        for start in range(0, frames, run):
-            size, stop = (min(run, frames - start), *space), min(start + run, length)
-            if movie is None or start >= length:
-                values = np.zeros((0, 0, 0, 0))
-            else:
-                values = dask.delayed(movie.read)(start, stop) if whole is None else whole[start:stop]
-            blocks.append(da.from_delayed(dask.delayed(_padded)(values, size, dtype), size, dtype))
-        rows.append(da.concatenate(blocks))
-    return da.stack(rows)
-
-
-def _padded(values: np.ndarray, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    padded = np.full(shape, np.nan if np.dtype(dtype).kind == "f" else 0, dtype)
-    padded[tuple(map(slice, values.shape))] = values
-    return padded
+    blocks: dict[Span, Any] = {}
+    for row, movie in enumerate(movies):
+        if movie and movie.seekable:
+            for _, start, stop in spans([movie.length], np.broadcast_to(np.zeros((), dtype), shape)):
+                blocks[Span(row, start, stop)] = partial(movie.read, start, stop)
+        elif movie:
+            blocks[Span(row, 0, movie.length)] = partial(movie.read, 0, movie.length)
+    return assembled(shape, dtype, blocks)

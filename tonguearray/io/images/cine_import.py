@@ -9,16 +9,17 @@ import xarray as xr
 
 from tonguearray.io.images.cine import open_cohort
 from tonguearray.io.images.movie import MovieFile
+from tonguearray.io.options import Options, settings_of, takes_options
 from tonguearray.io.tables import FilePath
 from tonguearray.store import fingerprint, provenance, staging
 from tonguearray.store.identity import digest
-from tonguearray.tasks import compute
+from tonguearray.tasks import compute, task
 
 _DECODED_BYTES = 2**28  # that threads may hold together; a larger subject is alone in memory
-# The options that a store records. A path or free text might name a person.
-_SETTINGS = ("mask_frame", "frame_rate", "slice_thickness", "mm_per_pixel", "facing", "time_offset")
+_PRIVATE = ("subject", "series", "tier", "events", "textgrid", "stimuli")  # these might name a person
 
 
+@takes_options("cine")
 def import_cine(
     paths: FilePath | Iterable[FilePath], url: FilePath, *, overwrite: bool = False, **options: Any
 ) -> tuple[xr.Dataset, dict[str, str]]:
@@ -26,12 +27,13 @@ def import_cine(
 
     Parameters
     ----------
-    paths, **options
+    paths
         As for `read_cine`.
     url
         The store to write: a folder, a ``.zip`` file or an ``s3://`` address.
     overwrite
         Replace an earlier cine store, once the new one is whole.
+    **options
 
     Returns
     -------
@@ -48,12 +50,12 @@ def import_cine(
     {'ann': 'ann.nii'}
     """
     with staging(url, overwrite=overwrite, kind="cine") as stage:
-        cine, movies = open_cohort(paths, **options)
+        cine, movies = open_cohort(paths, Options(**options))
         with dask.config.set(num_workers=_threads(movies)):
-            contents = compute([dask.delayed(movie.digest)() for movie in movies], label="Checking the files")
+            contents = compute([task(movie.digest) for movie in movies], label="Checking the files")
             tables = fingerprint(cine.drop_vars(["image", "mask"], errors="ignore"))
             inputs = digest([contents, [movie.stored.affine for movie in movies], tables])
-            settings = {name: options[name] for name in _SETTINGS if options.get(name) is not None}
+            settings = {name: value for name, value in settings_of(options).items() if name not in _PRIVATE}
             stage.resume({"inputs": inputs})
             stored = stage.seal(cine.assign_attrs(provenance(settings, inputs)))
     return stored, {name: movie.source for name, movie in zip(cine.subject.values, movies, strict=False)}

@@ -1,23 +1,17 @@
 """Single image files: NIfTI, NRRD and MetaImage."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 import numpy as np
+import xarray as xr
 
 from tonguearray.errors import InputError
-from tonguearray.grid import Grid, grid_of, on_grid, voxels
+from tonguearray.grid import grid_of, on_grid, voxels
 from tonguearray.io.images.movie import MovieFile, lossless
 from tonguearray.io.images.nifti import open_nifti, write_nifti
-from tonguearray.io.outputs import check_outside_stores
+from tonguearray.outputs import writing
 from tonguearray.suffixes import IMAGES, NIFTI, has_suffix
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 def open_image(path: Path) -> MovieFile:
@@ -55,11 +49,6 @@ def read_volume(path: str | os.PathLike, *, frame: int | None = None) -> xr.Data
     >>> ta.io.read_volume("movie.nii", frame=1).dims
     ('z', 'y', 'x')
     """
-    return on_grid(*read_voxels(path, frame=frame))
-
-
-def read_voxels(path: str | os.PathLike, *, frame: int | None = None) -> tuple[np.ndarray, Grid]:
-    """Read a volume as `read_volume` does, but as a plain array and its grid, without importing xarray."""
     movie = open_image(Path(path))
     if frame is None and movie.length == 1:
         frame = 0
@@ -68,7 +57,7 @@ def read_voxels(path: str | os.PathLike, *, frame: int | None = None) -> tuple[n
             f"{path} holds {movie.length} frames, and one volume is needed. Choose a frame from 0 to "
             f"{movie.length - 1}, or read them all as a cine."
         )
-    return np.array(movie.read(frame, frame + 1)[0], lossless(movie.dtype), order="C"), movie.grid
+    return on_grid(np.array(movie.read(frame, frame + 1)[0], lossless(movie.dtype), order="C"), movie.grid)
 
 
 def write_volume(volume: xr.DataArray, path: str | os.PathLike) -> None:
@@ -87,23 +76,14 @@ def write_volume(volume: xr.DataArray, path: str | os.PathLike) -> None:
     >>> cine = ta.phantom.cohort(1, frames=2, shape=(16, 16, 12))
     >>> ta.io.write_volume(ta.volume(cine.sel(subject="S00", frame=0)), "first.nii.gz")
     """
-    write_voxels(_storable(volume), grid_of(volume), path, step=_frame_step(volume))
-
-
-def write_voxels(values: np.ndarray, grid: Grid, path: str | os.PathLike, *, step: float = 1.0) -> None:
-    """Write a plain array as `write_volume` does. Frames, if it has them, are ``step`` seconds apart."""
     path = Path(path)
     _check_suffix(path)
-    check_outside_stores(path)
     if has_suffix(path, NIFTI):
         write = write_nifti
     else:
         from tonguearray.io.images.itk import write_itk as write  # type: ignore[no-redef]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
-        write(values, grid, step, Path(folder, path.name))
-        for written in Path(folder).iterdir():  # a detached header has its voxels beside it
-            written.replace(path.parent / written.name)
+    with writing(path, overwrite=True) as scratch:
+        write(_storable(volume), grid_of(volume), _frame_step(volume), scratch)
 
 
 def _check_suffix(path: Path) -> None:

@@ -9,8 +9,9 @@ import pandas as pd
 from tonguearray.curves import present
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import speaker_key
+from tonguearray.io.options import Options
 from tonguearray.io.tables import HEAD_ROWS, column_name, is_missing, is_number, to_numbers, under_header
-from tonguearray.io.traces.base import Options, OtherTable, Traces, choose, from_polar
+from tonguearray.io.traces.base import OtherTable, Traces, choose, from_polar
 from tonguearray.io.traces.columns import PALATE, describe_frames, pairs
 from tonguearray.io.traces.named_points import is_off_tongue
 

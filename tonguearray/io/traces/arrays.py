@@ -10,7 +10,8 @@ import xarray as xr
 
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed
-from tonguearray.io.traces.base import Options, Traces, filled, measured
+from tonguearray.io.options import Options
+from tonguearray.io.traces.base import Traces, filled, measured
 from tonguearray.io.traces.contours import contours_of
 from tonguearray.io.traces.ema import ema_of
 from tonguearray.io.traces.recordings import Part

@@ -1,6 +1,5 @@
-"""The options that every reader takes, and the traces that it gives."""
+"""The traces that every reader gives."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,51 +8,15 @@ import numpy as np
 import pandas as pd
 
 from tonguearray.errors import InputError
+from tonguearray.io.options import Options
 from tonguearray.io.speech.recording import Speech
 
 MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001, "0.01 mm": 0.01}
 MAX_VALUES = 500_000_000  # coordinates in one dataset, padding included
-_AXES = [sign + axis for sign in "+-" for axis in "xyz"]
 
 
 class OtherTable(InputError):
     """A table that holds something else than what is being imported. In a folder, it is passed over."""
-
-
-@dataclass(frozen=True)
-class Options:
-    """What a file may leave open. See `read_contours` and `read_ema`."""
-
-    subject: str | None = None
-    mm_per_pixel: float | None = None
-    units: str | None = None
-    forward: str | None = None
-    up: str | None = None
-    frame_rate: float | None = None
-    spline: str | None = None
-    columns: Sequence[str] = ()
-    palate: Path | None = None
-    textgrid: Path | None = None
-    tier: str | None = None
-    time_offset: float = 0.0
-    audio: bool | Path = True
-
-    def __post_init__(self) -> None:
-        for name in ("palate", "textgrid", "audio"):
-            if not isinstance(path := getattr(self, name), bool | None):
-                object.__setattr__(self, name, Path(path) if path else None)
-        columns = self.columns.split(",") if self.columns and isinstance(self.columns, str) else self.columns
-        object.__setattr__(self, "columns", tuple(columns))
-        for name in ("mm_per_pixel", "frame_rate"):
-            if (value := getattr(self, name)) is not None and not 0 < value < np.inf:
-                raise InputError(f"--{name.replace('_', '-')} must be a positive number, not {value}.")
-        if self.units not in (None, *MM_PER_UNIT):
-            raise InputError(f"--units must be mm, cm, m or um, not {self.units!r}.")
-        for name in ("forward", "up"):
-            if (axis := getattr(self, name)) is not None:
-                object.__setattr__(self, name, axis.lower().rjust(2, "+"))
-                if getattr(self, name) not in _AXES:
-                    raise InputError(f"--{name} must be one of {', '.join(_AXES)}, not {axis!r}.")
 
 
 @dataclass

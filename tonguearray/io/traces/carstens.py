@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from tonguearray.errors import InputError
+from tonguearray.io.options import Options
 from tonguearray.io.tables import check_file
-from tonguearray.io.traces.base import Options, Traces
+from tonguearray.io.traces.base import Traces
 
 _FIELDS = 7  # x, y, z, two angles, the fit's error and a spare
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed
+from tonguearray.io.options import Options
 from tonguearray.io.tables import (
     HEAD_ROWS,
     MISSING,
@@ -20,7 +21,7 @@ from tonguearray.io.tables import (
     to_numbers,
 )
 from tonguearray.io.tidy import unescape
-from tonguearray.io.traces.base import Options, OtherTable, Traces
+from tonguearray.io.traces.base import OtherTable, Traces
 from tonguearray.io.traces.slips import mend_speakers
 
 # For each role, its usual names, best first, as `identifier` spells them.

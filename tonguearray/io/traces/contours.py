@@ -1,17 +1,18 @@
 """Read tongue contours from any of their formats, and bring them to mm, x forward, y up and tip first."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from tonguearray import curves
 from tonguearray.errors import InputError
+from tonguearray.io.options import Options, takes_options
 from tonguearray.io.tables import TABLES, FilePath, is_missing, is_number, read_cells, read_head
 from tonguearray.io.traces import aaa, deeplabcut, long, matrices, named_points
-from tonguearray.io.traces.base import Options, OtherTable, Traces, check_size
+from tonguearray.io.traces.base import OtherTable, Traces, check_size
 from tonguearray.io.traces.columns import find_header, renamed, without_titles
 from tonguearray.io.traces.gather import add_palates, assemble, split, with_stimuli
 from tonguearray.io.traces.recordings import Part
@@ -22,63 +23,15 @@ _SUFFIXES = (*TABLES, ".con", ".dat", *matrices.SUFFIXES)
 _SHORTEST_TONGUE, _LONGEST_TONGUE = 15.0, 200.0  # mm from end to end, with wide margins
 
 
-def read_contours(
-    paths: FilePath | Iterable[FilePath],
-    *,
-    subject: str | None = None,
-    separate: bool = False,
-    mm_per_pixel: float | None = None,
-    units: str | None = None,
-    forward: str | None = None,
-    up: str | None = None,
-    frame_rate: float | None = None,
-    spline: str | None = None,
-    columns: Sequence[str] = (),
-    points: int | None = None,
-    palate: FilePath | None = None,
-    textgrid: FilePath | None = None,
-    tier: str | None = None,
-    time_offset: float = 0.0,
-    audio: bool | FilePath = True,
-    stimuli: FilePath | pd.DataFrame | None = None,
-) -> xr.Dataset:
+@takes_options("contours")
+def read_contours(paths: FilePath | Iterable[FilePath], **options: Any) -> xr.Dataset:
     """Read tongue contours: AAA, DeepLabCut, EdgeTrak, SLURP, GetContours, long tables and matrices.
 
     Parameters
     ----------
     paths
         Files, folders, or a cohort table with the columns ``subject`` and ``file``.
-    subject
-        The subject of all files. By default it is the speaker named in a file, or else the file's name.
-    separate
-        Make each file a subject of its own, with a ``speaker``, instead of pooling a speaker's files.
-    mm_per_pixel
-        The size of a pixel, which pixel formats need. It marks plain tables as pixels with y down.
-    units
-        ``"mm"``, ``"cm"``, ``"m"`` or ``"um"``, for plain tables and matrices.
-    forward, up
-        The file's axis that points that way, such as ``"-x"``.
-    frame_rate
-        Frames a second, for files that hold no times.
-    spline
-        Which spline, individual or variable to read, if a file has several.
-    columns
-        What columns mean, as in ``["time=clock", "subject=person"]``. For a table with no header, the names
-        of its leading columns, where ``"-"`` leaves one out.
-    points
-        Resample to this many points by arc length, so that files with different counts can share a dataset.
-    palate
-        A file with a trace of the palate.
-    textgrid
-        A label file, or a folder of them. By default, those that are named as the recordings are.
-    tier
-        The tier that gives each frame its ``label``, by default that of the phones. All tiers are kept.
-    time_offset
-        Seconds to add to the times of labels and sound.
-    audio
-        Whether to keep WAV files that are named as the recordings are. Or such a file, or a folder of them.
-    stimuli
-        A table whose columns are added by subject, recording, prompt or label, as `ta.annotations.join` does.
+    **options
 
     Returns
     -------
@@ -95,26 +48,10 @@ def read_contours(
     >>> ta.io.read_contours("traces.csv")["contour"].sel(subject="ann", space="y").values
     array([[ 5., 20.,  0.]])
     """
-    options = Options(
-        subject=subject,
-        mm_per_pixel=mm_per_pixel,
-        spline=spline,
-        units=units,
-        forward=forward,
-        up=up,
-        frame_rate=frame_rate,
-        columns=columns,
-        palate=palate,  # type: ignore[arg-type]
-        textgrid=textgrid,  # type: ignore[arg-type]
-        tier=tier,
-        time_offset=time_offset,
-        audio=audio,  # type: ignore[arg-type]
-    )
-    sources = find_sources(paths, _SUFFIXES, options)
-    parts = [
-        p for source, traces in sources.read(read_file) for p in split(traces, source, separate=separate)
-    ]
-    return with_stimuli(contours_of(parts, sources, points), stimuli)
+    chosen = Options(**options)
+    sources = find_sources(paths, _SUFFIXES, chosen)
+    parts = [part for source, traces in sources.read(read_file) for part in split(traces, source)]
+    return with_stimuli(contours_of(parts, sources, chosen.points), chosen.stimuli)
 
 
 def contours_of(parts: list[Part], sources: Sources, points: int | None) -> xr.Dataset:

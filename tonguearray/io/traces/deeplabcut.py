@@ -8,8 +8,9 @@ import pandas as pd
 
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed
+from tonguearray.io.options import Options
 from tonguearray.io.tables import column_name, to_numbers
-from tonguearray.io.traces.base import Options, Traces, choose
+from tonguearray.io.traces.base import Traces, choose
 from tonguearray.io.traces.columns import pairs
 from tonguearray.io.traces.named_points import is_off_tongue
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import xarray as xr
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import name_key, stem
 from tonguearray.io.large_tables import read_columns
+from tonguearray.io.options import Options, takes_options
 from tonguearray.io.tables import (
     TABLES,
     FilePath,
@@ -23,7 +25,7 @@ from tonguearray.io.tables import (
     to_numbers,
 )
 from tonguearray.io.traces import axes, carstens, est, long, matrices, microbeam, mview, ndi
-from tonguearray.io.traces.base import MM_PER_UNIT, Options, OtherTable, Traces, usual_places
+from tonguearray.io.traces.base import MM_PER_UNIT, OtherTable, Traces, usual_places
 from tonguearray.io.traces.columns import (
     describe_frames,
     find_header,
@@ -49,37 +51,15 @@ _TASK = re.compile(r"t[ap]\d{3}(_.*)?", re.IGNORECASE)  # the microbeam's own fi
 _NARROWEST_MOUTH, _WIDEST_HEAD = 8.0, 1000.0  # mm, with room for a sensor left lying in the field
 
 
-def read_ema(
-    paths: FilePath | Iterable[FilePath],
-    *,
-    subject: str | None = None,
-    separate: bool = False,
-    sensors: Sequence[str] | Mapping[str, str | int] | None = None,
-    units: str | None = None,
-    forward: str | None = None,
-    up: str | None = None,
-    frame_rate: float | None = None,
-    columns: Sequence[str] = (),
-    palate: FilePath | None = None,
-    textgrid: FilePath | None = None,
-    tier: str | None = None,
-    time_offset: float = 0.0,
-    audio: bool | FilePath = True,
-    stimuli: FilePath | pd.DataFrame | None = None,
-) -> xr.Dataset:
+@takes_options("ema")
+def read_ema(paths: FilePath | Iterable[FilePath], **options: Any) -> xr.Dataset:
     """Read fleshpoints: Carstens, NDI Wave, MVIEW, MOCHA, mngu0, X-ray microbeam, tables and matrices.
 
     Parameters
     ----------
     paths
         Files, folders, or a cohort table with the columns ``subject`` and ``file``.
-    sensors
-        The sensors to keep, or new names for them as in ``{"TT": 7, "TB": "Ch6"}``. By default all are kept.
-    forward, up
-        The file's axis that points that way, such as ``"-x"``. By default they are the format's usual ones,
-        unless the sensors' names, places and movement show otherwise.
-    subject, separate, units, frame_rate, columns, palate, textgrid, tier, time_offset, audio, stimuli
-        As for `read_contours`.
+    **options
 
     Returns
     -------
@@ -94,25 +74,13 @@ def read_ema(
     >>> ta.io.read_ema("ann.csv")["position"].sel(subject="ann", point="TT", space="y").values
     array([2., 4.])
     """
-    options = Options(
-        subject=subject,
-        units=units,
-        forward=forward,
-        up=up,
-        frame_rate=frame_rate,
-        columns=columns,
-        palate=palate,  # type: ignore[arg-type]
-        textgrid=textgrid,  # type: ignore[arg-type]
-        tier=tier,
-        time_offset=time_offset,
-        audio=audio,  # type: ignore[arg-type]
-    )
-    sources = find_sources(paths, _SUFFIXES, options)
+    chosen = Options(**options)
+    sources = find_sources(paths, _SUFFIXES, chosen)
     files = list(sources.read(_read_file))
     _name_speakers(files)
-    parts = [part for source, traces in files for part in split(traces, source, separate=separate)]
+    parts = [part for source, traces in files for part in split(traces, source)]
     del files  # so that converting a file frees its memory
-    return with_stimuli(ema_of(parts, sources, sensors), stimuli)
+    return with_stimuli(ema_of(parts, sources, chosen.sensors), chosen.stimuli)
 
 
 def ema_of(
@@ -301,8 +269,7 @@ def _convert(part: Part) -> None:
 def _select(part: Part, wanted: Sequence[str] | Mapping[str, str | int]) -> None:
     """Keep these sensors. ``TT=7`` gives the name TT to the sensor that is called, or numbered, 7."""
     if not isinstance(wanted, Mapping):
-        entries = wanted.split(",") if isinstance(wanted, str) else wanted
-        wanted = {entry.partition("=")[0].strip(): entry.rpartition("=")[2].strip() for entry in entries}
+        wanted = {entry.partition("=")[0].strip(): entry.rpartition("=")[2].strip() for entry in wanted}
     traces = part.traces
     places = {re.sub(r"^(ch|sensor|p)(?=\d)", "", name.lower()): i for i, name in enumerate(traces.names)}
     places |= {name.lower(): place for place, name in enumerate(traces.names)}

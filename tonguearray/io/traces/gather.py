@@ -13,9 +13,11 @@ import xarray as xr
 from tonguearray.curves import SAME_FAN, find_fan, present
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed
+from tonguearray.io.options import Options
 from tonguearray.io.speech.recording import speech_variables
+from tonguearray.io.speech.stimuli import join
 from tonguearray.io.tables import TABLES, FilePath, column_name, read_head
-from tonguearray.io.traces.base import Options, Traces, as_text, check_size, filled, measured, rows_by
+from tonguearray.io.traces.base import Traces, as_text, check_size, filled, measured, rows_by
 from tonguearray.io.traces.recordings import Part, add_speech, name_recordings
 from tonguearray.io.traces.slips import shown
 from tonguearray.io.traces.sources import Sources, TraceFile
@@ -33,7 +35,7 @@ _TAKEN = {
 } - set(_STANDARD)
 
 
-def split(traces: Traces, source: TraceFile, *, separate: bool) -> list[Part]:
+def split(traces: Traces, source: TraceFile) -> list[Part]:
     """Split a file's frames by subject."""
     path, count = source.path, len(traces.values)
     if not traces.values.size or not measured(traces.values).any():
@@ -57,7 +59,7 @@ def split(traces: Traces, source: TraceFile, *, separate: bool) -> list[Part]:
         if not chosen and not name:
             own.notes.append("subjects named after files or folders (--subject)")
         own.frames |= {column: filled(value, len(rows)) for column, value in source.columns.items()}
-        if separate:
+        if source.options.separate:
             own.frames.setdefault("speaker", filled(subject, len(rows)))
             subject = (
                 source.title if subject in source.title and len(groups) == 1 else f"{subject}_{source.title}"
@@ -160,11 +162,7 @@ def assemble(parts: list[Part], kind: str, points: np.ndarray, sources: Sources)
 
 def with_stimuli(dataset: xr.Dataset, table: FilePath | pd.DataFrame | None) -> xr.Dataset:
     """Add the columns of a stimulus table, if there is one."""
-    if table is None:
-        return dataset
-    from tonguearray.annotations import join
-
-    return join(dataset, table)
+    return dataset if table is None else join(dataset, table)
 
 
 def _is_steady(values: np.ndarray, lengths: dict[str, int]) -> bool:

@@ -12,10 +12,11 @@ from tonguearray.curves import present
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import name_key
 from tonguearray.io.large_tables import Columns, Text, read_columns
+from tonguearray.io.options import Options
 from tonguearray.io.tables import Head, header_names, is_number, to_numbers
 from tonguearray.io.tidy import unescape
 from tonguearray.io.traces import curve_rows, fan_lines
-from tonguearray.io.traces.base import MM_PER_UNIT, Options, Traces, check_size, choose, from_polar
+from tonguearray.io.traces.base import MM_PER_UNIT, Traces, check_size, choose, from_polar
 from tonguearray.io.traces.columns import PALATE, PALATE_WORDS, describe_frames, roles, split_unit
 from tonguearray.io.traces.slips import impossible_points
 

@@ -10,8 +10,9 @@ import pandas as pd
 
 from tonguearray import curves
 from tonguearray.errors import InputError
+from tonguearray.io.options import Options
 from tonguearray.io.tables import check_file, to_numbers
-from tonguearray.io.traces.base import Options, Traces, choose
+from tonguearray.io.traces.base import Traces, choose
 from tonguearray.io.traces.columns import pairs
 
 SUFFIXES = (".mat", ".npy", ".npz")

@@ -11,10 +11,11 @@ import pandas as pd
 
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import listing, name_key, stem
+from tonguearray.io.options import Options
 from tonguearray.io.speech.labels import choose_tier, labels_at
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES, Speech, read_speech, shifted, speech_files
 from tonguearray.io.speech.sound import SOUND_SUFFIXES
-from tonguearray.io.traces.base import Options, Traces, as_text, filled, rows_by
+from tonguearray.io.traces.base import Traces, as_text, filled, rows_by
 from tonguearray.io.traces.columns import TOKEN
 from tonguearray.io.traces.exported import exported_speech
 from tonguearray.io.traces.sources import TraceFile, files_in
@@ -140,7 +141,7 @@ def add_speech(parts: list[Part], given: list[Path]) -> list[dict[str, Speech]]:
             traces.notes += speech.notes
             if speech.tiers and not keeps_labels:
                 source = speech.label_file or part.source.path
-                tier = choose_tier(speech.tiers, options.tier, source)
+                tier = choose_tier(speech.tiers, options.tier, source, part.subject)
                 frames["label"][rows], labelled = labels_at(speech.tiers[tier], frames["time"][rows]), True
                 traces.notes.append(f"labels from the tier {tier!r} of {source.suffix} files (--tier)")
         if (options.textgrid or options.tier) and not labelled:

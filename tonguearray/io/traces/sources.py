@@ -12,6 +12,7 @@ import numpy as np
 
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed, natural, stem
+from tonguearray.io.options import Options
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES
 from tonguearray.io.spreadsheets import SHEET_SUFFIXES
 from tonguearray.io.tables import (
@@ -25,12 +26,25 @@ from tonguearray.io.tables import (
     under_header,
 )
 from tonguearray.io.traces import long
-from tonguearray.io.traces.base import Options, OtherTable, Traces
+from tonguearray.io.traces.base import OtherTable, Traces
 from tonguearray.io.traces.columns import find_header, frame_columns, identifier, roles
 from tonguearray.io.traces.exported import companions
 from tonguearray.suffixes import has_suffix
 
 _FILE_COLUMNS = ("file", "path", "filename", "contours", "contour", "ema", "image")
+_FILE_OPTIONS = (
+    "mm_per_pixel",
+    "units",
+    "forward",
+    "up",
+    "frame_rate",
+    "spline",
+    "palate",
+    "textgrid",
+    "tier",
+    "time_offset",
+    "audio",
+)
 _NOT_DATA = re.compile(r"^[.~]|readme|licen[cs]e", re.IGNORECASE)
 _PALATE_FILE = re.compile(r"(^|[-_. ])palate($|[^a-z])|[-_]pal\.dat$|^pal\.dat$", re.IGNORECASE)
 
@@ -143,7 +157,7 @@ def _cohort(path: Path, options: Options) -> list[TraceFile]:
     cells = read_cells(path)
     table = under_header(cells, header, path).rename(columns=identifier)
     file_column = next(name for name in _FILE_COLUMNS if name in table)
-    settings = [name for name in table if name in vars(options) and name not in ("subject", "columns")]
+    settings = [name for name in table if name in _FILE_OPTIONS]
     columns = frame_columns(table.drop(columns=[file_column, *settings]), path)
     sources = []
     for place, (line, row) in enumerate(table.iterrows()):
