@@ -1,10 +1,14 @@
+import json
+
 import dask
 import numpy as np
 import pytest
+import xarray as xr
 
 import tonguearray as ta
-from tests.store.cohorts import cine
-from tonguearray.schema import validate
+from stores import freeze
+from tests.store.cohorts import cine, traces
+from tonguearray.schema import KINDS, validate
 
 
 def test_dimensions_selected_away_come_back():
@@ -43,3 +47,45 @@ def test_faults_are_named(spoil, message):
 def test_another_kind_is_refused():
     with pytest.raises(ta.InputError, match="kind contours, but this one is of kind cine"):
         validate(cine(), "contours")
+
+
+def test_axes_are_taken_by_label_but_stored_as_they_are(tmp_path):
+    data = traces("contours", ["ann"], [0, 1, 2])
+    stored = ta.write_store(data.sel(space=["y", "x"]), tmp_path / "yx.zarr")
+    assert stored.space.values.tolist() == ["y", "x"]
+    xr.testing.assert_identical(validate(stored), data)
+    with pytest.raises(ta.InputError, match="needs the axes x, y along space, but has y"):
+        validate(ta.write_store(data.sel(space="y"), tmp_path / "y.zarr"))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda d: d.where(d.time < 0.1),
+        lambda d: d.where(d.age > 20),
+        lambda d: xr.concat([d, cine(["dan"], frames=7)], "subject", join="outer"),
+    ],
+)
+def test_what_where_and_concat_spoil_comes_with_a_remedy(spoil):
+    with pytest.raises(ta.InputError, match=r"data.assign\(.*ta.store.merge"):
+        validate(spoil(cine()))
+
+
+def test_where_and_concat_over_whole_subjects_work():
+    data = cine()
+    assert validate(data.where(data.age > 20, drop=True)).identical(data.isel(subject=[1, 2]))
+    assert validate(xr.concat([data.isel(subject=[0]), data.isel(subject=[1, 2])], "subject")).identical(data)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_goes_through_netcdf_and_back(tmp_path, kind):
+    settings = {"by": "ə", "levels": [1, None]}
+    stored = ta.write_store(
+        freeze.sample(kind).assign_attrs(settings=settings, assumed=["é"]), tmp_path / "s"
+    )
+    stored.to_netcdf(tmp_path / "s.nc")
+    back = validate(xr.load_dataset(tmp_path / "s.nc", decode_timedelta=False))
+    xr.testing.assert_identical(back, stored)
+    record = back.attrs["settings"]
+    assert record == dict(record) == json.loads(record) == settings
+    assert record["by"] == record.get("by") == "ə" and "levels" in record and "evel" not in record

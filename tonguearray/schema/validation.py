@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from tonguearray import schema
 from tonguearray.errors import InputError
+from tonguearray.schema.records import with_records
 from tonguearray.schema.spec import Variable
 
 if TYPE_CHECKING:  # `info` reads the schema without waiting for xarray
     import xarray as xr
 
+Labelled = TypeVar("Labelled", "xr.Dataset", "xr.DataArray")
 
-def validate(dataset: xr.Dataset, kind: str | None = None) -> xr.Dataset:
+_AXES = {"space": ("xy", "xyz"), "component": ("xyz",), "along": ("xyz",)}
+_SPOILT = (
+    "A dataset's `where` and `xarray.concat` can do this, as they change every variable. Mask just one, as "
+    "in data.assign(position=data.position.where(...)), select with `sel`, and join with `ta.store.merge`."
+)
+
+
+def validate(dataset: xr.Dataset, kind: str | None = None, *, any_axes: bool = False) -> xr.Dataset:
     """Check a dataset against its kind. Lazy variables stay lazy.
 
     Parameters
@@ -24,6 +33,9 @@ def validate(dataset: xr.Dataset, kind: str | None = None) -> xr.Dataset:
         Any selection of a dataset. Variables that the kind does not declare are left as they are.
     kind
         The kind that it must be. By default, the one in its ``kind`` attribute.
+    any_axes
+        Leave the labels x, y and z as they are, as a store does. Otherwise they are put in that order, and a
+        selection of only some is refused, so that a step may take them by position.
 
     Returns
     -------
@@ -54,10 +66,24 @@ def validate(dataset: xr.Dataset, kind: str | None = None) -> xr.Dataset:
         elif "subject" in lone and name in dataset.coords and not variable.dims:
             variable = variable.set_dims(["subject"])
         (coords if name in dataset.coords or (spec and spec.coordinate) else data)[name] = variable
-    result = xr.Dataset(data, coords, {**dataset.attrs, "kind": kind})
+    result = xr.Dataset(data, coords, with_records({**dataset.attrs, "kind": kind}))
     result.encoding = {key: value for key, value in dataset.encoding.items() if key == "source"}
     _check_labels(result, [name for name, spec in declared.items() if spec.dims == (name,)])
-    return result
+    return result if any_axes else with_axes_in_order(result)
+
+
+def with_axes_in_order(data: Labelled) -> Labelled:
+    """Put the dimensions that are labelled x, y and z in that order, and refuse one that lacks an axis."""
+    for dim, allowed in _AXES.items():
+        labels = np.ravel(data.coords[dim]).tolist() if dim in data.coords else []
+        if labels and set(labels) <= set("xyz"):
+            if "".join(sorted(labels)) not in allowed:
+                raise InputError(
+                    f"This needs the axes {', '.join(allowed[0])} along {dim}, but has {', '.join(labels)}. "
+                    "Select them afterwards, or rename them with assign_coords."
+                )
+            data = data if labels == sorted(labels) else data.sortby(dim)
+    return data
 
 
 def require(dataset: xr.Dataset, *names: str) -> None:
@@ -72,7 +98,8 @@ def _kind_of(dataset: xr.Dataset, wanted: str | None) -> str:
     kind = dataset.attrs.get("kind", wanted)
     if not isinstance(kind, str) or kind not in schema.KINDS:
         raise InputError(
-            f'The dataset\'s attrs["kind"] is {kind!r}. It must be one of {", ".join(schema.KINDS)}.'
+            f'The dataset\'s attrs["kind"] is {kind!r}. It must be one of {", ".join(schema.KINDS)}. '
+            "Set it with assign_attrs(kind=...)."
         )
     if wanted not in (None, kind):
         raise InputError(f"Expected a dataset of kind {wanted}, but this one is of kind {kind}.")
@@ -88,7 +115,8 @@ def _conform(name: str, variable: xr.Variable, spec: Variable, lone: set[str]) -
 
     variable = variable.to_base_variable()
     if not set(spec.dims) - lone <= set(variable.dims) <= set(spec.dims):
-        raise InputError(f"{name} must have the dimensions {spec.dims}, but has {variable.dims}.")
+        remedy = _SPOILT if set(variable.dims) > set(spec.dims) else "Keep them, if only with length 1."
+        raise InputError(f"{name} must have the dimensions {spec.dims}, but has {variable.dims}. {remedy}")
     if variable.dims != spec.dims:
         variable = variable.set_dims(spec.dims)
     dtype = _stored_type(name, variable.dtype, spec.dtype)
@@ -118,7 +146,7 @@ def _stored_type(name: str, actual: np.dtype, declared: str) -> np.dtype:
     if declared == "text":
         return np.dtype(object)
     if actual.kind not in "biuf":
-        raise InputError(f"{name} must hold numbers ({declared}), but holds {actual}.")
+        raise InputError(f"{name} must hold numbers ({declared}), but holds {actual}. {_SPOILT}")
     return np.result_type(actual, np.float32) if declared == "float" else np.dtype(declared)
 
 
@@ -126,7 +154,9 @@ def _cast(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         result = values.astype(dtype)
     if dtype.kind != "f" and (result != values).any():
-        raise InputError(f"{name} must fit {dtype}, but holds {values[result != values].flat[0]}.")
+        odd = values[result != values].flat[0]
+        remedy = _SPOILT if np.isnan(odd) else "Round or scale it first."
+        raise InputError(f"{name} must fit {dtype}, but holds {odd}. {remedy}")
     return result
 
 
@@ -135,7 +165,8 @@ def _check_labels(dataset: xr.Dataset, dims: list[str]) -> None:
         labels = dataset.indexes.get(dim)
         if labels is not None and labels.has_duplicates:
             raise InputError(
-                f"Duplicate {dim} {labels[labels.duplicated()].tolist()[0]!r}: each may occur only once."
+                f"Duplicate {dim} {labels[labels.duplicated()].tolist()[0]!r}: each may occur only once. "
+                "Label them afresh with assign_coords."
             )
     for dim in ("subject", "frame", "z", "y", "x"):
         if dim in dims and dataset.sizes.get(dim) == 0:

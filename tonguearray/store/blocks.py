@@ -1,10 +1,8 @@
 """A dataset as the arrays that a store holds, cut into one block for each file."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import PurePath
 from typing import Any
 from uuid import uuid4
 
@@ -17,6 +15,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from tonguearray.errors import InputError
 from tonguearray.schema import KINDS
+from tonguearray.schema.records import jsonable
 from tonguearray.schema.validation import as_text
 from tonguearray.store.layout import Index, Layout, plan, region
 from tonguearray.tasks import Task, call, compute, maker_of
@@ -93,20 +92,3 @@ def _plain(values: np.ndarray) -> np.ndarray:
             "A variable holds Python objects, which cannot be stored. Use numbers, text or dates."
         )
     return values
-
-
-def jsonable(value: Any) -> Any:
-    """Convert attributes or settings for JSON. Arrays become lists, and NaN and infinity become null."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [jsonable(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, PurePath):
-        return value.name  # a result records no absolute path
-    if value is None or isinstance(value, str | int):
-        return value
-    raise InputError(f"An attribute of type {type(value).__name__} cannot be stored. Use text or numbers.")

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 import tonguearray
-from tonguearray.store.blocks import arrays_of, jsonable, map_blocks
+from tonguearray.schema.records import Record, jsonable
+from tonguearray.store.blocks import arrays_of, map_blocks
 from tonguearray.store.inputs import note_opened
 from tonguearray.store.layout import indices
 
@@ -33,7 +34,7 @@ def fingerprint(dataset: xr.Dataset | xr.DataArray) -> str:
 
 def provenance(settings: dict[str, Any], inputs: str) -> dict[str, Any]:
     """Return the attributes that say how a result was made: settings, version and inputs' checksum."""
-    return {"settings": jsonable(settings), "tonguearray_version": tonguearray.__version__, "inputs": inputs}
+    return {"settings": Record.of(settings), "tonguearray_version": tonguearray.__version__, "inputs": inputs}
 
 
 def digest(document: Any) -> str:

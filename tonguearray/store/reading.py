@@ -46,7 +46,7 @@ def open_store(url: Url, *, kind: str | tuple[str, ...] | None = None) -> xr.Dat
     variables = _variables(manifest)
     try:
         coords = {name: variables.pop(name) for name in manifest.coordinates}
-        dataset = validate(xr.Dataset(variables, coords, manifest.attrs))
+        dataset = validate(xr.Dataset(variables, coords, manifest.attrs), any_axes=True)
     except (ValueError, KeyError) as error:
         raise StoreError(f"{url} is not a valid store: {error}") from error
     note_opened(manifest.source.url)

@@ -55,7 +55,7 @@ def write_store(dataset: xr.Dataset, url: Url, *, overwrite: bool = False) -> xr
     >>> ta.write_store(cine.assign_coords(age=("subject", [31, 45])), "cine.zarr").age.values.tolist()
     [31, 45]
     """
-    dataset = validate(dataset)
+    dataset = validate(dataset, any_axes=True)
     with staging(url, overwrite=overwrite, kind=dataset.attrs["kind"]) as stage:
         return stage.seal(dataset)
 
@@ -130,7 +130,7 @@ class Stage:
 
     def seal(self, dataset: xr.Dataset) -> xr.Dataset:
         """Write the store, put it in place and remove the parts. Lazy variables may read parts."""
-        dataset, run = validate(dataset), self.parts.folder
+        dataset, run = validate(dataset, any_axes=True), self.parts.folder
         self.check_place(dataset.attrs["kind"])
         self.install(write_files(dataset, run, trusted=run.name != _NO_RECIPE), dataset.attrs["kind"])
         return open_store(self.url)

@@ -8,8 +8,9 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.errors import InputError
+from tonguearray.schema.records import jsonable
 from tonguearray.store import shards
-from tonguearray.store.blocks import Array, arrays_of, jsonable, map_blocks
+from tonguearray.store.blocks import Array, arrays_of, map_blocks
 from tonguearray.store.layout import Layout, file_name, indices
 from tonguearray.store.manifest import (
     FORMAT_VERSION,
