@@ -11,7 +11,6 @@ from sklearn.decomposition import PCA
 
 import tonguearray as ta
 from tonguearray.grid import apply_affine, grid_of, scaling
-from tonguearray.store.lazy import frame_readers
 
 FIELDS = "displacement", "reference_displacement"
 
@@ -93,15 +92,12 @@ def test_volumes_on_different_grids(build, tmp_path):
 def test_neither_the_source_of_the_frames_nor_the_groups_change_the_atlas(
     short, build, tmp_path, monkeypatch, grouped
 ):
-    """Large frames are read from their store, and a large cohort is cut into groups."""
     spoilt = short.copy(deep=True)
     spoilt.image[1, 0, 20, 20] = np.inf
     stored = ta.write_store(spoilt, tmp_path / "cine.zarr").isel(y=slice(None, 2, -1))
     expected = build(stored.compute())
-    monkeypatch.setattr("tonguearray.store.lazy._FRAME_WORTH_A_TASK", 1 << 10)
     if grouped:
-        monkeypatch.setattr("tonguearray.atlas.frames.task_size", lambda *_: (2, 1))
-    assert frame_readers({"image": stored.image.data[0]})
+        monkeypatch.setattr("tonguearray.atlas.frames.task_size", lambda *_: (1, 2))
     xr.testing.assert_allclose(build(stored), expected, atol=1e-5 * grouped, rtol=1e-5 * grouped)
 
 

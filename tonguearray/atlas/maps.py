@@ -1,17 +1,13 @@
 """The maps that an atlas holds, and a cohort seen through them."""
 
-from functools import partial
-
-import dask
-import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.delayed import Delayed
 from numpy import float32
 
 from tonguearray.atlas.core.cohort import checked, per_block
-from tonguearray.atlas.core.posed import whole_map
+from tonguearray.atlas.core.own_motion import whole_map
 from tonguearray.atlas.core.probes import artefact_frames, check_same_movies
+from tonguearray.blocks import assembled, lengths, piece, spans
 from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, Grid, grid_of, on_grid
@@ -19,7 +15,7 @@ from tonguearray.registration.averages import blended, neighbours
 from tonguearray.registration.field import Field
 from tonguearray.registration.transform import Transform, blank
 from tonguearray.schema import require, validate
-from tonguearray.tasks import call
+from tonguearray.tasks import task
 
 _MAP = ("subject", "reference_displacement", "to_scanner", "scanner_affine", "scanner_shape")
 
@@ -106,8 +102,7 @@ def aligned(
     require(atlas, *_MAP, "displacement", "source_frame")
     atlas, cine = _in_common(atlas, cine)
     check_same_movies(atlas, cine)
-    steps = atlas.displacement.variable.chunk().data
-    values = _resampled(atlas, cine, name, atlas.source_frame.values, steps, normalise)
+    values = _resampled(atlas, cine, name, atlas.source_frame.values, normalise)
     return values.assign_coords(atlas.source_frame.coords)
 
 
@@ -134,12 +129,7 @@ def transport(reference: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
     """
     require(reference, *_MAP)
     reference, cine = _in_common(reference.drop_dims("frame", errors="ignore"), cine)
-    frames = np.broadcast_to(cine.frame.values, cine.time.shape)
-    moved = {
-        name: _resampled(reference, cine, name, frames, None, False)
-        for name in ("image", "mask")
-        if name in cine
-    }
+    moved = {name: _resampled(reference, cine, name) for name in ("image", "mask") if name in cine}
     like, subjects = _blank(reference), cine.sizes["subject"]
     return (
         cine.drop_dims(AXES)
@@ -182,85 +172,64 @@ def _in_common(atlas: xr.Dataset, cine: xr.Dataset) -> tuple[xr.Dataset, xr.Data
 
 
 def _resampled(
-    atlas: xr.Dataset,
-    cine: xr.Dataset,
-    name: str,
-    frames: np.ndarray,
-    steps: da.Array | None,
-    normalise: bool,
+    atlas: xr.Dataset, cine: xr.Dataset, name: str, frames: np.ndarray | None = None, normalise: bool = False
 ) -> xr.DataArray:
-    """A task for each subject's run of ``frames``, which reads just the frames of ``cine`` that it shows."""
+    """Return the atlas's ``(subject, frame)`` frames of a variable lazily, or else each subject's own."""
     if name not in cine or cine[name].dims != cine.image.dims:
         raise InputError(f"The cohort has no variable {name!r} with the dimensions {cine.image.dims}.")
-    like, source, numbers = _blank(atlas), cine[name].variable.chunk().data, cine.frame.values
-    bases = atlas.reference_displacement.variable.chunk().data
-    nodes = Grid(bases.shape[2:], atlas.node_affine.values)
-    dtype = source.dtype if source.dtype.kind in "biu" else np.dtype(float32)
-    # Half blocks, as Dask's mean keeps a 64-bit count beside each voxel of each block that it holds.
-    run = -(-per_block(max(like.shape, source.shape[2:], key=np.prod)) // 2)
-    rows, matrices = [], scanner_matrices(atlas).reshape(len(frames), -1, 4, 4)
-    matrices = np.broadcast_to(matrices, (*frames.shape, 4, 4))
-    for subject, own in enumerate(frames):
+    like, source, numbers = _blank(atlas), cine.variables[name], cine.frame.values
+    own = np.broadcast_to(numbers, source.shape[:2]) if frames is None else frames
+    matrices = np.broadcast_to(scanner_matrices(atlas).reshape(len(own), -1, 4, 4), (*own.shape, 4, 4))
+    bases, grid = atlas.reference_displacement.variable, grid_of(like)
+    nodes, blocks = Grid(bases.shape[2:], atlas.node_affine.values), {}
+    most = per_block(max(like.shape, source.shape[2:], key=np.prod))
+    for span in spans(lengths(cine) if frames is None else [own.shape[1]] * len(own), source, most=most):
+        n, box = span.subject, own_box(cine, span.subject)
         # A frame outside the selection of the cohort has no position, and comes out as no data.
-        positions = np.interp(own, numbers, np.arange(len(numbers)), np.nan, np.nan)
-        scale = tuple(atlas.intensity_range.values[subject]) if normalise else None
-        geometry = grid_of(like), nodes, own_grid(cine, subject), own_box(cine, subject)
-        spoilt = np.isin(numbers, artefact_frames(atlas, subject))
-        blocks = []
-        for start in range(0, len(own), run):
-            some = positions[start : start + run]
-            used = np.unique(np.nan_to_num([np.floor(some), np.ceil(some)], nan=0)).astype(int)
-            which = slice(used[0], used[-1] + 1) if np.ptp(used) < 2 * run else used
-            inputs = (
-                source[subject][which],
-                bases[subject],
-                *(() if steps is None else [steps[subject, start : start + run]]),
-            )
-            kept = np.arange(len(numbers))[which]
-            task = partial(
-                _block,
-                *geometry,
-                matrices[subject, start : start + run],
-                spoilt[kept],
-                np.interp(some, kept, np.arange(len(kept))) + 0 * some,
-                scale,
-            )
-            made = call(task, *map(_whole, inputs))
-            made = dask.delayed(made)() if isinstance(made, partial) else made
-            blocks.append(da.from_delayed(made, (1, len(some), *like.shape), meta=np.empty((0,) * 5, dtype)))
-        rows.append(da.concatenate(blocks, axis=1))
-    return xr.DataArray(
-        da.concatenate(rows), dims=cine.image.dims, coords=like.coords, name=name, attrs=like.attrs
+        positions = np.interp(own[n, span.frames], numbers, np.arange(len(numbers)), np.nan, np.nan)
+        used = np.unique(np.nan_to_num([np.floor(positions), np.ceil(positions)])).astype(int)
+        runs = np.split(used, np.flatnonzero(np.diff(used) > most) + 1)  # frames far between are not read
+        kept = np.concatenate([np.arange(run[0], run[-1] + 1) for run in runs])
+        blocks[span] = task(
+            _block,
+            (grid, nodes, own_grid(cine, n)),
+            [piece(source, (n, slice(run[0], run[-1] + 1), *box)) for run in runs],
+            ~np.isin(numbers[kept], artefact_frames(atlas, n)),
+            np.interp(positions, kept, np.arange(len(kept))) + 0 * positions,
+            tuple(atlas.intensity_range.values[n]) if normalise else None,
+            matrices[n, span.frames],
+            piece(bases, n),
+            None if frames is None else piece(atlas.displacement, span),
+        )
+    values = assembled(
+        (*own.shape, *like.shape), source.dtype if source.dtype.kind in "biu" else float32, blocks
     )
-
-
-def _whole(array: da.Array) -> Delayed:
-    """An array as one argument of a task, without the cost of optimising the graph that it is cut from."""
-    return array.rechunk(-1).to_delayed(optimize_graph=False).item()
+    return xr.DataArray(values, dims=cine.image.dims, coords=like.coords, name=name, attrs=like.attrs)
 
 
 def _block(
-    grid: Grid,
-    nodes: Grid,
-    scanner: Grid,
-    box: tuple[slice, ...],
-    matrices: np.ndarray,
-    spoilt: np.ndarray,
+    grids: tuple[Grid, Grid, Grid],
+    runs: list[np.ndarray],
+    sound: np.ndarray,
     positions: np.ndarray,
     scale: tuple[float, float] | None,
-    frames: np.ndarray,
+    matrices: np.ndarray,
     base: np.ndarray,
-    steps: np.ndarray | None = None,
+    steps: np.ndarray | None,
 ) -> np.ndarray:
-    labels = frames.dtype.kind in "biu"
+    (grid, nodes, scanner), frames = grids, np.concatenate(runs)
+    labels, sample = frames.dtype.kind in "biu", None
     result = np.full(
-        (1, len(positions), *grid.shape), 0 if labels else np.nan, frames.dtype if labels else float32
+        (len(positions), *grid.shape), 0 if labels else np.nan, frames.dtype if labels else float32
     )
-    pairs = neighbours(np.round(positions) if labels else positions, ~spoilt)
+    pairs = neighbours(np.round(positions) if labels else positions, sound)
     for n in np.flatnonzero(pairs[:, 0] >= 0):
         first, last = pairs[n]
-        both, shares = frames[first : last + 1, *box], positions[[n]] % 1
-        (image,) = blended(both, pairs[[n]] - first, shares, None if labels else scale)
-        field = _field(grid, nodes, base, None if steps is None else steps[n])
-        result[0, n] = Transform((field, matrices[n])).sampler(grid, labels=labels)(image, scanner)
+        (image,) = blended(
+            frames[first : last + 1], pairs[[n]] - first, positions[[n]] % 1, None if labels else scale
+        )
+        if sample is None or steps is not None:
+            field = _field(grid, nodes, base, None if steps is None else steps[n])
+            sample = Transform((field, matrices[n])).sampler(grid, labels=labels)
+        result[n] = sample(image, scanner)
     return result

@@ -12,16 +12,22 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.atlas.core.cohort import checked, covariates
-from tonguearray.atlas.core.intake import take_in
-from tonguearray.atlas.core.registered import RegisteredCohort, place_cohort
-from tonguearray.atlas.frames import find_frames
+from tonguearray.atlas.core.intake import follow_subjects
+from tonguearray.atlas.core.probes import record_of
+from tonguearray.atlas.core.registered import with_maps, without
+from tonguearray.atlas.core.subject import Subject
+from tonguearray.atlas.frames import independent, tracked
 from tonguearray.atlas.reference.template import find_reference
 from tonguearray.atlas.screening import copies_in, left_out, screened
 from tonguearray.atlas.settings import FEATURES, Settings
-from tonguearray.atlas.timing.alignment import find_timing, given_timing
+from tonguearray.atlas.timing.alignment import find_timing, given_timing, positions_of
+from tonguearray.atlas.timing.signals import mostly_traced
+from tonguearray.cine.movies import movies_of
 from tonguearray.elastic import MOST_FRAMES
 from tonguearray.errors import InputError, TongueArrayWarning
-from tonguearray.store import Stage, fingerprint, provenance, staging
+from tonguearray.schema import KINDS, require, validate
+from tonguearray.store.identity import fingerprint, provenance
+from tonguearray.store.stage import Stage, staging
 
 Folder = str | os.PathLike[str]
 
@@ -88,7 +94,7 @@ def build(
     >>> ta.atlas.build(cine, "atlas.zarr").image.shape
     (4, 32, 32, 1)
     """
-    own_reference = reference if isinstance(reference, xr.Dataset) else None
+    template = reference if isinstance(reference, xr.Dataset) else None
     settings = Settings(
         "mean" if isinstance(reference, xr.Dataset) else reference,
         "given" if isinstance(timing, xr.DataArray) else timing,
@@ -103,13 +109,16 @@ def build(
         }
         attrs = provenance(asdict(settings) | dict.fromkeys(given, "given"), fingerprint(cine))
         stage.resume(attrs | given)
-        cohort, agreement = screened(_placed(stage, cine, settings, own_reference), settings)
-        times = (
-            given_timing(timing, cohort, cine)
-            if isinstance(timing, xr.DataArray)
-            else find_timing(cohort, cine, settings)
-        )
-        steps = [cohort.reference, agreement, times, find_frames(cohort, times.source_frame.values, settings)]
+        subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
+        subjects, space = _placed(stage, subjects, cine, template, settings)
+        space = screened(stage, subjects, space, settings)
+        if isinstance(timing, xr.DataArray):
+            times = given_timing(timing, subjects, space.weight.values, cine)
+        else:
+            times = find_timing(stage, subjects, space, cine, settings)
+        positions = positions_of(subjects, times)
+        movie = (tracked if motion == "tracked" else independent)(stage, subjects, space, positions, settings)
+        steps = [space, times, record_of(subjects, space, positions), movie]
         atlas = stage.seal(xr.merge(steps, join="exact", compat="override").assign_attrs(attrs, kind="atlas"))
     if names := left_out(atlas):
         warnings.warn(names, AlignmentWarning, stacklevel=2)
@@ -150,9 +159,8 @@ def reference_space(
     with staging(url, overwrite=overwrite, kind="reference") as stage:
         attrs = provenance(asdict(settings), fingerprint(cine))
         stage.resume(attrs)
-        found = stage.seal(
-            _placed(stage, cine, settings, None).reference.assign_attrs(attrs, kind="reference")
-        )
+        subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
+        found = stage.seal(_own_space(stage, subjects, cine, settings).assign_attrs(attrs, kind="reference"))
     if names := left_out(found):
         warnings.warn(names, AlignmentWarning, stacklevel=2)
     return found
@@ -191,7 +199,8 @@ def align_time(
     settings = Settings(timing=timing, frames=frames)
     cine = cohort_of(cine, settings)
     with scratch_stage(scratch) as stage:
-        return find_timing(_placed(stage, cine, settings, reference), cine, settings)
+        subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
+        return find_timing(stage, *_placed(stage, subjects, cine, reference, settings), cine, settings)
 
 
 def compare_timing(
@@ -225,12 +234,16 @@ def compare_timing(
     settings = Settings(timing="events")
     cine = cohort_of(cine, settings)
     with scratch_stage(scratch) as stage:
-        cohort = _placed(stage, cine, settings, reference)
-        traced = all(each.traced.mean() >= 0.5 for each in cohort.recordings)
+        subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
+        subjects, space = _placed(stage, subjects, cine, reference, settings)
+        traced = all(map(mostly_traced, subjects))
         names = list(timings or ["linear", *(name for name in FEATURES if traced or name != "fourier")])
-        falls = [find_timing(cohort, cine, replace(settings, timing=name)).event_frame for name in names]
+        falls = [
+            find_timing(stage, subjects, space, cine, replace(settings, timing=name)).event_frame
+            for name in names
+        ]
     events = xr.concat(falls, "timing").assign_coords(timing=names)
-    usable = events.isel(subject=cohort.reference.weight.values > 0)
+    usable = events.isel(subject=space.weight.values > 0)
     return xr.Dataset(
         {"event_frame": events, "mean": usable.mean("subject"), "sd": usable.std("subject", ddof=1)}
     )
@@ -265,20 +278,32 @@ def scratch_stage(scratch: Folder | None) -> Iterator[Stage]:
         yield stage
 
 
+def _own_space(stage: Stage, subjects: Sequence[Subject], cine: xr.Dataset, settings: Settings) -> xr.Dataset:
+    """Return the reference space of a cohort, in which copies of a recording do not count."""
+    originals, reasons = copies_in(subjects, settings)
+    allowed = ~np.isin(range(len(subjects)), list(reasons))
+    space = find_reference(stage, subjects, cine.assign(duplicate_of=originals), allowed, settings)
+    return without(space.assign(duplicate_of=originals), reasons)
+
+
 def _placed(
-    stage: Stage, cine: xr.Dataset, settings: Settings, reference: xr.Dataset | None
-) -> RegisteredCohort:
-    """Return the cohort in a given reference space, or else in one made from it."""
-    recordings = take_in(stage, cine, settings.reference)
-    originals, reasons = copies_in(recordings, settings)
-    fitted = settings.reference == "mean"
-    if reference is None:
-        allowed = ~np.isin(range(len(recordings)), list(reasons))
-        reference = find_reference(stage, cine.assign(duplicate_of=originals), recordings, settings, allowed)
-    else:
-        made_from = reference.attrs.get("settings", {}).get("reference"), reference.attrs.get("inputs")
-        fitted = made_from == ("mean", fingerprint(cine))
-    cohort = place_cohort(stage, reference, recordings, settings, fitted=fitted)
+    stage: Stage,
+    subjects: Sequence[Subject],
+    cine: xr.Dataset,
+    template: xr.Dataset | None,
+    settings: Settings,
+) -> tuple[list[Subject], xr.Dataset]:
+    """Return the subjects with their maps, and their reference space: a template's, or one made from them."""
+    if template is None:
+        space = _own_space(stage, subjects, cine, settings)
+        return with_maps(stage, subjects, space, settings, fitted=settings.reference == "mean"), space
+    made_from = template.attrs.get("settings", {}).get("reference"), template.attrs.get("inputs")
+    declared = sorted(KINDS["reference"].variables.keys() - {"subject", "exclusion", "duplicate_of"})
+    require(template, "subject", *declared)
+    if unknown := sorted(set(cine.subject.values) - set(template.subject.values)):
+        raise InputError(f"The reference does not know {', '.join(unknown)}. Make it from the same cohort.")
+    space = validate(template[declared].drop_attrs(deep=False).sel(subject=cine.subject.values), "reference")
+    originals, reasons = copies_in(subjects, settings)
     # Columns such as a speaker's group come from this cohort's own table.
-    known = cohort.reference.assign(duplicate_of=originals).assign_coords(covariates(cine))
-    return replace(cohort, reference=known).without(reasons)
+    space = without(space.assign(duplicate_of=originals).assign_coords(covariates(cine)), reasons)
+    return with_maps(stage, subjects, space, settings, fitted=made_from == ("mean", fingerprint(cine))), space

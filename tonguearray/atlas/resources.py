@@ -8,13 +8,12 @@ import xarray as xr
 
 from tonguearray.atlas import frames as frame_step
 from tonguearray.atlas.core.cohort import per_block
-from tonguearray.atlas.core.intake import LEARNT_BYTES
 from tonguearray.atlas.modes.pca import SLAB_BYTES
 from tonguearray.atlas.pipeline import cohort_of
 from tonguearray.atlas.reference import template
 from tonguearray.atlas.settings import Settings
+from tonguearray.cine.motion.speaker import LEARNT_BYTES
 from tonguearray.cine.movies import own_grid
-from tonguearray.store.lazy import frame_readers
 
 _LIBRARIES = 450 << 20  # a worker's memory before it has any data
 _VOLUMES_IN_A_REGISTRATION = 24
@@ -62,7 +61,7 @@ def estimate(
         frames or int(np.median(lengths) + 0.5),
     )
     volume, field = 4 * math.prod(shape), 12 * math.prod(-(-size // 2) for size in shape)
-    group, run = frame_step.task_size(shape, subjects, frames, motion)
+    run, group = frame_step.task_size(shape, subjects, frames, motion)
     groups, runs = -(-subjects // group), -(-frames // run)
     tasks = {
         "reading": subjects * -(-cine.sizes["frame"] // per_block(cine.image.shape[2:])),
@@ -70,17 +69,12 @@ def estimate(
         "reference": subjects * (len(template.ROUNDS) + 6),
         "timing": int((-(-lengths // per_block(tuple(-(-size // 2) for size in shape)))).sum())
         + 3 * subjects,
-        "frames": runs
-        * (groups + (groups > 1))
-        * (len(frame_step.ROUNDS[motion]) + 1 + (groups > 1 or motion != "tracked")),
+        "frames": runs * (groups + (groups > 1)) * (2 if motion == "tracked" else len(frame_step.ROUNDS) + 2),
         "modes and writing": runs * (groups + 3),
     }
     masks = 1.25 if "mask" in cine else 1
     store = frames * (volume * masks + field * (subjects + min(modes, subjects - 1))) + subjects * field
-    in_place = frame_readers({key: cine.variables[key].data[0] for key in ("image", "mask") if key in cine})
-    copied = 4 * masks * (not in_place) * shapes.prod(axis=1) @ lengths + volume * (
-        12 * subjects + lengths.sum() / 2
-    )
+    copied = 4 * masks * shapes.prod(axis=1) @ lengths + volume * (12 * subjects + lengths.sum() / 2)
     two_passes = frames * (2 * subjects * field + volume * (2 + (groups > 1) * (subjects + 2 * groups)))
     largest = 4 * math.prod(cine.image.shape[2:])
     memory = _LIBRARIES + max(

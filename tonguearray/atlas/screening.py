@@ -6,11 +6,12 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.atlas.core.probes import artefact_frames, originals
-from tonguearray.atlas.core.recording import Recording
-from tonguearray.atlas.core.registered import RegisteredCohort
+from tonguearray.atlas.core.registered import without
+from tonguearray.atlas.core.subject import Subject
 from tonguearray.atlas.settings import Settings
 from tonguearray.atlas.timing.alignment import agreements, pair_agreements
 from tonguearray.errors import InputError
+from tonguearray.store.stage import Stage
 
 MOTIONLESS = 0.4  # of the median speaker's motion
 _LEAST_FRAMES = 10  # fewer can be made to fit anything
@@ -23,60 +24,65 @@ _GOOD_AGREEMENT = 0.88
 _DOUBTFUL_LEAD, _LEAST_LEAD = 1.1, 0.38
 
 
-def copies_in(recordings: Sequence[Recording], settings: Settings) -> tuple[xr.Variable, dict[int, str]]:
+def copies_in(subjects: Sequence[Subject], settings: Settings) -> tuple[xr.Variable, dict[int, str]]:
     """Return the subject that each one is a copy of, if any, and the reasons for leaving copies out."""
-    first = [recordings[k].name if k != n else "" for n, k in enumerate(originals(recordings))]
+    first = [subjects[k].name if k != n else "" for n, k in enumerate(originals(subjects))]
     reasons = {
         n: f"is the same recording as {name}"
         for n, name in enumerate(first)
         if name and not settings.keep_all
     }
-    if len(recordings) - len(reasons) < 2:
+    if len(subjects) - len(reasons) < 2:
         raise InputError(
-            f"Every subject is the same recording as {recordings[0].name}, and an atlas needs at least two. "
+            f"Every subject is the same recording as {subjects[0].name}, and an atlas needs at least two. "
             "Check the files that the cohort's table names."
         )
     return xr.Variable("subject", np.array(first, object)), reasons
 
 
-def screened(cohort: RegisteredCohort, settings: Settings) -> tuple[RegisteredCohort, xr.Dataset]:
+def screened(stage: Stage, subjects: Sequence[Subject], cohort: xr.Dataset, settings: Settings) -> xr.Dataset:
     """Return the cohort without those who do not move or say something else, and each one's ``agreement``."""
-    if settings.keep_all or np.median([each.measured.sum() for each in cohort.recordings]) < _LEAST_FRAMES:
-        return cohort, xr.Dataset()
-    before, activity = cohort.usable, np.array([each.activity for each in cohort.recordings])
+    if settings.keep_all or np.median([each.measured.sum() for each in subjects]) < _LEAST_FRAMES:
+        return cohort
+    before, activity = (cohort.weight.values > 0), np.array([each.activity for each in subjects])
     share = activity / (np.median(activity[before]) or 1)
     still = np.flatnonzero(before & (share < MOTIONLESS) & share.any()).tolist()
-    kept = cohort = cohort.without({n: f"hardly moves ({share[n]:.0%} as far as the others)" for n in still})
-    if cohort.usable.sum() < 2:
+    kept = cohort = without(cohort, {n: f"hardly moves ({share[n]:.0%} as far as the others)" for n in still})
+    if (cohort.weight.values > 0).sum() < 2:
         raise _refusal("Only one of these subjects moves.")
     if settings.timing in ("events", "given"):  # the user has said which moments correspond
-        return cohort, xr.Dataset()
+        return cohort
     for turn in range(3):
-        fit, lead = _fit_and_lead(agreements(kept))
-        usual, usual_lead = np.median(fit[kept.usable]), np.median(lead[kept.usable])
+        fit, lead = _fit_and_lead(agreements(stage, subjects, kept))
+        usual, usual_lead = (
+            np.median(fit[(kept.weight.values > 0)]),
+            np.median(lead[(kept.weight.values > 0)]),
+        )
         # Other sentences pull the median down, so suspects are first judged against the better speakers.
-        standard = usual if turn else np.percentile(fit[kept.usable], 75)
+        standard = usual if turn else np.percentile(fit[(kept.weight.values > 0)], 75)
         excess = 1 - fit - _FACTOR * (1 - standard)
-        unlike = cohort.usable & (
+        unlike = (cohort.weight.values > 0) & (
             (excess > _MARGIN) & (lead < _OWN_LEAD * usual_lead)
             | (excess > _MARGIN / 4) & (lead < _BACKWARDS)
         )
-        if cohort.usable.sum() < 3 or (unlike == cohort.usable & ~kept.usable).all():
+        if (cohort.weight.values > 0).sum() < 3 or (
+            unlike == (cohort.weight.values > 0) & ~(kept.weight.values > 0)
+        ).all():
             break
-        if 2 * unlike.sum() >= cohort.usable.sum():
+        if 2 * unlike.sum() >= (cohort.weight.values > 0).sum():
             raise _refusal("At least half of these subjects do not follow the others' speech.")
         reason = "seems to say something else (agreement {:.2f}, where the others have {:.2f})"
-        kept = cohort.without({n: reason.format(fit[n], usual) for n in np.flatnonzero(unlike).tolist()})
+        kept = without(cohort, {n: reason.format(fit[n], usual) for n in np.flatnonzero(unlike).tolist()})
     if usual_lead < _DOUBTFUL_LEAD * (1 - usual):
-        _check_pairs(kept)
-    return kept, xr.Dataset({"agreement": ("subject", fit)})
+        _check_pairs(stage, subjects, kept)
+    return kept.assign(agreement=("subject", fit))
 
 
-def _check_pairs(cohort: RegisteredCohort) -> None:
+def _check_pairs(stage: Stage, subjects: Sequence[Subject], cohort: xr.Dataset) -> None:
     """Refuse a cohort whose typical pair does not say the same. A single pair is too noisy to tell."""
-    if (count := cohort.usable.sum()) < 3:
+    if (count := (cohort.weight.values > 0).sum()) < 3:
         return
-    fit, lead = np.median(_fit_and_lead(pair_agreements(cohort)), axis=1)
+    fit, lead = np.median(_fit_and_lead(pair_agreements(stage, subjects, cohort)), axis=1)
     # An utterance such as "aba" fits as well backwards, so a good fit alone is enough.
     if fit < _GOOD_AGREEMENT and lead < _LEAST_LEAD * min(count / 5, 1) * (1 - fit):
         raise _refusal("These subjects fit each other hardly better forwards than played backwards.")

@@ -5,8 +5,8 @@ stage's parts, from which any task can then `Movie.read` any of them.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import dask
@@ -15,12 +15,13 @@ import xarray as xr
 from dask.delayed import Delayed
 from numpy.typing import ArrayLike
 
+from tonguearray.blocks import Span, lengths, piece, power_of_two, spans
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, Grid, grid_of, transposed
 from tonguearray.registration.pyramid import Image, working_order
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
-from tonguearray.tasks import blocks_of, call, compute
+from tonguearray.tasks import Task, compute, delayed, inside, task
 
 _RUN_BYTES, _LONGEST_RUN = 4 << 20, 64  # a part is read whole, even for one of its frames
 _SAMPLE = 12  # frames that stand for a movie when it is matched to another speaker's
@@ -34,16 +35,18 @@ class Movie:
 
     ``frames`` and ``times`` are the dataset's coordinates. ``measured[frame]`` says whether the image shows
     anything, and ``labels[frame, label]`` which labels are traced. The voxels lie ``run`` frames to a part in
-    a ``folder``, from row ``start`` on. Only a `survey` has ``blocks`` instead: tasks that give each run.
+    a ``folder``, from row ``start`` on, and all is padding from ``length`` on.
     """
 
     name: str
     grid: Grid
+    working: Grid  # the same voxels, in the kernels' order of axes
     box: tuple[slice, ...]
     frames: np.ndarray
     times: np.ndarray
     measured: np.ndarray
     labels: np.ndarray
+    length: int
     run: int
     parts: Parts
     folder: str
@@ -60,11 +63,6 @@ class Movie:
         """A few measured frames, spread over the movie."""
         return self.spread(_SAMPLE)
 
-    @property
-    def working(self) -> Grid:
-        """The grid in the kernels' order of axes."""
-        return transposed(self.grid, working_order(self.grid))
-
     def spread(self, most: int) -> np.ndarray:
         """Return up to so many measured frames, from the first to the last."""
         frames = np.flatnonzero(self.measured)
@@ -73,10 +71,9 @@ class Movie:
     def read(self, positions: ArrayLike, name: str = "image") -> np.ndarray:
         """Return ``(frame, z, y, x)`` values: the float32 "image", NaN where unmeasured, or the "mask"."""
         load = lru_cache(1)(lambda run: self.parts.load(f"{self.folder}/{run}", name)[name])
-        rows = (
-            load(run)[row]
-            for run, row in zip(*np.divmod(np.add(positions, self.start), self.run), strict=True)
-        )
+        blank, positions = np.uint8(0) if name == "mask" else np.float32("nan"), np.asarray(positions)
+        places = zip(positions < self.length, *np.divmod(positions + self.start, self.run), strict=True)
+        rows = (load(run)[row] if saved else blank for saved, run, row in places)
         return np.stack([row if row.ndim else np.broadcast_to(row, self.grid.shape) for row in rows])
 
     def stack(self, positions: ArrayLike, name: str = "image") -> Image:
@@ -89,32 +86,62 @@ class Movie:
         return dask.delayed(_one_frame)(self.blocks[position // self.run], int(position % self.run))
 
 
-def movies_of(cine: xr.Dataset, stage: Stage, folder: str = "frames") -> list[Movie]:
-    """Return each subject's movie in a validated dataset. Two datasets in one stage need two folders."""
-    tasks = {
-        f"{folder}/{n}/{run}": call(partial(_copied, own_box(cine, n)), *block)
-        for n, blocks in enumerate(_blocks(cine))
-        for run, block in enumerate(blocks)
-    }
-    stage.run("Reading frames", tasks)
-    contents = [stage.parts.load(name, "contents")["contents"] for name in tasks]
-    return _movies(cine, contents, stage.parts, folder, [()] * cine.sizes["subject"])
+def movies_of(cine: xr.Dataset, stage: Stage | None = None, folder: str = "frames") -> list[Movie]:
+    """Return each subject's movie in a validated dataset. Two datasets in one stage need two folders.
+
+    Without a stage nothing is copied, and the movies cannot be read. Work that passes over the frames only
+    once more gives `frames_of` to its tasks.
+    """
+    run = power_of_two(min(_RUN_BYTES // (4 * np.prod(cine.image.shape[2:])), _LONGEST_RUN))
+    counts, boxes = lengths(cine), [own_box(cine, n) for n in range(cine.sizes["subject"])]
+    blocks = {span: frames_of(cine, span, boxes[span.subject]) for span in spans(counts, most=run)}
+    if stage is None:
+        found = compute([task(_contents, inside(block)) for block in blocks.values()], label="Reading frames")
+    else:
+        tasks = {
+            f"{folder}/{n}/{start // run}": task(_copy, inside(own)) for (n, start, _), own in blocks.items()
+        }
+        found = [part["contents"] for part in stage.run("Reading frames", tasks, keep=["contents"])]
+    contents = np.zeros((*cine.image.shape[:2], max((own.shape[1] for own in found), default=1)), bool)
+    for span, own in zip(blocks, found, strict=True):
+        contents[span.subject, span.frames, : own.shape[1]] = own
+    measured, labels = contents[..., 0].copy(), contents & np.asarray(cine.get("has_mask", True))[..., None]
+    labels[..., 0] = False
+    grids = [own_grid(cine, n) for n in range(len(boxes))]
+    numbers, parts = cine.frame.values, stage.parts if stage else Parts(Path())
+    return [
+        Movie(
+            *(str(name), grid, transposed(grid, working_order(grid)), boxes[n], numbers, times),
+            *(measured[n], labels[n], int(counts[n]), run, parts, f"{folder}/{n}"),
+        )
+        for n, (name, grid, times) in enumerate(
+            zip(cine.subject.values, grids, cine.time.values, strict=True)
+        )
+    ]
+
+
+def frames_of(cine: xr.Dataset, span: Span, box: tuple[slice, ...]) -> Task:
+    """Return the task that gives a span's ``(images, masks)`` in a subject's box. Absent masks are 0."""
+    names = [name for name in ("image", "mask") if name in cine]
+    return task(_cleaned, *(piece(cine.variables[name], (span.subject, span.frames, *box)) for name in names))
 
 
 def survey(cine: xr.Dataset) -> list[Movie]:
-    """Return movies with ``blocks``, for work that has no stage to copy them to. Some must be traced."""
-    untraced = InputError("No frame is traced. Trace one, and import the movies again with its mask.")
-    if "mask" not in cine:
-        raise untraced
-    blocks = [
-        [dask.delayed(partial(unpadded, own_box(cine, n)))(*block) for block in own]
-        for n, own in enumerate(_blocks(cine))
-    ]
-    tasks = [dask.delayed(contents_of)(block) for own in blocks for block in own]
-    movies = _movies(cine, compute(tasks, label="Reading masks"), Parts(Path()), "", blocks)
+    """Return movies with ``blocks``. Some must be traced."""
+    movies, count = movies_of(cine), cine.sizes["frame"]
     if not any(movie.traced.size for movie in movies):
-        raise untraced
-    return movies
+        raise InputError("No frame is traced. Trace one, and import the movies again with its mask.")
+    return [
+        replace(
+            movie,
+            labels=np.pad(movie.labels, [(0, 0), (0, 256 - movie.labels.shape[1])]),
+            blocks=[
+                delayed(frames_of(cine, span._replace(subject=n), movie.box))
+                for span in spans([count], most=movie.run)
+            ],
+        )
+        for n, movie in enumerate(movies)
+    ]
 
 
 def own_box(cine: xr.Dataset, subject: int) -> tuple[slice, ...]:
@@ -154,60 +181,35 @@ def traced_frames(movie: xr.Dataset) -> np.ndarray:
     return np.empty(0, int)
 
 
-def _run(cine: xr.Dataset) -> int:
-    return int(np.clip(_RUN_BYTES // (4 * np.prod(cine.image.shape[2:])), 1, _LONGEST_RUN))
-
-
-def _blocks(cine: xr.Dataset) -> np.ndarray:
-    """Return ``(subject, run, variable)`` tasks that give the padded images, and masks if there are any."""
-    names = [name for name in ("image", "mask") if name in cine]
-    return np.stack([blocks_of(cine[name], subject=1, frame=_run(cine)) for name in names], axis=-1)
-
-
-def _movies(
-    cine: xr.Dataset, runs: list[np.ndarray], parts: Parts, folder: str, blocks: Sequence[Sequence[Delayed]]
-) -> list[Movie]:
-    contents, numbers = np.concatenate(runs).reshape(*cine.image.shape[:2], -1), cine.frame.values
-    measured, labels = contents[..., 0].copy(), contents & np.asarray(cine.get("has_mask", True))[..., None]
-    labels[..., 0] = False
-    return [
-        Movie(
-            *(str(name), own_grid(cine, n), own_box(cine, n), numbers, times, measured[n], labels[n]),
-            *(_run(cine), parts, f"{folder}/{n}", 0, blocks[n]),
-        )
-        for n, (name, times) in enumerate(zip(cine.subject.values, cine.time.values, strict=True))
-    ]
-
-
-def _copied(box: tuple[slice, ...], *block: np.ndarray) -> dict[str, np.ndarray]:
-    """Return a run's part. If all its frames are blank or untraced, one number a frame stands for them."""
-    images, masks = run = unpadded(box, *block)
-    contents = contents_of(run)
-    images[~contents[:, 0]] = np.nan
-    return {
-        "image": images if contents[:, 0].any() else images[:, 0, 0, 0],
-        "mask": masks if contents[:, 1:].any() else masks[:, 0, 0, 0],
-        "contents": contents,
-    }
-
-
-def unpadded(box: tuple[slice, ...], images: np.ndarray, masks: np.ndarray | None = None) -> Frame:
-    """Return one subject's block of frames without its padding. Without masks, those are all 0."""
-    own = images[0][:, *box]
-    traced = np.broadcast_to(np.uint8(0), own.shape) if masks is None else masks[0][:, *box]
-    return np.where(np.isinf(own), np.nan, own).astype(np.float32, copy=False), traced
+def _cleaned(images: np.ndarray, masks: np.ndarray | None = None) -> Frame:
+    images = np.array(images, np.float32)
+    np.copyto(images, np.nan, where=np.isinf(images))
+    return images, np.broadcast_to(np.uint8(0), images.shape) if masks is None else masks
 
 
 def _one_frame(block: Frame, position: int) -> Frame:
     return block[0][position].copy(), block[1][position].copy()
 
 
-def contents_of(block: Frame) -> np.ndarray:
-    """Return ``(frame, 256)``: whether the image shows anything, and then whether each label occurs.
+def _contents(block: Frame) -> np.ndarray:
+    """Return for each frame whether the image shows anything, and then whether each label occurs.
 
     A blank frame is padding, whether it is NaN or was filled with one value.
     """
     images, masks = block
-    contents = np.array([np.bincount(mask[mask > 0], minlength=256) > 0 for mask in masks])
+    contents = np.zeros((len(images), int(masks.max()) + 1), bool)
+    for own, mask in zip(contents, masks, strict=True):
+        own[mask[mask > 0]] = True
     contents[:, 0] = np.fmin.reduce(images, axis=(1, 2, 3)) < np.fmax.reduce(images, axis=(1, 2, 3))
     return contents
+
+
+def _copy(block: Frame) -> dict[str, np.ndarray]:
+    """Return a run's part. If none of its frames is traced, one 0 stands for each mask."""
+    (images, masks), contents = block, _contents(block)
+    images[~contents[:, 0]] = np.nan
+    return {
+        "image": images,
+        "mask": masks if contents[:, 1:].any() else masks[:, 0, 0, 0],
+        "contents": contents,
+    }

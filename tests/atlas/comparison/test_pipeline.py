@@ -76,7 +76,7 @@ def test_an_interrupted_comparison_goes_on(labelled, new, tmp_path, monkeypatch)
         with pytest.raises(ZeroDivisionError):
             ta.atlas.compare(labelled, cine, tmp_path / "c")
     monkeypatch.setattr(newcomers, "place", lambda *_: 1 / 0)
-    monkeypatch.setattr(newcomers, "resample", None)
+    monkeypatch.setattr(newcomers, "whole_map", None)
     found = ta.atlas.compare(labelled, cine, tmp_path / "c")
     np.testing.assert_array_equal(found.deviation[0], new.result.deviation[4])
 

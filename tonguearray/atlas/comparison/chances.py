@@ -4,17 +4,15 @@ Three things can be amiss: the pattern of motion somewhere, too little motion so
 overall. Each test gets a share of the false alarms, so the smallest corrected p-value holds for all three.
 """
 
-from bisect import bisect
 from functools import lru_cache
 
 import numpy as np
 import xarray as xr
-from scipy import special
+from scipy import optimize, special
 
 LEVEL = 0.05
 _PATTERN, _LOCAL, _OVERALL = 0.4, 0.5, 0.1
 _SIMULATED, _LARGE_GROUP = 4000, 500
-_STEP = 1e-7  # standard deviations, to which the threshold is found
 
 
 def pattern_chances(atlas: xr.Dataset, peaks: np.ndarray) -> tuple[np.ndarray, float]:
@@ -22,11 +20,7 @@ def pattern_chances(atlas: xr.Dataset, peaks: np.ndarray) -> tuple[np.ndarray, f
     (mean, sd), count = atlas.normal_peak.values, int(atlas.normal_speakers)
     if not sd > 0:
         return np.full(len(peaks), np.nan), np.nan
-
-    def significant(steps: int) -> bool:
-        return bool(_corrected(beyond(_STEP * steps, count), _PATTERN) < LEVEL)
-
-    limit = _STEP * bisect(range(int(1000 / _STEP)), False, key=significant)
+    limit = _limit(count, _PATTERN)
     scores = (np.log(peaks.clip(1e-6)) - mean) / sd
     return _corrected(beyond(scores, count), _PATTERN), float(np.exp(min(mean + limit * sd, 50)))
 
@@ -50,6 +44,11 @@ def beyond(scores: np.ndarray | float, count: int) -> np.ndarray:
     """
     means, sds = _groups(min(count, _LARGE_GROUP))
     return -np.expm1(-np.exp(-(means + np.multiply.outer(scores, sds)).clip(-10))).mean(axis=-1)
+
+
+def _limit(count: int, share: float) -> float:
+    """Return the score at which a test with this share of the false alarms has the p-value `LEVEL`."""
+    return optimize.brentq(lambda score: _corrected(beyond(score, count), share) - LEVEL, 0, 1e4)
 
 
 @lru_cache(maxsize=4)

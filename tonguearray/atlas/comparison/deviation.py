@@ -5,7 +5,6 @@ time. The group's leading patterns, such as speaking with more or less effort, a
 too. What remains is measured in the standard deviations that the group shows at that place and time.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +13,7 @@ from numpy import float32
 from scipy import ndimage
 
 from tonguearray.grid import Grid
-from tonguearray.registration.pyramid import block_means
+from tonguearray.registration.pyramid import block_means, blur
 from tonguearray.registration.transform import Transform
 
 _CELL, _BLUR = 6.5, 4.5  # mm: a cell's side, and the blur of motion
@@ -34,15 +33,14 @@ def cells_of(nodes: Grid) -> Grid:
     return nodes.coarsened(np.rint(_CELL / nodes.spacing).clip(1, (nodes.size // 8).clip(1)).astype(int))
 
 
-def _blurred(values: np.ndarray, cells: Grid, mm: float) -> np.ndarray:
-    sigma = (mm / cells.spacing).clip(0.5, 4) * (cells.size > 1)
-    return ndimage.gaussian_filter(values, sigma[::-1], mode="nearest", truncate=2.5, axes=(-3, -2, -1))
+def _blurred(values: np.ndarray, cells: Grid) -> np.ndarray:
+    return blur(values, cells, np.clip(_BLUR, cells.spacing / 2, 4 * cells.spacing))
 
 
 def change_of(images: np.ndarray, cells: Grid) -> np.ndarray:
     """Return how much an atlas's ``(frame, z, y, x)`` images change around each cell."""
     # The square root evens out the coil's gain, and the offset keeps it from magnifying the noise in air.
-    return _blurred(np.sqrt(np.nan_to_num(images).clip(0) + _AIR).std(axis=0), cells, _BLUR)
+    return _blurred(np.sqrt(np.nan_to_num(images).clip(0) + _AIR).std(axis=0), cells)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +57,11 @@ class Region:
         return cells_of(self.nodes)
 
     def sampled(self, displacement: np.ndarray, measured: np.ndarray | None = None) -> np.ndarray:
-        """One frame's stored displacement as ``(component, cell)``; NaN where a node was not ``measured``."""
-        means = coarser(displacement, self.nodes, self.cells)
-        values = _blurred(means, self.cells, _BLUR)
+        """Return displacements as ``(frame, component, cell)``; NaN where a node was not ``measured``."""
+        values = _blurred(coarser(displacement, self.nodes, self.cells), self.cells)
         if measured is not None:
-            values[:, coarser(measured, self.nodes, self.cells) < 1] = np.nan
-        return values[:, self.inside]
+            np.copyto(values, np.nan, where=coarser(measured, self.nodes, self.cells)[:, None] < 1)
+        return values[..., self.inside]
 
     def spread(self, values: np.ndarray, fill: float = np.nan) -> np.ndarray:
         """``(..., cell)`` values on the whole grid of cells."""
@@ -82,15 +79,14 @@ class Region:
     def steadied(self, variance: np.ndarray) -> np.ndarray:
         """A ``(frame, cell)`` variance that borrows from other frames and cells, and so is never near 0."""
         variance = variance + _POOLED * (variance.mean(axis=0) - variance)
-        around = _blurred(self.spread(variance, 0), self.cells, _BLUR)
-        share = _blurred(self.inside.astype(float32), self.cells, _BLUR)
+        around = _blurred(self.spread(variance, 0), self.cells)
+        share = _blurred(self.inside.astype(float32), self.cells)
         variance = around[:, self.inside] / share[self.inside]
         return (variance + _POOLED * (variance.mean() - variance)).clip(1e-8)
 
 
-def motion_of(samples: Iterable[np.ndarray]) -> np.ndarray:
-    """A speaker's ``(frame, component, cell)`` motion, from each frame's `Region.sampled` displacement."""
-    values = np.stack(list(samples))
+def motion_of(values: np.ndarray) -> np.ndarray:
+    """A speaker's ``(frame, component, cell)`` motion, from its `Region.sampled` displacements."""
     seen = np.isfinite(values)
     values = np.where(seen, values - _mean(values), 0)
     total, share = (

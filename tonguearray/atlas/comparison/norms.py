@@ -3,21 +3,23 @@
 from dataclasses import dataclass
 from functools import partial
 
-import dask
 import numpy as np
 import xarray as xr
 
 from tonguearray.atlas.comparison.deviation import Norm, Region, cells_of, change_of, coarser, motion_of
 from tonguearray.atlas.comparison.ranges import RangeNorm, range_of
 from tonguearray.atlas.core.axis_order import Space
-from tonguearray.atlas.core.cohort import per_block, speaker_numbers, speaker_weights
+from tonguearray.atlas.core.cohort import gathered, per_block, speaker_numbers, speaker_weights
 from tonguearray.atlas.modes.pca import decompose
 from tonguearray.atlas.modes.synthesis import event_frames
+from tonguearray.blocks import piece
 from tonguearray.errors import InputError
+from tonguearray.registration.pyramid import runs_of
 from tonguearray.schema import require
 from tonguearray.schema.comparison import CELLS, NORMS
-from tonguearray.store import Parts, Stage
-from tonguearray.tasks import blocks_of
+from tonguearray.store.parts import Parts
+from tonguearray.store.stage import Stage
+from tonguearray.tasks import Task, inside, task
 
 _PATTERNS, _SPEAKERS_A_PATTERN = 6, 5
 _MOST_FOLDS = 25
@@ -111,12 +113,15 @@ def dominated(scores: np.ndarray, weights: np.ndarray, speakers: np.ndarray) -> 
 
 def _region(stage: Stage, atlas: xr.Dataset, space: Space) -> tuple[Region, np.ndarray]:
     """Return the moving cells that nearly all speakers cover, and how much the image changes in each."""
-    blocks = zip(
-        *(blocks_of(atlas[name], frame=1) for name in ("image", "coverage", "mean_motion")), strict=True
+    names, runs = (
+        ("image", "coverage", "mean_motion"),
+        runs_of(atlas.sizes["frame"], per_block(space.grid.shape)),
     )
-    tasks = {f"norms/image/{n}": dask.delayed(partial(_small, space))(*own) for n, own in enumerate(blocks)}
-    stage.run("", tasks)
-    images, coverage, *motion = np.stack([stage.parts.load(name)["all"] for name in tasks], axis=1)
+    tasks = {
+        f"norms/image/{run.start}": task(_small, space, *(piece(atlas[name], run) for name in names))
+        for run in runs
+    }
+    images, coverage, *motion = np.hstack([part["all"] for part in stage.run("", tasks, keep=["all"])])
     cells, reach = cells_of(space.nodes), np.sqrt(np.var(motion, axis=1).sum(axis=0))
     inside = coarser(atlas.moving.values, space.grid, cells) >= 0.5
     # Faint motion is followed in some speakers and not in others, which would pass for a deviation.
@@ -132,19 +137,14 @@ def _region(stage: Stage, atlas: xr.Dataset, space: Space) -> tuple[Region, np.n
 def _small(
     space: Space, image: np.ndarray, coverage: np.ndarray, motion: np.ndarray
 ) -> dict[str, np.ndarray]:
-    volumes = [
-        (image[0], space.grid),
-        (coverage[0], space.grid),
-        *((along, space.nodes) for along in motion[0]),
-    ]
-    return {"all": np.stack([coarser(*each, cells_of(space.nodes)) for each in volumes])}
+    cells = cells_of(space.nodes)
+    volumes = [coarser(each, space.grid, cells) for each in (image, coverage)]
+    return {"all": np.stack([*volumes, *coarser(motion, space.nodes, cells).swapaxes(0, 1)])}
 
 
-def mean_motion_to_part(stage: Stage, atlas: xr.Dataset, region: Region) -> None:
+def save_mean_motion(stage: Stage, atlas: xr.Dataset, region: Region) -> None:
     """Save the atlas's mean motion on the compared cells, for `motion_and_range`."""
-    blocks = blocks_of(atlas.mean_motion, frame=per_block(region.grid.shape))
-    samples = map(dask.delayed(partial(_sampled, region)), blocks)
-    stage.run("", {"norms/mean": dask.delayed(_joined)(*samples)})
+    stage.run("", {"norms/mean": task(dict, samples=inside(_sampled(region, atlas.mean_motion)))})
 
 
 def motion_and_range(parts: Parts, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -154,28 +154,25 @@ def motion_and_range(parts: Parts, samples: np.ndarray) -> tuple[np.ndarray, np.
 
 def _sample(stage: Stage, members: xr.Dataset, region: Region) -> np.ndarray:
     """Save each subject's motion in a part, and return the ``(subject, cell)`` ranges."""
-    mean_motion_to_part(stage, members, region)
-    blocks = blocks_of(members.displacement, subject=1, frame=per_block(region.grid.shape))
+    save_mean_motion(stage, members, region)
     tasks = {
-        f"norms/motion/{n}": dask.delayed(partial(_motion, stage.parts, included))(
-            *map(dask.delayed(partial(_sampled, region)), own)
+        f"norms/motion/{n}": task(
+            _motion, stage.parts, included, inside(_sampled(region, members.displacement, n))
         )
-        for n, (own, included) in enumerate(zip(blocks, members.included.values, strict=True))
+        for n, included in enumerate(members.included.values)
     }
-    stage.run("Reading the normal speakers", tasks)
-    return np.stack([stage.parts.load(name, "range")["range"] for name in tasks])
+    return gathered(stage, "Reading the normal speakers", tasks, "range")[0]
 
 
-def _sampled(region: Region, block: np.ndarray) -> np.ndarray:
-    return np.stack([region.sampled(frame) for frame in block.reshape(-1, *block.shape[-4:])])
+def _sampled(region: Region, fields: xr.DataArray, *subject: int) -> Task:
+    """Return the task that gives every frame's displacements on the compared cells, a run at a time."""
+    runs = runs_of(fields.sizes["frame"], per_block(region.grid.shape))
+    return task(
+        np.concatenate, [inside(task(region.sampled, piece(fields, (*subject, run)))) for run in runs]
+    )
 
 
-def _joined(*runs: np.ndarray) -> dict[str, np.ndarray]:
-    return {"samples": np.concatenate(runs)}
-
-
-def _motion(parts: Parts, included: np.ndarray, *runs: np.ndarray) -> dict[str, np.ndarray]:
-    samples = np.concatenate(runs)
+def _motion(parts: Parts, included: np.ndarray, samples: np.ndarray) -> dict[str, np.ndarray]:
     samples[~included] = np.nan
     motion, reach = motion_and_range(parts, samples)
     return {"motion": np.nan_to_num(motion), "range": reach}

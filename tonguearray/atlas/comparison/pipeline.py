@@ -5,30 +5,39 @@ import warnings
 from collections.abc import Sequence
 from functools import partial
 
-import dask
 import numpy as np
 import xarray as xr
 
 from tonguearray.atlas.comparison.chances import pattern_chances, range_chances
 from tonguearray.atlas.comparison.deviation import Norm, Region
-from tonguearray.atlas.comparison.norms import mean_motion_to_part, motion_and_range, norm_of, with_norms
-from tonguearray.atlas.comparison.placement import Fields, place_newcomers
+from tonguearray.atlas.comparison.norms import motion_and_range, norm_of, save_mean_motion, with_norms
+from tonguearray.atlas.comparison.placement import place_frames, place_heads
 from tonguearray.atlas.comparison.ranges import RangeNorm
-from tonguearray.atlas.core.axis_order import Space, lazily
-from tonguearray.atlas.core.cohort import checked
+from tonguearray.atlas.core.axis_order import Space, in_files, lazily
+from tonguearray.atlas.core.cohort import checked, gathered, per_block
 from tonguearray.atlas.core.groupwise import FAILED
+from tonguearray.atlas.core.intake import follow_subjects
+from tonguearray.atlas.core.passes import Pass
+from tonguearray.atlas.core.probes import record_of
 from tonguearray.atlas.core.reading import registration_settings, space_of
+from tonguearray.atlas.core.registered import with_maps
+from tonguearray.atlas.frames import displacements
 from tonguearray.atlas.muscles.figures import measure_muscles
 from tonguearray.atlas.pipeline import AlignmentWarning
 from tonguearray.atlas.reference.template import alike
 from tonguearray.atlas.settings import Settings
-from tonguearray.cine.movies import own_grid
+from tonguearray.atlas.timing.alignment import given_timing, positions_of, timing_in
+from tonguearray.blocks import piece
+from tonguearray.cine.movies import movies_of, own_grid
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, grid_of
 from tonguearray.registration.pair import check_alike
+from tonguearray.registration.pyramid import runs_of
 from tonguearray.schema import KINDS, validate
-from tonguearray.store import Parts, Stage, fingerprint, provenance, staging
-from tonguearray.tasks import blocks_of
+from tonguearray.store.identity import fingerprint, provenance
+from tonguearray.store.parts import Parts
+from tonguearray.store.stage import Stage, staging
+from tonguearray.tasks import task
 
 _SCORED_AT_ONCE = 32  # speakers
 _LEAST_SEEN = 0.5  # of the compared cells
@@ -79,7 +88,20 @@ def compare(
         attrs = provenance(registration_settings(atlas) | given, fingerprint(cine))
         stage.resume(attrs)
         atlas = with_norms(stage, atlas, space)
-        speakers, fields = place_newcomers(stage, atlas, space, cine, settings, timing)
+        subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
+        maps = place_heads(stage, subjects, atlas, cine, settings)
+        subjects = with_maps(stage, subjects, maps, settings, fitted=settings.reference == "mean")
+        if timing is None:
+            times = timing_in(stage, subjects, atlas, cine, settings)
+        else:
+            times = given_timing(timing, subjects, np.ones(len(subjects)), cine)
+        positions = positions_of(subjects, times)
+        fields = place_frames(stage, subjects, atlas, positions, settings)
+        speakers = xr.merge(
+            [maps, times.drop_vars(["frame", "time"]), record_of(subjects, maps, positions)],
+            join="exact",
+            compat="override",
+        )
         result = _measured(stage, atlas, space, speakers, fields)
         result = stage.seal(result.drop_attrs(deep=False).assign_attrs(attrs, kind="comparison"))
     if names := not_placed(result):
@@ -111,40 +133,42 @@ def _check(atlas: xr.Dataset, cine: xr.Dataset, settings: Settings, timing: xr.D
 
 
 def _measured(
-    stage: Stage, atlas: xr.Dataset, space: Space, speakers: xr.Dataset, fields: Fields
+    stage: Stage, atlas: xr.Dataset, space: Space, speakers: xr.Dataset, fields: Pass
 ) -> xr.Dataset:
     """The placed speakers with all their results, and the atlas's images to show those on."""
+    lead, nodes = (fields.subjects, fields.frames), (3, *space.nodes.shape)
+    speakers = speakers.assign(
+        displacement=in_files("displacement", partial(displacements, fields, space), lead, nodes),
+        similarity=(("subject", "frame"), [fields.load("similarity", subject=n) for n in range(lead[0])]),
+    )
     common = atlas.drop_dims(["subject", "event"], errors="ignore")
     shared = [name for name in KINDS["comparison"].variables if name in common.data_vars]
     result = speakers.merge(common[shared], compat="override")
     result = result.merge(_deviations(stage, atlas, space, speakers, fields))
     known = result.placed & result.similarity.notnull()
     if "modes" in atlas:
-        result["scores"] = _scores(stage, atlas.modes, fields, speakers.sizes["subject"]).where(known)
+        result["scores"] = _scores(stage, atlas.modes, space, fields).where(known)
     if "muscles" in atlas:
         result.update(measure_muscles(stage, result, known))
     return result
 
 
 def _deviations(
-    stage: Stage, atlas: xr.Dataset, space: Space, speakers: xr.Dataset, fields: Fields
+    stage: Stage, atlas: xr.Dataset, space: Space, speakers: xr.Dataset, fields: Pass
 ) -> xr.Dataset:
     """The maps, their peaks and their chances, and which speakers were placed well enough to have them."""
     region, norm, reach = norm_of(atlas, space)
     stage.parts.save("norm", vars(norm))
-    mean_motion_to_part(stage, atlas, region)
+    save_mean_motion(stage, atlas, region)
     subjects, frames = speakers.similarity.shape
     likeness, similarity = atlas.normal_similarity.values
     aligned = alike(speakers.reference_likeness.values, likeness)
     aligned &= speakers.similarity.to_pandas().median(axis=1).values >= FAILED * similarity
     tasks = {
-        f"deviation/{n}": partial(_deviation, fields, region, reach, n, frames, aligned[n])
+        f"deviation/{n}": partial(_deviation, fields, space, region, reach, n, aligned[n])
         for n in range(subjects)
     }
-    stage.run("Mapping deviations", tasks)
-    peaks, least = (
-        np.stack([stage.parts.load(name, key)[key] for name in tasks]) for key in ("peak", "least")
-    )
+    peaks, least = gathered(stage, "Mapping deviations", tasks, "peak", "least")
     (pattern_p, threshold), range_p = pattern_chances(atlas, peaks[:, 0]), range_chances(atlas, *least.T[:2])
 
     def maps(key: str, *runs: tuple[int, int]) -> tuple:
@@ -154,7 +178,7 @@ def _deviations(
     return xr.Dataset(
         {
             "placed": ("subject", np.isfinite(peaks[:, 0])),
-            "deviation": maps("each", (frames, fields.run)),
+            "deviation": maps("each", (frames, per_block(space.grid.shape))),
             "overall_deviation": maps("overall"),
             "peak_deviation": ("subject", peaks[:, 0]),
             "peak_frame": ("subject", np.interp(peaks[:, 1], np.arange(frames), atlas.frame.values)),
@@ -173,10 +197,11 @@ def _deviations(
 
 
 def _deviation(
-    fields: Fields, region: Region, reach: RangeNorm, subject: int, frames: int, aligned: bool
+    fields: Pass, space: Space, region: Region, reach: RangeNorm, subject: int, aligned: bool
 ) -> dict[str, np.ndarray]:
-    samples = [region.sampled(fields(subject, f), fields.measured(subject, f)) for f in range(frames)]
-    motion, own = motion_and_range(fields.parts, np.stack(samples))
+    runs = ([fields.load(key, run, subject) for key in ("fields", "measured")] for run in fields.runs)
+    samples = [region.sampled(space.in_mm(steps), seen) for steps, seen in runs]
+    motion, own = motion_and_range(fields.parts, np.concatenate(samples))
     each, overall = Norm(**fields.parts.load("norm")).deviation(motion)
     ratios = reach.log_ratio(own)
     maps = {"each": each, "overall": overall, "share": np.exp(ratios), "signed": ratios / reach.sd}
@@ -202,25 +227,26 @@ def _maps(
     return np.stack([region.on_voxels(values[frame]) for frame in frames])[None]
 
 
-def _scores(stage: Stage, modes: xr.DataArray, fields: Fields, subjects: int) -> xr.DataArray:
-    groups = [
-        range(subjects)[start : start + _SCORED_AT_ONCE] for start in range(0, subjects, _SCORED_AT_ONCE)
-    ]
+def _scores(stage: Stage, modes: xr.DataArray, space: Space, fields: Pass) -> xr.DataArray:
+    groups = [range(fields.subjects)[some] for some in runs_of(fields.subjects, _SCORED_AT_ONCE)]
     tasks = {
-        f"scores/{frame}/{group[0]}": dask.delayed(partial(_projected, fields, frame, group))(block)
-        for frame, block in enumerate(blocks_of(modes, frame=1))
+        f"scores/{run.start}/{group.start}": task(
+            _projected, fields, space, run, group, piece(modes, slice(run.start, run.stop))
+        )
+        for run in fields.runs
         for group in groups
     }
-    stage.run("Scoring on the modes", tasks)
-    scores = np.concatenate([stage.parts.load(name)["scores"] for name in tasks])
-    return xr.DataArray(scores.reshape(len(modes), subjects, -1), dims=("frame", "subject", "mode"))
+    found = [part["scores"] for part in stage.run("Scoring on the modes", tasks, keep=["scores"])]
+    runs = [np.hstack(found[start : start + len(groups)]) for start in range(0, len(found), len(groups))]
+    return xr.DataArray(np.concatenate(runs), dims=("frame", "subject", "mode"))
 
 
 def _projected(
-    fields: Fields, frame: int, subjects: Sequence[int], modes: np.ndarray
+    fields: Pass, space: Space, frames: range, subjects: range, modes: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Modes are orthogonal, so each score is a projection. A mode that is 0 throughout gives NaN."""
-    rows = modes.reshape(modes.shape[1], -1).astype(float)
-    sizes = np.einsum("mv,mv->m", rows, rows)
-    along = [rows @ fields(subject, frame).reshape(-1).astype(float) for subject in subjects]
-    return {"scores": np.array(along) / np.where(sizes > 0, sizes, np.nan)}
+    rows = modes.reshape(*modes.shape[:2], -1).astype(float)
+    sizes = np.einsum("fmv,fmv->fm", rows, rows)[:, None]
+    steps = (displacements(fields, space, [n], frames).reshape(len(rows), -1) for n in subjects)
+    along = np.stack([np.einsum("fmv,fv->fm", rows, own) for own in steps], axis=1)
+    return {"scores": along / np.where(sizes > 0, sizes, np.nan)}

@@ -1,5 +1,5 @@
-"""What every step of an atlas works with.
+"""What every stage of an atlas works with.
 
-Start with `intake`, which reads the recordings and follows their motion. `registered` gives each its map
-from the reference space, and `groupwise` registers images to their own mean.
+Start with `subject`: a movie with its own motion, which `intake` finds, and its map from the reference space,
+which `registered` adds. `passes` averages the subjects frame by frame, and `groupwise` registers them first.
 """

@@ -1,6 +1,6 @@
 """A cohort's tables: checking them, and giving each speaker an equal weight."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from tonguearray.cine.movies import own_grid
 from tonguearray.registration.pair import check_alike, check_grid
 from tonguearray.schema import KINDS, validate
+from tonguearray.store.stage import Stage
+from tonguearray.tasks import Task
 
 BLOCK_BYTES = 16 << 20  # of images in one task
 
@@ -70,9 +72,7 @@ def near_median(
     return near if near[counted].any() else np.ones_like(near)
 
 
-def padded(arrays: Sequence[np.ndarray], fill: float = np.nan) -> np.ndarray:
-    """Stack the subjects' arrays, filling the shorter ones up to the longest's number of frames."""
-    result = np.full((len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]), fill)
-    for own, array in zip(result, arrays, strict=True):
-        own[: len(array)] = array
-    return result
+def gathered(stage: Stage, label: str, tasks: Mapping[str, Task], *keys: str) -> list[np.ndarray]:
+    """Run the tasks, and return each of the named small arrays with one row a task."""
+    found = stage.run(label, tasks, keep=keys)
+    return [np.array([part[key] for part in found]) for key in keys]

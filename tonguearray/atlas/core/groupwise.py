@@ -1,74 +1,136 @@
 """Groupwise registration (Woo et al., eq. 6 and 14), for the reference image and for every frame alike.
 
-The fields start from each speaker's own motion, or from rest. A pass is one task for each run of frames and
-group of subjects, and then a mean in fixed order for each run. That gives the next template, and the
-correction that brings the mean displacement back to zero.
+It maximises the sum of the subjects' similarities to their own mean, by alternating between the maps and the
+mean. After each round the mean displacement is brought back to zero, so that no subject is favoured.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from tonguearray.atlas.core.job import Job, Round
-from tonguearray.atlas.core.passes import QUALITY, Arrays, Finishing, Improving, Pass
-from tonguearray.atlas.core.posed import Posed
-from tonguearray.store import Stage
+from tonguearray.atlas.core.own_motion import whole_map
+from tonguearray.atlas.core.passes import Arrays, Each, Member, Pass, average, mean_field, run_pass
+from tonguearray.atlas.core.subject import Subject
+from tonguearray.atlas.settings import Settings
+from tonguearray.grid import Grid
+from tonguearray.registration import syn
+from tonguearray.registration.averages import accumulate, mean_of
+from tonguearray.registration.field import Field, resample
+from tonguearray.registration.pyramid import Image, levels
+from tonguearray.registration.similarity import FLOOR, agreements
+from tonguearray.store.stage import Stage
 
 FAILED = 0.5  # of the median similarity
+
+Weigh = Callable[[np.ndarray], np.ndarray]  # turns which subjects are usable into their weights
+
+
+@dataclass(frozen=True)
+class Round:
+    """One registration of every subject to the template. A ``fresh`` round forgets the last one's maps.
+
+    ``effort`` is the share of a pair's usual iterations on each level of detail, finest first. Texture
+    whose variance is under the ``floor`` hardly counts.
+    """
+
+    effort: tuple[float, ...]
+    fresh: bool = False
+    floor: float = FLOOR
+
+    def run(
+        self,
+        settings: Settings,
+        template: Image,
+        image: Image,
+        matrix: np.ndarray,
+        last: Field,
+        base: Field | None = None,
+    ) -> Field:
+        """Register one image to a template."""
+        plan = syn.schedule(levels(template.grid), self.effort)
+        return syn.deform(
+            *(template, image, matrix, plan),
+            start=Field.zero(last.grid) if self.fresh else last,
+            base=base,
+            metric=settings.metric,
+            smoothness=settings.smoothness,
+            floor=self.floor,
+        )
+
+
+def members_of(
+    subjects: Sequence[Subject], positions: np.ndarray, weigh: Weigh, usable: np.ndarray | None = None
+) -> list[Member]:
+    """Give the subjects their weights where they are ``(frame, subject)`` usable, or else have an image."""
+    if usable is None:
+        usable = np.stack([each.seen(at) for each, at in zip(subjects, positions, strict=True)], axis=1)
+    patterns, which = np.unique(usable, axis=0, return_inverse=True)
+    weights = np.stack([weigh(pattern) for pattern in patterns])[which]
+    return list(zip(subjects, positions, weights.T, strict=True))
 
 
 def groupwise(
     stage: Stage,
-    job: Job,
     label: str,
-    members: Sequence[Posed],
-    weigh: Callable[[np.ndarray], np.ndarray],
+    result: Pass,
+    subjects: Sequence[Subject],
+    positions: np.ndarray,
+    weigh: Weigh,
     rounds: Sequence[Round],
-) -> Arrays:
-    """Register the subjects to their own mean in each frame. The results are left in the final parts.
+    settings: Settings,
+) -> None:
+    """Register the subjects to their own mean at each of their ``(subject, frame)`` positions, and average.
 
-    ``weigh`` turns which subjects are usable into their weights. One that fails in a round counts for nothing
-    in the next, and starts afresh. Returns "weight" and the `QUALITY` figures, each ``(frame, subject)``.
+    One that fails in a round counts for nothing in the next, and starts afresh.
     """
-    parts, runs = job.parts, dict(enumerate(job.runs))
-    passes: list[Pass] = [
-        Improving(job, 0, None),
-        *(Improving(job, n + 1, n, each) for n, each in enumerate(rounds)),
-        Finishing(job, "final", len(rounds)),
-    ]
-    if job.tracked and len(job.groups) == 1:  # a task that has every subject can average their motion itself
-        passes = [Finishing(job, "final", None)]
-    done = max((n for n, each in enumerate(passes) if parts.has(f"{job.name}/done/{each.turn}")), default=-1)
-    for n, this in enumerate(passes[done + 1 :], done + 1):
-        if this.before is None:
-            usable = np.stack([each.moments.seen for each in members], axis=1)
-        else:
-            usable = parts.load(f"{job.name}/done/{this.before}")["usable"]
-        patterns, which = np.unique(usable, axis=0, return_inverse=True)
-        weights = np.stack([weigh(pattern) for pattern in patterns])[which]
-        blocks = {
-            job.part(this.turn, r, g): partial(
-                this.block, r, g, [each[frames] for each in members[group]], weights[frames, group]
-            )
-            for r, frames in runs.items()
-            for g, group in enumerate(job.groups)
-        }
-        stage.run(f"{label}, pass {n + 1} of {len(passes)}", blocks)
-        sums = {job.part(this.turn, r): partial(this.mean, r, weights[frames]) for r, frames in runs.items()}
-        stage.run("", sums)
-        quality = np.concatenate([parts.load(name, "quality")["quality"] for name in sums])
-        if 0 < n <= len(rounds):
-            usable = succeeded(quality[..., 0])
-        parts.save(f"{job.name}/done/{this.turn}", {"usable": usable, "weight": weights, "quality": quality})
-        if this.before is not None:
-            stage.discard(f"{job.name}/{this.before}")
-    result = parts.load(f"{job.name}/done/final")
-    return {"weight": result["weight"]} | dict(
-        zip(QUALITY, np.moveaxis(result["quality"], -1, 0), strict=True)
-    )
+    last, members = None, members_of(subjects, positions, weigh)
+    for n, round_ in enumerate([None, *rounds]):
+        this, done = replace(result, name=f"{result.name}-{n}"), f"{result.name}-done/{n}"
+        if not stage.parts.has(done):
+            block, mean = partial(_registered, round_, settings, last), partial(_template, this.grid)
+            run_pass(stage, f"{label}, pass {n + 1} of {len(rounds) + 2}", this, members, block, mean)
+            stage.parts.save(done, {"usable": succeeded(this.load("similarity"))})
+        if last:
+            members = members_of(subjects, positions, weigh, stage.parts.load(done)["usable"])
+            stage.discard(last.name)
+        last = this
+    average(stage, f"{label}, last pass", this, result, members, settings.metric)
 
 
 def succeeded(similarity: np.ndarray) -> np.ndarray:
     """Return which subjects, along the last axis, fit the template at least half as well as is usual."""
     return (similarity > 0) & (similarity >= FAILED * np.median(similarity, axis=-1, keepdims=True))
+
+
+def _registered(
+    round_: Round | None, settings: Settings, last: Pass | None, frames: range, members: Sequence[Member]
+) -> Arrays:
+    """Register a group to the last pass's templates. The first pass has none, and only averages."""
+    grid = members[0][0].space
+    part = {"sums": np.zeros((2, len(frames), *grid.shape), np.float32)}
+    templates = Image(last.load("image", frames), grid) if last else None
+    for subject, at, weights in members:
+        n, images, base = subject.number, subject.images(at), subject.base_field()
+        fields = last.centred(frames, n) if last else Field.zero(levels(grid)[0].nodes, len(frames))
+        for k, matrix in enumerate(subject.head_motion(at) @ subject.matrix):
+            if round_ and templates:
+                own = round_ if weights[k] else Round((1,), fresh=True)
+                fields.steps[k] = own.run(settings, templates[k], images[k], matrix, fields[k], base).steps
+        warped = subject.warped(images, at, whole_map(fields, base)).values
+        accumulate(warped, weights, part["sums"])
+        part[f"fields/{n}"] = fields.steps
+        part[f"similarity/{n}"] = (
+            agreements(templates, [warped], settings.metric)[0] if templates else weights
+        )
+    return part
+
+
+def _template(grid: Grid, frames: range, weights: np.ndarray, each: Each) -> Arrays:
+    result, mean = (
+        mean_field(grid, frames, weights, each),
+        Image(mean_of(np.asarray(sum(each("sums")))), grid),
+    )
+    image = resample(mean, grid, None, Field(result["correction"], levels(grid)[0].nodes))
+    return result | {"image": image, "similarity": np.stack(list(each("similarity")), axis=1)}

@@ -7,7 +7,8 @@ from numpy import float32
 from scipy import ndimage
 
 from tonguearray.cine.motion.speaker import MARGIN, SpeakerModel, moving_share
-from tonguearray.grid import apply_affine, nearest_rotation
+from tonguearray.curves import procrustes
+from tonguearray.grid import apply_affine
 from tonguearray.registration.field import Field, moved
 from tonguearray.registration.kernels import filters
 from tonguearray.registration.pyramid import stacked
@@ -33,7 +34,7 @@ def link(
     if remainder is not None and weight is not None:
         found = Transform((remainder, base, matrix)).map_points(points)
         share = moving_share(_distance(model, found))
-        offset = _rigid(placed, found, weight.ravel() * (1.001 - share))
+        offset = rigid(placed, found, weight.ravel() * (1.001 - share))
         rest = Transform((base, offset @ matrix)).inverse.map_points(found) - points
         steps = (share[:, None] * rest @ nodes.inverse[:3, :3].T).T.reshape(posture.steps.shape)
         posture = Field(np.ascontiguousarray(steps, float32), nodes).unfolded()
@@ -65,6 +66,11 @@ def carried(own_steps: np.ndarray, linked: Mapping[str, np.ndarray]) -> np.ndarr
     return steps
 
 
+def whole_map(field: Field, base: Field | None) -> Field:
+    """Return a frame's field followed by the subject's reference field, as one field that does not fold."""
+    return field if base is None else field.then(base).unfolded()
+
+
 def _distance(model: SpeakerModel, points: np.ndarray) -> np.ndarray:
     """Return how far scanner points lie from the speaker's moving region, up to its margin."""
     index = model.box.to_index(points)
@@ -74,10 +80,7 @@ def _distance(model: SpeakerModel, points: np.ndarray) -> np.ndarray:
     return distance
 
 
-def _rigid(start: np.ndarray, end: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Return the rigid map that best takes weighted points to others."""
-    first, second = (np.average(points, axis=0, weights=weight) for points in (start, end))
-    matrix = np.eye(4)
-    matrix[:3, :3] = nearest_rotation((end - second).T * weight @ (start - first))
-    matrix[:3, 3] = second - matrix[:3, :3] @ first
-    return matrix
+def rigid(start: np.ndarray, end: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return the rigid 4 x 4 matrix that best takes weighted points to others."""
+    pose = procrustes(start, end, weight)
+    return np.block([[pose.matrix.T, pose.shift[:, None]], [0, 0, 0, 1]])

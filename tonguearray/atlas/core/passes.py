@@ -1,179 +1,158 @@
-"""The tasks of groupwise registration: a block for each run and group, and then a mean for each run."""
+"""A pass over all subjects and frames, and the last such pass, which averages the warped images.
 
-from abc import ABC, abstractmethod
+A pass is one task for each run of frames and group of subjects, and then a mean in fixed order for each run.
+"""
+
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy import float32
 
-from tonguearray.atlas.core.job import Job, Round, Turn
-from tonguearray.atlas.core.posed import Posed, whole_map
+from tonguearray.atlas.core.own_motion import whole_map
+from tonguearray.atlas.core.subject import Subject, labels_in
 from tonguearray.atlas.quality import sharpness_of
+from tonguearray.grid import Grid
 from tonguearray.registration.averages import accumulate, mean_of
-from tonguearray.registration.field import Field, moved, resample
-from tonguearray.registration.pyramid import Image, finest_side
+from tonguearray.registration.field import Field, moved
+from tonguearray.registration.pyramid import Image, finest_side, levels
 from tonguearray.registration.similarity import agreements
+from tonguearray.store.parts import Parts
+from tonguearray.store.stage import Stage
 
-QUALITY = ("similarity", "least_jacobian", "inverse_error")
 _PROBES = np.random.default_rng(0).random((128, 3))
 
 Arrays = dict[str, np.ndarray]
-Groups = Callable[[str], Iterator[np.ndarray]]  # gives one of the arrays of each group's block in turn
+Member = tuple[Subject, np.ndarray, np.ndarray]  # with its positions and its weights in a run of frames
+Each = Callable[[str], Iterator[np.ndarray]]  # gives each subject's array of a name, or each group's "sums"
 
 
 @dataclass(frozen=True, eq=False)
-class Pass(ABC):
-    """One pass over all subjects and frames, which starts from the fields of the pass ``before``.
+class Pass:
+    """Where a pass's results lie: in parts of a ``run`` of frames and a ``group`` of subjects."""
 
-    A block has ``(frame, subject, ...)`` "fields" and "quality", and ``(subject, frame, ...)`` "warped"
-    images. Weights are ``(frame, subject)``.
+    parts: Parts
+    name: str
+    grid: Grid
+    frames: int
+    subjects: int
+    run: int = 1
+    group: int = 1
+
+    @property
+    def runs(self) -> list[range]:
+        """The frames of each task."""
+        return [range(self.frames)[start : start + self.run] for start in range(0, self.frames, self.run)]
+
+    def part(self, frame: int, subject: int | None = None) -> str:
+        """Return the part that holds a subject's frame, or the mean's. With one group, they are the same."""
+        own = subject is not None and self.subjects > self.group
+        return f"{self.name}/{frame // self.run}/{(subject or 0) // self.group if own else 'mean'}"
+
+    def load(self, key: str, frames: range | None = None, subject: int | None = None) -> np.ndarray:
+        """Return an array of the mean or of one subject, for some consecutive frames or for all."""
+        frames, key = frames or range(self.frames), key if subject is None else f"{key}/{subject}"
+        starts = range(frames.start - frames.start % self.run, frames.stop, self.run)
+        runs = [self.parts.load(self.part(start, subject), key)[key] for start in starts]
+        return (np.concatenate(runs) if len(runs) > 1 else runs[0])[frames.start - starts[0] :][: len(frames)]
+
+    def centred(self, frames: range, subject: int) -> Field:
+        """Return a subject's fields, corrected so that the mean displacement is zero."""
+        nodes = levels(self.grid)[0].nodes
+        correction, own = self.load("correction", frames), self.load("fields", frames, subject)
+        return Field(correction, nodes).then(Field(own, nodes))
+
+
+def run_pass(
+    stage: Stage,
+    label: str,
+    result: Pass,
+    members: Sequence[Member],
+    block: Callable[[range, Sequence[Member]], Arrays],
+    mean: Callable[[range, np.ndarray, Each], Arrays],
+) -> None:
+    """Call ``block`` on each run of each group, and ``mean`` with each run's weights.
+
+    A block names a subject's arrays ``name/number``. Of those, the "fields" are kept.
     """
-
-    job: Job
-    turn: Turn
-    before: Turn | None
-
-    def block(self, run: int, group: int, members: Sequence[Posed], weights: np.ndarray) -> Arrays:
-        """Return a group's block. If it is the only one, return the run's mean as well."""
-        job, shape = self.job, weights.shape
-        part: Arrays = {
-            "fields": np.empty((*shape, 3, *job.nodes.shape), float32),
-            "quality": np.zeros((*shape, len(QUALITY))),
-            "warped": np.empty((*shape[::-1], *job.grid.shape), float32),
-        }
-        self._fill(part, run, members, self._starts(run, group, members), weights)
-        if not job.tracked and self.before is not None:
-            part["quality"][..., 0] = agreements(self._templates(run), part["warped"], job.settings.metric).T
-        if len(job.groups) > 1:
-            return part
-        return self._mean(run, weights, lambda key: iter([part[key]])) | {"fields": part["fields"]}
-
-    def mean(self, run: int, weights: np.ndarray) -> Arrays:
-        """Return the mean of a run's blocks, which are loaded one at a time."""
-        names = [self.job.part(self.turn, run, group) for group in range(len(self.job.groups))]
-        return self._mean(run, weights, lambda key: (self.job.parts.load(name, key)[key] for name in names))
-
-    @abstractmethod
-    def _fill(
-        self, part: Arrays, run: int, members: Sequence[Posed], starts: Iterator[Field], weights: np.ndarray
-    ) -> None: ...
-
-    @abstractmethod
-    def _mean(self, run: int, weights: np.ndarray, groups: Groups) -> Arrays: ...
-
-    def _starts(self, run: int, group: int, members: Sequence[Posed]) -> Iterator[Field]:
-        job = self.job
-        if self.before is None:
-            return (
-                each.own_fields(job.grid) if job.tracked else Field.zero(job.nodes, len(each))
-                for each in members
-            )
-        correction = Field(self._last(run, "mean", "correction"), job.nodes)
-        earlier = self._last(run, group, "fields").swapaxes(0, 1)
-        return (correction.then(Field(np.ascontiguousarray(steps), job.nodes)) for steps in earlier)
-
-    def _templates(self, run: int) -> Image:
-        return Image(self._last(run, "mean", "image"), self.job.grid)
-
-    def _last(self, run: int, group: int | str, key: str) -> np.ndarray:
-        assert self.before is not None
-        return self.job.parts.load(self.job.part(self.before, run, group), key)[key]
-
-    def _sums(self, weights: np.ndarray, groups: Groups) -> np.ndarray:
-        sums = np.zeros((2, len(weights), *self.job.grid.shape), float32)
-        for shares, warped in zip(weights.T, chain.from_iterable(groups("warped")), strict=True):
-            accumulate(warped, shares, sums)
-        return sums
+    blocks, means = {}, {}
+    for frames in result.runs:
+        some = [(subject, at[frames], weights[frames]) for subject, at, weights in members]
+        average = partial(mean, frames, np.array([weights for *_, weights in some]))
+        if result.group >= len(some):  # one task has every subject, and need not save their images
+            blocks[result.part(frames.start)] = partial(_together, partial(block, frames, some), average)
+            continue
+        for first in range(0, len(some), result.group):
+            blocks[result.part(frames.start, first)] = partial(block, frames, some[first:][: result.group])
+        means[result.part(frames.start)] = partial(average, partial(_saved, result, frames))
+    stage.run(label, blocks)
+    stage.run("", means)
 
 
-@dataclass(frozen=True, eq=False)
-class Improving(Pass):
-    """A pass that gives the next templates and corrections. The first has no ``round`` of registration."""
-
-    round: Round | None = None
-
-    def _fill(
-        self, part: Arrays, run: int, members: Sequence[Posed], starts: Iterator[Field], weights: np.ndarray
-    ) -> None:
-        job = self.job
-        templates = self._templates(run).values if self.round and not job.tracked else ()
-        for n, (member, fields) in enumerate(zip(members, starts, strict=True)):
-            if not job.tracked:
-                images, base = member.moments.images(), member.base_field(job.grid)
-                for frame, template in enumerate(templates):
-                    round_ = self.round if self.round and weights[frame, n] else Round((1,), fresh=True)
-                    pair = Image(template, job.grid), images[frame], member.matrices[frame]
-                    fields.steps[frame] = round_.run(job.settings, *pair, fields[frame], base).steps
-                resample(images, job.grid, member.matrices, whole_map(fields, base), out=part["warped"][n])
-            part["fields"][:, n] = fields.steps
-        if job.tracked:  # own motion is averaged without a template
-            del part["warped"]
-
-    def _mean(self, run: int, weights: np.ndarray, groups: Groups) -> Arrays:
-        job, motion = self.job, Field.zero(self.job.nodes, len(weights))
-        each = chain.from_iterable(fields.swapaxes(0, 1) for fields in groups("fields"))
-        for shares, steps in zip(weights.T.astype(float32), each, strict=True):
-            motion.steps[:] += shares[:, None, None, None, None] * steps
-        correction = motion.inverted()
-        result = {"motion": motion.steps, "correction": correction.steps}
-        if not job.tracked:
-            images = Image(mean_of(self._sums(weights, groups)), job.grid)
-            result["image"] = resample(images, job.grid, None, correction)
-        return result | {"quality": np.concatenate(list(groups("quality")), axis=1)}
+def _together(block: Callable[[], Arrays], mean: Callable[[Each], Arrays]) -> Arrays:
+    part = block()
+    result = mean(lambda key: (values for name, values in part.items() if name.partition("/")[0] == key))
+    return result | {name: values for name, values in part.items() if name.startswith("fields/")}
 
 
-@dataclass(frozen=True, eq=False)
-class Finishing(Pass):
-    """The last pass, which applies the fields to images and masks, and measures their quality.
-
-    If no pass came before it, each block makes the ``first`` pass itself, and keeps that in memory.
-    """
-
-    first: Arrays | None = None
-
-    def block(self, run: int, group: int, members: Sequence[Posed], weights: np.ndarray) -> Arrays:
-        """Return a group's block, as any pass does."""
-        if self.before is None:
-            first = Improving(self.job, 0, None).block(run, group, members, weights)
-            return replace(self, before=0, first=first).block(run, group, members, weights)
-        return super().block(run, group, members, weights)
-
-    def _last(self, run: int, group: int | str, key: str) -> np.ndarray:
-        return self.first[key] if self.first else super()._last(run, group, key)
-
-    def _fill(
-        self, part: Arrays, run: int, members: Sequence[Posed], starts: Iterator[Field], weights: np.ndarray
-    ) -> None:
-        job = self.job
-        part["labels"] = np.zeros((len(job.labels), 2, len(weights), *job.grid.shape), float32)
-        for n, (member, start) in enumerate(zip(members, starts, strict=True)):
-            fields = start.unfolded()
-            whole = whole_map(fields, member.base_field(job.grid))
-            part["fields"][:, n], part["quality"][:, n, 1:] = fields.steps, _soundness(whole, member.matrices)
-            resample(member.moments.images(), job.grid, member.matrices, whole, out=part["warped"][n])
-            for shares, sums in zip(member.moments.label_shares(job.labels), part["labels"], strict=False):
-                accumulate(resample(shares, job.grid, member.matrices, whole), weights[:, n], sums)
-
-    def _mean(self, run: int, weights: np.ndarray, groups: Groups) -> Arrays:
-        job, sums = self.job, self._sums(weights, groups)
-        images = Image(mean_of(sums), job.grid)
-        result = {
-            "image": images.values,
-            "coverage": np.rint(100 * sums[1]).astype(np.uint8),
-            "sharpness": sharpness_of(images.values, job.grid),
-            "on_nodes": images.at(2 * finest_side(job.grid)).values,
-            "quality": np.concatenate(list(groups("quality")), axis=1),
-        }
-        if job.tracked:  # there was no template before this one
-            warped = chain.from_iterable(groups("warped"))
-            result["quality"][..., 0] = agreements(images, warped, job.settings.metric).T
-            result["motion"] = self._last(run, "mean", "motion")
-        return result | (_masks(job.labels, np.asarray(sum(groups("labels")))) if job.labels else {})
+def _saved(result: Pass, frames: range, key: str) -> Iterator[np.ndarray]:
+    if key != "sums":
+        return (result.load(key, frames, subject) for subject in range(result.subjects))
+    firsts = range(0, result.subjects, result.group)
+    return (result.parts.load(result.part(frames.start, first), key)[key] for first in firsts)
 
 
-def _masks(labels: tuple[int, ...], sums: np.ndarray) -> Arrays:
+def mean_field(grid: Grid, frames: range, weights: np.ndarray, each: Each) -> Arrays:
+    """Return the subjects' mean field as the "motion", and the "correction" that undoes it."""
+    motion = Field.zero(levels(grid)[0].nodes, len(frames))
+    for shares, steps in zip(weights.astype(float32), each("fields"), strict=True):
+        motion.steps[:] += shares[:, None, None, None, None] * steps
+    return {"motion": motion.steps, "correction": motion.inverted().steps}
+
+
+def average(
+    stage: Stage, label: str, last: Pass, result: Pass, members: Sequence[Member], metric: str
+) -> None:
+    """Apply the ``last`` pass's fields to images and masks, average those, and measure the maps' quality."""
+    labels = labels_in([subject for subject, *_ in members])
+    run_pass(
+        stage, label, result, members, partial(_applied, last, labels), partial(_mean, last, labels, metric)
+    )
+
+
+def _applied(last: Pass, labels: list[int], frames: range, members: Sequence[Member]) -> Arrays:
+    part = {"sums": np.zeros((1 + len(labels), 2, len(frames), *last.grid.shape), float32)}
+    for subject, at, weights in members:
+        n, fields = subject.number, last.centred(frames, subject.number).unfolded()
+        whole = whole_map(fields, subject.base_field())
+        part[f"fields/{n}"], part[f"soundness/{n}"] = fields.steps, _soundness(whole, subject.matrix)
+        part[f"warped/{n}"] = subject.warped(subject.images(at), at, whole).values
+        accumulate(part[f"warped/{n}"], weights, part["sums"][0])
+        for shares, sums in zip(subject.label_shares(at, labels), part["sums"][1:], strict=False):
+            accumulate(subject.warped(shares, at, whole).values, weights, sums)
+    return part
+
+
+def _mean(
+    last: Pass, labels: list[int], metric: str, frames: range, weights: np.ndarray, each: Each
+) -> Arrays:
+    sums = np.asarray(sum(each("sums")))
+    images = Image(mean_of(sums[0]), last.grid)
+    result = {
+        "image": images.values,
+        "coverage": np.rint(100 * sums[0, 1]).astype(np.uint8),
+        "sharpness": sharpness_of(images.values, last.grid),
+        "on_nodes": images.at(2 * finest_side(last.grid)).values,
+        "similarity": agreements(images, each("warped"), metric).T,
+        "soundness": np.stack(list(each("soundness")), axis=1),
+        "weight": weights.T,
+        "motion": last.load("motion", frames),
+    }
+    return result | (_masks(labels, sums[1:]) if labels else {})
+
+
+def _masks(labels: list[int], sums: np.ndarray) -> Arrays:
     """Return the likeliest label of each voxel, from ``(label, 2, frame, z, y, x)`` sums."""
     shares = mean_of(sums.swapaxes(0, 1))
     likeliest = np.array(labels, np.uint8)[shares.argmax(axis=0) if len(labels) > 1 else 0]
@@ -181,8 +160,8 @@ def _masks(labels: tuple[int, ...], sums: np.ndarray) -> Arrays:
     return {"mask": likeliest * (shares.sum(axis=0) >= 0.5), "has_mask": sums[0, 1].any(axis=(1, 2, 3))}
 
 
-def _soundness(fields: Field, matrices: np.ndarray) -> np.ndarray:
+def _soundness(fields: Field, matrix: np.ndarray) -> np.ndarray:
     """Return each map's smallest Jacobian, and its largest miss in mm for points sent there and back."""
     start, to_mm = _PROBES * (fields.grid.size - 1), fields.grid.affine[:3, :3].T
     miss = (moved(fields.steps, moved(fields.steps, start), backwards=True) - start) @ to_mm
-    return np.c_[fields.least_jacobian * np.linalg.det(matrices), np.linalg.norm(miss, axis=-1).max(axis=1)]
+    return np.c_[fields.least_jacobian * np.linalg.det(matrix), np.linalg.norm(miss, axis=-1).max(axis=1)]

@@ -3,37 +3,59 @@
 from collections.abc import Sequence
 from itertools import compress
 
-import dask
 import numpy as np
 import xarray as xr
 
-from tonguearray.atlas.core.cohort import padded
-from tonguearray.atlas.core.recording import Recording
+from tonguearray.atlas.core.subject import Subject
+from tonguearray.blocks import padded, piece
 from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.errors import InputError
-from tonguearray.tasks import compute
+from tonguearray.grid import Grid
+from tonguearray.registration.pyramid import Image, working_order
+from tonguearray.tasks import compute, task
 
+_PROBES = 0.2 + 0.6 * np.random.default_rng(0).random((64, 3))  # shares of the way along z, y and x
 _STORED = 16
 _QUERIES, _SAME = 6, 0.8  # frames of one movie that are looked for in the others, and a match's correlation
 _OWN = ("subject", "own_frame")
 
 
-def record_of(recordings: Sequence[Recording]) -> xr.Dataset:
-    """Return what an atlas keeps of its subjects' own frames."""
+def probed(frames: Image, grid: Grid) -> np.ndarray:
+    """Return the ``(frame, probe)`` values in a stack of a subject whose own voxels are the ``grid``."""
+    return frames.values[:, *_voxels(grid).T[list(working_order(grid))]]
+
+
+def record_of(subjects: Sequence[Subject], reference: xr.Dataset, positions: np.ndarray) -> xr.Dataset:
+    """Return what an atlas keeps of its subjects' own frames, and their heads' motion at these positions."""
+    heads = np.stack([each.head_motion(at) for each, at in zip(subjects, positions, strict=True)])
+    offsets = [each.matrix for each in subjects] @ np.linalg.inv(reference.to_scanner.values)
+    points = np.stack([each.grid.to_world(_voxels(each.grid)[:, ::-1]) for each in subjects])
+    shifts = points[:, None] @ heads[..., :3, :3].mT + heads[..., None, :3, 3] - points[:, None]
+    values = padded([_values(each)[:, :_STORED] for each in subjects]).astype(np.float32)
     return xr.Dataset(
         {
-            "own_frame_number": (_OWN, padded([each.frames for each in recordings])),
-            "artefact": (_OWN, padded([each.artefact for each in recordings], False)),
-            "probe_position": (
-                ("subject", "probe", "component"),
-                [each.probe_points[:_STORED] for each in recordings],
-            ),
-            "probe_value": (
-                (*_OWN, "probe"),
-                padded([each.probes[:, :_STORED] for each in recordings]).astype(np.float32),
-            ),
+            "own_frame_number": (_OWN, padded([each.frames for each in subjects], dtype=float)),
+            "artefact": (_OWN, padded([each.artefact for each in subjects])),
+            "probe_position": (("subject", "probe", "component"), points[:, :_STORED]),
+            "probe_value": ((*_OWN, "probe"), values),
+            "head_motion": (("subject", "frame", "row", "column"), heads @ offsets[:, None]),
+            "head_movement": (("subject", "frame"), np.sqrt(np.square(shifts).sum(axis=-1).mean(axis=-1))),
         }
     )
+
+
+def _voxels(grid: Grid) -> np.ndarray:
+    return (_PROBES * grid.shape).astype(int)
+
+
+def _values(subject: Subject) -> np.ndarray:
+    """Return the probes that were saved with a subject's motion. They are NaN in a blank frame."""
+    values, shown = np.full((len(subject.frames), len(_PROBES)), np.nan), subject.measured | subject.artefact
+    runs = np.unique((np.flatnonzero(shown) + subject.start) // subject.followed)
+    values[shown] = np.concatenate(
+        [subject.parts.load(f"motion/{subject.number}/{run}", "probes")["probes"] for run in runs]
+    )
+    return values
 
 
 def artefact_frames(atlas: xr.Dataset, subject: int) -> np.ndarray:
@@ -43,12 +65,12 @@ def artefact_frames(atlas: xr.Dataset, subject: int) -> np.ndarray:
     return atlas.own_frame_number.values[subject, atlas.artefact.values[subject]].astype(int)
 
 
-def originals(recordings: Sequence[Recording]) -> list[int]:
+def originals(subjects: Sequence[Subject]) -> list[int]:
     """Return the first subject that has each subject's recording, even if rescaled or trimmed differently.
 
     What changes from one frame to the next is partly noise, which no other recording repeats.
     """
-    rows = [_changes(each.probes[each.measured]) for each in recordings]
+    rows = [_changes(_values(each)[each.measured]) for each in subjects]
     everyone, starts = np.concatenate(rows), np.cumsum([0, *map(len, rows)])
     first = list(range(len(rows)))
     for n, own in enumerate(rows[1:], 1):
@@ -88,17 +110,13 @@ def check_same_movies(atlas: xr.Dataset, cine: xr.Dataset) -> None:
         frames = frames[[len(frames) // 3, 2 * len(frames) // 3]] if len(frames) else frames
         voxels = index[held].round().astype(int)[:, ::-1] + [along.start for along in own_box(cine, n)]
         for frame in frames:
-            image = cine.image.variable[n, cine.indexes["frame"].get_loc(int(numbers[n, frame]))].data
+            image = piece(cine.image, (n, cine.indexes["frame"].get_loc(int(numbers[n, frame]))))
             wanted.append((name, values[n, frame, held]))
-            found.append(_picked(image, voxels))
+            found.append(task(np.take, image, np.ravel_multi_index(voxels.T, cine.image.shape[2:])))
     for (name, expected), actual in zip(wanted, compute(found), strict=True):
         both = np.isfinite(expected + actual)
         if not np.allclose(actual[both], expected[both], rtol=1e-4, atol=0):
             raise _other_images(name, "have other values")
-
-
-def _picked(image: np.ndarray, voxels: np.ndarray) -> object:
-    return dask.delayed(np.take)(image, np.ravel_multi_index(voxels.T, image.shape))
 
 
 def _other_images(name: str, difference: str) -> InputError:

@@ -1,19 +1,19 @@
-"""Reading a finished atlas: checking that it is whole, and putting its volumes where tasks can fetch them."""
+"""Reading a finished atlas: its grids, its settings and its frames."""
 
 from dataclasses import asdict
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
 
 from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.settings import Settings
+from tonguearray.blocks import piece
 from tonguearray.errors import InputError
 from tonguearray.grid import grid_of
 from tonguearray.schema.atlas import NODES
-from tonguearray.store import Stage
-from tonguearray.tasks import blocks_of
+from tonguearray.store.stage import Stage
+from tonguearray.tasks import task
 
 
 def space_of(atlas: xr.Dataset) -> Space:
@@ -46,12 +46,5 @@ def position_of(atlas: xr.Dataset, frame: int) -> int:
 
 def copy_to_parts(stage: Stage, name: str, array: xr.DataArray, dim: str | None = None) -> None:
     """Copy an array to the "values" of a part or, along its leading ``dim``, of ``name/0``, ``name/1``..."""
-    if dim is None:
-        stage.run("", {name: dask.delayed(dict)(values=blocks_of(array).item())})
-    else:
-        blocks = blocks_of(array, **{dim: 1})
-        stage.run("", {f"{name}/{n}": dask.delayed(_first)(block) for n, block in enumerate(blocks)})
-
-
-def _first(block: np.ndarray) -> dict[str, np.ndarray]:
-    return {"values": block[0]}
+    keys = {name: ()} if dim is None else {f"{name}/{n}": n for n in range(len(array))}
+    stage.run("", {part: task(dict, values=piece(array, key)) for part, key in keys.items()})

@@ -1,121 +1,73 @@
-"""A cohort with its place in a reference space: one map a subject, for all of its frames (eq. 7)."""
+"""A cohort's place in a reference space: one map a subject, for all of its frames (Woo et al., eq. 7)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from tonguearray.atlas.core.axis_order import Space
-from tonguearray.atlas.core.cohort import speaker_weights
-from tonguearray.atlas.core.intake import model_of
-from tonguearray.atlas.core.job import Round
+from tonguearray.atlas.core.cohort import gathered, speaker_weights
+from tonguearray.atlas.core.groupwise import Round
 from tonguearray.atlas.core.own_motion import carried, link
-from tonguearray.atlas.core.posed import Posed
-from tonguearray.atlas.core.reading import copy_to_parts
-from tonguearray.atlas.core.recording import Moments, Recording
+from tonguearray.atlas.core.reading import space_of
+from tonguearray.atlas.core.subject import Subject, model_of
 from tonguearray.atlas.settings import Settings
-from tonguearray.errors import InputError
-from tonguearray.grid import grid_of
+from tonguearray.blocks import piece
 from tonguearray.registration.field import Field
 from tonguearray.registration.pyramid import Image
-from tonguearray.schema import KINDS, require, validate
-from tonguearray.store import Stage
-from tonguearray.store.identity import digest
-from tonguearray.tasks import blocks_of, call
+from tonguearray.store.stage import Stage
+from tonguearray.tasks import task
 
 NOT_ALIGNED = "could not be aligned"
-_REMARKS = {"exclusion", "duplicate_of"}  # a reference of version 0.1.0 has neither
 
 
-@dataclass(frozen=True, eq=False)
-class RegisteredCohort:
-    """Recordings, each with its map from the reference space.
+def without(reference: xr.Dataset, reasons: Mapping[int, str]) -> xr.Dataset:
+    """Return the reference with no weight for these subjects, and with the reasons on record."""
+    known = reference.get("exclusion", xr.where(reference.weight > 0, "", NOT_ALIGNED)).values
+    said = np.array([reasons.get(n, str(own)) for n, own in enumerate(known)], object)
+    return reference.assign(
+        exclusion=("subject", said), weight=("subject", speaker_weights(reference, said == ""))
+    )
 
-    ``offsets`` move each head from where that map puts it to its mean position in this recording.
+
+def with_maps(
+    stage: Stage, subjects: Sequence[Subject], reference: xr.Dataset, settings: Settings, *, fitted: bool
+) -> list[Subject]:
+    """Give each subject its map from a reference space that holds them all, in the same order.
+
+    ``fitted`` says that the maps were learnt on these very subjects' means. Otherwise each mean is matched
+    to the reference image again, since the head and the tongue lie elsewhere in it.
     """
-
-    stage: Stage
-    reference: xr.Dataset
-    space: Space
-    recordings: Sequence[Recording]
-    offsets: np.ndarray
-
-    @property
-    def usable(self) -> np.ndarray:
-        """Which subjects count in the atlas."""
-        return self.reference.weight.values > 0
-
-    @property
-    def key(self) -> str:
-        """A name for saved work that must be done again whenever other subjects count."""
-        return digest(self.usable.tolist())[:12]
-
-    def posed(self, subject: int, positions: ArrayLike) -> Posed:
-        """Return one subject at these fractional positions, with its map and its head's movement."""
-        recording, matrix = (
-            self.recordings[subject],
-            self.offsets[subject] @ self.reference.to_scanner.values[subject],
-        )
-        return Posed(recording.at(positions), recording.head_motion(positions) @ matrix, f"base/{subject}")
-
-    def without(self, reasons: Mapping[int, str]) -> "RegisteredCohort":
-        """Return the cohort with no weight for these subjects, and with the reasons on record."""
-        said = [reasons.get(n, own) for n, own in enumerate(self.reference.exclusion.values)]
-        weight = speaker_weights(self.reference, np.array([not each for each in said]))
-        changed = {"exclusion": ("subject", np.array(said, object)), "weight": ("subject", weight)}
-        return replace(self, reference=self.reference.assign(changed))
-
-
-def place_cohort(
-    stage: Stage, reference: xr.Dataset, recordings: Sequence[Recording], settings: Settings, *, fitted: bool
-) -> RegisteredCohort:
-    """Join the recordings to their maps in a reference space, which may be a whole atlas.
-
-    ``fitted`` says that the maps were learnt on these very recordings' means. Otherwise each mean is matched
-    to the reference image again, since the head and the tongue's mean posture differ between utterances.
-    """
-    declared = [name for name in KINDS["reference"].variables if name != "subject" and name not in _REMARKS]
-    require(reference, "subject", *declared)
-    names = [each.name for each in recordings]
-    if unknown := sorted(set(names) - set(reference.subject.values)):
-        raise InputError(f"The reference does not know {', '.join(unknown)}. Make it from the same cohort.")
-    reference = reference[declared].drop_attrs(deep=False)
-    if names != list(reference.subject.values):
-        reference = reference.sel(subject=names)
-    reference = validate(reference, "reference")
-    reference["exclusion"] = "subject", np.where(reference.weight > 0, "", NOT_ALIGNED).astype(object)
-    space = Space(grid_of(reference))
-    if not np.allclose(space.nodes.affine, reference.node_affine):
-        raise InputError(
-            "The reference was cropped. Use it whole, or make it again with a region of interest."
-        )
-    ranges, matrices = reference.intensity_range.values, reference.to_scanner.values
-    recordings = [each.ranged(*ends) for each, ends in zip(recordings, ranges, strict=True)]
-    if not fitted:
-        copy_to_parts(stage, "template/reference", reference.reference_image)
+    space, maps = (
+        space_of(reference),
+        zip(reference.intensity_range.values, reference.to_scanner.values, strict=True),
+    )
+    subjects = [
+        replace(each, intensities=tuple(ends.tolist()), space=space.working, matrix=matrix)
+        for each, (ends, matrix) in zip(subjects, maps, strict=True)
+    ]
+    steps, template = reference.reference_displacement, None if fitted else piece(reference.reference_image)
     tasks = {
-        f"base/{n}": call(
-            partial(_linked, space, recordings[n].mean, matrices[n], None if fitted else settings), block
-        )
-        for n, block in enumerate(blocks_of(reference.reference_displacement, subject=1))
+        f"base/{n}": task(_linked, space, each, piece(steps, n), template, settings)
+        for n, each in enumerate(subjects)
     }
-    stage.run("", tasks)
-    offsets = np.stack([stage.parts.load(name, "offset")["offset"] for name in tasks])
-    return RegisteredCohort(stage, reference, space, recordings, offsets)
+    (offsets,) = gathered(stage, "", tasks, "offset")
+    return [
+        replace(each, base=name, matrix=offset @ each.matrix)
+        for each, name, offset in zip(subjects, tasks, offsets, strict=True)
+    ]
 
 
 def _linked(
-    space: Space, mean: Moments, matrix: np.ndarray, rematch: Settings | None, displacement: np.ndarray
+    space: Space, subject: Subject, displacement: np.ndarray, image: np.ndarray | None, settings: Settings
 ) -> dict[str, np.ndarray]:
-    (model, _), base = model_of(mean.saved), space.field(displacement[0])
-    parts, remainder, brightness = mean.saved.parts, None, None
-    if rematch is not None:
-        template = Image.of(parts.load("template/reference")["values"], space.grid)
-        remainder = Round((1,)).run(rematch, template, mean.images()[0], matrix, Field.zero(base.grid), base)
+    (model, _), base = model_of(subject, subject.number), space.field(displacement)
+    parts, remainder, brightness = subject.parts, None, None
+    if image is not None:
+        template, mean = Image.of(image, space.grid), subject.still("mean").images()[0]
+        remainder = Round((1,)).run(settings, template, mean, subject.matrix, Field.zero(base.grid), base)
         brightness = np.nan_to_num(template.at(2 * space.ladder[0].side).values).clip(1e-3, 0.3)
-    linked = link(model, base, matrix, remainder, brightness)
-    noise = carried(parts.load(f"noise/{mean.saved.number}", "steps")["steps"], linked)
+    linked = link(model, base, subject.matrix, remainder, brightness)
+    noise = carried(parts.load(f"still/{subject.number}/0", "noise")["noise"], linked)
     return linked | {"noise": noise - linked["posture"] if remainder else noise}

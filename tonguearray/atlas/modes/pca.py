@@ -1,25 +1,26 @@
 """Principal modes of each frame's deformations (Woo et al., eq. 15-18), through the subjects' Gram matrix."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
 import xarray as xr
 
 from tonguearray.atlas.core.axis_order import in_files
-from tonguearray.registration.pyramid import runs_of
-from tonguearray.store import Parts, Stage
+from tonguearray.store.parts import Parts
+from tonguearray.store.stage import Stage
 
 SLAB_BYTES = 48 << 20
 _OUTLINE = 20_000
 
 Load = Callable[[int], np.ndarray]  # gives a subject's displacements in mm, with one axis in front for frames
+Fields = Callable[[range, int], np.ndarray]  # the same for some frames
 
 
 def find_modes(
     stage: Stage,
-    fields_of: Callable[[range], Load],
-    run: int,
+    fields: Fields,
+    runs: Sequence[range],
     covered: np.ndarray,
     weights: np.ndarray,
     count: int,
@@ -27,26 +28,22 @@ def find_modes(
 ) -> xr.Dataset:
     """Return each frame's modes, scores and shares of variance, for ``(frame, subject)`` weights.
 
-    ``fields_of(frames)`` gives ``(frame, component, node)`` displacements at the ``covered`` nodes, and a
-    task takes a ``run`` of frames. ``noise`` is the variance of the strongest mode that noise alone gives,
-    if that is known.
+    ``fields`` gives ``(frame, component, node)`` displacements at the ``covered`` nodes, and a task takes one
+    of the ``runs``. ``noise`` is the variance of the strongest mode that noise alone gives, if that is known.
     """
     frames = len(weights)
     count = min(count, (weights > 0).sum(axis=1).max() - 1)
     size = 3 * int(covered.sum())
     tasks = {
-        f"modes/{some.start}": partial(
-            _with_outlines, fields_of, range(frames)[some], size, weights[some], count
-        )
-        for some in runs_of(frames, run)
+        f"modes/{run.start}": partial(_with_outlines, partial(fields, run), size, weights[run], count)
+        for run in runs
     }
-    stage.run("Modes of variation", tasks)
-    found = [stage.parts.load(name, "scores", "shares", "variances", "mixtures") for name in tasks]
+    found = stage.run("Modes of variation", tasks, keep=("scores", "shares", "variances", "mixtures"))
     scores, shares, variances, mixtures = (np.concatenate([part[key] for part in found]) for key in found[0])
     signs = _signs(stage.parts.load(name, "outlines")["outlines"] for name in tasks)[:, None]
     scores *= signs
-    stage.run("", {"modes/mixtures": partial(dict, values=(mixtures * signs).astype(np.float32))})
-    mix = partial(_modes, fields_of, covered, stage.parts)
+    stage.parts.save("modes/mixtures", {"values": (mixtures * signs).astype(np.float32)})
+    mix = partial(_modes, fields, covered, stage.parts)
     result = xr.Dataset(
         {
             "modes": in_files("modes", mix, (frames, count), (3, *covered.shape)),
@@ -71,15 +68,13 @@ def _signs(runs: Iterable[np.ndarray]) -> np.ndarray:
     return np.where(np.concatenate(turns), -1, 1).cumprod(axis=0)
 
 
-def _with_outlines(
-    fields_of: Callable[[range], Load], frames: range, size: int, weights: np.ndarray, count: int
-) -> dict[str, np.ndarray]:
+def _with_outlines(load: Load, size: int, weights: np.ndarray, count: int) -> dict[str, np.ndarray]:
     """Return some frames' decompositions, with enough values of each mode to tell which way it points."""
-    load, step, samples = fields_of(frames), -(-size // _OUTLINE), {}
+    step, samples = -(-size // _OUTLINE), {}
 
     def sampling(subject: int) -> np.ndarray:
         fields = load(subject)
-        samples[subject] = fields.reshape(len(frames), -1)[:, ::step].copy()
+        samples[subject] = fields.reshape(len(weights), -1)[:, ::step].copy()
         return fields
 
     found = decompose(sampling, size, weights, count)
@@ -120,10 +115,10 @@ def decompose(load: Load, size: int, weights: np.ndarray, count: int) -> dict[st
     }
 
 
-def _modes(
-    fields_of: Callable[[range], Load], covered: np.ndarray, parts: Parts, frames: range, modes: range
-) -> np.ndarray:
-    result, load = np.zeros((len(frames), len(modes), 3, *covered.shape), np.float32), fields_of(frames)
+def _modes(fields: Fields, covered: np.ndarray, parts: Parts, frames: range, modes: range) -> np.ndarray:
+    result = np.zeros((len(frames), len(modes), 3, *covered.shape), np.float32)
     shares = parts.rows("modes/mixtures", "values", frames.start, frames.stop)[..., modes, None, None]
-    result[..., covered] = sum(share * load(n)[:, None] for n, share in enumerate(shares.swapaxes(0, 1)))
+    result[..., covered] = sum(
+        share * fields(frames, n)[:, None] for n, share in enumerate(shares.swapaxes(0, 1))
+    )
     return result

@@ -1,18 +1,18 @@
 """The first step (Woo et al., eq. 6): an unbiased template of the subjects' reference images."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import compress
 
 import numpy as np
 import xarray as xr
 
 from tonguearray.atlas.core.axis_order import Space, lazily
-from tonguearray.atlas.core.cohort import covariates, near_median, speaker_weights
-from tonguearray.atlas.core.groupwise import groupwise, succeeded
-from tonguearray.atlas.core.job import Job, Round
-from tonguearray.atlas.core.posed import Posed
-from tonguearray.atlas.core.recording import Moments, Recording
+from tonguearray.atlas.core.cohort import covariates, gathered, near_median, speaker_weights
+from tonguearray.atlas.core.groupwise import Round, groupwise, succeeded
+from tonguearray.atlas.core.passes import Arrays, Pass
+from tonguearray.atlas.core.subject import Subject
 from tonguearray.atlas.reference import mean_grid
 from tonguearray.atlas.settings import Settings
 from tonguearray.cine.motion.images import unit_of
@@ -25,112 +25,108 @@ from tonguearray.registration.pair import find
 from tonguearray.registration.pyramid import Image, levels
 from tonguearray.registration.similarity import agreement
 from tonguearray.schema.atlas import NODES
-from tonguearray.store import Parts, Stage
+from tonguearray.store.parts import Parts
+from tonguearray.store.stage import Stage
 
 # In a sharp mean, faint texture is no longer noise, but it is each speaker's own and matches nobody else's.
 _FLOOR = 1.5e-3
 ROUNDS = (Round((0.5, 1), True, _FLOOR), Round((0.5, 0.5, 0), floor=_FLOOR), Round((1, 0), floor=_FLOOR))
-DOUBTFUL = 0.8  # of the usual likeness: such a subject is tried again from other starts
+_DOUBTFUL = 0.8  # of the usual likeness: such a subject is tried again from other starts
 _UNLIKE = 0.65  # of the usual likeness: other anatomy, or a mirrored head
 _FAINT = 0.15  # a likeness that unrelated images reach
 _THUMBNAIL = 12
 
 
 def find_reference(
-    stage: Stage, cine: xr.Dataset, recordings: Sequence[Recording], settings: Settings, allowed: np.ndarray
+    stage: Stage, subjects: Sequence[Subject], table: xr.Dataset, allowed: np.ndarray, settings: Settings
 ) -> xr.Dataset:
-    """Return the common space of the ``allowed`` subjects, and every subject's map from it."""
-    grids = [each.scanner for each in recordings]
-    matrices, gains, likeness, usable, grid = _poses(stage, cine, recordings, settings, allowed)
-    matrices, grid = mean_grid.mean_space(matrices, grids, speaker_weights(cine, usable), grid)
-    space = Space(
-        _region(grid, settings, [each for n, each in enumerate(recordings) if usable[n]], matrices[usable])
-    )
-    job = Job(stage.parts, "reference", space.working, settings, len(recordings))
-    maps = maps_of(space, recordings, partial(_steps, job), matrices, gains / np.median(gains[usable]))
-    members = [
-        Posed(each.ranged(*ends).reference, matrix[None])
-        for each, ends, matrix in zip(recordings, maps.intensity_range.values, matrices, strict=True)
+    """Return the common space of the ``allowed`` subjects, and every subject's map from it.
+
+    The ``table`` has their covariates, and says which of them are one speaker.
+    """
+    matrices, gains, likeness, usable, grid = _poses(stage, subjects, table, allowed, settings)
+    grids, weights = [each.grid for each in subjects], speaker_weights(table, usable)
+    matrices, grid = mean_grid.mean_space(matrices, grids, weights, grid)
+    if settings.roi is not None:
+        grid = _region(stage, grid, settings.roi, list(compress(subjects, usable)), matrices[usable])
+    space = Space(grid)
+    result = Pass(stage.parts, "reference", space.working, 1, len(subjects))
+    maps = maps_of(space, subjects, result, matrices, gains / np.median(gains[usable]))
+    stills = [
+        replace(each.still("reference"), intensities=tuple(ends), space=space.working, matrix=matrix)
+        for each, ends, matrix in zip(subjects, maps.intensity_range.values.tolist(), matrices, strict=True)
     ]
-    found = groupwise(
-        stage, job, "Reference template", members, partial(speaker_weights, cine, allowed=usable), ROUNDS
-    )
-    _check_enough(found["weight"][0] > 0, recordings)
+    weigh, positions = partial(speaker_weights, table, allowed=usable), np.zeros((len(stills), 1))
+    groupwise(stage, "Reference template", result, stills, positions, weigh, ROUNDS, settings)
+    _check_enough(result.load("weight")[0] > 0, subjects)
     return maps.assign(
-        reference_image=(("z", "y", "x"), space.stored(job.mean("image")[0])),
-        weight=("subject", found["weight"][0]),
-        reference_similarity=("subject", found["similarity"][0]),
+        reference_image=(("z", "y", "x"), space.stored(result.load("image")[0])),
+        weight=("subject", result.load("weight")[0]),
+        reference_similarity=("subject", result.load("similarity")[0]),
         reference_likeness=("subject", likeness),
-    ).assign_coords(covariates(cine))
+    ).assign_coords(covariates(table))
 
 
 def maps_of(
-    space: Space,
-    recordings: Sequence[Recording],
-    steps: Callable[[int], np.ndarray],
-    matrices: np.ndarray,
-    gains: np.ndarray,
+    space: Space, subjects: Sequence[Subject], fields: Pass, matrices: np.ndarray, gains: np.ndarray
 ) -> xr.Dataset:
-    """Return the subjects' maps as a reference space holds them. ``steps`` loads one subject's field."""
-    ranges = np.array([each.range for each in recordings])
+    """Return the subjects' maps as a reference space holds them. Their ``fields`` are read lazily."""
+    ranges = np.array([each.intensities for each in subjects])
     ranges[:, 1] = ranges[:, 0] + np.ptp(ranges, axis=1) * gains
-    fields = lazily(partial(_displacements, steps, space), [(len(recordings), 1)], (3, *space.nodes.shape))
+    steps = lazily(partial(_displacement, fields, space), [(len(subjects), 1)], (3, *space.nodes.shape))
     return space.geometry().assign(
-        reference_displacement=(("subject", *NODES), fields),
+        reference_displacement=(("subject", *NODES), steps),
         to_scanner=(("subject", "row", "column"), matrices),
-        scanner_affine=(("subject", "row", "column"), [each.scanner.affine for each in recordings]),
-        scanner_shape=(("subject", "axis"), [each.scanner.shape for each in recordings]),
+        scanner_affine=(("subject", "row", "column"), [each.grid.affine for each in subjects]),
+        scanner_shape=(("subject", "axis"), [each.grid.shape for each in subjects]),
         intensity_range=(("subject", "end"), ranges),
     )
 
 
 def _poses(
-    stage: Stage, cine: xr.Dataset, recordings: Sequence[Recording], settings: Settings, allowed: np.ndarray
+    stage: Stage, subjects: Sequence[Subject], table: xr.Dataset, allowed: np.ndarray, settings: Settings
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Grid]:
     """Each subject's affine, gain and likeness, whether it could be aligned, and the grid they start from.
 
     The most typical subject is the first target. The mean of all the others is then each one's second.
     """
-    parts, stills = stage.parts, [each.reference for each in recordings]
-
-    def each_subject(name: str, label: str, tasks: dict[int, partial], *keys: str) -> list[np.ndarray]:
-        stage.run(label, {f"pose/{name}/{n}": task for n, task in tasks.items()})
-        loaded = [parts.load(f"pose/{name}/{n}", *keys) for n in tasks]
-        return [np.array([part[key] for part in loaded]) for key in keys]
-
-    (thumbnails,) = each_subject(
-        "small", "", {n: partial(_thumbnail, still) for n, still in enumerate(stills)}, "small"
-    )
+    stills = [each.still("reference") for each in subjects]
+    tasks = {f"pose/small/{n}": partial(_thumbnail, still) for n, still in enumerate(stills)}
+    (thumbnails,) = gathered(stage, "", tasks, "small")
     # Rounded, so that the two subjects of a pair tie, and their names decide rather than their order.
     typical = np.round(np.einsum("ij,j->i", thumbnails, thumbnails.mean(axis=0)), 9)
-    usual_view = _usual_views([still.saved.grid for still in stills]) & allowed
-    seed = min(range(len(stills)), key=lambda n: (not usual_view[n], -typical[n], recordings[n].name))
-    tasks = {n: partial(_to_seed, stills[seed], still, settings.metric) for n, still in enumerate(stills)}
-    (matrices,) = each_subject("seed", "Finding the heads", tasks, "matrix")
-    weights = speaker_weights(cine, allowed)
-    matrices, grid = mean_grid.mean_space(
-        matrices, [each.scanner for each in recordings], weights, stills[seed].saved.grid
-    )
+    usual_view = _usual_views([still.grid for still in stills]) & allowed
+    seed = min(stills, key=lambda each: (not usual_view[each.number], -typical[each.number], each.name))
+    tasks = {
+        f"pose/seed/{n}": partial(_to_seed, seed, still, settings.metric) for n, still in enumerate(stills)
+    }
+    (matrices,) = gathered(stage, "Finding the heads", tasks, "matrix")
+    grids, weights = [each.grid for each in subjects], speaker_weights(table, allowed)
+    matrices, grid = mean_grid.mean_space(matrices, grids, weights, seed.grid)
     grid = Space(grid).working
-    members = [Posed(still, matrix[None]) for still, matrix in zip(stills, matrices, strict=True)]
-    stage.run("", {"pose/sums": partial(_sums, grid, list(compress(members, allowed)))})
+    stills = [replace(each, space=grid, matrix=matrix) for each, matrix in zip(stills, matrices, strict=True)]
+    stage.run("", {"pose/sums": partial(_sums, list(compress(stills, allowed)))})
 
     tasks = {
-        n: partial(_to_others, parts, grid, member, allowed[n], settings) for n, member in enumerate(members)
+        f"pose/others/{n}": partial(_to_others, own, allowed[n], settings) for n, own in enumerate(stills)
     }
     keys = "matrix", "gain", "similarity", "likeness"
-    matrices, gains, similarity, likeness = each_subject("others", "Placing the heads", tasks, *keys)
-    usual = np.median(likeness)
-    doubtful = {
-        n: partial(tasks[n], wide=True) for n in tasks if likeness[n] < max(DOUBTFUL * usual, _FAINT * 2)
-    }
-    retried = each_subject("again", "Trying other starts", doubtful, *keys)
-    for n, *again in zip(doubtful, *retried, strict=True):
-        if again[-1] > likeness[n]:
-            matrices[n], gains[n], similarity[n], likeness[n] = again
+    usual = np.median(gathered(stage, "Placing the heads", tasks, "likeness"))
+    again = {f"{name}/again": partial(_retried, stage.parts, name, own, usual) for name, own in tasks.items()}
+    matrices, gains, similarity, likeness = gathered(stage, "", again, *keys)
     usable = succeeded(similarity) & alike(likeness, usual) & allowed
-    _check_enough(usable, recordings)
+    _check_enough(usable, subjects)
     return matrices, gains, likeness, usable, grid
+
+
+def _retried(parts: Parts, name: str, attempt: Callable[..., Arrays], usual: float) -> Arrays:
+    return best_of(parts.load(name), attempt, usual)
+
+
+def best_of(first: Arrays, attempt: Callable[..., Arrays], usual: float) -> Arrays:
+    """Return a first result of `place` or, if it is doubtful, the better of it and one from more starts."""
+    doubtful = first["likeness"] < max(_DOUBTFUL * usual, 2 * _FAINT)
+    return max(first, attempt(wide=True), key=lambda each: each["likeness"].item()) if doubtful else first
 
 
 def alike(likeness: np.ndarray, usual: float) -> np.ndarray:
@@ -145,38 +141,36 @@ def _usual_views(grids: Sequence[Grid]) -> np.ndarray:
     return near_median([unit_of(grid) for grid in grids]) & (parallel >= parallel.max() - 0.1)
 
 
-def _thumbnail(still: Moments) -> dict[str, np.ndarray]:
+def _thumbnail(still: Subject) -> Arrays:
     """The whole field of view on a few voxels, centred and of unit length."""
-    grid = still.saved.grid
+    grid = still.grid
     image = still.images()[0].at(np.median(grid.spacing * grid.size) / _THUMBNAIL).values
     picks = np.ix_(*(((np.arange(_THUMBNAIL) + 0.5) * size / _THUMBNAIL).astype(int) for size in image.shape))
     small = np.sqrt(np.nan_to_num(image[picks]).clip(0, 1), dtype=float).ravel()
     return {"small": (small - small.mean()) / (np.linalg.norm(small - small.mean()) or 1)}
 
 
-def _to_seed(seed: Moments, still: Moments, metric: str) -> dict[str, np.ndarray]:
-    first, second, grid = seed.images()[0], still.images()[0], seed.saved.grid
-    return {"matrix": affine.find(first, second, levels(grid), metric=metric, quick=grid.shape[0] == 1)}
+def _to_seed(seed: Subject, still: Subject, metric: str) -> Arrays:
+    first, second, grid = seed.images()[0], still.images()[0], seed.grid
+    return {"matrix": affine.find(first, second, levels(grid), metric=metric)}
 
 
-def _sums(grid: Grid, members: Sequence[Posed]) -> dict[str, np.ndarray]:
-    sums = np.zeros((2, *grid.shape), np.float32)
-    for member in members:
-        accumulate(resample(member.moments.images(), grid, member.matrices), 1, sums)
+def _sums(stills: Sequence[Subject]) -> Arrays:
+    sums = np.zeros((2, *stills[0].space.shape), np.float32)
+    for still in stills:
+        accumulate(resample(still.images(), still.space, still.matrix), 1, sums)
     return {"sums": sums}
 
 
-def _to_others(
-    parts: Parts, grid: Grid, member: Posed, counted: bool, settings: Settings, *, wide: bool = False
-) -> dict[str, np.ndarray]:
+def _to_others(still: Subject, counted: bool, settings: Settings, *, wide: bool = False) -> Arrays:
     """Register a subject to the mean of the others. Any image, even noise, resembles a mean that holds it."""
-    image, sums = member.moments.images()[0], parts.load("pose/sums")["sums"]
-    accumulate(resample(image, grid, member.matrices), -int(counted), sums)
+    image, sums = still.images()[0], still.parts.load("pose/sums")["sums"].copy()
+    accumulate(resample(image, still.space, still.matrix), -int(counted), sums)
     sums[0][sums[1] == 0] = 0
-    return place(Image(mean_of(sums), grid), image, settings, wide=wide)
+    return place(Image(mean_of(sums), still.space), image, settings, wide=wide)
 
 
-def place(template: Image, image: Image, settings: Settings, *, wide: bool = False) -> dict[str, np.ndarray]:
+def place(template: Image, image: Image, settings: Settings, *, wide: bool = False) -> Arrays:
     """The "matrix" and field "steps" from a template to a subject, the "likeness" under the first and the
     "similarity" under both, and the subject's intensity "gain"."""
     ladder, metric = levels(template.grid), settings.metric
@@ -195,32 +189,40 @@ def place(template: Image, image: Image, settings: Settings, *, wide: bool = Fal
     }
 
 
-def _region(grid: Grid, settings: Settings, recordings: Sequence[Recording], matrices: np.ndarray) -> Grid:
-    if settings.roi is None:
-        return grid
-    if not isinstance(settings.roi, str):
-        return mean_grid.within_box(grid, settings.roi)
-    pairs = zip(np.linalg.inv(matrices), recordings, strict=True)
-    corners = np.concatenate([apply_affine(back, each.mask_corners) for back, each in pairs])
+def _region(
+    stage: Stage, grid: Grid, roi: str | Sequence[float], subjects: Sequence[Subject], matrices: np.ndarray
+) -> Grid:
+    if not isinstance(roi, str):
+        return mean_grid.within_box(grid, roi)
+    tasks = {
+        f"pose/corners/{each.number}": partial(_mask_corners, each, np.linalg.inv(matrix))
+        for each, matrix in zip(subjects, matrices, strict=True)
+        if each.traced.size
+    }
+    (corners,) = gathered(stage, "", tasks, "corners")
     if not len(corners):
         raise InputError(
             'roi="mask" needs masks, and these subjects have none. Give a box in LPS mm instead.'
         )
-    return mean_grid.around_masks(grid, corners)
+    return mean_grid.around_masks(grid, np.concatenate(corners))
 
 
-def _check_enough(usable: np.ndarray, recordings: Sequence[Recording]) -> None:
+def _mask_corners(subject: Subject, back: np.ndarray) -> Arrays:
+    """Return the corners of the box that holds all of a subject's masks, after a map from its scanner."""
+    runs = np.array_split(subject.traced, -(-subject.traced.size // subject.run))
+    where = np.argwhere(reduce(np.maximum, (subject.read(run, "mask").max(axis=0) for run in runs)))[:, ::-1]
+    corners = np.where(np.indices((2, 2, 2)).reshape(3, -1).T, where.max(axis=0), where.min(axis=0))
+    return {"corners": apply_affine(back @ subject.grid.affine, corners)}
+
+
+def _check_enough(usable: np.ndarray, subjects: Sequence[Subject]) -> None:
     if usable.sum() < 2:
-        failed = ", ".join(each.name for each, fine in zip(recordings, usable, strict=True) if not fine)
+        failed = ", ".join(each.name for each, fine in zip(subjects, usable, strict=True) if not fine)
         raise InputError(
             f"Fewer than two subjects could be aligned: {failed} failed. Check that they show the same "
             "anatomy."
         )
 
 
-def _steps(job: Job, subject: int) -> np.ndarray:
-    return job.fields(range(1), subject)[0, 0]
-
-
-def _displacements(steps: Callable[[int], np.ndarray], space: Space, subjects: range) -> np.ndarray:
-    return np.stack([space.in_mm(steps(subject)) for subject in subjects])
+def _displacement(fields: Pass, space: Space, subjects: range) -> np.ndarray:
+    return space.in_mm(fields.load("fields", subject=subjects[0]))

@@ -4,112 +4,114 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
+import xarray as xr
 
 from tonguearray.atlas.core.cohort import per_block
-from tonguearray.atlas.core.posed import Posed
-from tonguearray.atlas.core.registered import RegisteredCohort
+from tonguearray.atlas.core.subject import Subject, labels_in
 from tonguearray.atlas.settings import Settings
 from tonguearray.atlas.timing import shape_basis as scores
 from tonguearray.cine import midsagittal
 from tonguearray.errors import InputError
-from tonguearray.grid import Grid, on_grid
+from tonguearray.grid import Grid, volume
 from tonguearray.registration import syn
-from tonguearray.registration.field import Field, resample
 from tonguearray.registration.pyramid import Image, finest_side, grid_at, levels, per_stack, runs_of
-from tonguearray.store import Parts
+from tonguearray.store.identity import digest
+from tonguearray.store.parts import Parts
+from tonguearray.store.stage import Stage
 
 _SCORED_VOXELS = 100_000
 _MOST_IN_BASIS = 48  # subjects: more would hardly change eight directions
 
-Measure = Callable[[Posed], np.ndarray]
+Measure = Callable[[Subject, np.ndarray], np.ndarray]  # of a subject at some positions
 
 
-def shape_scores(
-    cohort: RegisteredCohort, basis: np.ndarray | None = None
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each subject's ``(frame, feature)`` principal scores, and their basis: given, or the cohort's."""
-    parts, stage, grid = cohort.stage.parts, cohort.stage, cohort.space.working
-    run, stack = per_block(cohort.space.nodes.shape), per_stack(grid.shape)
-    runs = _per_run(cohort, "coarse", "Transporting frames", lambda _: partial(_coarse, grid), run, stack)
-    movies = [(own, len(each.frames)) for own, each in zip(runs, cohort.recordings, strict=True)]
-    folder = f"timing/{cohort.key}/signals"
-    if basis is None:
-        # By name, so that the order in which subjects were given changes nothing.
-        usable = sorted(np.flatnonzero(cohort.usable).tolist(), key=lambda n: cohort.recordings[n].name)
-        own = {
-            f"timing/directions/{n}": partial(_directions, parts, *movies[n])
-            for n in usable[:: -(-len(usable) // _MOST_IN_BASIS)]
-        }
-        stage.run("", own)
-        stage.run("", {f"{folder}/basis": partial(_basis, parts, list(own))})
-    else:
-        parts.save(f"{folder}/basis", {"basis": basis})
+def shape_scores(stage: Stage, subjects: Sequence[Subject], basis: np.ndarray) -> list[np.ndarray]:
+    """Return each subject's ``(frame, feature)`` scores on a basis."""
+    folder = f"timing/scores/{digest(basis.sum(dtype=float))[:12]}"
+    stage.parts.save(f"{folder}/basis", {"basis": basis})
     tasks = {
-        f"{folder}/{n}": partial(_scores, parts, f"{folder}/basis", *own) for n, own in enumerate(movies)
+        f"{folder}/{n}": partial(_scores, stage.parts, f"{folder}/basis", *movie)
+        for n, movie in enumerate(_coarse_movies(stage, subjects))
     }
-    stage.run("", tasks)
-    return [parts.load(name)["scores"] for name in tasks], parts.load(f"{folder}/basis")["basis"]
+    return [part["scores"] for part in stage.run("", tasks, keep=["scores"])]
 
 
-def fourier_descriptor(cohort: RegisteredCohort) -> list[np.ndarray]:
+def shape_basis(stage: Stage, subjects: Sequence[Subject], usable: np.ndarray) -> np.ndarray:
+    """Return the directions in which the usable subjects' frames change most."""
+    # By name, so that the order in which subjects were given changes nothing.
+    chosen, movies = (
+        sorted(np.flatnonzero(usable), key=lambda n: subjects[n].name),
+        _coarse_movies(stage, subjects),
+    )
+    own = {
+        f"timing/directions/{n}": partial(_directions, stage.parts, *movies[n])
+        for n in chosen[:: -(-len(chosen) // _MOST_IN_BASIS)]
+    }
+    stage.run("", own)
+    name = f"timing/basis/{digest(list(own))[:12]}"
+    return stage.run("", {name: partial(_basis, stage.parts, list(own))}, keep=["basis"])[0]["basis"]
+
+
+def fourier_descriptor(stage: Stage, subjects: Sequence[Subject], reference: xr.Dataset) -> list[np.ndarray]:
     """Each subject's ``(frame, 3)`` magnitudes of the midsagittal outline's G_0, G_1 and G_-1 (eq. 8-10)."""
-    if untraced := [each.name for each in cohort.recordings if each.traced.mean() < 0.5]:
+    if untraced := [each.name for each in subjects if not mostly_traced(each)]:
         raise InputError(
             f"The Fourier descriptor needs masks in most frames, and {', '.join(untraced)} lack them. Run "
             "`tonguearray segment` first, or keep the default timing, which needs no masks."
         )
-    plane = midsagittal.find_plane(on_grid(cohort.reference.reference_image.values, cohort.space.grid))
-    measures = [partial(_magnitudes, cohort.space.working, plane, each.labels) for each in cohort.recordings]
-    return _signals(cohort, "fourier", "Tracing outlines", measures.__getitem__)
+    plane = midsagittal.find_plane(volume(reference, "reference_image"))
+    return _signals(stage, "Tracing outlines", "fourier", subjects, partial(_magnitudes, plane))
 
 
-def deformation(cohort: RegisteredCohort, settings: Settings) -> list[np.ndarray]:
+def mostly_traced(subject: Subject) -> bool:
+    """Return whether a subject has masks enough for `fourier_descriptor`."""
+    return 2 * subject.traced.size >= len(subject.frames)
+
+
+def deformation(stage: Stage, subjects: Sequence[Subject], settings: Settings) -> list[np.ndarray]:
     """Each subject's mean deformation (eq. 11) and Lipschitz constant (eq. 13) from its first frame."""
-
-    def measure(subject: int) -> Measure:
-        recording = cohort.recordings[subject]
-        rest, traced = (cohort.posed(subject, [at]) for at in (0, int(recording.traced.argmax())))
-        return partial(_deformation, cohort.space.working, settings, rest, traced, recording.labels)
-
-    return _signals(cohort, "deformation", "Measuring deformation", measure)
+    return _signals(stage, "Measuring deformation", "deformation", subjects, partial(_deformation, settings))
 
 
 def _per_run(
-    cohort: RegisteredCohort, name: str, label: str, measure: Callable[[int], Measure], run: int, stack: int
+    stage: Stage, label: str, name: str, subjects: Sequence[Subject], measure: Measure, run: int, stack: int
 ) -> list[list[str]]:
-    """Apply ``measure(subject)`` to each ``stack`` of frames, a ``run`` to a task. Return their parts."""
-    tasks: dict[str, partial] = {}
-    names = []
-    for subject, recording in enumerate(cohort.recordings):
-        posed = cohort.posed(subject, range(len(recording.frames)))
-        own = {f"timing/{name}/{subject}/{some.start}": posed[some] for some in runs_of(len(posed), run)}
-        tasks |= {part: partial(_measured, measure(subject), some, stack) for part, some in own.items()}
-        names.append(list(own))
-    cohort.stage.run(label, tasks)
-    return names
+    """Apply a measure to each ``stack`` of frames, a ``run`` to a task. Return each subject's parts."""
+    tasks = [
+        {
+            f"timing/{name}/{each.number}/{some.start}": partial(_measured, measure, each, some, stack)
+            for some in runs_of(len(each.frames), run)
+        }
+        for each in subjects
+    ]
+    stage.run(label, {part: task for own in tasks for part, task in own.items()})
+    return list(map(list, tasks))
 
 
-def _measured(measure: Measure, posed: Posed, stack: int) -> dict[str, np.ndarray]:
-    return {"values": np.vstack([measure(posed[some]) for some in runs_of(len(posed), stack)])}
+def _measured(measure: Measure, subject: Subject, frames: slice, stack: int) -> dict[str, np.ndarray]:
+    at = np.r_[frames]
+    return {"values": np.vstack([measure(subject, at[some]) for some in runs_of(len(at), stack)])}
 
 
 def _signals(
-    cohort: RegisteredCohort, name: str, label: str, measure: Callable[[int], Measure]
+    stage: Stage, label: str, name: str, subjects: Sequence[Subject], measure: Measure
 ) -> list[np.ndarray]:
     """Return each subject's signal, from a measure of one frame at a time."""
-    runs = _per_run(cohort, name, label, measure, per_block(cohort.space.grid.shape), 1)
-    return [np.concatenate([cohort.stage.parts.load(part)["values"] for part in own]) for own in runs]
+    runs = _per_run(stage, label, name, subjects, measure, per_block(subjects[0].space.shape), 1)
+    return [np.concatenate([stage.parts.load(part)["values"] for part in own]) for own in runs]
 
 
-def _transported(grid: Grid, posed: Posed, images: Image) -> Image:
-    return Image(resample(images, grid, posed.matrices, posed.base_field(grid)), grid)
+def _coarse_movies(stage: Stage, subjects: Sequence[Subject]) -> list[tuple[list[str], int]]:
+    """Return the parts and the length of each subject's movie on coarse voxels of the reference space."""
+    grid = subjects[0].space
+    sizes = per_block(levels(grid)[0].nodes.shape), per_stack(grid.shape)
+    runs = _per_run(stage, "Transporting frames", "coarse", subjects, _coarse, *sizes)
+    return [(own, len(each.frames)) for own, each in zip(runs, subjects, strict=True)]
 
 
-def _coarse(grid: Grid, posed: Posed) -> np.ndarray:
-    nodes, side = levels(grid)[0].nodes, 2 * finest_side(grid)
-    small = Image(
-        resample(posed.moments.images().at(side), nodes, posed.matrices, posed.base_field(grid)), nodes
-    )
+def _coarse(subject: Subject, at: np.ndarray) -> np.ndarray:
+    nodes, side = levels(subject.space)[0].nodes, 2 * finest_side(subject.space)
+    small = subject.warped(subject.images(at).at(side), at, subject.base_field(), nodes)
     while grid_at(nodes, side).size.prod() > _SCORED_VOXELS:
         side *= 2
     return small.at(side).values
@@ -139,41 +141,31 @@ def _scores(parts: Parts, basis_part: str, names: Sequence[str], length: int) ->
     return {"scores": scores.shape_scores(_sample(parts, names, length), basis, runs)}
 
 
-def _inside(grid: Grid, member: Posed, labels: tuple[int, ...]) -> np.ndarray:
-    """How much of each voxel of the reference space the member's mask covers."""
-    shares = [_transported(grid, member, share).values[0] for share in member.moments.label_shares(labels)]
-    return np.nan_to_num(sum(shares, np.zeros(grid.shape, np.float32)))
+def _inside(subject: Subject, at: np.ndarray) -> np.ndarray:
+    """How much of each voxel of the reference space the mask of one frame covers."""
+    shares = subject.label_shares(at, labels_in([subject]))
+    moved = (subject.warped(share, at, subject.base_field()).values[0] for share in shares)
+    return np.nan_to_num(sum(moved, np.zeros(subject.space.shape, np.float32)))
 
 
-def _magnitudes(grid: Grid, plane: Grid, labels: tuple[int, ...], member: Posed) -> np.ndarray:
-    curve = midsagittal.outline(midsagittal.section(_inside(grid, member, labels), grid, plane), plane)
+def _magnitudes(plane: Grid, subject: Subject, at: np.ndarray) -> np.ndarray:
+    curve = midsagittal.outline(midsagittal.section(_inside(subject, at), subject.space, plane), plane)
     # G_0 is the outline's centre, so it needs an origin that all share: the plane's lower back corner.
     curve = curve - midsagittal.in_plane(plane.to_world([0, plane.size[1] - 1, 0]), plane)
     return np.abs(np.fft.fft(curve @ [1, 1j])[[0, 1, -1]]) / len(curve)
 
 
-def _deformation(
-    grid: Grid,
-    settings: Settings,
-    rest: Posed,
-    traced: Posed,
-    labels: tuple[int, ...],
-    member: Posed,
-) -> np.ndarray:
-    if not member.moments.seen.any():
+def _deformation(settings: Settings, subject: Subject, at: np.ndarray) -> np.ndarray:
+    if not subject.seen(at).any():
         return np.full(2, np.nan)
+    grid, metric = subject.space, settings.metric
+    first, second = (subject.warped(subject.images(n), n, subject.base_field())[0] for n in ([0], at))
     plan = syn.schedule(levels(grid), (0.5, 1))
-    first, second = (_transported(grid, each, each.moments.images())[0] for each in (rest, member))
-    field: Field = syn.deform(
-        first,
-        second,
-        np.eye(4),
-        plan,
-        metric=settings.metric,
-        smoothness=settings.smoothness,
-        same_anatomy=True,
+    field = syn.deform(
+        first, second, np.eye(4), plan, metric=metric, smoothness=settings.smoothness, same_anatomy=True
     )
-    tongue = np.argwhere(Image(_inside(grid, traced, labels), grid).at(2 * finest_side(grid)).values > 0.5)
+    inside = Image(_inside(subject, np.r_[subject.traced, 0][:1]), grid)
+    tongue = np.argwhere(inside.at(2 * finest_side(grid)).values > 0.5)
     box = tuple(map(slice, tongue.min(axis=0), tongue.max(axis=0) + 1)) if len(tongue) else (slice(None),) * 3
     mm = np.moveaxis(field.to_mm(), 0, -1)
     slopes = [np.gradient(mm, axis=axis)[box] if mm.shape[axis] > 1 else 0 * mm[box] for axis in (2, 1, 0)]

@@ -7,10 +7,10 @@ takes a point of the head in its mean position to the scanner's position of that
 import numpy as np
 from numpy import float32
 
-from tonguearray.cine.motion.images import blur, slopes_of, unit_of
+from tonguearray.cine.motion.images import slopes_of, unit_of
 from tonguearray.grid import Grid, rotation
 from tonguearray.registration.field import resample
-from tonguearray.registration.pyramid import Image, finest_side
+from tonguearray.registration.pyramid import Image, blur, finest_side
 
 _LEVER = 17  # units from the centre at which a rotation is counted as a distance
 _SETTLED = 0.1  # of a voxel

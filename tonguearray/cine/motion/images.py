@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32
 
 from tonguearray.grid import Grid
-from tonguearray.registration.pyramid import blurred, finest_side, gaussians, levels, typical_size
+from tonguearray.registration.pyramid import finest_side, levels, typical_size
 
 _UNITS_ACROSS = 68
 
@@ -18,11 +18,6 @@ def sides_of(grid: Grid) -> list[float]:
     """Return the voxel sizes at which frames are compared, finest first. Finer ones would only add noise."""
     ladder = levels(grid)
     return [level.side for level in ladder[sum(level.rank == 0 for level in ladder) - 1 :]]
-
-
-def blur(values: np.ndarray, grid: Grid, width: float) -> np.ndarray:
-    """Return the values smoothed by a Gaussian whose standard deviation is ``width`` mm."""
-    return blurred(np.require(values, float32, "C"), gaussians(grid, width / finest_side(grid)))
 
 
 def inner(shape: tuple[int, ...]) -> np.ndarray:

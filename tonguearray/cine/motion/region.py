@@ -3,10 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
-from tonguearray.cine.motion.images import blur, inner
+from tonguearray.cine.motion.images import inner
 from tonguearray.grid import Grid
-from tonguearray.registration.kernels import filters
-from tonguearray.registration.pyramid import finest_side, gaussians
+from tonguearray.registration.pyramid import blur, finest_side
 
 _OVER_NOISE, _OF_PEAK = 1.45, 0.08  # a change must exceed both to count as motion
 _SMALL_PATCH = 0.03  # of the largest patch's change: such a patch is a flickering vessel or an artefact
@@ -17,10 +16,7 @@ _LEAST_NOISE = 1e-3  # on a scale where the brightest tissue is 1
 def change_in(departures: np.ndarray, mean: np.ndarray, grid: Grid, unit: float) -> np.ndarray:
     """Return how far frames depart from their mean around each voxel, in multiples of the noise there."""
     edges = np.where(np.isfinite(departures), departures, 0) * inner(grid.shape)
-    shading = edges.copy()
-    filters.smooth(edges, *gaussians(grid, 0.7 * unit / finest_side(grid)))
-    filters.smooth(shading, *gaussians(grid, max(3 * unit / finest_side(grid), 1.5)))
-    edges -= shading
+    edges = blur(edges, grid, 0.7 * unit) - blur(edges, grid, max(3 * unit, 1.5 * finest_side(grid)))
     change = np.sqrt(blur(np.einsum("f...,f...->...", edges, edges) / len(edges), grid, 1.5 * unit))
     return change / _noise(change, blur(np.nan_to_num(mean).clip(0), grid, 2 * unit), np.isfinite(mean))
 

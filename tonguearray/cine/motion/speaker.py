@@ -18,9 +18,10 @@ from tonguearray.cine.motion.tracking import Tracker
 from tonguearray.grid import Grid, scaling
 from tonguearray.registration.averages import accumulate
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.pyramid import Image, grid_at, per_stack, runs_of
+from tonguearray.registration.pyramid import Image, grid_at, intensity_range, per_stack, runs_of
 
 NOISE_DRAWS = 3
+LEARNT_BYTES = 32 << 20  # of the frames from which a speaker is learnt
 MARGIN = 4  # units around the moving region, within which the field comes to rest
 _COARSEST = 3.1  # units: a larger voxel shows nothing of the articulators
 _ITERATIONS = 3
@@ -127,6 +128,22 @@ class SpeakerModel:
 
     def _taper(self) -> np.ndarray:
         return moving_share(Image(self.distance, self.box).at(2 * sides_of(self.grid)[0]).values)
+
+
+def sample_size(grid: Grid) -> int:
+    """Return how many frames of this size to `learn` from."""
+    return int(np.clip(LEARNT_BYTES // (4 * grid.size.prod()), 8, 40))
+
+
+def scaled(frames: Image, intensities: np.ndarray | None = None) -> np.ndarray:
+    """Scale frames in place, and return the intensities that become 0 and 1: by default their own range."""
+    if intensities is None:
+        intensities = np.median(
+            [intensity_range(each) for each in frames.values[:: -(-len(frames) // 5)]], axis=0
+        )
+    frames.values[:] -= float32(intensities[0])
+    frames.values[:] /= float32(np.ptp(intensities))
+    return intensities
 
 
 def learn(sample: Image) -> SpeakerModel:

@@ -10,11 +10,19 @@ import numpy as np
 from numpy import float32
 
 from tonguearray.cine.motion import kernels
-from tonguearray.cine.motion.images import blur, slopes_of
+from tonguearray.cine.motion.images import slopes_of
 from tonguearray.grid import Grid
 from tonguearray.registration.field import Field, placement
 from tonguearray.registration.kernels import filters, warp
-from tonguearray.registration.pyramid import Image, block_means, finest_side, gaussians, per_stack, runs_of
+from tonguearray.registration.pyramid import (
+    Image,
+    block_means,
+    blur,
+    finest_side,
+    gaussians,
+    per_stack,
+    runs_of,
+)
 
 # The prior's weights against moving at all and against bending, where that against stretching is 1.
 _HOLD, _BENDING = 0.01, 4.0
