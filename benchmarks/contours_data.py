@@ -17,7 +17,12 @@ ONE_FILE = {"it02": "vowel-series", "it09": "tongue-cart"}  # their two files ar
 
 @cache
 def qin() -> xr.DataArray:
-    return ta.io.read_contours(DATA / "contours/qin/tongue.mat").contour[0, :2236].reset_coords(drop=True)
+    return (
+        ta.io.read_contours(DATA / "contours/qin/tongue.mat")
+        .contour[0, :2236]
+        .reset_coords(drop=True)
+        .assign_coords(subject="qin")
+    )
 
 
 @cache

@@ -6,6 +6,7 @@
 import tempfile
 from itertools import permutations
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import xarray as xr
@@ -18,6 +19,7 @@ from benchmarks.contours_data import (
     band,
     distance,
     fans,
+    gappy,
     miss,
     own_model,
     prepared,
@@ -29,6 +31,7 @@ from benchmarks.contours_data import (
     with_mean,
 )
 from tonguearray import curves
+from tonguearray.contours.training import slips as screening
 
 
 def kept(speakers=SPEAKERS) -> list[dict]:
@@ -48,6 +51,8 @@ def spoilt(contour: xr.DataArray, slip: str) -> xr.DataArray:
     values = contour.values.copy()
     if slip == "decimal point":
         values[5, 8, 0] *= 1000
+    elif slip == "0 at the root":
+        values[::5, -4:] = 0
     elif slip != "clean":
         values[np.random.default_rng(0).random(values.shape[:2]) < 0.02] = float(slip)
     return contour.copy(data=values)
@@ -55,7 +60,8 @@ def spoilt(contour: xr.DataArray, slip: str) -> xr.DataArray:
 
 def slips() -> list[dict]:
     """Error with a slip in the training array, over the error without: of a fit to 600 contours, and of an
-    adaptation to 30. The slips are one lost decimal point, and 2% of points written as 0 or as -999."""
+    adaptation to 30. The slips are one lost decimal point, 2% of points written as 0 or as -999, and the
+    last four points of every fifth frame written as 0."""
     rows = []
     for speaker in ("qin", *SPEAKERS):
         (train, test), row = split(prepared(speaker)), {"speaker": speaker}
@@ -67,10 +73,38 @@ def slips() -> list[dict]:
             clean = miss(job(given), test)
             row |= {
                 f"{name}, {s}": miss(job(spoilt(given, s)), test) / clean
-                for s in ("decimal point", "0", "-999")
+                for s in ("decimal point", "0", "-999", "0 at the root")
             }
         rows.append(row)
     return with_mean(rows)
+
+
+def clean_contours(speakers=SPEAKERS, draws=20, tracked=True) -> list[dict]:
+    """Error after adapting to 10 real contours, over that without the filter for slips. Each draw is tried
+    whole, and with 60% of the other points hidden. DeepLabCut's contours are not clean: it loses points."""
+    sets = {name: (reference(), prepared(name)) for name in speakers}
+    for name in speakers:
+        sets[f"{name}, all traced"] = (
+            reference(),
+            ta.contours.prepare(fans(name)).contour[0].dropna("frame", how="all"),
+        )
+    for name, contour in tracked_speakers().items() if tracked else ():
+        sets[f"{name}, DeepLabCut"] = tracked_model("it05" if name == "it03" else "it03"), contour
+    rows = []
+    for name, (model, contour) in sets.items():
+        (train, test), keep, lost, ratios = split(contour), model["landmarks"].values, 0, []
+        for seed in range(draws):
+            few = train[np.sort(np.random.default_rng(100 + seed).choice(len(train), 10, replace=False))]
+            for given in (few, gappy(few, 0.6, keep, seed)):
+                clean = screening.without_slips(given.values.astype(float))
+                count, ratio = int((curves.present(given.values) & ~curves.present(clean)).sum()), 1.0
+                if count:
+                    with mock.patch.object(screening, "without_slips", lambda values: values):
+                        unfiltered = ta.contours.adapt(model, given)
+                    ratio = miss(ta.contours.adapt(model, given), test) / miss(unfiltered, test)
+                lost, ratios = lost + count, [*ratios, ratio]
+        rows.append({"speaker": name, "points left out": lost, "mean": np.mean(ratios), "worst": max(ratios)})
+    return rows
 
 
 def slips_in_a_table() -> list[dict]:
@@ -138,8 +172,19 @@ def strangers() -> list[dict]:
         points = probe + (points - probe) * np.exp(1j * np.radians(degrees)) + shift
         return contour.copy(data=np.stack([points.real, points.imag], axis=-1))
 
+    def laid_over(model: xr.Dataset, contour: xr.DataArray) -> xr.DataArray:
+        """The worst case: a stranger whose landmarks lie where the model's own speaker has them."""
+        points = model["landmarks"].values
+        pose = curves.procrustes(
+            contour.values[:, points].mean(0), model["mean_contour"].values[points], scale=True
+        )
+        return contour.copy(data=pose(contour.values))
+
     pairs = [(a[0], b[1]) for a, b in permutations(own, 2) if a[1].shape[1] == b[1].shape[1]]
-    cases = {"the same speaker": own, "another speaker": pairs}
+    named = [(model, test.assign_coords(subject="another")) for model, test in pairs]
+    cases = {"the same speaker": own, "another speaker": named}
+    cases["the same, laid over the model's"] = overlaid = [(m, laid_over(m, c)) for m, c in named]
+    cases["laid over, and unnamed"] = [(m, c.drop_vars("subject")) for m, c in overlaid]
     for mm in (2, 5, 10):
         cases[f"probe moved {mm} mm"] = [(m, moved(c, mm * 1j**n, 0)) for m, c in own for n in range(4)]
     cases["probe turned 10°"] = [(m, moved(c, 0, degrees)) for m, c in own for degrees in (-10, 10)]
@@ -191,4 +236,4 @@ def in_time(speakers=SPEAKERS, tracked=True) -> list[dict]:
 
 
 if __name__ == "__main__":
-    show([kept, slips, slips_in_a_table, jumps, strangers, in_time])
+    show([kept, slips, clean_contours, slips_in_a_table, jumps, strangers, in_time])

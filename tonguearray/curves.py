@@ -76,6 +76,12 @@ def present(curves: np.ndarray) -> np.ndarray:
     return np.isfinite(curves[..., 0]) & np.isfinite(curves[..., 1])
 
 
+def median_of(values: np.ndarray, axis: int) -> np.ndarray:
+    """Return the median of the values that are not NaN. Where all are, it is NaN and there is no warning."""
+    count = np.isfinite(values).sum(axis=axis, keepdims=True)
+    return np.take_along_axis(np.sort(values, axis=axis), count // 2, axis=axis).squeeze(axis)
+
+
 def ends(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the first and the last measured point of each curve, or NaN for an empty curve."""
     seen, frames = present(curves), np.arange(len(curves))
@@ -93,9 +99,7 @@ def stray_ends(curves: np.ndarray) -> np.ndarray:
 
 def collapsed(curves: np.ndarray) -> np.ndarray:
     """Mark the curves that have shrunk to a speck: their points are over four times closer than is usual."""
-    steps = _steps(curves)
-    with np.errstate(invalid="ignore"):
-        spacing = np.nansum(steps, axis=1) / np.isfinite(steps).sum(axis=1)
+    spacing = median_of(np.pad(_steps(curves), ((0, 0), (0, 1)), constant_values=np.nan), axis=1)
     measured = spacing[np.isfinite(spacing)]
     return spacing < (np.quantile(measured, 0.75) / 4 if measured.size else 0)
 

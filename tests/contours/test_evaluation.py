@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tonguearray as ta
-from tonguearray.report.contour_experiments import FIGURES, against_contours
+from tonguearray.report.pages.evaluation import FIGURES, against_contours
 
 SMALL = {"landmark_counts": (2,), "missing": (0.6,), "repeats": 1}
 

@@ -6,9 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tonguearray as ta
+from tonguearray.blocks import Span, assembled
 from tonguearray.contours.core import inputs
 from tonguearray.contours.core.gaps import spline_imputed
-from tonguearray.contours.model import completion
+from tonguearray.contours.model import strangers
+from tonguearray.contours.model.completion import Completion
 
 L = [1, 8, 18]
 
@@ -33,8 +35,38 @@ def test_another_speaker_or_probe_position_is_refused_or_covered(
             ta.contours.predict(reference, stranger)
     slipped = own + np.array([0, -2.5])
     assert calibration(ta.contours.predict(reference, slipped), slipped, L)[0] > 0.95
-    monkeypatch.setattr(completion, "widening", lambda *_: (1.0, 0.0))
+    monkeypatch.setattr(strangers, "_share_by_position", lambda *_: 0.0)
     assert calibration(ta.contours.predict(reference, slipped), slipped, L)[0] < 0.9
+
+
+def test_a_stranger_whose_landmarks_fit_is_told_by_name(speakers, reference, calibration, tmp_path):
+    model = ta.write_store(reference, tmp_path / "model.zarr")
+    anatomy = xr.where(speakers.point.isin(L), 0, 1.5)
+    other = speakers.contour[0, 300:].assign_coords(subject="s02") + anatomy
+    named, unnamed = (ta.contours.predict(model, given) for given in (other, other.drop_vars("subject")))
+    assert named.attrs["strangers"] == ["s02"] and "strangers" not in unnamed.attrs
+    assert calibration(unnamed, other, L)[0] < 0.3 and calibration(named, other, L)[0] > 0.85
+
+
+def test_only_the_frames_of_another_session_get_a_strangers_band(speakers):
+    own = speakers.contour[0].assign_coords(Session=("frame", np.repeat([1, 2], [350, 50])))
+    model = ta.contours.fit(own[:300], landmarks=L, method="linear")
+    result, plain = (ta.contours.predict(model, given) for given in (own, own.drop_vars("Session")))
+    assert result.attrs["strangers"] == ["s01 (session 2)"]
+    np.testing.assert_array_equal(result.sd[:350], plain.sd[:350])
+    assert (result.sd[350:] > 1.4 * plain.sd[350:]).drop_sel(point=L).all()
+
+
+def test_padding_is_not_computed_and_changes_nothing(speakers, reference, monkeypatch):
+    monkeypatch.setattr(inputs, "BLOCK_VALUES", 48 * 64)
+    own = speakers.contour[0].reset_coords(drop=True)
+    blocks = {Span(0, 0, 400): own.values, Span(1, 0, 30): own.values[:30]}
+    cohort = xr.DataArray(assembled((2, 4000, 24, 2), float, blocks), dims=speakers.contour.dims)
+    result, runs, predict = ta.contours.predict(reference, cohort), [], Completion.predict
+    np.testing.assert_allclose(result.contour[1, :30], ta.contours.predict(reference, own[:30]).contour)
+    monkeypatch.setattr(Completion, "predict", lambda job, run: runs.append(run) or predict(job, run))
+    assert ta.contours.predict(reference, cohort).contour.count() == 430 * 48
+    assert len(runs) == 8
 
 
 def test_a_short_dropout_is_repaired_in_time_and_a_long_one_is_not(speakers, reference, distance):
@@ -120,7 +152,7 @@ def test_jumps_are_found_and_repaired_on_request(speakers, reference, distance):
 
 
 def test_filling_carries_everything_else_through_and_ignores_chunks(speakers, reference, gappy, monkeypatch):
-    monkeypatch.setattr(inputs, "BLOCK_VALUES", 1)  # two runs
+    monkeypatch.setattr(inputs, "BLOCK_VALUES", 48 * 256)  # two runs
     source = speakers.isel(subject=[0]).assign(
         contour=gappy(speakers.contour[0], 0.2).expand_dims("subject"),
         audio=(("subject", "audio_sample"), np.int16([[5, 6]])),

@@ -60,6 +60,12 @@ def test_strays_and_collapsed_splines_go_and_what_was_traced_stays():
     assert_allclose(prepare(dataset(values), span=(8, 40))["contour"][0][:, [0, -1]], values[:, [8, 40]])
 
 
+def test_wild_points_do_not_make_the_other_frames_look_collapsed():
+    values = fan(20)[2]
+    values[::2, 7] = -999
+    assert not curves.collapsed(values).any()
+
+
 def test_random_gaps_between_landmarks_leave_the_span_wide():
     values = fan(400, 24)[2]
     hidden = np.random.default_rng(0).random((400, 24)) < 0.6

@@ -41,6 +41,11 @@ def test_prepare_keeps_what_was_traced_and_time_helps_to_fill_it():
     assert row["1 frame"] < 0.67 * row["1, without time"]
 
 
+def test_the_filter_for_slips_keeps_real_contours():
+    rows = contours_tracings.clean_contours(["it09"], draws=8, tracked=False)
+    assert all(row["worst"] < 1.1 and row["points left out"] < 3 for row in rows)
+
+
 def test_the_hidden_microbeam_pellet_is_found():
     (row,) = contours_ema.hidden_sensor({"built-in": [ta.contours.reference_model()]})
     assert row["worst T4, mm"] < 3.5 and row["least T4 in band, %"] > 80

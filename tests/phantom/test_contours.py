@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 import tonguearray as ta
-from tonguearray.contours.core.geometry import procrustes
+from tonguearray.contours.core.geometry import similarity
 from tonguearray.schema import validate
 
 
@@ -22,7 +22,7 @@ def test_speakers_differ_in_pose_scale_and_shape_and_a_seed_repeats():
     cohort = ta.phantom.contour_cohort(3, frames=100)
     xr.testing.assert_identical(cohort.isel(subject=[0]), ta.phantom.contour_cohort(1, frames=100))
     first, *others = cohort.truth.mean("frame").values
-    poses = [procrustes(other, first) for other in others]
+    poses = [similarity(other, first) for other in others]
     assert all(np.abs(pose(other) - first).max() > 1 for pose, other in zip(poses, others, strict=True))
     assert max(abs(pose.scale - 1) for pose in poses) > 0.05
     assert max(abs(pose.matrix[0, 1]) for pose in poses) > 0.05

@@ -10,6 +10,7 @@ from tonguearray.cli.app import Cluster, Output, Overwrite, contours_app
 from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.selection import Subjects, about, chosen
 from tonguearray.cli.session import session
+from tonguearray.names import listed
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -103,12 +104,14 @@ def fill(
     overwrite: Overwrite = False,
 ) -> None:
     """Fill the gaps of traced contours, with error bars, and find their mistracked points."""
+    from tonguearray.contours.prediction import count_changes
+
     fitted, data = _model(model), _open(store, "contours", subject)
     with _job(store, output, overwrite, cluster) as stage:
         result = _save(stage, ta.contours.fill(fitted, data, repair=repair, use_time=use_time), data, output)
-    filled, mistracked = result["filled"].sum(), (result["surprise"] > 1).sum()
-    print(f"Filled {int(filled):,} points")
-    if count := int(mistracked):
+    filled, count = count_changes(result)
+    print(f"Filled {filled:,} points")
+    if count:
         outcome = "which are among those filled" if repair else "which were kept. --repair replaces them"
         print(f"Found {count:,} mistracked points, {outcome}")
 
@@ -223,6 +226,12 @@ def _save(stage: Any, result: "xr.Dataset", source: "xr.Dataset", output: str) -
     print(
         f"Wrote {output}: contours, with their error bars (sd), of {count} subject{'s' if count > 1 else ''}"
     )
+    if strangers := saved.attrs.get("strangers"):
+        print(
+            f"The model was not made for {listed(strangers)}, so their error bars are as wide as speakers "
+            "differ. Use `tonguearray contours adapt` first. If only the name differs, import them under "
+            "the model's, with --subject."
+        )
     return saved
 
 
@@ -230,7 +239,10 @@ def _describe(model: "xr.Dataset", output: str) -> None:
     facts = model.attrs
     print(f"Used {facts['frames_used']:,} of {facts['frames_given']:,} frames")
     if facts.get("outliers"):
-        print(f"Left out {facts['outliers']:,} points that cannot be where they were traced")
+        frames = listed([*dict.fromkeys(model["outlier_frame"].values.tolist())])
+        print(
+            f"Left out {facts['outliers']:,} points that cannot be where they were traced, in frames {frames}"
+        )
     if "subjects_left_out" in facts:
         print(f"Left out {_listed(facts['subjects_left_out'])}: too few contours. Is the name mistyped?")
     sensors = f" (sensors {_listed(model['sensor'].values)})" if "sensor" in model else ""

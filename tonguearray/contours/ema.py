@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from tonguearray.blocks import lengths
 from tonguearray.contours.adaptation.methods import adapt
 from tonguearray.contours.adaptation.reference import reference_model
-from tonguearray.contours.prediction import predict
+from tonguearray.contours.core import inputs
+from tonguearray.contours.model.dataset import from_dataset
+from tonguearray.contours.prediction import completed, landmark_job
 from tonguearray.errors import InputError
 from tonguearray.schema import validate
 from tonguearray.store import provenance
@@ -50,19 +53,17 @@ def from_ema(
     (1, 100, 24, 2)
     """
     ema, reference = validate(ema, "ema"), reference_model() if reference is None else reference
-    results = []
-    for name in ema["subject"].values:
-        own = ema.sel(subject=[name])
+    array, jobs, errors = inputs.positions(ema, reference.sizes.get("space"), cut=False), [], []
+    for number, count in enumerate(lengths(ema)):
+        own = ema.isel(subject=[number], frame=slice(max(count, 1)))
         try:
             model = adapt(reference, own, sensors=sensors, tip_offset=tip_offset)
         except InputError as error:
-            raise InputError(f"subject {name}: {error}") from error
-        result = predict(model, own)
-        result["sensors"] = "subject", np.array([",".join(model["sensor"].values)], object)
-        result["sensor_error"] = "subject", [model.attrs.get("held_out_error", np.nan)], {"units": "mm"}
-        results.append(result)
-    joined = xr.concat(
-        results, "subject", data_vars="minimal", coords="minimal", compat="override", join="exact"
-    )
-    digests = " ".join(result.attrs["inputs"] for result in results)
-    return joined.assign_attrs(provenance({"sensors": sensors, "tip_offset": tip_offset}, digests))
+            raise InputError(f"subject {own['subject'].item()}: {error}") from error
+        jobs.append(landmark_job(model, from_dataset(model), array, None, use_time=True))
+        errors.append(model.attrs.get("held_out_error", np.nan))
+    result = completed(jobs, array, ema, model)
+    result["sensors"] = "subject", np.array([",".join(job.model.sensors) for job in jobs], object)
+    result["sensor_error"] = "subject", errors, {"units": "mm"}
+    digests = " ".join(job.model.digest() for job in jobs)
+    return result.assign_attrs(provenance({"sensors": sensors, "tip_offset": tip_offset}, digests))

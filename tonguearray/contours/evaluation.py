@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import product
+from operator import getitem
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 import xarray as xr
 
@@ -21,7 +21,7 @@ from tonguearray.contours.training.fitting import SAMPLE, mean_errors, pooled, t
 from tonguearray.contours.training.slips import read_clean_sample
 from tonguearray.errors import InputError
 from tonguearray.store import fingerprint, provenance
-from tonguearray.tasks import compute, one_thread
+from tonguearray.tasks import compute, one_thread, task
 
 _IMPUTATIONS = {"mean imputation": gaps.mean_imputed, "spline imputation": gaps.spline_imputed}
 APPROACHES = (
@@ -97,28 +97,26 @@ def evaluate(
         )
     source, targets = _speakers(array, reference)
     cases = _cases(contours, [k for k in landmark_counts if k < len(points)], missing, usual, len(points))
-    held = dask.delayed(source, traverse=False)
-    reference_model = cache(lambda chosen: dask.delayed(_trained)(held, np.array(chosen)) if source else None)
+    held = inputs.shared(source)
+    reference_model = cache(lambda chosen: task(_trained, held, np.array(chosen)) if source else None)
 
     trials, example = [], None
     for number, sample in enumerate(targets.values()):
         share = np.minimum(presence(sample.contour), presence((source or sample).contour))
         sets = {case.landmark_count: spread(share, case.landmark_count) for case in cases}
         sets[usual] = sets[usual] if landmarks is None else choose(landmarks, points, sample.contour)
-        shared, folds = dask.delayed(sample, traverse=False), sample.folds()
+        shared, folds = inputs.shared(sample), sample.folds()
         baseline = {
-            (fold, k): dask.delayed(_trained)(shared[~test], chosen)
+            (fold, k): task(_trained, task(getitem, shared, ~test), chosen)
             for (fold, test), (k, chosen) in product(enumerate(folds), sets.items())
         }
         for repeat, case in product(range(repeats), cases):
             fold, k = repeat % len(folds), case.landmark_count
             thorough = k == usual and (case.gaps == "runs" or case.missing == max(missing))
             models = baseline[fold, k], reference_model(tuple(sets[k]))
-            trials.append(
-                dask.delayed(_trial)(shared, folds[fold], *models, case, thorough, [seed, number, repeat])
-            )
+            trials.append(task(_trial, shared, folds[fold], *models, case, thorough, [seed, number, repeat]))
         if example is None:
-            example = dask.delayed(_examples)(shared[folds[0]], baseline[0, usual], max(missing), seed)
+            example = task(_examples, sample[folds[0]], baseline[0, usual], max(missing), seed)
     *errors, examples = compute([*trials, example], label="Evaluating")
 
     error = np.reshape(errors, (len(targets), repeats, len(cases), len(APPROACHES), 2))

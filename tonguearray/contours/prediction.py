@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from tonguearray.blocks import piece, spans
 from tonguearray.contours.core import checks, inputs
 from tonguearray.contours.core.geometry import radius, with_polar
-from tonguearray.contours.core.runs import MARGIN, over_runs
-from tonguearray.contours.core.sensors import select
+from tonguearray.contours.core.runs import Output, over_runs
+from tonguearray.contours.core.sensors import places_of
 from tonguearray.contours.model.completion import Completion
 from tonguearray.contours.model.dataset import ContourModel, credit_of, from_dataset
+from tonguearray.contours.model.strangers import is_stranger, sources_of
 from tonguearray.errors import InputError
 from tonguearray.store import provenance
+from tonguearray.tasks import compute, task
 
 
 def predict(
@@ -26,8 +28,9 @@ def predict(
 ) -> xr.Dataset:
     """Predict whole contours from their landmarks, with error bars. Lazy if the landmarks are.
 
-    Landmarks that are clearly another speaker's, or from another probe position, are refused: ``adapt``
-    the model to them first. Where that is only likely, the error bars widen.
+    A model is for one subject and session: ``adapt`` it to any other first. If the data names another, the
+    error bars widen by as much as speakers differ, and the attribute ``strangers`` lists those names.
+    Landmarks that lie far from where the model has seen them are refused, whatever their name.
 
     Parameters
     ----------
@@ -57,20 +60,16 @@ def predict(
     (1, 100, 24, 2)
     """
     shape = from_dataset(model)
-    whole = inputs.positions(landmarks, shape.mean.shape[1])
-    array = _landmarks_in(whole, model, shape.sensors if sensors is None else sensors)
-    job = Completion(shape, _checker(model, shape, array), np.result_type(array.dtype, np.float32), use_time)
-    result = _completed(job.predict, ["filled"], job, array, landmarks).assign_coords(
-        point=model["point"].values
-    )
-    if np.array_equal(whole["point"], model["point"]):  # then the points keep their names
-        result = result.assign_coords(whole.isel(space=0, drop=True).coords)
+    array = inputs.positions(landmarks, shape.mean.shape[1], cut=False)
+    job = landmark_job(model, shape, array, sensors, use_time)
+    result = completed([job] * len(inputs.subjects(array)), array, landmarks, model)
+    if np.array_equal(array["point"], model["point"]):  # then the points keep their names
+        result = result.assign_coords(array.isel(space=0, drop=True).coords)
     if isinstance(landmarks, xr.Dataset) and "filled" in landmarks:  # a filled landmark was not measured
-        result["filled"] = result["filled"] | landmarks["filled"].reindex(
-            point=result["point"], fill_value=False
-        )
+        earlier = landmarks["filled"].reindex(point=result["point"], fill_value=False)
+        result["filled"] = result["filled"] | earlier
     settings = {"given": model["landmarks"].values.tolist(), "use_time": use_time}
-    return result.assign_attrs(provenance(settings, shape.digest()) | credit_of(model))
+    return result.assign_attrs(provenance(settings, shape.digest()))
 
 
 def fill(
@@ -106,63 +105,83 @@ def fill(
     (800, 0)
     """
     shape = from_dataset(model)
-    array = inputs.positions(contour, shape.mean.shape[1])
+    array = inputs.positions(contour, shape.mean.shape[1], cut=False)
     inputs.check_point_count(array, len(shape.mean))
-    dtype = np.result_type(array.dtype, np.float32)
-    job = Completion(shape, _checker(model, shape, array), dtype, use_time, repair)
-    result = _completed(job.fill, ["filled", "surprise"], job, array, contour)
-    result = result.assign_coords(
-        array["point"].coords if "point" in array.coords else {"point": model["point"].values}
-    )
+    points, dtype = [*range(len(shape.mean))], np.result_type(array.dtype, np.float32)
+    job = Completion(shape, points, _checker(model, shape, array), dtype, use_time, repair)
+    result = completed([job] * len(inputs.subjects(array)), array, contour, model, filling=True)
+    result = result.assign_coords(array["point"].coords if "point" in array.coords else {})
     if isinstance(contour, xr.Dataset):
-        result = _with_earlier(
-            result, contour.sel(space=result["space"]) if "space" in contour.coords else contour
-        )
-    settings = {"repair": repair, "use_time": use_time}
-    return result.assign_attrs(provenance(settings, shape.digest()) | credit_of(model))
+        result = _with_earlier(result, _in_axes(contour, shape.mean.shape[1]))
+    return result.assign_attrs(provenance({"repair": repair, "use_time": use_time}, shape.digest()))
 
 
-def _landmarks_in(array: xr.DataArray, model: xr.Dataset, sensors: Sequence[str]) -> xr.DataArray:
+def count_changes(result: xr.Dataset) -> tuple[int, int]:
+    """Count the points that were filled, and those that were mistracked, in a stored result of `fill`."""
+    filled, surprise = result["filled"], result["surprise"]
+    parts = spans(inputs.reach(result["contour"].data), surprise)
+    found = compute([task(_changes, piece(filled, span), piece(surprise, span)) for span in parts])
+    return sum(each[0] for each in found), sum(each[1] for each in found)
+
+
+def _changes(filled: np.ndarray, surprise: np.ndarray) -> tuple[int, int]:
+    return int(filled.sum()), int((surprise > 1).sum())
+
+
+def landmark_job(
+    model: xr.Dataset, shape: ContourModel, array: xr.DataArray, sensors: Sequence[str] | None, use_time: bool
+) -> Completion:
+    """Return the job that predicts from the model's landmarks, wherever the array has them."""
+    points = _landmarks_in(array, model, shape.sensors if sensors is None else sensors)
+    dtype = np.result_type(array.dtype, np.float32)
+    return Completion(shape, points, _checker(model, shape, array), dtype, use_time)
+
+
+def _landmarks_in(array: xr.DataArray, model: xr.Dataset, sensors: Sequence[str]) -> list[int]:
     wanted, points = model["landmarks"].values.tolist(), model["point"].values.tolist()
+    labels = array["point"].values.tolist()
     if inputs.is_named(array):
-        array = select(array, sensors) if len(sensors) else array
-        if array.sizes["point"] == len(wanted):
-            return array
+        places = places_of(array, sensors) if len(sensors) else [*range(len(labels))]
+        if len(places) == len(wanted):
+            return places
         raise InputError(
-            f"the model has {len(wanted)} landmarks, and there are {array.sizes['point']} sensors: first "
+            f"the model has {len(wanted)} landmarks, and there are {len(places)} sensors: first "
             "adapt it to the tongue's, with `tonguearray contours adapt MODEL EMA --sensors TT,TB,TD`"
         )
-    labels = array["point"].values.tolist()
     if sorted(labels) == sorted(wanted) and "point" in array.coords:
-        return array.isel(point=[labels.index(label) for label in wanted])
+        return [labels.index(label) for label in wanted]
     if len(labels) == len(wanted):
         if labels != list(range(len(labels))):
             raise InputError(f"the model's landmarks are points {wanted}, and points {labels} were given")
-        return array
+        return labels
     inputs.check_point_count(array, len(points))
-    return array.isel(point=[points.index(label) for label in wanted])
+    return [points.index(label) for label in wanted]
 
 
-def _completed(
-    step: Callable[..., Any],
-    marks: list[str],
-    job: Completion,
+def completed(
+    jobs: Sequence[Completion],
     array: xr.DataArray,
     source: xr.DataArray | xr.Dataset,
+    model: xr.Dataset,
+    *,
+    filling: bool = False,
 ) -> xr.Dataset:
-    """Run a step over the frames, and put its results with all of the source that is not about points."""
-    points, space = job.model.mean.shape
-    positions = ({"point": points, "space": space}, job.dtype)
-    outputs = [positions, positions, ({"point": points}, bool), ({"point": points}, np.float32)]
-    most = max(inputs.BLOCK_VALUES // job.model.mean.size, 4 * MARGIN)
-    made = over_runs(step, array, outputs[: 2 + len(marks)], most)
+    """Run each subject's job, and put the results with all of the source that is not about points."""
+    points, space = model.sizes["point"], model.sizes["space"]
+    positions = {"point": points, "space": space}, np.result_type(array.dtype, np.float32)
+    outputs: dict[str, Output] = {"contour": positions, "sd": positions, "filled": ({"point": points}, bool)}
+    if filling:
+        outputs["surprise"] = {"point": points}, np.float32
+    made = over_runs([job.fill if filling else job.predict for job in jobs], array, [*outputs.values()])
     kept = source if isinstance(source, xr.Dataset) else source.coords.to_dataset()
-    kept = kept.drop_dims("point", errors="ignore")
-    if "space" in kept.coords and set("xyz"[:space]) <= set(kept["space"].values.tolist()):
-        kept = kept.sel(space=list("xyz"[:space]))
-    result = kept.assign(dict(zip(["contour", "sd", *marks], made, strict=True)))
-    result = result.assign_coords(space=list("xyz"[:space]))
-    result.attrs = {"kind": "contours"}
+    result = _in_axes(kept.drop_dims("point", errors="ignore"), space).assign(
+        dict(zip(outputs, made, strict=True))
+    )
+    result = result.assign_coords(point=model["point"].values, space=list("xyz"[:space]))
+    result.attrs = {"kind": "contours", **credit_of(model)}
+    models = {name: job.model for name, job in zip(inputs.subjects(array), jobs, strict=True)}
+    if strangers := [each for each in sources_of(array) if is_stranger(models[each[0]], *each)]:
+        result.attrs["strangers"] = [f"{name} (session {at})" if at else name for name, at in strangers]
     if "frame" in result.dims:  # bare arrays get the labels that a store needs
         subjects = np.arange(result.sizes.get("subject", 1)).astype(str)
         if "subject" not in result.coords:
@@ -170,6 +189,11 @@ def _completed(
         if "frame" not in result.coords:
             result.coords["frame"] = np.arange(result.sizes["frame"])
     return result
+
+
+def _in_axes(data: xr.Dataset, space: int) -> xr.Dataset:
+    axes, labels = list("xyz"[:space]), data["space"].values.tolist() if "space" in data.coords else []
+    return data.sel(space=axes) if labels != axes and set(axes) <= set(labels) else data
 
 
 def _with_earlier(result: xr.Dataset, source: xr.Dataset) -> xr.Dataset:

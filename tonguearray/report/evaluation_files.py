@@ -6,7 +6,7 @@ import pandas as pd
 import xarray as xr
 
 from tonguearray.outputs import check_free, writing
-from tonguearray.report.contour_experiments import FIGURES, against_contours
+from tonguearray.report.pages.evaluation import FIGURES, against_contours
 
 
 def figure_paths(folder: Path) -> list[Path]:

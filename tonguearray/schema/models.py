@@ -10,6 +10,10 @@ def _numbers(dims: tuple[str, ...], doc: str, units: str = "", *, required: bool
     return Variable(dims, "float64", doc, units, required=required)
 
 
+def _names(dim: str, doc: str) -> Variable:
+    return Variable((dim,), "text", doc, required=False)
+
+
 KINDS = {
     "contour-model": Kind(
         "Predicts a contour as [1, u, φ(u)] @ weights, where u = (x - origin) @ metric, x is the landmarks' "
@@ -41,6 +45,11 @@ KINDS = {
                 ("landmark",), "From the sensor to a contour made without it", "mm", required=False
             ),
             "palate": _numbers(("palate_point", "space"), "Upper bound of contours", "mm", required=False),
+            "source_subject": _names("source", "A subject that it was made for; empty if not named"),
+            "source_session": _names("source", "That subject's session; empty if not named"),
+            "outlier_subject": _names("outlier", "Whose point was left out, as it cannot be right"),
+            "outlier_frame": Variable(("outlier",), "int64", "That point's frame", required=False),
+            "outlier_point": Variable(("outlier",), "int64", "That point", required=False),
             "cv_width": Variable(("cv_width",), "float64", "Widths tried", required=False, coordinate=True),
             "cv_penalty": Variable(("cv_penalty",), "float64", "λ tried", required=False, coordinate=True),
             "cv_error": _numbers(("cv_width", "cv_penalty"), "Mean held-out distance", "mm", required=False),

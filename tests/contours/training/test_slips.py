@@ -3,7 +3,8 @@ import pytest
 import xarray as xr
 
 import tonguearray as ta
-from tonguearray.contours.training import slips
+from tonguearray.contours.core import inputs
+from tonguearray.contours.training import fitting, slips
 
 L = [1, 8, 18]
 
@@ -12,12 +13,14 @@ def spoilt(contour, kind):
     values = contour.values.copy()
     if kind == "decimal point":
         values[3, 8, 0] *= 1000
+    elif kind == "0 at the root":
+        values[::5, -4:] = 0
     else:
         values[np.random.default_rng(0).random(values.shape[:2]) < 0.02] = kind
     return contour.copy(data=values)
 
 
-@pytest.mark.parametrize("kind", ["decimal point", 0.0, -999.0])
+@pytest.mark.parametrize("kind", ["decimal point", 0.0, -999.0, "0 at the root"])
 def test_slips_spoil_neither_a_fit_nor_an_adaptation(speakers, reference, miss, monkeypatch, kind):
     def errors(change):
         own = ta.contours.fit(change(speakers.contour[0, :200]), landmarks=L, method="linear")
@@ -34,6 +37,24 @@ def test_slips_spoil_neither_a_fit_nor_an_adaptation(speakers, reference, miss, 
 def test_slips_are_counted_and_clean_contours_lose_nothing(speakers, reference):
     model = ta.contours.fit(spoilt(speakers.contour[0, :50], "decimal point"), method="linear")
     assert (reference.attrs["outliers"], model.attrs["outliers"]) == (0, 1)
+    assert [model[f"outlier_{dim}"].item() for dim in ("subject", "frame", "point")] == ["s01", 3, 8]
+
+
+def test_slips_beyond_the_sample_are_named_too(speakers, monkeypatch):
+    monkeypatch.setattr(fitting, "SAMPLE", 50)
+    monkeypatch.setattr(inputs, "BLOCK_VALUES", 48 * 64)
+    contour = speakers.contour[0, 100:300].copy()
+    contour[101, 5] = 0
+    model = ta.contours.fit(contour, landmarks=L, method="linear")
+    assert (model["outlier_frame"].item(), model["outlier_point"].item()) == (201, 5)
+
+
+def test_unusual_contours_are_kept(speakers, reference):
+    few = speakers.contour[1, :300:30].copy()
+    usual = few.mean("frame")
+    few[:3] = 4 * (few[:3] - usual) + usual + np.array([15, -20])
+    model = ta.contours.adapt(reference, few)
+    assert (model.attrs["frames_used"], model.attrs["outliers"]) == (10, 0)
 
 
 def test_a_mistyped_name_makes_no_second_speaker(speakers):

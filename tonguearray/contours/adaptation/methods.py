@@ -14,11 +14,12 @@ from tonguearray.contours.core import checks, inputs
 from tonguearray.contours.core.gaps import mean_shape
 from tonguearray.contours.core.geometry import flat_matrix, radius, regress, similarity, speaker_covariance
 from tonguearray.contours.core.inputs import Sample
-from tonguearray.contours.core.sensors import check_on_tongue, select
+from tonguearray.contours.core.sensors import check_on_tongue, places_of
 from tonguearray.contours.model.dataset import ContourModel, credit_of, from_dataset, from_network, to_dataset
 from tonguearray.contours.model.network import Network
+from tonguearray.contours.model.strangers import sources_of
 from tonguearray.contours.training.fitting import FEWEST_FRAMES, mean_errors, usable
-from tonguearray.contours.training.slips import read_clean_sample
+from tonguearray.contours.training.slips import read_clean_sample, with_slips_named
 from tonguearray.errors import InputError
 from tonguearray.sensors import on_tongue
 from tonguearray.store import fingerprint, provenance
@@ -88,7 +89,7 @@ def adapt(
             used = tracks.notnull().any(["subject", "frame", "space"]).values
             known = [str(name) for name in tracks["point"].values[used]]
             sensors = on_tongue(known) if len(on_tongue(known)) > 1 else known
-        tracks = select(tracks, sensors)
+        tracks = tracks.isel(point=places_of(tracks, sensors))
         names, array = tuple(map(str, tracks["point"].values)), array.sel(point=tracks["point"])
         sample, totals = inputs.read_sample(tracks, _SENSOR_FRAMES)
         check_on_tongue(sample.contour, names)
@@ -108,15 +109,16 @@ def adapt(
         )
         points = array["point"].values if array.sizes["point"] == len(points) else points
         adapted, facts = adapt_to_contours(reference, sample, method)
-        settings["method"], facts["outliers"] = method, slips
+        settings["method"] = method
     attrs = provenance(settings, fingerprint(array)) | {"frames_given": int(totals.sum())} | facts
     attrs |= credit_of(model)
-    return to_dataset(adapted, points, attrs)
+    result = to_dataset(replace(adapted, sources=sources_of(array)), points, attrs)
+    return result if adapted.sensors else with_slips_named(result, slips, array)
 
 
 def _read_contours(
     reference: ContourModel, array: xr.DataArray, labelled: bool
-) -> tuple[Sample, np.ndarray, int]:
+) -> tuple[Sample, np.ndarray, np.ndarray]:
     """Read and check the new speaker's contours. Bare landmarks become contours with gaps."""
     bare = array.sizes["point"] == len(reference.landmarks) != len(reference.mean)
     if not bare:
@@ -126,7 +128,7 @@ def _read_contours(
     if bare:
         whole = np.full((len(sample.contour), *reference.mean.shape), np.nan)
         whole[:, reference.landmarks] = sample.contour
-        sample = replace(sample, contour=whole)
+        sample, slips[:, 2] = replace(sample, contour=whole), reference.landmarks[slips[:, 2]]
     landmarks = checks.complete_frames(sample.contour[:, reference.landmarks])
     if len(landmarks) and len(reference.landmarks) > 1:
         expected = reference.mean[reference.landmarks]

@@ -37,12 +37,6 @@ def mean_shape(contour: np.ndarray) -> np.ndarray:
     return np.nansum(contour, axis=0) / np.where(count, count, np.nan)
 
 
-def median_of(values: np.ndarray, axis: int) -> np.ndarray:
-    """Return the median of the values that are not NaN. Where all are, it is NaN and there is no warning."""
-    count = np.isfinite(values).sum(axis=axis, keepdims=True)
-    return np.take_along_axis(np.sort(values, axis=axis), count // 2, axis=axis).squeeze(axis)
-
-
 def bridged(shape: np.ndarray) -> np.ndarray:
     """A ``(point, space)`` shape with straight lines across its gaps, and its ends held."""
     return bridge_gaps(shape[None])[0]

@@ -1,15 +1,14 @@
 """Check the arrays that users give, and read their frames in blocks so that any number fits in memory."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
 
+from tonguearray.blocks import Span, filled_lengths, piece, source_of, spans
 from tonguearray.errors import InputError
-from tonguearray.tasks import compute
+from tonguearray.tasks import Task, compute, task
 
 DIMS = ("subject", "frame", "point", "space")
 BLOCK_VALUES = 1_000_000
@@ -18,8 +17,11 @@ FOLDS = 5
 _FULL_WEIGHT = 20  # speakers count equally, except those with fewer frames than this
 
 
-def positions(data: xr.DataArray | xr.Dataset, space: int | None = None) -> xr.DataArray:
-    """Return the ``(..., point, space)`` positions of contours or EMA, cut to ``space`` axes if given."""
+def positions(data: xr.DataArray | xr.Dataset, space: int | None = None, *, cut: bool = True) -> xr.DataArray:
+    """Return the ``(..., point, space)`` positions of contours or EMA, with ``space`` axes if given.
+
+    Unless it must ``cut`` it off, it leaves a last axis that is not wanted, and so the array as it is stored.
+    """
     if isinstance(data, xr.Dataset):
         name = next((name for name in ("contour", "position") if name in data), None)
         if name is None:
@@ -30,10 +32,10 @@ def positions(data: xr.DataArray | xr.Dataset, space: int | None = None) -> xr.D
             f"expected an xarray.DataArray with dimensions (frame, point, space), not "
             f"{getattr(data, 'dims', type(data).__name__)}: wrap it in xarray.DataArray(values, dims=...)"
         )
-    axes = list("xyz"[: space or data.sizes["space"]])
-    if "space" in data.coords and set(axes) <= set(data["space"].values.tolist()):
-        data = data if data["space"].values.tolist() == axes else data.sel(space=axes)
-    if data.sizes["space"] not in ((space,) if space else (2, 3)):
+    axes, count = list("xyz"[: space or data.sizes["space"]]), data.sizes["space"]
+    if "space" in data.coords and set(axes) <= set(labels := data["space"].values.tolist()):
+        data, count = data if labels[: None if cut else space] == axes else data.sel(space=axes), len(axes)
+    if count not in ((space,) if space else (2, 3)):
         raise InputError(
             f"points must have {space or '2 or 3'} coordinates, and these have {data.sizes['space']}"
         )
@@ -79,14 +81,43 @@ def measured(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def blocks(array: xr.DataArray) -> Iterator[tuple[int, slice, Any]]:
-    """Yield each block's subject, frames and values. The values are delayed if the array is lazy."""
-    size = BLOCK_VALUES // (array.sizes["point"] * array.sizes["space"])
-    for subject, values in enumerate(array.data):
-        runs = [slice(start, start + size) for start in range(0, len(values), size)]
-        lazy = dask.is_dask_collection(values)
-        parts = values.rechunk((size, -1, -1)).to_delayed().ravel() if lazy else [values[run] for run in runs]
-        yield from ((subject, run, part) for run, part in zip(runs, parts, strict=True))
+def subjects(array: xr.DataArray) -> list[str]:
+    """Return the subjects' names, which are empty if the array has none."""
+    if "subject" in array.coords:
+        return [str(name) for name in np.ravel(array["subject"].values)]
+    return [""] * array.sizes.get("subject", 1)
+
+
+def sessions(array: xr.DataArray) -> xr.DataArray | None:
+    """Return the column that names a subject's sessions, if there is one."""
+    return next((array[name] for name in array.coords if str(name).casefold() == "session"), None)
+
+
+def reach(values: Any) -> np.ndarray:
+    """Count each subject's frames before its padding, as far as that is known without reading a store."""
+    if source := source_of(values):
+        return source.reach
+    return filled_lengths(values) if isinstance(values, np.ndarray) else np.full(len(values), values.shape[1])
+
+
+def block_frames(coordinates: int) -> int:
+    """Return the most frames that one task takes, of contours with this many coordinates."""
+    return max(BLOCK_VALUES // coordinates, 1)
+
+
+def blocks(array: xr.DataArray) -> list[Span]:
+    """Cut the frames of a ``cohort`` into blocks, without its padding."""
+    return spans(reach(array.data), most=block_frames(array.sizes["point"] * array.sizes["space"]))
+
+
+def like(source: xr.DataArray, result: Any) -> Any:
+    """Return an assembled result lazily if its source is lazy, and otherwise in memory."""
+    return result if source.chunks else np.asarray((source_of(result) or result)[:])
+
+
+def shared(value: Any) -> Task:
+    """Return a task that stands for a large value, so that it travels once for all the tasks that need it."""
+    return task(lambda: value)
 
 
 @dataclass(frozen=True)
@@ -95,6 +126,7 @@ class Sample:
 
     contour: np.ndarray
     subject: np.ndarray
+    frame: np.ndarray
     group: np.ndarray
     weight: np.ndarray
     recording: np.ndarray
@@ -115,10 +147,14 @@ def read_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray]:
     Frames with no point are left out. Groups are speakers if there are several, and otherwise recordings.
     Weights make speakers count equally.
     """
-    if array.sizes["subject"] * array.sizes["frame"] <= limit:
-        array = array.compute()
-    parts = list(blocks(array))
-    traced = np.concatenate(_each(_traced, [(values,) for *_, values in parts])).reshape(array.shape[:2])
+    parts = blocks(array)
+    values = [piece(array, span) for span in parts]
+    if sum(span.stop - span.start for span in parts) <= limit:  # then reading them once is enough
+        values = compute(values)
+    found = compute([task(_traced, each) for each in values], label="Reading contours")
+    traced = np.zeros(array.shape[:2], bool)
+    for span, marks in zip(parts, found, strict=True):
+        traced[span.subject, span.frames] = marks
     totals = traced.sum(axis=1)
     if not totals.any():
         raise InputError("there are no contours to learn from: every point of every frame is missing")
@@ -126,19 +162,14 @@ def read_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray]:
     chosen = np.zeros_like(traced)
     for row, total, picks in zip(traced, totals.tolist(), chosen, strict=True):
         picks[np.flatnonzero(row)[np.linspace(0, total - 1, min(quota, total)).round().astype(int)]] = True
-    contour = np.concatenate(_each(_rows, [(values, chosen[s, run]) for s, run, values in parts]))
+    rows = [task(_rows, each, chosen[s.subject, s.frames]) for s, each in zip(parts, values, strict=True)]
+    contour = np.concatenate(compute(rows, label="Reading contours"))
     subject, frame = np.nonzero(chosen)
     speaker = _numbered(array, "speaker", subject, frame) if "speaker" in array.coords else subject
     weight = 1 / np.bincount(speaker).clip(_FULL_WEIGHT)[speaker]
     recording = _numbered(array, "recording", subject, frame)
     group = recording if len(np.unique(speaker)) == 1 else speaker
-    return Sample(contour, subject, group, weight / weight.mean(), recording), totals
-
-
-def _each(function: Any, arguments: Sequence[tuple[Any, ...]]) -> list[np.ndarray]:
-    if dask.is_dask_collection(arguments[0][0]):
-        return compute([dask.delayed(function)(*row) for row in arguments], label="Reading contours")
-    return [function(*row) for row in arguments]
+    return Sample(contour, subject, frame, group, weight / weight.mean(), recording), totals
 
 
 def _traced(values: np.ndarray) -> np.ndarray:

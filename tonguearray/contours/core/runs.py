@@ -1,81 +1,81 @@
 """Apply a function to contours one run of frames at a time, lazily if they are lazy.
 
-A run has a fixed length and sees a few frames of the runs beside it. So the result does not depend on how
-the input was chunked, or on the number of workers.
+A run has a fixed place and length, and sees some frames of the runs beside it. So the result does not depend
+on how the input was chunked, on the other subjects, or on the number of workers.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from operator import getitem
 from typing import Any, NamedTuple
 
-import dask
-import dask.array as da
 import numpy as np
 import xarray as xr
 
-MARGIN = 64
+from tonguearray.blocks import assembled, fill_of, filled_lengths, piece, spans
+from tonguearray.contours.core import inputs
+from tonguearray.tasks import compute, task
+
+_MARGIN = 256  # frames: enough to learn from, for a subject's last run, which may be a single frame
 
 
 class Run(NamedTuple):
-    """Some frames of one subject, margins included. The name is empty and times are NaN if not known."""
+    """Some frames of one subject, margins included. Names are empty and times are NaN if not known."""
 
     subject: str
     values: np.ndarray
     time: np.ndarray
     recording: np.ndarray
+    session: np.ndarray
 
 
+Job = Callable[[Run], Sequence[np.ndarray]]
 Output = tuple[dict[str, int], Any]  # the sizes of a frame's result, and its type
 
 
-def over_runs(
-    job: Callable[[Run], Sequence[np.ndarray]], array: xr.DataArray, outputs: Sequence[Output], most: int
-) -> list[xr.Variable]:
-    """Return the job's outputs for ``(..., point, space)`` positions, in runs of at most ``most`` frames."""
+def over_runs(jobs: Sequence[Job], array: xr.DataArray, outputs: Sequence[Output]) -> list[xr.Variable]:
+    """Return the outputs of each subject's job for ``(..., point, space)`` positions. Padding is skipped."""
     leading = sorted(array.dims[:-2], key=lambda dim: {"subject": 0, "frame": 2}.get(str(dim), 1))
     sizes = {dim: array.sizes[dim] for dim in leading}
-    rows, frames = sizes.get("subject", 1), math.prod(n for dim, n in sizes.items() if dim != "subject")
-    names = np.ravel(array["subject"].values).astype(str) if "subject" in array.coords else [""] * rows
-    edges = np.linspace(0, frames, -(-frames // most) + 1).astype(int)
-    lazy = bool(array.chunks) and array.size > 0
+    table = sizes.get("subject", 1), math.prod(n for dim, n in sizes.items() if dim != "subject")
 
-    def pieces(variable: xr.Variable, tail: Sequence[Any] = ()) -> Any:
+    def tabled(variable: xr.Variable, tail: Sequence[Any] = ()) -> Any:
         data = variable.set_dims(sizes | {dim: variable.sizes[dim] for dim in tail}).data
-        data = data.reshape(rows, frames, *data.shape[len(sizes) :])
-        if lazy and dask.is_dask_collection(data):
-            return data.rechunk((1, tuple(np.diff(edges)), *[-1] * len(tail))).to_delayed().reshape(rows, -1)
-        return [np.split(row[None], edges[1:-1], axis=1) for row in np.asarray(data)]
+        return data.reshape(*table, *data.shape[len(sizes) :])
 
-    sources = [pieces(array.variable, array.dims[-2:])]
-    if "time" in array.coords and array["time"].dtype.kind in "fiu":
-        sources += [pieces(array[name].variable) for name in ("time", "recording") if name in array.coords]
-    results: list[list[np.ndarray]] = [[] for _ in outputs]
-    shared = dask.delayed(job, traverse=False, pure=False) if lazy else job
-    for row, name in enumerate(names):
-        for number, length in enumerate(np.diff(edges)):
-            near = slice(max(number - 1, 0), number + 2)
-            blocks = [block for source in sources for block in source[row][near]]
-            call = dask.delayed(_run, nout=len(outputs)) if lazy else _run
-            parts = call(shared, str(name), min(number, 1), len(sources), *blocks)
-            for result, part, (shape, dtype) in zip(results, parts, outputs, strict=True):
-                result.append(da.from_delayed(part, (length, *shape.values()), dtype) if lazy else part)
+    time, session = array.coords.get("time"), inputs.sessions(array)
+    labels = [
+        tabled(xr.Variable((), np.array(absent, type(absent))) if label is None else label.variable)
+        for label, absent in (
+            (time if time is not None and time.dtype.kind in "fiu" else None, np.nan),
+            (array.coords.get("recording"), ""),
+            (session, ""),
+        )
+    ]
+    values, names, tasks = tabled(array.variable, array.dims[-2:]), inputs.subjects(array), {}
+    counts, most = inputs.reach(values), inputs.block_frames(math.prod(outputs[0][0].values()))
+    for span in spans(counts, most=most):
+        wide = slice(max(span.start - _MARGIN, 0), min(span.stop + _MARGIN, counts[span.subject]))
+        pieces = [piece(source, (span.subject, wide)) for source in (values, *labels)]
+        own = range(span.start - wide.start, span.stop - wide.start)
+        tasks[span] = task(_run, jobs[span.subject], names[span.subject], own, outputs, *pieces)
+    done = {} if array.chunks else dict(zip(tasks, compute([*tasks.values()]), strict=True))
     variables = []
-    for result, (shape, dtype) in zip(results, outputs, strict=True):
-        data = np.concatenate(result) if result else np.empty(0, dtype)
-        whole = xr.Variable([*sizes, *shape], data.reshape(*sizes.values(), *shape.values()))
+    for number, (tail, dtype) in enumerate(outputs):
+        blocks = {span: done[span][number] if done else task(getitem, tasks[span], number) for span in tasks}
+        data = inputs.like(array, assembled((*table, *tail.values()), dtype, blocks))
+        whole = xr.Variable([*sizes, *tail], data.reshape((*sizes.values(), *tail.values())))
         variables.append(whole.transpose(*array.dims[:-2], ...))
     return variables
 
 
-def _run(job: Callable[[Run], Any], subject: str, own: int, sources: int, *blocks: Any) -> list[np.ndarray]:
-    """``blocks`` holds, for each source in turn, the run's own block and those on either side of it."""
-    count = len(blocks) // sources
-    start, length = blocks[0].shape[1] * own, blocks[own].shape[1]
-    wide = slice(max(start - MARGIN, 0), start + length + MARGIN)
-    values, *labels = (
-        np.concatenate(blocks[first : first + count], axis=1)[0, wide]
-        for first in range(0, len(blocks), count)
-    )
-    time, recording = labels + [np.full(len(values), np.nan), np.zeros(len(values))][len(labels) :]
-    results = job(Run(subject, values, time.astype(float), recording))
-    return [result[start - wide.start :][:length] for result in results]
+def _run(job: Job, subject: str, own: range, outputs: Sequence[Output], *arrays: Any) -> list[np.ndarray]:
+    """``own`` counts the run's frames within the arrays, which have its margins too."""
+    results = [np.full((len(own), *tail.values()), fill_of(dtype), dtype) for tail, dtype in outputs]
+    count = filled_lengths(arrays[0][None])[0]
+    if count > own.start:
+        values, time, recording, session = (each[:count] for each in arrays)
+        found = job(Run(subject, values, time.astype(float), recording.astype(object), session))
+        for result, part in zip(results, found, strict=True):
+            result[: count - own.start] = part[own.start : own.stop]
+    return results

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.contours.core import checks
-from tonguearray.contours.core.gaps import median_of
+from tonguearray.curves import median_of
 from tonguearray.errors import InputError
 from tonguearray.sensors import ELSEWHERE, site_of
 
@@ -19,8 +19,8 @@ _SIDEWAYS = 12.0  # mm
 _LOOSE = 0.58
 
 
-def select(array: xr.DataArray, sensors: Sequence[str]) -> xr.DataArray:
-    """Return the named sensors, in that order. Letter case does not matter where it is not needed."""
+def places_of(array: xr.DataArray, sensors: Sequence[str]) -> list[int]:
+    """Return the positions of the named sensors, in that order, whatever their letter case."""
     names = [str(name) for name in array["point"].values]
     sensors = sensors.split(",") if isinstance(sensors, str) else sensors
     places = {name.casefold(): place for place, name in enumerate(names)}
@@ -31,7 +31,7 @@ def select(array: xr.DataArray, sensors: Sequence[str]) -> xr.DataArray:
             f"sensors {', '.join(map(str, sensors))} must be different ones among {', '.join(names)}: "
             "name the tongue's sensors with --sensors, front to back"
         )
-    return array.isel(point=chosen)
+    return chosen
 
 
 def steady_frames(position: np.ndarray) -> np.ndarray:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from tonguearray import curves
+from tonguearray.recordings import split_frames
 
 DROPOUT = 0.06  # s of missing samples: a speech gesture lasts longer, so a spline can cross this much
 _APART = 1000.0  # s that the running clock leaves between recordings
@@ -24,13 +24,13 @@ class Timeline:
 
     @classmethod
     def of(cls, time: np.ndarray, recording: np.ndarray) -> "Timeline":
-        """Keep the frames' order if it mostly follows time, and otherwise sort each recording by time."""
-        name, order = pd.factorize(recording)[0], np.arange(len(time))
-        rising = (np.diff(time) > 0) & (np.diff(name) == 0)
-        if rising.sum() < 0.6 * np.isfinite(np.diff(time)).sum():
-            order = np.lexsort((time, name))
-        since = np.diff(time[order], prepend=np.nan)
-        return cls(order, np.where((np.diff(name[order], prepend=-2) == 0) & (since > 0), since, np.nan))
+        """Lay the recordings end to end, and after them the frames that have no time."""
+        timed, since = np.flatnonzero(np.isfinite(time)), np.full(len(time), np.nan)
+        found = [timed[each.frames] for each in split_frames(time[timed], recording[timed])]
+        for frames in found:
+            since[frames[1:]] = np.diff(time[frames])
+        order = np.concatenate([*found, np.flatnonzero(~np.isfinite(time))])
+        return cls(order, np.where(since > 0, since, np.nan)[order])
 
     @property
     def step(self) -> float:

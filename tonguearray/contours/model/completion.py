@@ -21,9 +21,13 @@ _CAUTION = 0.6  # real tracings gain less from time than the model expects, so t
 
 @dataclass(frozen=True)
 class Completion:
-    """A model, with the check of its landmarks and the options of ``predict`` and ``fill``."""
+    """A model, with the check of its landmarks and the options of ``predict`` and ``fill``.
+
+    ``points`` are the positions of those of the input's points that it reads.
+    """
 
     model: ContourModel
+    points: list[int]
     check: Callable[[np.ndarray], None]
     dtype: np.dtype
     use_time: bool
@@ -31,21 +35,21 @@ class Completion:
 
     def predict(self, run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return ``contour``, ``sd`` and ``filled`` for a run of landmarks."""
-        model, landmarks = self.model, inputs.measured(run.values)
+        model, landmarks = self.model, self._positions(run)
         traced, doubt = np.isfinite(landmarks[..., 0]), np.zeros(landmarks.shape)
         if self.use_time and not traced.all():
             timeline = Timeline.of(run.time, run.recording)
             for point in range(landmarks.shape[1]):
                 track = timeline.order, point
                 landmarks[track], doubt[track] = bridge_dropouts(landmarks[track], timeline)
-        speaker, (factor, extra) = self._recognise(run.subject, landmarks)
+        speaker, (factor, extra) = self._recognise(run, landmarks)
         contour, sd = (np.empty((len(landmarks), *model.mean.shape), self.dtype) for _ in range(2))
         for start in range(0, len(landmarks), _ROWS):
             rows = slice(start, start + _ROWS)
             known = np.full(contour[rows].shape, np.nan)
             known[:, model.landmarks] = landmarks[rows]
             mean, variance = model.complete(model.to_common(known, speaker))
-            variance = variance * factor + extra + doubt[rows].max(axis=1, keepdims=True)
+            variance = variance * factor[rows] + extra[rows] + doubt[rows].max(axis=1, keepdims=True)
             contour[rows], variance = model.from_common(mean, variance, speaker)
             sd[rows] = np.sqrt(variance)
         given = np.isfinite(landmarks)
@@ -59,8 +63,8 @@ class Completion:
 
     def fill(self, run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Return ``contour``, ``sd``, ``filled`` and ``surprise`` for a run of traced contours."""
-        model, traced = self.model, inputs.measured(run.values)
-        speaker, (factor, extra) = self._recognise(run.subject, traced[:, model.landmarks])
+        model, traced = self.model, self._positions(run)
+        speaker, (factor, extra) = self._recognise(run, traced[:, model.landmarks])
         timeline = Timeline.of(run.time if self.use_time else run.time * np.nan, run.recording)
         used = np.isfinite(traced[..., 0]).any(axis=1)[timeline.order]
         used[timeline.dropouts(used)[0]] = True
@@ -76,18 +80,21 @@ class Completion:
         sd = np.sqrt(np.where(kept, 0, variance) + resolution(model.mean)).astype(self.dtype)
         return contour, sd, (np.isfinite(contour) & ~kept)[..., 0], surprise.astype(np.float32)
 
-    def _recognise(self, subject: str, landmarks: np.ndarray) -> tuple[int, tuple[float, np.ndarray]]:
+    def _positions(self, run: Run) -> np.ndarray:
+        return inputs.measured(run.values[:, self.points, : self.model.mean.shape[1]])
+
+    def _recognise(self, run: Run, landmarks: np.ndarray) -> tuple[int, tuple[np.ndarray, np.ndarray]]:
         """Return which of a pooled model's speakers this is, and how far the error band must widen."""
         model, sample, speaker = self.model, checks.complete_frames(landmarks), 0
         if len(sample):
             self.check(sample)
-        if model.speakers and subject in model.speakers.names:
-            speaker = model.speakers.names.index(subject)
+        if model.speakers and run.subject in model.speakers.names:
+            speaker = model.speakers.names.index(run.subject)
         elif model.speakers:
             some = landmarks[:: 1 + len(landmarks) // 256]
             speaker = model.speakers.likeliest(some, model.landmarks, model.covariance)
         common = model.speakers.to_common(sample, speaker, model.landmarks) if model.speakers else sample
-        return speaker, widening(model, common, subject)
+        return speaker, widening(model, common, run.subject, run.session)
 
 
 def _in_time(

@@ -15,6 +15,7 @@ from tonguearray.errors import InputError
 from tonguearray.schema import KINDS, validate
 
 KIND = "contour-model"
+Source = tuple[str, str]  # the names of a subject and of a session, or empty text
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class ContourModel:
     seen: np.ndarray | None = None  # the share of training frames that had each point
     sensor_error: np.ndarray | None = None
     frames: float = np.inf  # how many it learnt from
+    sources: tuple[Source, ...] = ()  # whom it was fitted or adapted to
 
     @property
     def given(self) -> np.ndarray:
@@ -143,6 +145,8 @@ def to_dataset(model: ContourModel, points: np.ndarray, attrs: dict[str, Any]) -
         coords["subject"] = list(model.speakers.names)
     if model.sensors:
         arrays["sensor"] = list(model.sensors)
+    if model.sources:
+        arrays["source_subject"], arrays["source_session"] = np.array(model.sources, object).T
     optional = {"palate": model.palate, "point_seen": model.seen, "sensor_error": model.sensor_error}
     arrays |= {name: values for name, values in optional.items() if values is not None}
     declared = KINDS[KIND].variables
@@ -173,6 +177,7 @@ def from_dataset(dataset: xr.Dataset) -> ContourModel:
     speakers = None
     if "subject_mean" in arrays:
         speakers = Speakers(tuple(arrays["subject"]), arrays["subject_mean"], arrays["subject_pose"], mean)
+    subjects = arrays.get("source_subject", arrays.get("subject", ()))
     return ContourModel(
         loaded.get_index("point").get_indexer(arrays["landmarks"]),
         network,
@@ -187,4 +192,5 @@ def from_dataset(dataset: xr.Dataset) -> ContourModel:
         arrays.get("point_seen"),
         arrays.get("sensor_error"),
         dataset.attrs.get("frames_used", np.inf),
+        tuple(zip(subjects, arrays.get("source_session", [""] * len(subjects)), strict=True)),
     )

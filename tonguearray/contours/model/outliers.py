@@ -5,15 +5,17 @@ from itertools import combinations
 
 import numpy as np
 
-from tonguearray.contours.core.gaps import median_of
 from tonguearray.contours.model.conditioning import leave_out, pattern_order
 from tonguearray.contours.model.dynamics import Dynamics
+from tonguearray.curves import median_of
 
 # A point is mistracked if it lies both this many standard deviations and this many mm from where it should.
 _SIGMAS, _MILLIMETRES = 5.0, 2.5
 _ALWAYS = 4.5  # mm that are enough however shaky the tracking, in a nearly whole frame between two others
 _STRETCH = 1.3  # times those, for a stretch of points that jumps together: many stretches are tried
-_ROUNDS, _ENOUGH, _EDGES = 8, 20, 25
+ENOUGH = 20  # frames for a point's median
+_ROUNDS = 8  # the most points or stretches that one neighbourhood loses
+_EDGES = 25  # places along the contour at which a stretch may start or end
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def screen(offsets: np.ndarray, lags: np.ndarray, dynamics: Dynamics, space: int
     kept, (filled, variance) = offsets.copy(), dynamics.complete(offsets, lags)
     squared, distance = _misfits(kept, filled, lags, dynamics, space)
     usual = np.ones((2, 1, squared.shape[2]))
-    if len(offsets) >= _ENOUGH:  # tracings that are noisier than the model expects set their own standard
+    if len(offsets) >= ENOUGH:  # tracings that are noisier than the model expects set their own standard
         usual[0] = np.fmax(median_of(np.where(distance[0] > 0, distance[0], np.nan), 0) / (space - 0.63), 1)
         usual[1] = usual[0].mean()
     distance /= usual

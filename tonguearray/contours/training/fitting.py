@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
 
+from tonguearray.blocks import Span, piece
 from tonguearray.contours.core import inputs
 from tonguearray.contours.core.geometry import columns, regress
 from tonguearray.contours.core.inputs import Sample
@@ -17,18 +17,21 @@ from tonguearray.contours.model.dataset import ContourModel, growth, to_dataset
 from tonguearray.contours.model.mixture import fit_mixture, moments
 from tonguearray.contours.model.network import Network, k_means
 from tonguearray.contours.model.pooling import Speakers, align_speakers
+from tonguearray.contours.model.strangers import sources_of
 from tonguearray.contours.training import regression
 from tonguearray.contours.training.regression import PENALTIES, Basis, Equations, Rows
-from tonguearray.contours.training.slips import read_clean_sample, without_slips
+from tonguearray.contours.training.slips import read_clean_sample, with_slips_named, without_slips
+from tonguearray.curves import present
 from tonguearray.errors import InputError
 from tonguearray.store import fingerprint, provenance
-from tonguearray.tasks import compute, one_thread
+from tonguearray.tasks import compute, one_thread, task
 
 METHODS = ("rbf", "linear", "paper")
 # In units of the landmarks' total standard deviation. With no linear term, wider Gaussians must do its work.
 WIDTHS = {"rbf": [0.5, 1.0, 2.0], "linear": [np.inf], "paper": [1.0, 2.0, 4.0]}
 SAMPLE = 8000  # frames that choose the centres, width and penalty; all frames set the weights
 FEWEST_FRAMES, _FEWEST_A_SPEAKER = 3, 10
+_BATCH = 4096  # frames whose features are in memory at once
 _SURE = 0.25  # the share of a point's variance that may be left when it counts as known
 
 
@@ -64,7 +67,8 @@ def fit(
     xarray.Dataset
         Of kind ``contour-model``. Its attribute ``held_out_error`` is the mean distance in mm between the
         predicted points and the traced ones, on recordings that were held out. ``paper_error`` also counts
-        the landmarks, at zero, as the paper does. ``outliers`` is the number of points left out.
+        the landmarks, at zero, as the paper does. ``outliers`` is the number of points left out, and
+        ``outlier_subject``, ``outlier_frame`` and ``outlier_point`` name them.
 
     Examples
     --------
@@ -87,13 +91,15 @@ def fit(
     sample, totals = sample[~scant[sample.subject]], totals * ~scant
     sample, speakers = pooled(sample, array)
     training = train(sample, choose(landmarks, points, sample.contour), method, centres)
-    training = replace(training, model=replace(training.model, speakers=speakers))
+    sources = sources_of(array.isel(subject=totals > 0))
+    training = replace(training, model=replace(training.model, speakers=speakers, sources=sources))
     if totals.sum() > len(sample.contour):
-        training = _on_all_frames(training, array, sample, totals)
-    facts: dict[str, Any] = {"frames_given": given, "outliers": slips}
+        training, slips = _on_all_frames(training, array, sample, totals)
+    facts: dict[str, Any] = {"frames_given": given}
     if scant.any():
         facts["subjects_left_out"] = [str(name) for name in array["subject"].values[scant]]
-    return _described(training, array, {"method": method, "centres": centres}).assign_attrs(facts)
+    model = _described(training, array, {"method": method, "centres": centres})
+    return with_slips_named(model.assign_attrs(facts), slips, array)
 
 
 @dataclass(frozen=True)
@@ -136,7 +142,7 @@ def train(sample: Sample, landmarks: np.ndarray, method: str, centres: int) -> T
 
     (known, rows), folds = _rows(model, sample.contour, sample.weight, method), sample.folds()
     means = k_means(rows.inputs, 0 if method == "linear" else min(centres, (count + 1) // 2))
-    bases = [dask.delayed(Basis.of)(means, width, method != "paper") for width in WIDTHS[method]]
+    bases = [task(Basis.of, means, width, method != "paper") for width in WIDTHS[method]]
     others = np.delete(np.arange(shape[0]), landmarks)
     table = regression.cross_validate(bases, rows.at(others) if len(others) else rows, folds)
     row, column = np.unravel_index(table.argmin(), table.shape)
@@ -165,9 +171,9 @@ def mean_errors(residual: np.ndarray, landmarks: np.ndarray) -> dict[str, float]
 
 def usable(contour: np.ndarray, landmarks: np.ndarray, method: str) -> np.ndarray:
     """Mark the frames that have every landmark, or enough other points to tell where the missing ones are."""
-    present = np.isfinite(contour[..., 0])
-    enough = present.sum(axis=1) > min(len(landmarks), present.shape[1] // 2)
-    return present[:, landmarks].all(axis=1) | (enough & (method != "paper"))
+    seen = present(contour)
+    enough = seen.sum(axis=1) > min(len(landmarks), seen.shape[1] // 2)
+    return seen[:, landmarks].all(axis=1) | (enough & (method != "paper"))
 
 
 def _rows(
@@ -211,15 +217,15 @@ def _solved(model: ContourModel, basis: Basis, equations: Equations, penalty: fl
 def _calibrated(model: ContourModel, known: np.ndarray, residual: np.ndarray) -> ContourModel:
     """Set the error bars from the held-out errors: their size, and how they grow for unusual landmarks."""
     squares = residual.reshape(len(residual), -1) ** 2
-    present, novelty = np.isfinite(squares), model.novelty(known)
-    squares, count = np.nan_to_num(squares), present.sum(axis=0)
+    seen, novelty = np.isfinite(squares), model.novelty(known)
+    squares, count = np.nan_to_num(squares), seen.sum(axis=0)
     prior = np.diag(regress(model.covariance, model.given)[1]).clip(0)  # counts as two frames
     others = np.setdiff1d(np.arange(len(count)), model.given)
     trials = []
     for steadiness in len(model.given) * 2.0 ** np.arange(-2, 4):
         factor = growth(novelty, steadiness, len(model.given))
         variance = ((squares / factor).sum(axis=0) + 2 * prior) / (count + 2)
-        cost = (present[:, others] * np.log(factor * variance[others])).sum()
+        cost = (seen[:, others] * np.log(factor * variance[others])).sum()
         trials.append((cost, steadiness, np.where(count > 0, variance, np.nan)))
     _, steadiness, variance = min(trials, key=lambda trial: trial[0])
     # Gaps leave fewer errors to judge a point by. Its band widens as Student's 95% quantile does.
@@ -227,37 +233,44 @@ def _calibrated(model: ContourModel, known: np.ndarray, residual: np.ndarray) ->
     return replace(model, variance=variance * wider**2, steadiness=steadiness)
 
 
-def _on_all_frames(training: Training, array: xr.DataArray, sample: Sample, totals: np.ndarray) -> Training:
-    """Learn the weights again from every frame, not only the sample, one block at a time."""
-    shared, rank = dask.delayed(training, traverse=False, pure=False), np.cumsum(totals > 0) - 1
+def _on_all_frames(
+    training: Training, array: xr.DataArray, sample: Sample, totals: np.ndarray
+) -> tuple[Training, np.ndarray]:
+    """Learn the weights again from every frame, not only the sample, and find every slip."""
+    shared, rank = inputs.shared(training), np.cumsum(totals > 0) - 1
     weights = np.bincount(sample.subject, sample.weight, len(totals)) / totals.clip(1)
     weights *= totals.sum() / sample.weight.sum()
     total = None
-    for subject, _, values in inputs.blocks(array):
-        if totals[subject]:
-            sums = dask.delayed(_block_sums)(shared, values, rank[subject], weights[subject])
-            total = sums if total is None else dask.delayed(_added)(total, sums)
-    grams, sides, used = compute([total], label="Fitting to every frame")[0]
-    sums = [(np.array([point]), gram, sides[point]) for point, gram in enumerate(grams)]
-    return replace(
-        training, model=_solved(training.model, training.basis, sums, training.penalty), used=int(used)
-    )
+    for span in inputs.blocks(array):
+        if totals[span.subject]:
+            sums = task(
+                _block_sums, shared, piece(array, span), span, rank[span.subject], weights[span.subject]
+            )
+            total = sums if total is None else task(_added, total, sums)
+    grams, sides, used, slips = compute([total], label="Fitting to every frame")[0]
+    equations = [(np.array([point]), gram, sides[point]) for point, gram in enumerate(grams)]
+    model = _solved(training.model, training.basis, equations, training.penalty)
+    return replace(training, model=model, used=used), np.array(slips, int).reshape(-1, 3)
 
 
-def _block_sums(training: Training, values: np.ndarray, speaker: int, weight: float) -> list[np.ndarray]:
-    model, total = training.model, [np.zeros(())] * 3
-    for start in range(0, len(values), 4096):
-        contour = without_slips(inputs.measured(values[start : start + 4096]))
-        contour = contour[usable(contour, model.landmarks, training.method)]
-        contour = model.to_common(contour, speaker)
-        if len(contour):
-            rows = _rows(model, contour, np.full(len(contour), weight), training.method)[1]
-            sums = regression.statistics(training.basis.design(rows.inputs), rows.target, rows.weight)
-            total = _added(total, [*sums, np.array(len(contour))])
+def _block_sums(training: Training, values: np.ndarray, span: Span, speaker: int, weight: float) -> list:
+    """Return a block's Gram matrices, right-hand sides, count of frames and list of slips."""
+    model, traced = training.model, inputs.measured(values)
+    clean = np.concatenate([without_slips(part) for part in _batches(traced)])
+    frames, points = np.nonzero(present(traced) & ~present(clean))
+    total = [0, 0, 0, [(span.subject, span.start + f, p) for f, p in zip(frames, points, strict=True)]]
+    for contour in _batches(model.to_common(clean[usable(clean, model.landmarks, training.method)], speaker)):
+        rows = _rows(model, contour, np.full(len(contour), weight), training.method)[1]
+        sums = regression.statistics(training.basis.design(rows.inputs), rows.target, rows.weight)
+        total = _added(total, [*sums, len(contour), []])
     return total
 
 
-def _added(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
+def _batches(contour: np.ndarray) -> list[np.ndarray]:
+    return [contour[start : start + _BATCH] for start in range(0, len(contour), _BATCH)]
+
+
+def _added(first: list, second: list) -> list:
     return [a + b for a, b in zip(first, second, strict=True)]
 
 

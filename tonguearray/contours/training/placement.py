@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
-import dask
 import numpy as np
 import xarray as xr
 
@@ -14,7 +13,7 @@ from tonguearray.contours.model.mixture import Mixture, moments
 from tonguearray.contours.training.fitting import pooled
 from tonguearray.contours.training.slips import read_clean_sample
 from tonguearray.errors import InputError
-from tonguearray.tasks import compute, one_thread
+from tonguearray.tasks import compute, one_thread, task
 
 _SAMPLE, _STARTS = 1500, 4
 
@@ -58,9 +57,7 @@ def place_landmarks(
             f"cannot place {count} landmarks among {len(allowed)} points from {len(sample.contour)} "
             "contours: give 10 contours or more, and a count from 1 to the number of points"
         )
-    folds = compute(
-        [dask.delayed(_fold)(dask.delayed(sample, traverse=False), test) for test in sample.folds()]
-    )
+    folds = compute([task(_fold, sample, test) for test in sample.folds()])
     random = np.random.default_rng(0)
     starts = [tuple(sorted(random.choice(allowed, count, replace=False))) for _ in range(_STARTS)]
     error: Callable[..., float] = cache(lambda chosen: _error(folds, chosen))

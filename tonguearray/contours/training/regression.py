@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import dask
 import numpy as np
-from dask.delayed import Delayed
 from scipy.linalg.lapack import dposv
 
+from tonguearray.contours.core.inputs import shared
 from tonguearray.contours.model.network import gaussians, whitener
-from tonguearray.tasks import compute
+from tonguearray.tasks import Task, compute, task
 
 PENALTIES = [1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0]
 _NEGLECT = 3.0  # degrees of freedom, of some hundred, that cross-validation may give up for speed
@@ -145,22 +144,19 @@ class Problem:
 
     def residuals(self, folds: list[np.ndarray], penalty: float) -> np.ndarray:
         """Every frame's residual ``(frame, point, space)`` under the model that did not see its fold."""
-        shared, residual = dask.delayed(self), np.empty_like(self.rows.target)
-        for test, part in zip(
-            folds, compute([shared.held_out(test, [penalty]) for test in folds]), strict=True
-        ):
+        problem, residual = shared(self), np.empty_like(self.rows.target)
+        parts = compute([task(Problem.held_out, problem, test, [penalty]) for test in folds])
+        for test, part in zip(folds, parts, strict=True):
             residual[test] = part[0]
         return residual
 
 
-def cross_validate(bases: list[Delayed], rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
+def cross_validate(bases: list[Task], rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
     """Mean held-out distance ``(width, penalty)``. Each fold of each basis is a task."""
     if len(same_gaps(rows.target)) > _SCORED_POINTS:
         seen = rows.traced.sum(axis=0).cumsum()
         rows = rows.at(np.searchsorted(seen, (np.arange(_SCORED_POINTS) + 0.5) / _SCORED_POINTS * seen[-1]))
-    shared, tasks = dask.delayed(rows, traverse=False), []
-    for basis in bases:
-        problem = dask.delayed(Problem)(basis, shared)
-        tasks += [problem.fold_error(test) for test in folds]
+    problems = [task(Problem, basis, rows) for basis in bases]
+    tasks = [task(Problem.fold_error, problem, test) for problem in problems for test in folds]
     errors = np.reshape(compute(tasks, label="Cross-validating"), (len(bases), len(folds), -1)).sum(axis=1)
     return errors / max((rows.weight @ rows.traced).sum(), 1e-9)

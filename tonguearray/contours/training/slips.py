@@ -1,7 +1,8 @@
 """Keep slips, such as a lost decimal point or a gap written as 0,0, out of what a model learns from.
 
-There is no model yet to judge them by. So a point is compared with the median shape, moved smoothly to meet
-the frame's other points. Only medians are used, which a few wild values cannot shift.
+There is no model yet to judge them by. So `screen` is given one that allows any smooth tongue of about this
+shape, anywhere. It does not depend on how much the speaker varies, which a few contours cannot show, so
+a contour is never left out for being unusual: only a point that breaks its own contour is.
 """
 
 from dataclasses import replace
@@ -10,76 +11,72 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.contours.core import inputs
-from tonguearray.contours.core.gaps import bridged, median_of
+from tonguearray.contours.core.gaps import bridged
 from tonguearray.contours.core.geometry import radius, smooth_covariance
 from tonguearray.contours.core.inputs import Sample
-from tonguearray.contours.model.conditioning import leave_out, pattern_order
+from tonguearray.contours.model.dynamics import Dynamics
+from tonguearray.contours.model.outliers import ENOUGH, screen
+from tonguearray.curves import collapsed, median_of, present
 
-_SIGMAS = 6.0
-_NOISE = 0.015  # of the tongue's radius, so 0.4 mm: no tracing is taken to be more exact
-_MOVEMENT = 0.15  # likewise, 4 mm: a few frames may not show how far a tongue moves
-_ENOUGH = 20  # frames for a point's median
+# Standard deviations, as shares of the tongue's radius of about 27 mm. All are generous on purpose.
+_SHIFT, _BEND, _NOISE = 1.0, 0.35, 0.03
+_REACH = 8.0  # times the points' median distance from their centre: no head is so large
 
 
-def read_clean_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray, int]:
-    """Return what ``read_sample`` does with slips made missing, and how many points those were."""
+def read_clean_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray, np.ndarray]:
+    """Return what ``read_sample`` does with slips made missing, and each slip's subject, frame and point."""
     sample, totals = inputs.read_sample(array, limit)
     contour = sample.contour.copy()
     for subject in np.unique(sample.subject):
         contour[sample.subject == subject] = without_slips(contour[sample.subject == subject])
-    count = int((np.isnan(contour[..., 0]) & np.isfinite(sample.contour[..., 0])).sum())
-    return replace(sample, contour=contour), totals, count
+    row, point = np.nonzero(present(sample.contour) & ~present(contour))
+    return replace(sample, contour=contour), totals, np.c_[sample.subject[row], sample.frame[row], point]
+
+
+def with_slips_named(model: xr.Dataset, slips: np.ndarray, array: xr.DataArray) -> xr.Dataset:
+    """Count the slips in a model's attributes, and name each by the labels of the array that it was in."""
+    labels = {"subject": np.array(inputs.subjects(array), object)}
+    labels |= {"frame": array["frame"].values, "point": model["point"].values}
+    named = {f"outlier_{dim}": ("outlier", labels[dim][at]) for dim, at in zip(labels, slips.T, strict=True)}
+    return model.assign(named if len(slips) else {}).assign_attrs(outliers=len(slips))
 
 
 def without_slips(contour: np.ndarray) -> np.ndarray:
     """Return one speaker's ``(frame, point, space)`` contours with the implausible points as NaN."""
-    seen, (frames, points, space) = np.isfinite(contour[..., 0]), contour.shape
+    seen, (frames, points, space) = present(contour), contour.shape
     if seen.sum() < 8:
         return contour
-    reach = _lengths(contour - np.median(contour[seen], axis=0))
-    kept = np.where((reach > 8 * np.median(reach[seen]))[..., None], np.nan, contour)
-    shape, counts = _usual_shape(kept)
-    if not radius(shape) > 1e-6:
+    reach = np.linalg.norm(contour - np.median(contour[seen], axis=0), axis=-1)
+    # Neighbours in the very same place stand for a gap. They would vouch for each other below.
+    same = np.pad((np.diff(contour, axis=1) == 0).all(axis=2), ((0, 0), (1, 1)))
+    wild = (
+        (reach > _REACH * np.median(reach[seen])) | same[:, 1:] | same[:, :-1] | collapsed(contour)[:, None]
+    )
+    kept = np.where(wild[..., None], np.nan, contour)
+    if not present(kept).any() or not radius(shape := _usual_shape(kept)) > 1e-6:
         return contour
-    away = _lengths(kept - shape)
-    usual = max(float(np.nanmedian(away)), _MOVEMENT * radius(shape) * (frames < 2 * _ENOUGH))
-    kept[median_of(away, axis=1) > max(6 * usual, 0.6 * radius(shape))] = np.nan  # not this tongue at all
-    noise = (_NOISE * radius(shape)) ** 2 + 1.6 * usual**2 / counts
-    precision = np.linalg.inv(usual**2 * smooth_covariance(shape) + np.diag(noise.repeat(space)))
-    offsets, active, limit = (kept - shape).reshape(frames, -1), np.arange(frames), None
-    while len(active):
-        distance = leave_out(offsets[active], pattern_order(offsets[active]), precision, space)[1]
-        if limit is None:  # rough tracings, and points that vary more than others, set their own standard
-            rough = median_of(np.where(distance > 0, distance, np.nan), axis=0)
-            rough = np.where(counts >= _ENOUGH, rough, 0) if counts.min() < np.inf else median_of(rough, 0)
-            limit = _SIGMAS**2 * np.fmax(rough / (space - 0.63), 1)
-        worst, bad = distance.argmax(axis=1), (distance > limit).any(axis=1)
-        active = active[bad]
-        offsets.reshape(contour.shape)[active, worst[bad]] = np.nan
-    good = np.isfinite(offsets[:, ::space])
-    good &= (seen & ~good).sum(axis=1, keepdims=True) <= max(points / 4, 1)
+    shift = np.kron(np.ones((points, points)), np.eye(space))
+    spread = _SHIFT**2 * shift + _BEND**2 * smooth_covariance(shape) + _NOISE**2 * np.eye(shape.size)
+    any_tongue = Dynamics.still(radius(shape) ** 2 * spread)
+    good = screen((kept - shape).reshape(frames, -1), np.zeros(frames, int), any_tongue, space).surprise <= 1
+    good &= (present(kept) & ~good).sum(axis=1, keepdims=True) <= max(
+        points / 4, 1
+    )  # or the tracker had lost it
     return np.where(good[..., None], contour, np.nan)
 
 
-def _usual_shape(contour: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the median shape, and how many frames each of its points rests on.
-
-    The medians of a few frames would be jagged, or slips themselves. A smooth curve then takes their place.
-    """
-    frame, point = np.nonzero(np.isfinite(contour[..., 0]))
+def _usual_shape(contour: np.ndarray) -> np.ndarray:
+    """Return the median shape or, as the medians of a few frames may be slips, a robust polynomial fit."""
+    frame, point = np.nonzero(present(contour))
     counts = np.bincount(point, minlength=contour.shape[1])
-    if np.median(counts[counts > 0]) >= _ENOUGH:
-        return bridged(median_of(contour, axis=0)), counts.clip(1)
+    if np.median(counts[counts > 0]) >= ENOUGH:
+        return bridged(median_of(contour, axis=0))
     degree = min(5, (int(np.count_nonzero(counts)) + 1) // 2)
     places = np.linspace(-1, 1, len(counts))
     design = np.polynomial.legendre.legvander(places.clip(*places[[point.min(), point.max()]]), degree)
     values, weight = contour[frame, point], np.ones((len(point), 1))
-    for _ in range(10):
+    for _ in range(10):  # iteratively reweighted least squares, under Cauchy's loss
         shape = design @ np.linalg.lstsq(design[point] * weight, values * weight)[0]
-        away = _lengths(values - shape[point])[:, None]
+        away = np.linalg.norm(values - shape[point], axis=1, keepdims=True)
         weight = 1 / np.hypot(1, away / (2 * np.median(away) + 1e-9))
-    return shape, np.full(len(counts), np.inf)
-
-
-def _lengths(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("...i,...i", vectors, vectors))
+    return shape
