@@ -12,7 +12,6 @@ from scipy.fft import dct
 import tonguearray as ta
 from benchmarks.common import DATA, cpu_time, table
 from tonguearray.grid import grid_of
-from tonguearray.schema.gestures import LANDMARKS
 
 GAPS = ("lip_aperture", "tip_degree", "body_degree", "root_degree", "velum_opening")
 
@@ -86,30 +85,6 @@ def gaps() -> None:
     table(rows)
 
 
-def landmarks() -> None:
-    rows = []
-    for rate, noise in ((100, 0.1), (100, 0.3), (200, 0.1), (200, 0.3), (400, 0.1)):
-        ema = ta.phantom.gesture_study(4, repeats=10, rate=rate, noise=noise, seed=1)
-        found = ta.measures.gestures(ema)
-        row = {"Hz": rate, "noise (mm)": noise, "found, of 120": int(found["found"].sum())}
-        for name in LANDMARKS:
-            misses = np.abs(found[name].values - ema[f"true_{name}"].values)
-            if name == "greatest_constriction":  # any moment of the hold is as good
-                misses = (misses - ema["true_hold"].values / 2).clip(0)
-            row[name] = f"{np.mean(misses <= 1 / rate):.0%}, {1000 * np.nanmedian(misses):.1f} ms"
-        rows.append(row)
-    print("The share within a sample of the truth, and the median miss:\n")
-    table(rows)
-    real = ta.measures.gestures(ta.io.read_ema(DATA / "formats/mview"))
-    table(
-        ta.measures.summary(real)
-        .groupby("signal")[["tokens", "found"]]
-        .sum()
-        .reset_index()
-        .to_dict("records")
-    )
-
-
 def clicked_aperture(cine: xr.Dataset) -> np.ndarray:
     """The distance between the lips' landmarks. Clicks over 25 mm from their median are slips."""
     clicks = pd.read_csv(DATA / "mri/speech/359/landmarks.csv")
@@ -175,7 +150,6 @@ def speed() -> None:
         ),
         "MRI frames of 84 x 84": (ta.measures.measure, movie, 3000),
         "EMA samples of 4 sensors": (ta.measures.measure, ema, ema["time"].size),
-        "gestures": (ta.measures.gestures, ema, 900),
     }
     rows = []
     for name, (job, data, count) in jobs.items():
@@ -186,6 +160,6 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (published, arcs, gaps, landmarks, lips, speed)}
+    parts = {each.__name__: each for each in (published, arcs, gaps, lips, speed)}
     for part in sys.argv[1:] or parts:
         parts[part]()

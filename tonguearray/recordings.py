@@ -1,16 +1,21 @@
 """The one way to sort a subject's frames into recordings, and the columns that describe frames or tokens."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tonguearray.blocks import Span, assembled, fill_of, piece, power_of_two, source_of
 from tonguearray.schema import KINDS, validate
 from tonguearray.schema.validation import as_text
+from tonguearray.tasks import BLOCK_BYTES, inside, task
 
 FRAMES = ("subject", "frame")
 GAP = 2.5  # usual steps. One lost frame is bridged, and two or more are a gap
@@ -47,6 +52,15 @@ class Recording:
         steps = np.diff(self.time)
         return np.append((steps > 0) & (steps <= GAP * self.step), False)
 
+    def nearest(self, times: np.ndarray) -> np.ndarray:
+        """The place among the recording's frames that is nearest to each time."""
+        return np.searchsorted((self.time[1:] + self.time[:-1]) / 2, times)
+
+    def part(self, start: int, stop: int) -> "Recording":
+        """Some of the recording's frames, by their places in it."""
+        kept = slice(max(start, 0), stop)
+        return replace(self, frames=self.frames[kept], time=self.time[kept])
+
     def stretches(self, measured: np.ndarray) -> list[slice]:
         """The parts of ``frames`` and ``time`` that have no gap, and are ``measured`` throughout."""
         ends = np.flatnonzero(~self.joined | (measured != np.append(measured[1:], False))) + 1
@@ -68,19 +82,19 @@ def with_subject(data: xr.Dataset) -> xr.Dataset:
 
 def recordings(data: xr.Dataset) -> list[Recording]:
     """Return every recording, subject by subject, without the padding. `split_frames` gives the rules."""
-    names = spread(data, "recording", FRAMES, "")
-    times = spread(data, "time", FRAMES, np.nan).astype(float, copy=False)
-    untimed = (names[np.isnan(times)] != "").any()
-    marks = [spread(data, name, FRAMES) for name in _token_columns(data)] if untimed else []
-    labels = spread(data, "label", FRAMES)
     source = data.attrs.get("source_kind") or data.attrs.get("kind")
-    traced = source in ("contours", "ema") or (
-        "recording" in data.coords and "frame" in data["recording"].dims
-    )
+    traced = source in ("contours", "ema") or "frame" in getattr(data.variables.get("recording"), "dims", ())
+    sources = [source_of(data.variables[name]) for name in ("time", "recording") if name in data.variables]
+    reach = np.zeros(data.sizes["subject"], int)
+    for each in sources:
+        reach = np.maximum(reach, each.reach if each and each.ndim == 2 else data.sizes["frame"])
     found: list[Recording] = []
-    for n in range(len(names)):
-        own = list(split_frames(times[n], names[n], [mark[n] for mark in marks], n))
-        found += _with_picked(own, labels[n]) if traced else own
+    for n, count in enumerate(np.where(reach, reach, data.sizes["frame"]).tolist()):
+        names, time = _row(data, "recording", n, count), _row(data, "time", n, count, np.nan).astype(float)
+        untimed = (names[np.isnan(time)] != "").any()
+        marks = [_row(data, name, n, count) for name in _token_columns(data)] if untimed else []
+        own = list(split_frames(time, names, marks, n))
+        found += _with_picked(own, _row(data, "label", n, count)) if traced else own
     return found
 
 
@@ -149,6 +163,41 @@ def split_by(codes: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
     return np.split(values[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
 
 
+def values_in(data: xr.Dataset, name: str, found: Sequence[Recording]) -> Iterator[np.ndarray]:
+    """Yield a column's values in each recording's frames, reading one subject at a time and no padding."""
+    for subject, group in groupby(found, lambda each: each.subject):
+        own = list(group)
+        values = _row(data, name, subject, 1 + max(each.frames.max() for each in own))
+        yield from (values[each.frames] for each in own)
+
+
+def _row(data: xr.Dataset, name: str, subject: int, count: int, absent: object = "") -> np.ndarray:
+    """A column's values in one subject's first frames, or ``absent`` if there is no such column."""
+    variable = data.variables.get(name)
+    if variable is None:
+        return np.full(count, absent, object if isinstance(absent, str) else None)
+    if variable.dims == FRAMES and (source := source_of(variable)):
+        values = source[subject, :count]
+    else:
+        values = variable.isel(subject=subject, frame=slice(count), missing_dims="ignore").values
+    return np.broadcast_to(as_text(values) if values.dtype.kind in "OUST" else values, count)
+
+
+def gathered(variable: xr.Variable, subject: int, frames: np.ndarray) -> Any:
+    """Return these frames of one subject as an argument for a task, which reads a block of them at a time."""
+    used, order = np.unique(frames, return_inverse=True)
+    run = power_of_two(BLOCK_BYTES // max(math.prod(variable.shape[2:]) * variable.dtype.itemsize, 1))
+    pieces = [
+        piece(variable, (subject, slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own))
+        for own in np.split(used, np.flatnonzero(np.diff(used // run)) + 1)
+    ]
+    return inside(task(_in_order, pieces, slice(None) if np.array_equal(used, frames) else order))
+
+
+def _in_order(pieces: list[np.ndarray], order: np.ndarray | slice) -> np.ndarray:
+    return np.concatenate(pieces)[order]
+
+
 def spread(data: xr.Dataset, name: str, dims: tuple[str, ...], absent: object = "") -> np.ndarray:
     """Return a column's value at every place along ``dims``, or ``absent`` if there is no such column."""
     sizes = {dim: data.sizes[dim] for dim in dims}
@@ -167,9 +216,27 @@ def columns(data: xr.Dataset, dims: tuple[str, ...]) -> list[str]:
     return [str(name) for name, variable in data.variables.items() if set(variable.dims) <= set(dims)]
 
 
+def by_subject(rows: np.ndarray, counts: np.ndarray) -> Any:
+    """Lay out rows as ``(subject, row, ...)``, ``counts`` for each subject. Much padding makes that lazy."""
+    shape = (len(counts), counts.max(), *rows.shape[1:])
+    if math.prod(shape) * rows.itemsize > 2 * rows.nbytes + BLOCK_BYTES // 8:
+        own = enumerate(np.split(rows, counts.cumsum()[:-1]))
+        return assembled(shape, rows.dtype, {Span(n, 0, len(each)): each for n, each in own if len(each)})
+    result = np.full(shape, fill_of(rows.dtype), rows.dtype)
+    result[np.arange(shape[1]) < counts[:, None]] = rows
+    return result
+
+
+def as_column(values: np.ndarray) -> np.ndarray:
+    """Values as floats or as text, the two types in which a column can be empty."""
+    if values.dtype.kind in "iuf":
+        return values.astype(float)
+    return values if values.dtype.kind == "O" else values.astype(str).astype(object)
+
+
 def scattered(values: np.ndarray, place: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> np.ndarray:
     """An array with ``values`` at ``place``, and empty text or NaN elsewhere."""
-    text = values.dtype.kind not in "iuf"
-    result = np.full(shape, "" if text else np.nan, object if text else float)
-    result[place] = values.astype(str) if text and values.dtype.kind != "O" else values
+    values = as_column(values)
+    result = np.full(shape, fill_of(values.dtype), values.dtype)
+    result[place] = values
     return result

@@ -92,7 +92,7 @@ def test_a_stored_cine_is_sampled_lazily_and_masks_keep_their_labels(tmp_path, m
     time = cine["time"].values[0]
     tiers = tiers_of([("phones", [(time[0], time[1], "a"), (time[1], time[4], "i")])])
     cine = ta.write_store(cine.assign(speech_variables([{"": Speech(tiers)}] * 2)), tmp_path / "cine.zarr")
-    monkeypatch.setattr("tonguearray.annotations.sampling._BLOCK_BYTES", 1)
+    monkeypatch.setattr("tonguearray.blocks.BLOCK_BYTES", 1)
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("it computed")):
         found = ta.annotations.tokens(cine, tier="phones", at=0.25)
     found, image = ta.write_store(found, tmp_path / "tokens.zarr"), cine["image"].values

@@ -5,9 +5,9 @@ from scipy import signal
 
 import tonguearray as ta
 from tonguearray.errors import InputError
+from tonguearray.io.speech.labels import tiers_of
+from tonguearray.io.speech.recording import Speech, speech_variables
 from tonguearray.measures.filters import filtered
-from tonguearray.measures.landmarks import _peaks
-from tonguearray.report import measure_figures
 from tonguearray.schema.gestures import LANDMARKS
 
 TIME = np.arange(200) / 200
@@ -39,12 +39,7 @@ def test_the_filter_removes_noise_without_delay():
 def test_the_filter_is_scipys_butterworth_run_both_ways(rate):
     track = np.random.default_rng(0).normal(size=(2 * rate, 2)).cumsum(axis=0)
     expected = signal.sosfiltfilt(signal.butter(5, 20, fs=rate, output="sos"), track, 0, padlen=rate)
-    assert filtered(track, np.arange(2 * rate) / rate, 20)[0] == pytest.approx(expected, abs=0.03)
-
-
-def test_peaks_are_scipys_by_prominence():
-    for walk in np.random.default_rng(0).normal(size=(100, 60)).cumsum(axis=1):
-        assert _peaks(walk, 1.5) == signal.find_peaks(walk, prominence=1.5)[0].tolist()
+    assert filtered(track, rate, 20) == pytest.approx(expected, abs=0.03)
 
 
 @pytest.mark.parametrize("between", ["NaN", "time", "recording"])
@@ -94,11 +89,11 @@ def test_heavy_noise_is_smoothed_further():
 def test_sizes_follow_the_threshold_and_the_direction():
     bump = np.sin(np.pi * ((TIME - 0.3) / 0.4).clip(0, 1)) ** 2
     ema = sensors(JAW=(3 - 4j) * 2 * bump)
-    found = ta.measures.gestures(ema, direction="down", threshold=0.5).squeeze()
+    found = ta.measures.gestures(ema, direction="down", threshold=0.5, tangential=True).squeeze()
     assert found["onset"] == pytest.approx(0.3 + 0.2 / 6, abs=0.002)
     assert found["peak_speed"] == pytest.approx(10 * np.pi / 0.4, rel=0.01)
     assert found["amplitude"] == pytest.approx(10 * np.cos(np.pi / 12) ** 2, rel=0.01)
-    upright = ta.measures.gestures(ema, direction="down", tangential=False)
+    upright = ta.measures.gestures(ema, direction="down")
     assert upright["peak_speed"].item() == pytest.approx(8 * np.pi / 0.4, rel=0.01)
 
 
@@ -126,9 +121,9 @@ def test_from_the_command_line_to_figures(study, cli, tmp_path, monkeypatch):
     )
     measures, found = ta.open_store("measures.zarr"), ta.open_store("tip.zarr")
     assert found["group"].values.tolist() == ["a", "b"]
-    (axes,) = measure_figures.measures_over_time(measures, gestures=found).axes
+    (axes,) = ta.report.measures_over_time(measures, gestures=found).axes
     assert [patch.get_x() for patch in axes.patches[::2]] == pytest.approx(found["onset"].values[0])
-    assert len(measure_figures.gesture_landmarks(found).axes[0].lines) == 4 * (1 + len(LANDMARKS))
+    assert len(ta.report.gesture_landmarks(found).axes[0].lines) == 4 * (1 + len(LANDMARKS))
 
 
 @pytest.mark.realdata
@@ -137,3 +132,52 @@ def test_real_lip_closures_fall_on_their_consonants(realdata):
     assert found["label"].values.tolist() == [["B", "M", "P"]] * 2
     assert (abs(found["greatest_constriction"] - (found["start"] + found["end"]) / 2) < 0.07).all()
     assert ((found["amplitude"] > 4) & (found["amplitude"] < 15)).all()
+
+
+@pytest.mark.realdata
+def test_the_default_finds_nearly_all_real_gestures(realdata):
+    assert ta.measures.gestures(ta.io.read_ema(realdata / "formats/mview"))["found"].sum() >= 35
+
+
+def test_a_cutoff_that_is_given_is_obeyed():
+    noisy = ta.phantom.gesture_study(1, rate=100, noise=0.3)
+    assert (ta.measures.gestures(noisy)["cutoff"] < 20).all()
+    for data in (noisy, ta.measures.measure(noisy)):
+        assert (ta.measures.gestures(data, cutoff=20)["cutoff"] == 20).all()
+    with pytest.raises(InputError, match="already filtered at 20"):
+        ta.measures.gestures(data, cutoff=30)
+
+
+def test_stiffness_divides_by_the_path():
+    turn = np.pi * np.sin(np.pi * ((TIME - 0.3) / 0.4).clip(0, 1)) ** 2  # half a circle up, and back
+    found = ta.measures.gestures(sensors(TT=-5j * np.exp(1j * turn)), tangential=True).squeeze()
+    assert found["amplitude"] == pytest.approx(10, rel=0.01)
+    assert found["peak_speed"] / found["stiffness"] == pytest.approx(5 * np.pi, rel=0.02)
+
+
+def test_blocks_and_pieces_of_a_long_recording_change_nothing(study, tmp_path, monkeypatch):
+    whole = ta.measures.measure(study)
+    found = ta.measures.gestures(whole, cutoff=20)
+    monkeypatch.setattr("tonguearray.blocks.BLOCK_BYTES", 2**13)
+    monkeypatch.setattr("tonguearray.measures.movements._PIECE", 1.0)
+    cut = ta.measures.measure(ta.write_store(study, tmp_path / "ema.zarr"))
+    np.testing.assert_allclose(cut["velocity"], whole["velocity"], atol=1e-3)
+    np.testing.assert_allclose(ta.measures.gestures(cut, cutoff=20)["onset"], found["onset"], atol=1e-4)
+
+
+def test_one_lost_sample_is_bridged():
+    circle, kept = 5 * np.exp(2j * np.pi * 3 * TIME), np.arange(200) != 100
+    found = ta.measures.measure(sensors(TIME[kept], TT=circle[kept])).squeeze()
+    assert found["speed"].values[20:-20] == pytest.approx(5 * 2 * np.pi * 3, rel=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_short_slow_clips_give_a_gesture_or_nan(seed):
+    """Tokens may start on the last frame, or lie in a stretch that is too short to search."""
+    random, time = np.random.default_rng(seed), np.arange(40) / 23.18
+    track = np.where(random.random(40) < 0.08, np.nan, random.normal(0, 3, 40).cumsum().clip(0))
+    tiers = tiers_of([("phones", [(start, start + 0.04, "t") for start in time])])
+    ema = sensors(time, TT=1j * track).assign(speech_variables([{"one": Speech(tiers)}]))
+    found = ta.measures.gestures(ema)
+    marks = np.array([found[name].values[found["found"].values] for name in LANDMARKS])
+    assert (np.diff(marks, axis=0) >= 0).all() and found.sizes["token"] == 40

@@ -1,27 +1,25 @@
 """Taking the data at given moments of each token."""
 
-import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
-import dask
-import dask.array as da
 import numpy as np
 import xarray as xr
 
-from tonguearray.annotations.selection import TOKENS, TOUCHING, Pattern, Token, describing, select
+from tonguearray.annotations.selection import TOKENS, TOUCHING, Pattern, Tokens, describing, select
 from tonguearray.annotations.tiers import shift, with_frames
+from tonguearray.blocks import assembled, piece, spans
 from tonguearray.errors import InputError
 from tonguearray.io.speech.stimuli import Table, joined
-from tonguearray.recordings import FRAMES
+from tonguearray.recordings import FRAMES, by_subject, gathered
 from tonguearray.schema import validate
 from tonguearray.store import provenance
+from tonguearray.tasks import task
 
 Moment = float | str
 _MOMENTS = {"onset": 0.0, "start": 0.0, "middle": 0.5, "mid": 0.5, "midpoint": 0.5, "offset": 1.0, "end": 1.0}
+_STEPS = (*TOKENS, "step")
 _MAX_STEPS = 10_000
-_BLOCK_BYTES = 16 << 20
 _NOT_KEPT = ("frame", "interval", "take", "audio_sample", "event")
 
 
@@ -88,19 +86,20 @@ def tokens(
     data = with_frames(data)
     data = shift(data, time_offset) if time_offset else data
     options: dict[str, Any] = {"tier": tier, "match": match, "previous": previous, "following": following}
-    described, chosen = select(data, **options)
-    time, places = _places(chosen, np.atleast_1d(shares), described["start"].shape)
-    sampled = {
-        name: _sampled(each.variable.transpose(*FRAMES, ...), places)
+    chosen = select(data, **options)
+    described, counts = chosen.described, chosen.counts
+    time, places = _places(chosen, np.atleast_1d(shares))
+    if not shares.ndim:
+        time, places = time[:, 0], _Places(*(each[:, 0] for each in places))
+    sampled = {  # a point between two frames is `filled` if it is in either
+        name: _sampled(each.variable.transpose(*FRAMES, ...), places, counts, either=name == "filled")
         for name, each in data.items()
         if set(FRAMES) <= set(each.dims) and name not in {*describing(data), *described.coords, "time"}
     }
-    if "filled" in sampled:  # a point between two frames is predicted if it is in either
-        marks = data["filled"].variable.astype(np.float32)
-        sampled["filled"] = _sampled(marks, places) > 0
     kept = data.drop_dims(_NOT_KEPT, errors="ignore").drop_vars(list(described.coords), errors="ignore")
     result = kept.assign_coords(described.coords).assign(sampled)
-    result = result.assign_coords(step=np.atleast_1d(shares), time=((*TOKENS, "step"), time, {"units": "s"}))
+    result = result.assign_coords(time=(_STEPS[: time.ndim + 1], by_subject(time, counts), {"units": "s"}))
+    result = result.assign_coords(step=shares) if shares.ndim else result
     settings = options | {"at": shares, "time_offset": time_offset}
     result.attrs = {
         **data.attrs,
@@ -109,7 +108,7 @@ def tokens(
         "kind": "tokens",
         "source_kind": data.attrs.get("kind", ""),
     }
-    result = validate(result if shares.ndim else result.isel(step=0, drop=True))
+    result = validate(result)
     return result if table is None else joined(result, table, whole=data)
 
 
@@ -132,75 +131,49 @@ def _shares(at: Moment | Sequence[Moment] | None, steps: int | None) -> np.ndarr
     return shares.reshape(given.shape)
 
 
-def _places(chosen: list[Token], shares: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, _Places]:
-    """The time of each ``(subject, token, step)``, and where that lies among the frames."""
-    shape = (*shape, len(shares))
-    time, places = (
-        np.full(shape, np.nan),
-        _Places(np.zeros(shape, int), np.zeros(shape, int), np.full(shape, np.nan)),
-    )
-    by_recording: dict[Any, list[Token]] = {}
-    for token in chosen:
-        by_recording.setdefault(token.recording, []).append(token)
-    for each, own in by_recording.items():
-        _, numbers, start, end, place = map(np.array, zip(*own, strict=True))
-        moments = np.outer(start, 1 - shares) + np.outer(end, shares)
+def _places(chosen: Tokens, shares: np.ndarray) -> tuple[np.ndarray, _Places]:
+    """The time of each ``(token, step)``, and where that lies among its subject's frames."""
+    start, end, place = (chosen.table[name].to_numpy()[:, None] for name in ("start", "end", "place"))
+    time = start * (1 - shares) + end * shares
+    places = _Places(np.zeros(time.shape, int), np.zeros(time.shape, int), np.zeros(time.shape))
+    for each, rows in chosen.by_recording():
+        moments = time[rows]
         if each.picked:  # a moment takes the nearest frame within its token, as it is
-            first = each.time.searchsorted(start - TOUCHING)
-            last = each.time.searchsorted(end + TOUCHING, "right") - 1
-            nearest = np.searchsorted((each.time[1:] + each.time[:-1]) / 2, moments)
-            moments = each.time[nearest.clip(first[:, None], last[:, None])]
+            first = each.time.searchsorted(start[rows] - TOUCHING)
+            last = each.time.searchsorted(end[rows] + TOUCHING, "right") - 1
+            moments = each.time[each.nearest(moments).clip(first, last)]
         position = np.interp(moments, each.time, np.arange(len(each.time))).round(6)
-        position[place >= 0] = place[place >= 0, None]  # two labelled frames may have one time
+        position = np.where(place[rows] < 0, position, place[rows])  # two labelled frames may have one time
         before, nearest = position.astype(int), position.round().astype(int)
         # Beside a gap, or beyond the ends, a frame stands for the time within one step of it.
         between = each.joined[before] & (moments > each.time[0])
         near = np.abs(moments - each.time[nearest]) <= each.step + 1e-9
         position = np.where(between, position, nearest)
-        here = (each.subject, numbers)
-        places.before[here] = each.frames[np.floor(position).astype(int)]
-        places.after[here] = each.frames[np.ceil(position).astype(int)]
-        places.share[here] = np.where(between | near, position % 1, np.nan)
-        time[here] = moments if each.timed else np.nan
+        places.before[rows] = each.frames[np.floor(position).astype(int)]
+        places.after[rows] = each.frames[np.ceil(position).astype(int)]
+        places.share[rows] = np.where(between | near, position % 1, np.nan)
+        time[rows] = moments if each.timed else np.nan
     return time, places
 
 
-def _sampled(variable: xr.Variable, places: _Places) -> xr.Variable:
-    rows = [_Places(*own) for own in zip(*places, strict=True)]
-    if variable.chunks:
-        values = _lazily(variable.data, rows)
-    else:
-        values = np.stack([_between(*pair) for pair in zip(variable.values, rows, strict=True)])
-    return xr.Variable((*TOKENS, "step", *variable.dims[2:]), values, variable.attrs)
+def _sampled(variable: xr.Variable, places: _Places, counts: np.ndarray, either: bool) -> xr.Variable:
+    """A task for each run of a subject's tokens, which reads only the frames that it needs."""
+    shape = (len(counts), counts.max(), *places.share.shape[1:], *variable.shape[2:])
+    blocks, starts = {}, counts.cumsum() - counts
+    for span in spans(counts, np.broadcast_to(np.zeros((), variable.dtype), (1, 1, 2, *shape[2:]))):
+        before, after, share = (each[starts[span.subject] :][span.frames] for each in places)
+        frames = gathered(variable, span.subject, np.stack([before, after]).ravel())
+        blocks[span] = task(_between, frames, share, either)
+    values = assembled(shape, variable.dtype, blocks)
+    values = values if variable.chunks else piece(values).read()
+    dims = (*_STEPS[: places.share.ndim + 1], *variable.dims[2:])
+    return xr.Variable(dims, values, variable.attrs)
 
 
-def _lazily(source: Any, rows: list[_Places]) -> Any:
-    """A task for each subject's run of tokens, which is handed only the frames that it needs."""
-    count, steps = rows[0].share.shape
-    frame_bytes = math.prod(source.shape[2:]) * source.dtype.itemsize
-    run = max(_BLOCK_BYTES // (frame_bytes * steps), 1)
-    subjects = []
-    for subject, own in enumerate(rows):
-        blocks = []
-        for start in range(0, count, run):
-            before, after, share = (each[start : start + run] for each in own)
-            shape, real = (*share.shape, *source.shape[2:]), np.isfinite(share)
-            used = np.unique([before[real], after[real]]) if real.any() else np.zeros(1, int)
-            if (np.ptp(used) + 1) * frame_bytes <= 2 * _BLOCK_BYTES:
-                frames, used = source[subject, used[0] : used[-1] + 1], np.arange(used[0], used[-1] + 1)
-            else:
-                frames = source[subject][used]
-            local = _Places(used.searchsorted(before) * real, used.searchsorted(after) * real, share)
-            block = frames.rechunk(-1).to_delayed(optimize_graph=False).item()
-            call = dask.delayed(partial(_between, places=local))(block)
-            blocks.append(da.from_delayed(call, shape, meta=np.empty((0,) * len(shape), source.dtype)))
-        subjects.append(da.concatenate(blocks))
-    return da.stack(subjects)
-
-
-def _between(frames: np.ndarray, places: _Places) -> np.ndarray:
-    share = places.share.reshape(places.share.shape + (1,) * (frames.ndim - 1))
-    before, after = frames[places.before], frames[places.after]
+def _between(frames: np.ndarray, share: np.ndarray, either: bool) -> np.ndarray:
+    before, after = frames.reshape(2, *share.shape, *frames.shape[1:])
+    share = share.reshape(share.shape + (1,) * (frames.ndim - 1))
     if frames.dtype.kind == "f":
         return before + share.astype(frames.dtype) * (after - before)
-    return np.where(np.isnan(share), np.zeros((), frames.dtype), np.where(share > 0.5, after, before))
+    values = np.maximum(before, after) if either else np.where(share > 0.5, after, before)
+    return np.where(np.isnan(share), np.zeros((), frames.dtype), values)

@@ -1,7 +1,7 @@
 """Finding tokens: the intervals of a tier that match a pattern, or whole recordings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,32 +12,40 @@ from tonguearray.annotations.tiers import own_intervals, runs
 from tonguearray.errors import InputError
 from tonguearray.io.speech.labels import one_talker, tier_parts
 from tonguearray.names import choose, listed, plain
-from tonguearray.recordings import FRAMES, Recording, columns, recordings, scattered, spread
+from tonguearray.recordings import (
+    FRAMES,
+    Recording,
+    as_column,
+    by_subject,
+    columns,
+    recordings,
+    scattered,
+    values_in,
+)
 
 Pattern = str | Sequence[str] | None
 TOKENS = ("subject", "token")
 TOUCHING = 1e-3  # seconds between intervals that still count as neighbours
 
 
-class Token(NamedTuple):
-    """One token: the ``number``-th of its subject, from ``start`` to ``end`` on its recording's clock.
+class Tokens(NamedTuple):
+    """The tokens of a dataset, subject by subject.
 
-    A token that is a single frame has that frame's ``place`` in the recording, and any other has -1.
+    ``table`` has a row for each: the position of its recording in ``found`` as ``owner``, its ``start`` and
+    ``end``, and its ``place`` among that recording's frames if it is a single frame, or else -1. ``counts``
+    has each subject's number of them, and ``described`` their coordinates on ``(subject, token)``.
     """
 
-    recording: Recording
-    number: int
-    start: float
-    end: float
-    place: int = -1
+    found: list[Recording]
+    table: pd.DataFrame
+    counts: np.ndarray
+    described: xr.Dataset
 
-    @property
-    def inside(self) -> slice:
-        """The part of the recording's ``frames`` and ``time`` that lies within the token."""
-        if self.place >= 0:
-            return slice(self.place, self.place + 1)
-        time = self.recording.time
-        return slice(time.searchsorted(self.start), time.searchsorted(self.end, "right"))
+    def by_recording(self) -> Iterator[tuple[Recording, slice]]:
+        """Yield each recording that has tokens, and their rows."""
+        owners, starts = np.unique(self.table["owner"], return_index=True)
+        for owner, start, stop in zip(owners, starts, [*starts[1:], len(self.table)], strict=True):
+            yield self.found[owner], slice(start, stop)
 
 
 def select(
@@ -47,19 +55,19 @@ def select(
     match: Pattern = None,
     previous: Pattern = None,
     following: Pattern = None,
-) -> tuple[xr.Dataset, list[Token]]:
+    found: list[Recording] | None = None,
+) -> Tokens:
     """Find the tokens of a dataset of subjects' frames. The options are those of `tokens`.
 
-    Returns a dataset of coordinates on ``(subject, token)`` that describe them, and the tokens themselves.
-    Its ``attrs["tokens_without_frames"]`` counts the matching intervals that lie outside the frames.
+    ``described.attrs["tokens_without_frames"]`` counts the matching intervals that lie outside the frames.
     """
-    found = recordings(data)
+    found = found or recordings(data)
     if tier is match is previous is following is None:
         table = _whole(found)
     else:
         table = _in_context(*_tier(data, found, tier, match))
         for column, pattern in {"label": match, "previous": previous, "following": following}.items():
-            table = _narrowed(table, column, pattern)
+            table = narrowed(table, column, pattern)
     first, last = np.array([(each.time[0], each.time[-1]) for each in found])[table["owner"]].T
     seen = (table["start"] <= last) & ((table["end"] > first) | (table["start"] >= first))
     if any(each.picked for each in found):
@@ -69,15 +77,17 @@ def select(
             "None of these intervals lies within its recording's frames. Check that the annotations and the "
             "frames are on one clock, or give a time offset."
         )
-    table = table[seen]
+    table = table[seen].reset_index(drop=True)
     subjects = np.array([each.subject for each in found])[table["owner"]]
-    numbers = table.groupby(subjects).cumcount().to_numpy()
-    rows = zip(
-        table["owner"].tolist(), numbers.tolist(), table["start"], table["end"], table["place"], strict=True
+    chosen = Tokens(found, table, np.bincount(subjects, minlength=data.sizes["subject"]), xr.Dataset())
+    values = _described(data, chosen)
+    coords = {name: (TOKENS, by_subject(as_column(column), chosen.counts)) for name, column in values.items()}
+    of_subjects = {name: each.variable for name, each in data.coords.items() if each.dims == ("subject",)}
+    described = xr.Dataset(
+        coords={**of_subjects, **coords, "token": np.arange(chosen.counts.max())},
+        attrs={"tokens_without_frames": int((~seen).sum())},
     )
-    chosen = [Token(found[owner], *rest) for owner, *rest in rows]
-    described = _described(data, table.drop(columns=["owner", "place"]), chosen, (subjects, numbers))
-    return described.assign_attrs(tokens_without_frames=int((~seen).sum())), chosen
+    return chosen._replace(table=table.assign(label=values["label"]), described=described)
 
 
 def _whole(found: list[Recording]) -> pd.DataFrame:
@@ -167,7 +177,8 @@ def _in_context(own: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
     return own
 
 
-def _narrowed(table: pd.DataFrame, column: str, pattern: Pattern) -> pd.DataFrame:
+def narrowed(table: pd.DataFrame, column: str, pattern: Pattern) -> pd.DataFrame:
+    """The rows whose label in a column fits a pattern, or an error that lists the labels."""
     kept = _matches(table[column], pattern)
     if not kept.any():
         what = "label" if column == "label" else f"{column} label of these intervals"
@@ -200,40 +211,38 @@ def _matches(labels: pd.Series, pattern: Pattern) -> np.ndarray:
     return np.array([name in wanted for name in names], bool)[codes]
 
 
-def _described(
-    data: xr.Dataset, table: pd.DataFrame, chosen: list[Token], place: tuple[np.ndarray, np.ndarray]
-) -> xr.Dataset:
-    timed = np.array([token.recording.timed for token in chosen])
+def _described(data: xr.Dataset, tokens: Tokens) -> dict[str, np.ndarray]:
+    table, owners = tokens.table, tokens.table["owner"]
+    timed = np.array([each.timed for each in tokens.found])[owners]
     own = {
-        "recording": np.array([token.recording.name for token in chosen], object),
+        "recording": np.array([each.name for each in tokens.found], object)[owners],
         "duration": np.where(timed & (table["end"] > table["start"]), table["end"] - table["start"], np.nan),
-        **{str(name): column.to_numpy() for name, column in table.items()},
+        **{str(name): column.to_numpy() for name, column in table.drop(columns=["owner", "place"]).items()},
     }
-    values = {"label": np.full(len(chosen), "", object)} | _of_frames(data, chosen) | own
-    shape = (data.sizes["subject"], place[1].max() + 1)
-    coords = {name: (TOKENS, scattered(column, place, shape)) for name, column in values.items()}
-    of_subjects = {name: each.variable for name, each in data.coords.items() if each.dims == ("subject",)}
-    return xr.Dataset(coords={**of_subjects, **coords, "token": np.arange(shape[1])})
+    names = [name for name in describing(data) if name not in own]
+    return {"label": np.full(len(table), "", object)} | _of_frames(data, names, tokens) | own
 
 
-def _of_frames(data: xr.Dataset, chosen: list[Token]) -> dict[str, np.ndarray]:
+def _of_frames(data: xr.Dataset, names: list[str], tokens: Tokens) -> dict[str, np.ndarray]:
     """Return each token's values of the frames' columns. One that changes within the token is empty."""
-    parts = []
-    for token in chosen:
-        each, inside = token.recording, token.inside
-        # A frame on the boundary belongs to the next interval, and a token between frames to its recording.
-        stop = inside.stop - int(inside.stop - inside.start > 1 and each.time[inside.stop - 1] == token.end)
-        frames = each.frames[inside.start : stop] if stop > inside.start else each.frames
-        parts.append(frames + each.subject * data.sizes["frame"])
-    frames, starts = np.concatenate(parts), np.cumsum([0, *map(len, parts[:-1])])
+    start, end, place = (tokens.table[name].to_numpy() for name in ("start", "end", "place"))
+    found, ends = [], []
+    for each, rows in tokens.by_recording():
+        # A frame on the boundary belongs to the next interval, and a token between frames has the nearest.
+        first = np.where(place[rows] < 0, each.time.searchsorted(start[rows]), place[rows])
+        last = np.where(place[rows] < 0, each.time.searchsorted(end[rows]) - 1, first)
+        first = np.where(first > last, each.nearest((start[rows] + end[rows]) / 2), first)
+        found.append(each)
+        ends.append((first, np.maximum(first, last)))
     result = {}
-    for name in describing(data):
-        values = spread(data, name, FRAMES).ravel()[frames]
-        changes = np.insert(values[1:] != values[:-1], 0, False)
-        changes[starts] = False
-        steady = np.flatnonzero(~np.logical_or.reduceat(changes, starts))
-        if len(steady):
-            result[name] = scattered(values[starts[steady]], (steady,), starts.shape)
+    for name in names:
+        firsts, steady = [], []
+        for values, (first, last) in zip(values_in(data, name, found), ends, strict=True):
+            changes = np.append(0, values[1:] != values[:-1]).cumsum()
+            firsts.append(values[first])
+            steady.append(changes[first] == changes[last])
+        if len(kept := np.flatnonzero(np.concatenate(steady))):
+            result[name] = scattered(np.concatenate(firsts)[kept], (kept,), start.shape)
     return result
 
 

@@ -9,7 +9,7 @@ from tonguearray.io.file_names import name_key
 from tonguearray.io.speech.labels import labels_at, talkers, tier_parts
 from tonguearray.io.speech.recording import Speech, interval_table, speech_variables
 from tonguearray.names import as_label, choose
-from tonguearray.recordings import FRAMES, Recording, columns, recordings, spread, with_subject
+from tonguearray.recordings import FRAMES, Recording, columns, recordings, spread, values_in, with_subject
 from tonguearray.schema import validate
 
 _OWNER = ["subject", "recording"]
@@ -149,13 +149,12 @@ def _imported(data: xr.Dataset, found: list[Recording], table: pd.DataFrame) -> 
     A cine names it in its column ``tier``. In other data it is the tier that the frames' labels came from.
     """
     if "label" not in data.variables:
-        return spread(data, "tier", FRAMES)[[each.subject for each in found], 0]
-    labels, seen = spread(data, "label", FRAMES), np.empty(len(table), object)
+        return np.array([names[0] for names in values_in(data, "tier", found)], object)
+    seen, rows = np.empty(len(table), object), table.groupby("owner").indices
     middles = (table["start"] + table["end"]).to_numpy(float) / 2
-    for owner, rows in table.groupby("owner").indices.items():
-        each = found[owner]
-        nearest = np.searchsorted((each.time[1:] + each.time[:-1]) / 2, middles[rows])
-        seen[rows] = labels[each.subject, each.frames[nearest]]
+    for owner, labels in enumerate(values_in(data, "label", found)):
+        if owner in rows:
+            seen[rows[owner]] = labels[found[owner].nearest(middles[rows[owner]])]
     hits = (
         table[table["label"].to_numpy() == seen].groupby(["owner", "tier"]).size().reset_index(name="count")
     )
@@ -170,11 +169,9 @@ def runs(data: xr.Dataset, found: list[Recording], column: str) -> pd.DataFrame:
     A frame that was picked or labelled on its own is a point, and ``place`` says which of the recording's
     frames it is. That holds for a run of one frame, unless it lies amid a movie that has longer runs.
     """
-    labels = spread(data, column, FRAMES)
     rows = []
-    for owner, each in enumerate(found):
-        own, after = labels[each.subject, each.frames], each.joined
-        before = np.roll(after, 1)
+    for owner, (each, own) in enumerate(zip(found, values_in(data, column, found), strict=True)):
+        before, after = np.roll(each.joined, 1), each.joined
         half = np.where(after[:-1], np.diff(each.time), each.step) / 2
         starts = each.time - np.append(each.step / 2, half)
         ends = each.time + np.append(half, each.step / 2)
@@ -191,8 +188,8 @@ def runs(data: xr.Dataset, found: list[Recording], column: str) -> pd.DataFrame:
 def _offsets(data: xr.Dataset, found: list[Recording], offset: float | str) -> np.ndarray:
     """The offset of each recording."""
     if isinstance(offset, str):
-        values = spread(data, choose(offset, columns(data, FRAMES), "column"), FRAMES)
-        offsets = np.array([values[each.subject, each.frames[0]] for each in found])
+        name = choose(offset, columns(data, FRAMES), "column")
+        offsets = np.array([values[0] for values in values_in(data, name, found)])
     else:
         offsets = np.full(len(found), offset)
     if offsets.dtype.kind not in "iuf" or not np.isfinite(offsets).all():

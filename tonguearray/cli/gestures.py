@@ -1,12 +1,13 @@
-"""``tonguearray gestures``."""
+"""``tonguearray gestures`` and ``tonguearray coordination``."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Following, Match, Output, Overwrite, Previous, app
 from tonguearray.cli.measures import print_table
 from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
+from tonguearray.cli.tokens import print_counts
 
 
 @app.add()
@@ -26,12 +27,16 @@ def gestures(
     previous: Previous = None,
     following: Following = None,
     direction: Annotated[
-        str | None, Option(help="up, down, forward or back. Default: gaps go down, and sensors up.")
+        Literal["up", "down", "forward", "back"] | None, Option(help="Default: gaps go down, and sensors up.")
     ] = None,
     threshold: Annotated[float, Option(help="The share of peak speed that bounds a movement.")] = 0.2,
     tangential: Annotated[
         bool, Option(help="Use a sensor's speed along its path, or only that in the direction.")
-    ] = True,
+    ] = False,
+    cutoff: Annotated[
+        float | None,
+        Option(help="The filter's cutoff in Hz. Default: that of measure, or 20, or less if noisy."),
+    ] = None,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -49,6 +54,7 @@ def gestures(
             direction=direction,
             threshold=threshold,
             tangential=tangential,
+            cutoff=cutoff,
         )
         stage.seal(result)
     found, unclear = int(result["found"].sum()), result.attrs["without_gesture"]
@@ -56,5 +62,31 @@ def gestures(
     if unclear:
         print(f"{unclear:,} more tokens have no clear gesture, so their values are missing (NaN).")
     if unclear > found / 4:
-        print("To find more, check --direction, or try --no-tangential for a sensor that moves in loops.")
+        print(
+            "To find more, check --signal and --direction"
+            + (", or try --no-tangential." if tangential else ".")
+        )
+    if shared := int(result["shared"].sum()):
+        print(f"{shared:,} tokens share one movement with a neighbour. The column shared marks them.")
     print_table(ta.measures.summary(result))
+
+
+@app.add()
+def coordination(
+    stores: Annotated[
+        list[str], Argument(help="Gestures, or several sets of them from the same recordings.")
+    ],
+    output: Output,
+    first: Annotated[
+        str | None, Option(help="Only pairs whose first label fits this, as in --match.")
+    ] = None,
+    second: Annotated[str | None, Option(help="Only pairs whose second label fits this.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Time each gesture with the next: lags, overlap and c-centre, as tokens."""
+    pairs = ta.measures.coordination([*map(ta.open_store, stores)], first=first, second=second)
+    ta.write_store(pairs, output, overwrite=overwrite)
+    print_counts(pairs, output)
+    for name, reason in (("without_gesture", "lack a gesture"), ("one_movement", "are one movement")):
+        if count := pairs.attrs[name]:
+            print(f"{count:,} pairs {reason}, so their values are missing (NaN).")

@@ -30,7 +30,10 @@ def tokens(
     following: Following = None,
     at: Annotated[
         list[str] | None,
-        Option(help="onset, middle (the default), offset or a share from 0 to 1; several with commas."),
+        Option(
+            help="onset, middle (the default), offset or a share from 0 to 1; several with commas.",
+            commas=True,
+        ),
     ] = None,
     steps: Annotated[int | None, Option(help="Or this many moments, from onset to offset.")] = None,
     table: Table = None,
@@ -47,20 +50,19 @@ def tokens(
     with staging(output, overwrite=overwrite, kind="tokens") as stage, session(cluster):
         data = ta.open_store(store)
         data = data if atlas is None else ta.atlas.transport(ta.open_store(atlas), data)
-        moments = several(at)
         found = ta.annotations.tokens(
             data,
             tier=tier,
             match=match,
             previous=previous,
             following=following,
-            at=moments[0] if moments and len(moments) == 1 else moments,
+            at=at[0] if at and len(at) == 1 else at or None,
             steps=steps,
             table=table,
             time_offset=time_offset,
         )
         stage.seal(found)
-    _print_counts(found, output)
+    print_counts(found, output)
 
 
 def several(given: list[str] | None) -> list[str] | None:
@@ -68,7 +70,8 @@ def several(given: list[str] | None) -> list[str] | None:
     return [each.strip() for each in given[0].split(",")] if given and len(given) == 1 else given
 
 
-def _print_counts(found: "xr.Dataset", output: str) -> None:
+def print_counts(found: "xr.Dataset", output: str) -> None:
+    """Say how many tokens were written, and by what they can be compared."""
     from tonguearray.names import listed
     from tonguearray.recordings import columns
 

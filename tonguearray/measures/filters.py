@@ -1,19 +1,15 @@
-"""Zero-phase low-pass filtering of the unbroken stretches of a recording.
+"""Zero-phase low-pass filtering of an unbroken stretch of a recording, and the noise that it leaves."""
 
-The filter's gain is applied by FFT, because scipy.signal takes longer to import than a study takes to filter.
-"""
-
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
+from scipy import ndimage, signal
 
 CUTOFF = 20.0  # Hz
 _ORDER = 5
 _QUIET = 0.03  # of the highest speeds: with less noise than this, no further smoothing is tried
 _LOWER_CUTOFFS = (16.0, 13.0, 11.0)  # Hz; a still lower one would blunt the gestures themselves
-
-Motion = tuple[np.ndarray, np.ndarray]  # position and velocity, each (sample, axis)
 
 
 class Noise(NamedTuple):
@@ -28,67 +24,76 @@ class Noise(NamedTuple):
         return 2 * np.pi / np.sqrt(3) * self.band * self.position
 
 
-def filtered(values: np.ndarray, time: np.ndarray, cutoff: float) -> Motion:
-    """Position and velocity along one unbroken run."""
-    steps = np.diff(time)
-    if (
-        lost := np.flatnonzero(steps > 1.5 * np.median(steps))
-    ).size:  # the filter needs evenly spaced samples
-        even = np.insert(time, lost + 1, time[lost] + steps[lost] / 2)
-        whole = filtered(
-            np.insert(values, lost + 1, (values[lost] + values[lost + 1]) / 2, axis=0), even, cutoff
-        )
-        return whole[0][even.searchsorted(time)], whole[1][even.searchsorted(time)]
-    rate, values = (len(time) - 1) / (time[-1] - time[0]), values.astype(float)
-    if cutoff < 0.49 * rate:
-        # Without its trend, and reflected at both ends, a run has no jump or corner to set the filter off.
-        trend, count = np.linspace(values[0], values[-1], len(values)), len(values)
-        ringing = 4 * rate / min(cutoff, rate / 2 - cutoff)  # samples
-        before = min(round(ringing), 10 * count)
-        size = fft.next_fast_len(count + 2 * before, real=True)
-        padding = [(0, 0)] * (values.ndim - 1) + [(before, size - count - before)]
-        spectrum = fft.rfft(np.pad((values - trend).T, padding, "reflect", reflect_type="odd"))
-        spectrum *= butterworth(fft.rfftfreq(size), cutoff / rate)
-        values = trend + fft.irfft(spectrum, size).T[before : before + count]
-    return values, np.gradient(values, 1 / rate, axis=0, edge_order=2)
+def evenly(values: np.ndarray, time: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """The values and their times, with each lost sample put halfway between its neighbours."""
+    lost = np.flatnonzero(np.diff(time) > 1.5 * step)
+    values, time = (
+        np.insert(a, lost + 1, (a[lost] + a[lost + 1]) / 2, 0) if len(lost) else a for a in (values, time)
+    )
+    return values.astype(float), time
 
 
-def denoised(motion: Motion, time: np.ndarray, cutoff: float, axis: int) -> tuple[Motion, Noise]:
-    """Smooth a noisy run further, if that takes more noise than movement from ``axis``."""
-    from scipy.ndimage import maximum_filter1d
+def filtered(values: np.ndarray, rate: float, cutoff: float) -> np.ndarray:
+    """Run a Butterworth filter forwards and back along the first axis. ``rate`` and ``cutoff`` are in Hz."""
+    if cutoff >= 0.49 * rate:
+        return values
+    # Without its trend, and reflected at both ends, a stretch has no jump or corner to set the filter off.
+    trend = np.linspace(values[0], values[-1], len(values))
+    padding = min(round(ringing(rate, cutoff)), len(values) - 1)
+    return trend + signal.sosfiltfilt(_design(round(cutoff / rate, 6)), values - trend, 0, padlen=padding)
 
-    rate, closing = (len(time) - 1) / (time[-1] - time[0]), motion[1][:, axis]
-    noise = Noise(_noise_in(motion[0][:, axis], time, cutoff), min(cutoff, rate / 2))
-    best, least, fast = (motion, noise), 0.0, np.quantile(np.abs(closing), 0.98)
-    if cutoff != CUTOFF or not noise.speed > _QUIET * fast > 0:
+
+def ringing(rate: float, cutoff: float) -> float:
+    """For how many samples the filter is disturbed by the end of its data."""
+    return 8 * rate / min(cutoff, rate / 2 - cutoff) if cutoff < 0.49 * rate else 1
+
+
+def velocity(values: np.ndarray, rate: float) -> np.ndarray:
+    """The rate of change along the first axis, by central differences."""
+    return np.gradient(values, 1 / rate, axis=0, edge_order=2)
+
+
+def noise_in(values: np.ndarray, rate: float, cutoff: float) -> Noise:
+    """The white noise that a filter at ``cutoff`` has left, judged by what is too fast to be movement."""
+    edge = min(cutoff, 0.45 * rate)
+    fast = np.abs(values - filtered(values, rate, edge))
+    # The lower quartile passes over the fastest movements; 0.32 is that quartile for Gaussian noise.
+    level = np.sort(fast)[len(fast) // 4] / 0.32
+    return Noise(level / _removed(round(edge / rate, 6), cutoff < 0.49 * rate), min(cutoff, rate / 2))
+
+
+def denoised(values: np.ndarray, rate: float, noise: Noise, axis: int) -> tuple[np.ndarray, Noise]:
+    """Smooth a noisy stretch further, if that takes more noise than movement from ``axis``."""
+    closing = velocity(values[:, axis], rate)
+    best, least, fast = (values, noise), 0.0, np.sort(np.abs(closing))[int(0.98 * (len(closing) - 1))]
+    if not noise.speed > _QUIET * fast > 0:
         return best
-    moving = maximum_filter1d(np.abs(closing), 1 + int(0.1 * rate)) > fast / 2
+    moving = ndimage.maximum_filter1d(np.abs(closing), 1 + int(0.1 * rate)) > fast / 2
     for band in (each for each in _LOWER_CUTOFFS if each < noise.band):
         smoother, left = (
-            filtered(motion[0], time, band),
+            filtered(values, rate, band),
             Noise(noise.position * (band / noise.band) ** 0.5, band),
         )
+        taken = np.mean((closing - velocity(smoother[:, axis], rate))[moving] ** 2)
         # Stein's estimate of the change in squared error has 2 in place of 1.6, which errs towards sharpness.
-        change = np.mean((closing - smoother[1][:, axis])[moving] ** 2) - 1.6 * (
-            noise.speed**2 - left.speed**2
-        )
-        if change < least:
+        if (change := taken - 1.6 * (noise.speed**2 - left.speed**2)) < least:
             best, least = (smoother, left), change
     return best
 
 
-def _noise_in(values: np.ndarray, time: np.ndarray, cutoff: float) -> float:
-    """The SD of the white noise that `filtered` has left, judged by what is too fast to be movement."""
-    rate = (len(time) - 1) / (time[-1] - time[0])
-    edge = min(cutoff, 0.45 * rate)
-    fast = values - filtered(values, time, edge)[0]
-    passed = butterworth(np.linspace(0, 0.5, 4000, endpoint=False), edge / rate)
-    left = passed if cutoff < 0.49 * rate else np.ones_like(passed)
-    share = np.linalg.norm(left * (1 - passed)) / np.linalg.norm(left)
-    # The lower quartile passes over the fastest movements; 0.32 is that quartile for Gaussian noise.
-    return float(np.quantile(np.abs(fast), 0.25) / 0.32 / share)
-
-
 def butterworth(frequencies: np.ndarray, cutoff: float) -> np.ndarray:
-    """The gain of a Butterworth filter that is run forwards and back. Both are in cycles a sample."""
-    return 1 / (1 + (np.tan(np.pi * frequencies) / np.tan(np.pi * cutoff)) ** (2 * _ORDER))
+    """The gain of the filter, run forwards and back. Both arguments are in cycles a sample."""
+    return np.abs(signal.sosfreqz(_design(cutoff), frequencies, fs=1)[1]) ** 2
+
+
+@lru_cache(256)
+def _design(cutoff: float) -> np.ndarray:
+    return signal.butter(_ORDER, cutoff, fs=1, output="sos")
+
+
+@lru_cache(256)
+def _removed(cutoff: float, is_filtered: bool) -> float:
+    """The share of the SD of white noise that the filter removes, perhaps after it has passed once."""
+    passed = butterworth(np.linspace(0, 0.5, 4000, endpoint=False), cutoff)
+    left = passed if is_filtered else np.ones_like(passed)
+    return float(np.linalg.norm(left * (1 - passed)) / np.linalg.norm(left))

@@ -1,31 +1,65 @@
 """Filtered tracks of EMA sensors, with their speeds and the distances between them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
 
+from tonguearray.blocks import Span, assembled, lengths, spans
 from tonguearray.errors import InputError
-from tonguearray.measures.filters import filtered
+from tonguearray.measures.filters import evenly, filtered, ringing, velocity
+from tonguearray.measures.palate import to_palate
 from tonguearray.names import choose
-from tonguearray.recordings import Recording, recordings
+from tonguearray.recordings import Recording, gathered, recordings
+from tonguearray.schema import KINDS
 from tonguearray.sensors import site_of
-from tonguearray.tasks import blocks_of, compute
+from tonguearray.tasks import compute, task
 
 
 def measure_ema(ema: xr.Dataset, cutoff: float, lips: Sequence[str] | None) -> list[dict[str, np.ndarray]]:
     """Return each subject's measures."""
+    found = {name: np.asarray(values) for name, values in kinematics(ema, cutoff, lips).items()}
+    return [{name: values[n] for name, values in found.items()} for n in range(ema.sizes["subject"])]
+
+
+def kinematics(ema: xr.Dataset, cutoff: float, lips: Sequence[str] | None) -> dict[str, Any]:
+    """Return the measures, which are lazy if the positions are. Each is filtered when it is read."""
     if not cutoff > 0:
         raise InputError(f"The cutoff must be above 0 Hz, not {cutoff}. For no filtering, give inf.")
-    pair, found = _lip_sensors(ema["point"].values.tolist(), lips), recordings(ema)
-    palates = blocks_of(ema["palate"], subject=1) if "palate" in ema and ema.sizes["space"] > 1 else None
-    tasks = []
-    for n, position in enumerate(blocks_of(ema["position"], subject=1)):
-        job = partial(_of_subject, [each for each in found if each.subject == n], cutoff, pair)
-        tasks.append(dask.delayed(job)(position[0], None if palates is None else palates[n][0]))
-    return compute(tasks, label="Filtering sensors")
+    raw, pair = ema["position"].variable, _lip_sensors(ema["point"].values.tolist(), lips)
+    palates = ema["palate"].values if "palate" in ema and ema.sizes["space"] > 1 else None
+    names = ["position", "velocity", "speed"]
+    names += (["lip_aperture"] if pair else []) + ([] if palates is None else ["palate_distance"])
+    found = [each for each in recordings(ema) if each.timed and len(each.frames) > 2 and each.step]
+    blocks: dict[str, dict] = {name: {} for name in names}
+    for span, parts in _parts(found, spans(lengths(ema), raw), cutoff).items():
+        frames = np.concatenate([np.arange(span.start, span.stop), *(each.frames for each in parts)])
+        values, palate = (
+            gathered(raw, span.subject, frames),
+            None if palates is None else palates[span.subject],
+        )
+        for name in names:
+            blocks[name][span] = task(_measured, name, values, span, parts, cutoff, pair, palate)
+    dims = {name: KINDS["measures"].variables[name].dims for name in names}
+    arrays = [assembled([ema.sizes[dim] for dim in dims[name]], np.float32, blocks[name]) for name in names]
+    arrays = arrays if raw.chunks else compute(arrays, label="Filtering sensors")
+    return dict(zip(names, arrays, strict=True))
+
+
+def _parts(found: list[Recording], blocks: list[Span], cutoff: float) -> dict[Span, list[Recording]]:
+    """The parts of recordings that each block needs: its own frames, and enough more to settle the filter."""
+    own, parts = defaultdict(list), {span: list[Recording]() for span in blocks}
+    for span in blocks:
+        own[span.subject].append(span)
+    for each in found:
+        margin = round(2 * ringing(1 / each.step, cutoff))
+        numbers = each.frames // own[each.subject][0].stop
+        for number in np.unique(numbers):
+            inside = np.flatnonzero(numbers == number)
+            parts[own[each.subject][number]].append(each.part(inside[0] - margin, inside[-1] + 1 + margin))
+    return parts
 
 
 def _lip_sensors(names: list[str], lips: Sequence[str] | None) -> list[int]:
@@ -37,29 +71,48 @@ def _lip_sensors(names: list[str], lips: Sequence[str] | None) -> list[int]:
     return [names.index(choose(name, names, "sensor")) for name in lips]
 
 
-def _of_subject(
-    own: list[Recording], cutoff: float, lips: list[int], raw: np.ndarray, palate: np.ndarray | None
-) -> dict[str, np.ndarray]:
-    position, velocity = np.array(raw, np.float32), np.full(raw.shape, np.nan, np.float32)
-    measured = np.isfinite(raw[..., :2]).all(axis=2)
-    for recording in (each for each in own if each.timed):
-        together: dict[bytes, list[int]] = {}  # sensors with the same gaps are filtered in one call
-        for sensor, seen in enumerate(measured[recording.frames].T):
-            together.setdefault(seen.tobytes(), []).append(sensor)
-        for sensors in together.values():
-            for run in recording.stretches(measured[recording.frames, sensors[0]]):
-                if run.stop - run.start > 2:
-                    here = np.ix_(recording.frames[run], sensors)
-                    position[here], velocity[here] = filtered(raw[here], recording.time[run], cutoff)
-    found = {"position": position, "velocity": velocity, "speed": _length(velocity)}
-    if lips:
-        found["lip_aperture"] = _length(position[:, lips[0]] - position[:, lips[1]])
-    if palate is not None:
-        from tonguearray.measures.palate import to_palate
+def _measured(
+    name: str,
+    raw: np.ndarray,
+    span: Span,
+    parts: list[Recording],
+    cutoff: float,
+    lips: list[int],
+    palate: np.ndarray,
+) -> np.ndarray:
+    """One measure in a block. ``raw`` holds the block's frames, and then those of each part."""
+    ends = np.cumsum([span.stop - span.start, *(len(each.frames) for each in parts)])
+    own, *tracks = np.split(raw[:, lips] if name == "lip_aperture" else raw, ends[:-1])
+    moving = name in ("velocity", "speed")
+    result = np.full(own.shape, np.nan, np.float32) if moving else own.astype(np.float32)
+    for part, track in zip(parts, tracks, strict=True):
+        inside = (span.start <= part.frames) & (part.frames < span.stop)
+        result[part.frames[inside] - span.start] = _smoothed(track, part, cutoff, moving)[inside]
+    if name == "palate_distance":
+        return to_palate(result[..., :2].reshape(-1, 1, 2).transpose(2, 0, 1), palate)[0].reshape(
+            own.shape[:2]
+        )
+    if name == "lip_aperture":
+        return _length(result[:, 0] - result[:, 1])
+    return _length(result) if name == "speed" else result
 
-        distance = to_palate(position[..., :2].reshape(-1, 1, 2).transpose(2, 0, 1), palate)[0]
-        found["palate_distance"] = distance.reshape(measured.shape)
-    return found
+
+def _smoothed(track: np.ndarray, recording: Recording, cutoff: float, moving: bool) -> np.ndarray:
+    """The filtered position, or its velocity, along each unbroken stretch of three samples or more."""
+    result = np.full(track.shape, np.nan) if moving else track.astype(float)
+    measured = np.isfinite(track[..., :2]).all(axis=2)
+    together: dict[bytes, list[int]] = {}  # sensors with the same gaps are filtered in one call
+    for sensor, seen in enumerate(measured.T):
+        together.setdefault(seen.tobytes(), []).append(sensor)
+    for sensors in together.values():
+        for run in recording.stretches(measured[:, sensors[0]]):
+            if run.stop - run.start > 2:
+                values, time = evenly(track[run, sensors], recording.time[run], recording.step)
+                rate = (len(time) - 1) / (time[-1] - time[0])
+                values = filtered(values, rate, cutoff)
+                values = velocity(values, rate) if moving else values
+                result[run, sensors] = values[time.searchsorted(recording.time[run])]
+    return result
 
 
 def _length(vectors: np.ndarray) -> np.ndarray:

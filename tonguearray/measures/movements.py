@@ -2,43 +2,48 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
-import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.annotations.selection import TOKENS, Pattern, Token, select
-from tonguearray.annotations.tiers import intervals
+from tonguearray.annotations.selection import TOKENS, Pattern, Tokens, select
+from tonguearray.annotations.tiers import own_intervals
 from tonguearray.curves import spline
 from tonguearray.errors import InputError
-from tonguearray.io.speech.labels import PHONES
-from tonguearray.measures.filters import CUTOFF, denoised, filtered
-from tonguearray.measures.landmarks import STEPS, Movement, described, find_gesture
+from tonguearray.io.speech.labels import tier_parts
+from tonguearray.measures.filters import CUTOFF, denoised, evenly, filtered, noise_in, velocity
+from tonguearray.measures.landmarks import STEPS, Movement, described, find_gestures
 from tonguearray.measures.pipeline import measure
-from tonguearray.measures.signals import closing_direction, signal_names, signals_of, usual_signals
-from tonguearray.recordings import Recording
+from tonguearray.measures.signals import Signal, signal_of, signal_places, signals_of, usual_signals
+from tonguearray.recordings import Recording, by_subject, gathered, recordings
 from tonguearray.schema import validate
-from tonguearray.schema.gestures import GESTURE
+from tonguearray.schema.gestures import CURVES, GESTURE
 from tonguearray.store import fingerprint, provenance
-from tonguearray.tasks import compute
+from tonguearray.tasks import compute, task
 
-_MARGIN = 0.8  # s on either side of a token within which its gesture must lie
-_FINEST = 0.001  # s; landmarks are placed to this, but to between 1/64 and 1/8 of a sample
+_PIECE, _MARGIN = 60.0, 2.0  # s. A long recording is searched in pieces, with this much more on each side
+_TASK_FRAMES = 2**15
+_FINEST, _MOST_PLACES = 0.001, 64  # the signal is interpolated to this many s, or to so many places a sample
 
-Found = dict[tuple[int, int], dict[str, float | np.ndarray]]
 
+class _Smoothing(NamedTuple):
+    """The ``cutoff`` in Hz, whether it is ``done`` already, and whether noise may lower it."""
 
-class _Signal(NamedTuple):
-    """One subject's ``values`` (frame, axis), which close along ``axis`` in the direction of ``sign``."""
-
-    values: np.ndarray
-    axis: int
-    sign: int
     cutoff: float
-    is_filtered: bool
+    done: bool
+    adaptive: bool
+
+
+class _Job(NamedTuple):
+    """The tokens of one piece of a recording: their ``rows`` in the table, signals and times."""
+
+    recording: Recording
+    rows: np.ndarray
+    signals: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
 
 
 def gestures(
@@ -51,14 +56,15 @@ def gestures(
     following: Pattern = None,
     direction: str | None = None,
     threshold: float = 0.2,
-    tangential: bool = True,
+    tangential: bool = False,
+    cutoff: float | None = None,
 ) -> xr.Dataset:
     """Find when each token's articulator sets off, arrives, leaves and comes to rest.
 
     Parameters
     ----------
     data
-        The result of `measure`, or anything that it takes, such as EMA.
+        The result of `measure`, anything that it takes, such as EMA, or an atlas's components.
     signal
         A sensor such as "TT", or a measure such as "lip_aperture". By default each consonant's own: the
         lips for /p/, the tongue's tip for /t/ and its back for /k/.
@@ -71,7 +77,11 @@ def gestures(
     threshold
         The share of the peak speed at which a movement starts and ends.
     tangential
-        Use a sensor's speed along its path. If false, only its movement in ``direction`` counts.
+        Use a sensor's speed along its path. By default only its movement in ``direction`` counts, since a
+        tongue that travels in loops never slows along its path.
+    cutoff
+        The low-pass filter's cutoff in Hz. By default that given to `measure`, or else 20 Hz, or as little as
+        11 Hz in a noisy recording.
 
     Returns
     -------
@@ -79,7 +89,8 @@ def gestures(
         Of kind ``gestures``, on ``(subject, token)``. In seconds on the recording's clock: ``onset``,
         ``peak_speed_time``, ``target``, ``greatest_constriction``, ``release``, ``release_peak_speed_time``
         and ``offset``. Also ``amplitude``, ``peak_speed``, ``gesture_duration`` and the other sizes in
-        docs/measures.md. A token with no clear gesture is NaN, and counts in ``attrs["without_gesture"]``.
+        docs/gestures.md. A token with no clear gesture is NaN, and counts in ``attrs["without_gesture"]``.
+        ``shared`` marks the tokens that have one movement between them, as /n/ and /d/ often do in "and".
 
     Examples
     --------
@@ -91,116 +102,172 @@ def gestures(
     if not 0 < threshold < 1:
         raise InputError(f"The threshold is a share of the peak speed, such as 0.2, not {threshold}.")
     data = validate(data)
-    measures = data if data.attrs["kind"] == "measures" else measure(data)
-    names, phones = signal_names(measures), _phones(measures)
+    kind = data.attrs["kind"]
+    measures = (
+        data
+        if kind in ("measures", "components")
+        else measure(data, cutoff=cutoff if kind == "ema" else None)
+    )
+    smoothing, names, found = _smoothing(measures, cutoff), [*signal_places(measures)], recordings(measures)
+    phones = _phones(measures, found)
     if tier is match is previous is following is None:
         tier, match = _consonants(phones, names, signal)
-    described, tokens = select(measures, tier=tier, match=match, previous=previous, following=following)
-    if not any(token.recording.timed for token in tokens):
-        raise InputError("The frames have no times, so they have no speed. Import them with a frame rate.")
-    real = described["start"].notnull().values
-    signals = np.where(real, signals_of(described["label"].values, {*phones["label"]}, names, signal), "")
-    groups = defaultdict(list)
-    for token in tokens:
-        groups[signals[token.recording.subject, token.number], token.recording.subject].append(token)
-    tasks = [
-        dask.delayed(
-            partial(_of_subject, own, _signal(measures, name, subject, direction, tangential), threshold)
-        )()
-        for (name, subject), own in groups.items()
-        if name
-    ]
-    values = {name: np.full(real.shape, np.nan) for name in (*GESTURE, "cutoff")}
-    values |= {name: np.full((*real.shape, STEPS), np.nan, np.float32) for name in ("movement", "speed")}
-    for found in compute(tasks, label="Finding gestures"):
-        for place, gesture in found.items():
-            for name, value in gesture.items():
-                values[name][place] = value
-    values["found"] = np.isfinite(values["onset"])
-    covariates = {name: each for name, each in measures.items() if each.dims == ("subject",)}
-    result = described.drop_vars([*values, "signal"], errors="ignore").assign(covariates)
-    result = result.assign({name: ((*TOKENS, "step")[: each.ndim], each) for name, each in values.items()})
-    result = result.assign_coords(signal=(TOKENS, signals), step=np.linspace(0, 1, STEPS))
-    settings = {"signal": signal, "tier": tier, "match": match, "previous": previous, "following": following}
-    result.attrs |= provenance(
-        settings | {"direction": direction, "threshold": threshold, "tangential": tangential},
-        fingerprint(measures),
+    tokens = select(measures, tier=tier, match=match, previous=previous, following=following, found=found)
+    if not any(each.timed and each.step for each, _ in tokens.by_recording()):
+        raise InputError(
+            "The frames have no times, or were picked one by one, so they have no speed. Import whole "
+            "recordings, with their frame rate."
+        )
+    chosen = signals_of(tokens.table["label"].to_numpy(), {*phones["label"]}, names, signal)
+    signals = {name: signal_of(measures, name, direction, tangential) for name in set(chosen) - {""}}
+    values = _searched(measures, tokens, chosen, signals, smoothing, threshold)
+    values |= {"signal": chosen, "found": np.isfinite(values["onset"])}
+    values["shared"] = _shared(
+        tokens.table.assign(signal=chosen, target=values["target"], release=values["release"])
     )
-    result.attrs |= {
-        "rests_on": measures.attrs.get("rests_on", ""),
-        "without_gesture": int((real & ~values["found"]).sum()),
+    covariates = {name: each for name, each in measures.items() if each.dims == ("subject",)}
+    result = tokens.described.drop_vars(list(values), errors="ignore").assign(covariates)
+    result = result.assign_coords(step=np.linspace(0, 1, STEPS)).assign(
+        {name: ((*TOKENS, "step")[: a.ndim + 1], by_subject(a, tokens.counts)) for name, a in values.items()}
+    )
+    if (units := {each.units for each in signals.values()}) != {"mm"}:
+        unit = units.pop() if len(units) == 1 else ""
+        for name, spec in (GESTURE | CURVES).items():
+            result[name].attrs["units"] = spec.units.replace("mm", unit or "1")
+    settings = {"signal": signal, "tier": tier, "match": match, "previous": previous, "following": following}
+    settings |= {"direction": direction, "threshold": threshold, "tangential": tangential}
+    result.attrs = {
+        **measures.attrs,
+        **result.attrs,
+        **provenance(settings | {"cutoff": cutoff if cutoff != np.inf else "inf"}, fingerprint(data)),
+        "kind": "gestures",
+        "without_gesture": int((~values["found"]).sum()),
     }
-    return validate(result, "gestures")
+    return validate(result)
 
 
-def _phones(measures: xr.Dataset) -> pd.DataFrame:
-    """Return the intervals of the tiers of phones, or the frames' own labels if there are no tiers."""
-    table = intervals(measures)
-    return table[table["tier"].isin([each for each in set(table["tier"]) if PHONES.search(each)] + ["label"])]
+def _smoothing(measures: xr.Dataset, cutoff: float | None) -> _Smoothing:
+    if cutoff is not None and not cutoff > 0:
+        raise InputError(f"The cutoff must be above 0 Hz, not {cutoff}. For no filtering, give inf.")
+    if measures.attrs.get("source_kind") != "ema":
+        return _Smoothing(cutoff or CUTOFF, False, cutoff is None)
+    earlier = measures.attrs.get("settings", {}).get("cutoff") or np.inf
+    if cutoff is None:
+        return _Smoothing(earlier, True, earlier == CUTOFF and not measures.attrs.get("cutoff_given"))
+    if cutoff > earlier:
+        raise InputError(f"These tracks are already filtered at {earlier:g} Hz. Give the EMA itself.")
+    return _Smoothing(cutoff, cutoff == earlier, False)
+
+
+def _phones(measures: xr.Dataset, found: list[Recording]) -> pd.DataFrame:
+    """Return the intervals of the subjects' own phones, or the frames' own labels if there are no tiers."""
+    table = own_intervals(measures, found)
+    roles = [name for name in table["role"].unique() if tier_parts(name)[1] in ("phones", "label")]
+    return table[table["role"].isin(roles) & ~table["other"]] if roles else table[table["imported"]]
 
 
 def _consonants(phones: pd.DataFrame, names: list[str], signal: str | None) -> tuple[str | None, Pattern]:
-    """Return the tier of phones and those of its labels that suit the signal, or None if there are none."""
+    """Return the labels of the phones that suit the signal, and their tier unless the import chose it."""
     suited = names if signal is None else [name for name in names if name.casefold() == signal.casefold()]
     labels = sorted(label for label, own in usual_signals({*phones["label"]}, suited).items() if own)
-    return (phones["tier"][phones["label"].isin(labels)].mode()[0], labels) if labels else (None, None)
+    own = phones[phones["label"].isin(labels)]
+    named = len(own) and not own["imported"].any() and own["role"].nunique() == 1
+    return own["role"].iloc[0] if named else None, labels or None
 
 
-def _signal(
-    measures: xr.Dataset, name: str, subject: int, direction: str | None, tangential: bool
-) -> _Signal:
-    is_sensor = "position" in measures and name in measures["point"].values
-    own = (measures["position"].sel(point=name) if is_sensor else measures[name]).variable[subject].values
-    values = own.reshape(len(own), -1).astype(float)
-    values[:, 2:] = values[:, 2:] if np.isfinite(values[:, 2:]).any() else 0
-    is_filtered = measures.attrs.get("source_kind") == "ema"
-    cutoff = (measures.attrs.get("settings", {}).get("cutoff") or np.inf) if is_filtered else CUTOFF
-    axis, sign = closing_direction(name, is_sensor, direction)
-    axis = min(axis, values.shape[1] - 1)  # a table may give one coordinate alone
-    values, axis = (values, axis) if tangential else (values[:, [axis]], 0)
-    return _Signal(values, axis, sign, cutoff, is_filtered)
+def _searched(
+    measures: xr.Dataset,
+    tokens: Tokens,
+    chosen: np.ndarray,
+    signals: dict[str, Signal],
+    smoothing: _Smoothing,
+    threshold: float,
+) -> dict[str, np.ndarray]:
+    """Search all recordings, and return each token's values. Short recordings share a task."""
+    start, end = tokens.table["start"].to_numpy(), tokens.table["end"].to_numpy()
+    batches = defaultdict(list)
+    for each, rows in tokens.by_recording():
+        pieces = np.where(chosen[rows] == "", np.nan, (start[rows] - start[rows.start]) // _PIECE)
+        for number in np.unique(pieces[np.isfinite(pieces) & each.timed]):
+            own = rows.start + np.flatnonzero(pieces == number)
+            part = each.part(*each.time.searchsorted([start[own].min() - _MARGIN, end[own].max() + _MARGIN]))
+            if len(part.frames):
+                job = _Job(part, own, chosen[own], start[own], end[own])
+                batches[each.subject, part.frames[0] // _TASK_FRAMES].append(job)
+    tasks = []
+    for (subject, _), jobs in batches.items():
+        frames = np.concatenate([job.recording.frames for job in jobs])
+        names = {signal.variable for signal in signals.values()}
+        tracks = {name: gathered(measures.variables[name], subject, frames) for name in names}
+        tasks.append(task(_of_batch, tracks, jobs, signals, smoothing, threshold))
+    values = _blank(len(chosen))
+    for jobs, found in zip(batches.values(), compute(tasks, label="Finding gestures"), strict=True):
+        rows = np.concatenate([job.rows for job in jobs])
+        for name, column in found.items():
+            values[name][rows] = column
+    return values
 
 
-def _of_subject(tokens: list[Token], signal: _Signal, threshold: float) -> Found:
-    by_recording = defaultdict(list)
-    for token in tokens:
-        by_recording[token.recording].append(token)
-    found: Found = {}
-    for recording, own in by_recording.items():
-        if recording.timed:
-            found.update(_of_recording(recording, own, signal, threshold))
-    return found
+def _blank(count: int) -> dict[str, np.ndarray]:
+    curves = {name: np.full((count, STEPS), np.nan, np.float32) for name in CURVES}
+    return {name: np.full(count, np.nan) for name in (*GESTURE, "cutoff")} | curves
 
 
-def _interpolated(values: np.ndarray, time: np.ndarray, fine: np.ndarray) -> np.ndarray:
-    """The values at the times ``fine``, on a cubic spline through the samples around those."""
-    place = np.interp(fine, time, np.arange(len(time)))
-    near = slice(max(int(place[0]) - 10, 0), int(place[-1]) + 10)  # further samples have no effect
-    return spline(values[near], np.diff(time[near]), place.astype(int) - near.start, place % 1)
-
-
-def _of_recording(
-    recording: Recording, tokens: list[Token], signal: _Signal, threshold: float
-) -> Iterator[tuple[tuple[int, int], dict[str, float | np.ndarray]]]:
-    values = signal.values[recording.frames]
-    for run in recording.stretches(np.isfinite(values).all(axis=1)):
-        time = recording.time[run]
-        own = [token for token in tokens if token.start <= time[-1] and token.end >= time[0]]
-        if not own or len(time) < 7:
-            continue
-        motion = filtered(values[run], time, np.inf if signal.is_filtered else signal.cutoff)
-        motion, noise = denoised(motion, time, signal.cutoff, signal.axis)
-        knots = np.hstack(motion)
-        for token in own:
-            first, last = max(token.start - _MARGIN, time[0]), min(token.end + _MARGIN, time[-1])
-            fine = np.arange(first, last, np.clip(_FINEST, recording.step / 64, recording.step / 8))
-            place, rate = np.hsplit(_interpolated(knots, time, fine), 2)
-            closure, closing = (signal.sign * each[:, signal.axis] for each in (place, rate))
-            speed = np.linalg.norm(rate, axis=1)
-            movement = Movement(fine, place, speed, closure, closing, noise.position, noise.speed)
-            if (marks := find_gesture(movement, token.start, token.end, threshold)) is not None:
-                gesture = described(movement, marks) | {"cutoff": noise.band}
-                yield (
-                    (recording.subject, token.number),
-                    gesture | {"movement": signal.sign * gesture["movement"]},
+def _of_batch(
+    tracks: dict[str, np.ndarray],
+    jobs: list[_Job],
+    signals: dict[str, Signal],
+    smoothing: _Smoothing,
+    threshold: float,
+) -> dict[str, np.ndarray]:
+    values, frame, row = _blank(sum(len(job.rows) for job in jobs)), 0, 0
+    for job in jobs:
+        for name in set(job.signals):
+            signal, own = signals[name], np.flatnonzero(job.signals == name)
+            track = tracks[signal.variable][frame : frame + len(job.recording.frames), *signal.columns]
+            for movement in _movements(track, job.recording, signal, smoothing):
+                near = own[(job.start[own] <= movement.time[-1]) & (job.end[own] >= movement.time[0])]
+                found, marks = find_gestures(
+                    movement, job.start[near], job.end[near], threshold, signal.units
                 )
+                gesture = described(movement, marks) | {"cutoff": np.array(movement.noise.band)}
+                for column, each in gesture.items():
+                    values[column][row + near[found]] = each * signal.sign if column == "movement" else each
+                steps = np.linspace(job.start[near], job.end[near], STEPS, axis=1)
+                seen = signal.sign * np.interp(steps, movement.time, movement.closure, np.nan, np.nan)
+                values["token_movement"][row + near] = np.fmax(values["token_movement"][row + near], seen)
+        frame, row = frame + len(job.recording.frames), row + len(job.rows)
+    return values
+
+
+def _movements(
+    track: np.ndarray, recording: Recording, signal: Signal, smoothing: _Smoothing
+) -> Iterator[Movement]:
+    """Yield each unbroken stretch of a signal, smoothed, and interpolated on a cubic spline."""
+    track = track if np.isfinite(track[:, 2:]).any() else track[:, :2]
+    for run in recording.stretches(np.isfinite(track).all(axis=1)):
+        if run.stop - run.start < 7:
+            continue
+        values, time = evenly(track[run], recording.time[run], recording.step)
+        rate = (len(time) - 1) / (time[-1] - time[0])
+        values = values if smoothing.done else filtered(values, rate, smoothing.cutoff)
+        noise = noise_in(values[:, signal.axis], rate, smoothing.cutoff)
+        if smoothing.adaptive:
+            values, noise = denoised(values, rate, noise, signal.axis)
+        factor = min(int(np.ceil(1 / (rate * _FINEST) - 0.01)), _MOST_PLACES) or 1
+        before, share = np.divmod(np.arange((len(time) - 1) * factor + 1), factor)
+        fine = spline(np.hstack([values, velocity(values, rate)]), np.diff(time), before, share / factor)
+        position, rates = np.hsplit(fine, 2)
+        closure, closing = (signal.sign * each[:, signal.axis] for each in (position, rates))
+        time = np.interp(before + share / factor, np.arange(len(time)), time)
+        yield Movement(time, position, np.linalg.norm(rates, axis=1), closure, closing, noise)
+
+
+def _shared(tokens: pd.DataFrame) -> np.ndarray:
+    """Mark the tokens whose plateau is also that of the one before or after it in the same signal."""
+    found = tokens.dropna(subset="target")
+    groups = found.groupby(["owner", "signal"])
+    shared = (found["target"] <= groups["release"].shift(1)) | (
+        groups["target"].shift(-1) <= found["release"]
+    )
+    return shared.reindex(tokens.index, fill_value=False).to_numpy()

@@ -25,24 +25,34 @@ _SIZES = {
     "gesture_duration": _each_token(doc="From onset to offset", units="s"),
     "closing_duration": _each_token(doc="From onset to target", units="s"),
     "plateau_duration": _each_token(doc="From target to release", units="s"),
-    "stiffness": _each_token(doc="Peak speed over amplitude", units="1/s"),
+    "stiffness": _each_token(doc="Peak speed over the length of the closing path", units="1/s"),
 }
 GESTURE = LANDMARKS | _SIZES
+_curve = partial(_optional, ("subject", "token", "step"))
+CURVES = {
+    "movement": _curve(doc="The measure, or the sensor's height", units="mm"),
+    "speed": _curve(doc="Its speed", units="mm/s"),
+    "token_movement": _curve(doc="The same from the token's start to its end, gesture or not", units="mm"),
+}
 
 KINDS = {
     "gestures": Kind(
         "Each token's kinematic landmarks, on the recording's clock. NaN where it has no clear gesture.",
         TOKENS
         | GESTURE
+        | CURVES
         | index("step", "Share of the time from onset to offset", "float64")
         | {
             "signal": Variable(("subject", "token"), "text", "The sensor or measure", coordinate=True),
             "cutoff": _each_token(doc="Highest frequency left in the signal", units="Hz", coordinate=True),
             "found": Variable(("subject", "token"), "bool", "Whether the token has a clear gesture"),
-            "movement": _optional(
-                ("subject", "token", "step"), doc="The measure, or the sensor's height", units="mm"
+            "shared": Variable(
+                ("subject", "token"),
+                "bool",
+                "Whether another token has the same",
+                required=False,
+                coordinate=True,
             ),
-            "speed": _optional(("subject", "token", "step"), doc="Its speed", units="mm/s"),
         },
     ),
 }
