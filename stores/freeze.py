@@ -34,6 +34,7 @@ def sample(kind: str) -> xr.Dataset:
 
 
 if __name__ == "__main__":
+    (FOLDER / f"v{FORMAT_VERSION}").mkdir(exist_ok=True)
     for kind in KINDS:
         path = FOLDER / f"v{FORMAT_VERSION}" / f"{kind}.zip"
         if not path.exists():

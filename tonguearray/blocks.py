@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 from uuid import uuid4
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 import dask.array as da
 import numpy as np
@@ -47,10 +47,11 @@ class Source:
     ``run`` positions saves nothing.
     """
 
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    reach: np.ndarray
+    shape: Any
+    dtype: Any
+    reach: Any
     run: int = 1
+    waits: bool = False  # for other tasks, so that only `piece` can read it
 
     @property
     def ndim(self) -> int:
@@ -60,20 +61,44 @@ class Source:
         """Return the values in a box, as an argument for a task."""
         raise NotImplementedError
 
+    def file(self, layout: Any, index: tuple[int, ...]) -> Any:
+        """Return a stored file that an array of that layout would have too, if there is one."""
+        return None
+
     def __getitem__(self, key: Any) -> np.ndarray:
         box, rest = _bounded(key, self.shape)
         return self.piece(box).read()[rest]
 
     def lazy(self, chunks: Any, name: str) -> da.Array:
         """Return the source as a Dask array. Equal names must mean equal values."""
-        meta = np.empty((0,) * self.ndim, self.dtype)
-        return da.from_array(_sources.setdefault(name, self), chunks, name=name, meta=meta)
+        if not math.prod(self.shape):
+            return da.empty(self.shape, dtype=self.dtype, chunks=-1)
+        if not self.waits:
+            meta = np.empty((0,) * self.ndim, self.dtype)
+            return da.from_array(_sources.setdefault(name, self), chunks, name=name, meta=meta)
+        padding = cache(partial(da.full, fill_value=fill_of(self.dtype), dtype=self.dtype, chunks=-1))
+
+        def block(*leading: slice) -> da.Array:
+            box = _bounded(leading, self.shape)[0]
+            if box[1].start >= self.reach[box[0]].max():
+                return padding(size_of(box))
+            return da.from_delayed(delayed(self.piece(box)), size_of(box), self.dtype)
+
+        rows, runs = _cuts(self.shape[0], chunks[0]), _cuts(self.shape[1], chunks[1])
+        array = da.concatenate([da.concatenate([block(row, run) for run in runs], axis=1) for row in rows])
+        _sources[array.name] = self
+        finalize(array.dask, id, self)  # which keeps the source for as long as the graph is in use
+        return array
 
 
-def source_of(array: Any) -> Source | None:
-    """Return the source of a variable that is just as `open_store` or `assembled` gave it, or else None."""
+def source_of(array: Any, *, waiting: bool = False) -> Source | None:
+    """Return the source of a variable that is just as `open_store` or `assembled` gave it, or else None.
+
+    One that waits for other tasks cannot be indexed, and is returned only on request.
+    """
     data = _data(array)
-    return _sources.get(data.name) if isinstance(data, da.Array) else None
+    source = _sources.get(data.name) if isinstance(data, da.Array) else None
+    return source if source and (waiting or not source.waits) else None
 
 
 def lengths(data: xr.Dataset) -> np.ndarray:
@@ -130,7 +155,7 @@ def piece(array: Any, key: Any = ()) -> Any:
     ``key`` is a `Span`, which gives ``(frame, ...)``, or positions and slices of the leading dimensions.
     """
     data, key = _data(array), (key.subject, key.frames) if isinstance(key, Span) else key
-    if source := source_of(data):
+    if source := source_of(data, waiting=True):
         box, rest = _bounded(key, source.shape)
         return inside(task(_cut, source.piece(box), rest))
     values = data[key]
@@ -148,7 +173,7 @@ def filled_boxes(array: Any, size: Sequence[int], step: int = 1) -> Iterator[Box
 
     Along the second dimension a box may stop early, at a multiple of ``step``.
     """
-    source, shape = source_of(array), array.shape
+    source, shape = source_of(array, waiting=True), array.shape
     cuts = [_cuts(*pair) for pair in zip(shape, size, strict=True)]
     if source is None or len(shape) < 2:
         yield from itertools.product(*cuts)
@@ -168,29 +193,14 @@ def assembled(shape: Sequence[int], dtype: Any, blocks: Mapping[Span, Any]) -> d
     frame = max(math.prod(shape[2:]) * source.dtype.itemsize, 1)
     run = max(source.run, power_of_two(BLOCK_BYTES // frame))
     chunks = (max(BLOCK_BYTES // (frame * max(shape[1], 1)), 1), run, *shape[2:])
-    if not math.prod(shape):
-        return da.empty(source.shape, dtype=dtype, chunks=-1)
-    if not any(isinstance(block, Delayed) for block in blocks.values()):
-        return source.lazy(chunks, f"assembled-{uuid4().hex}")
-
-    @cache
-    def padding(size: tuple[int, ...]) -> da.Array:
-        return da.full(size, fill_of(dtype), dtype=dtype, chunks=-1)
-
-    def block(*box: slice) -> da.Array:
-        box = _bounded(box, source.shape)[0]
-        if box[1].start >= source.reach[box[0]].max():
-            return padding(_size(box))
-        return da.from_delayed(delayed(source.piece(box)), _size(box), dtype)
-
-    rows, runs = _cuts(shape[0], chunks[0]), _cuts(shape[1], run)
-    return da.concatenate([da.concatenate([block(row, each) for each in runs], axis=1) for row in rows])
+    return source.lazy(chunks, f"assembled-{uuid4().hex}")
 
 
 class _Assembled(Source):
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, blocks: Mapping[Span, Any]) -> None:
         self.shape, self.dtype, self.reach = shape, dtype, np.zeros(shape[0], int)
         self._blocks: dict[int, list[tuple[Span, Any]]] = defaultdict(list)
+        self.waits = any(isinstance(block, Delayed) for block in blocks.values())
         for span, block in blocks.items():
             self._blocks[span.subject].append((span, inside(block)))
             self.reach[span.subject] = max(self.reach[span.subject], span.stop)
@@ -206,11 +216,13 @@ class _Assembled(Source):
                 elif shared.start < shared.stop:
                     own.append((span, block))
         made = task(_composed, box, self.dtype, own)
-        return made if isinstance(made, Delayed) else Piece(made, math.prod(_size(box)) * self.dtype.itemsize)
+        return (
+            made if isinstance(made, Delayed) else Piece(made, math.prod(size_of(box)) * self.dtype.itemsize)
+        )
 
 
 def _composed(box: Box, dtype: np.dtype, blocks: list[tuple[Span, np.ndarray]]) -> np.ndarray:
-    result = np.full(_size(box), fill_of(dtype), dtype)
+    result = np.full(size_of(box), fill_of(dtype), dtype)
     for span, values in blocks:
         if len(values) != span.stop - span.start:
             raise InputError(f"A block has {len(values)} frames where it promised {span.stop - span.start}.")
@@ -250,7 +262,8 @@ def _cuts(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, max(step, 1))]
 
 
-def _size(box: Box) -> tuple[int, ...]:
+def size_of(box: Box) -> tuple[int, ...]:
+    """Return the shape of a box."""
     return tuple(part.stop - part.start for part in box)
 
 

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import tonguearray as ta
 from tests.store.cohorts import cine
 
@@ -13,12 +10,3 @@ def test_info_describes_subjects_and_keeps_their_text_as_text(tmp_path, cli):
     assert "ann 2 x 5 x 6 4 x 1.5 x 1 5 25 5 20" in rows
     assert "image subject, frame, z, y, x float32" in rows
     assert "\x1b" not in printed
-
-
-def test_info_needs_none_of_the_slow_imports(tmp_path):
-    ta.write_store(cine(), tmp_path / "cine.zarr")
-    command = [sys.executable, "-X", "importtime", "-m", "tonguearray", "info", tmp_path / "cine.zarr"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "numpy" in imported
-    assert not imported & {"xarray", "dask", "pandas", "zarr", "numba", "scipy"}

@@ -11,7 +11,7 @@ import xarray as xr
 
 import tonguearray as ta
 from tests.store.cohorts import cine, contents
-from tonguearray.store import layout, manifest, shards, verify
+from tonguearray.store import arrays, layout, manifest, seal, verify
 from tonguearray.store.sources import StoreLocation
 
 
@@ -89,7 +89,7 @@ def forge(store, edit):
     root = json.loads((store / "zarr.json").read_text())
     edit(root["consolidated_metadata"]["metadata"], files)
     (store / "zarr.json").write_bytes(manifest.to_json(root))
-    files["zarr.json"] = shards.describe(manifest.to_json(root))
+    files["zarr.json"] = seal.describe(manifest.to_json(root))
     (store / "manifest.json").write_bytes(manifest.manifest_bytes(files, coordinates))
 
 
@@ -112,7 +112,7 @@ def one_huge_chunk(arrays, files):
         (lambda a, f: f.update({"../outside": f["zarr.json"]}), "lead out of the store"),
         (lambda a, f: f.update({"/outside": f["zarr.json"]}), "lead out of the store"),
         (lambda a, f: f.update({"C:\\outside": f["zarr.json"]}), "lead out of the store"),
-        (lambda a, f: f.update({"age/c/0": shards.Entry(10**12, "")}), "impossible size"),
+        (lambda a, f: f.update({"age/c/0": seal.Entry(10**12, "")}), "impossible size"),
     ],
 )
 def test_forged_metadata_is_refused(stored, edit, message):
@@ -122,13 +122,13 @@ def test_forged_metadata_is_refused(stored, edit, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "values"), [("age", np.zeros(10**6, int)), ("subject", np.full(10**5, "", object))]
+    ("name", "values"), [("age", np.ones(10**6, int)), ("subject", np.full(10**5, "a", object))]
 )
 def test_a_chunk_cannot_unpack_to_more_than_was_declared(stored, name, values):
     plan = layout.Layout(("subject",), values.shape, values.dtype, values.shape, values.shape, image=False)
-    content = shards.encode(values, plan)
+    content = arrays.encode(values, plan)
     (stored / name / "c/0").write_bytes(content)
-    forge(stored, lambda _, files: files.update({f"{name}/c/0": shards.describe(content, plan)}))
+    forge(stored, lambda _, files: files.update({f"{name}/c/0": seal.describe(content, plan)}))
     with pytest.raises(ta.StoreError, match="wrong size"):
         ta.open_store(stored)
 

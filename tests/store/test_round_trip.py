@@ -38,7 +38,7 @@ def test_everything_comes_back(tmp_path, name):
 
 def test_plain_xarray_and_tensorstore_read_it(tmp_path, monkeypatch):
     monkeypatch.setattr(layout, "SHARD_BYTES", 1000)  # several shards, the last of them not full
-    monkeypatch.setattr(layout, "TABLE_CHUNK_BYTES", 100)
+    monkeypatch.setattr(layout, "CHUNK_BYTES", 100)
     dataset = with_extras()
     ta.write_store(dataset, tmp_path / "out.zarr")
     with xr.open_zarr(tmp_path / "out.zarr") as plain:
@@ -78,7 +78,7 @@ def test_gaps_in_covariates_and_attributes(tmp_path):
 
 
 def test_contours_are_lazy_across_many_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "TABLE_CHUNK_BYTES", 200)
+    monkeypatch.setattr(layout, "CHUNK_BYTES", 200)
     dataset = traces("contours", ["a", "b"], np.arange(3), frames=31)
     opened = ta.write_store(dataset, tmp_path / "out.zarr")
     assert opened.contour.data.npartitions > 10
@@ -88,7 +88,8 @@ def test_contours_are_lazy_across_many_chunks(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def sharded(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(layout, "SHARD_BYTES", 1500)
+        patch.setattr(layout, "SHARD_BYTES", 2000)
+        patch.setattr(layout, "CHUNK_BYTES", 1000)
         return ta.write_store(cine(frames=8), tmp_path_factory.mktemp("sharded") / "out.zarr")
 
 
@@ -143,8 +144,8 @@ def test_assigned_values_are_not_bypassed(stored):
     assert (values[0, 1].compute() == 7).all()
 
 
-def test_one_frame_fetches_one_frame_and_opening_fetches_none(tmp_path, monkeypatch):
-    ta.write_store(cine(frames=40, shape=(32, 32, 1)), tmp_path / "out.zarr")
+def test_one_frame_fetches_one_chunk_and_opening_fetches_none(tmp_path, monkeypatch):
+    ta.write_store(cine(frames=140, shape=(84, 84, 1)), tmp_path / "out.zarr")
     fetched, read = [], StoreLocation.read
 
     def counting(self, name, *args, **kwargs):
@@ -156,19 +157,10 @@ def test_one_frame_fetches_one_frame_and_opening_fetches_none(tmp_path, monkeypa
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
         opened = ta.open_store(tmp_path / "out.zarr")
     assert sum(fetched) == 0
-    assert opened.image.sel(subject="bob").data.npartitions == 1
     for frame in (
-        opened.sel(subject="bob").isel(frame=slice(5, 30)).isel(frame=3),
+        opened.sel(subject="bob").isel(frame=slice(5, 130)).isel(frame=3),
         opened.isel(subject=[1], frame=[3]),
     ):
         fetched.clear()
         frame.image.load()
-        assert 3000 < sum(fetched) < 1.25 * 32 * 32 * 4
-
-
-def test_large_frames_have_a_task_each(tmp_path):
-    dataset = cine(["ann"], frames=3, shape=(64, 64, 32))
-    opened = ta.write_store(dataset, tmp_path / "out.zarr")
-    assert opened.image.chunksizes["frame"] == (1, 1, 1)
-    assert len(opened.image.chunk(frame=-1).data.dask) == 1
-    xr.testing.assert_identical(opened.isel(frame=slice(None, None, -2)), dataset.isel(frame=[2, 0]))
+        assert 0 < sum(fetched) < layout.CHUNK_BYTES

@@ -1,4 +1,4 @@
-"""What a store holds, in words. It reads small tables only, and needs neither xarray nor Dask."""
+"""What a store holds, in words. It reads small tables only."""
 
 import json
 from collections import Counter
@@ -10,7 +10,7 @@ import numpy as np
 
 from tonguearray.schema.atlas import RELIABLE
 from tonguearray.store.arrays import stored_array
-from tonguearray.store.manifest import FORMAT_VERSION, ROOT, Manifest, blaming, read_manifest, variable_name
+from tonguearray.store.manifest import ROOT, Manifest, blaming, read_manifest, variable_name
 from tonguearray.store.sources import StoreLocation, Url, locate
 
 _MOST_BYTES = 16 << 20
@@ -37,7 +37,7 @@ def summary(url: Url) -> str:
     --------
     >>> _ = ta.write_store(ta.phantom.contour_cohort(1, frames=5), "contours.zarr")
     >>> ta.store.summary("contours.zarr").splitlines()[0].split()
-    ['kind', 'contours', '(format', '1)']
+    ['kind', 'contours', '(format', '2)']
     """
     manifest = read_manifest(StoreLocation(locate(url)))
     with blaming(manifest.source, ROOT):  # nothing has checked that its tables have their kind's shapes
@@ -58,7 +58,7 @@ def _describe(manifest: Manifest) -> str:
     stored = sum(entry.size for entry in manifest.files.values())
     values = sum(layout.nbytes for layout, _ in arrays.values())
     facts = [
-        ("kind", f"{manifest.attrs.get('kind')} (format {FORMAT_VERSION})"),
+        ("kind", f"{manifest.attrs.get('kind')} (format {manifest.version})"),
         ("size", f"{in_bytes(stored)} in {len(manifest.files) + 1:,} files; {in_bytes(values)} in memory"),
         ("dimensions", ", ".join(f"{dim} {sizes[dim]:,}" for dim in sorted(sizes, key=_dimension_order))),
         *_contents(manifest, table),

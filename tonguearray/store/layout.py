@@ -1,26 +1,28 @@
 """How a variable is cut into chunks and files, and the Zarr 3 metadata that says so."""
 
-import itertools
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tonguearray.blocks import power_of_two
 from tonguearray.errors import InputError
 
 SHARD_BYTES = 16 << 20
-TABLE_CHUNK_BYTES = 2 << 20
+CHUNK_BYTES = 1 << 20
 _SMALL_SHARD_BYTES = 2 << 20
-IMAGE_CHUNK_BYTES = 128 << 20
+_FRAME_BYTES = 128 << 20  # a larger frame is split
 MAX_FILE_BYTES = 256 << 20  # decoded; a store that declares more in one file is refused
 MAX_SHARD_CHUNKS = 1024
+_CHUNK_FRAMES, _SHARD_CHUNKS = 32, 128  # at most, so that a short recording is not mostly padding
+_ROWS_OF_FILES, _SUBJECTS_IN_A_FILE = 32, 16  # a table's subjects share files once they are many
 
-_SERIES = ("subject", "frame", "mode")
+_SERIES = ("subject", "frame", "token", "mode")
 _NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_FILL = {"f": "NaN", "O": "", "b": False, "c": [0, 0], "M": -(2**63), "m": -(2**63)}
 _CRC = {"name": "crc32c"}
 
 Index = tuple[int, ...]
@@ -30,7 +32,7 @@ Index = tuple[int, ...]
 class Layout:
     """One array on disk. Each file holds a box of ``shard`` values, as chunks that decode on their own.
 
-    An image has one chunk for each subject and frame. A table has one chunk in each file, and no index.
+    An image has a few of one subject's frames in a chunk. A table has one chunk in each file, and no index.
     """
 
     dims: tuple[str, ...]
@@ -65,7 +67,7 @@ class Layout:
             "shape": list(self.shape),
             "dimension_names": list(self.dims),
             "data_type": _type_name(self.dtype),
-            "fill_value": {"f": "NaN", "O": "", "b": False, "c": [0, 0]}.get(self.dtype.kind, 0),
+            "fill_value": _FILL.get(self.dtype.kind, 0),
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(self.shard)}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
             "codecs": self._codecs(),
@@ -86,21 +88,41 @@ class Layout:
 
 
 def plan(dims: tuple[str, ...], shape: Index, dtype: np.dtype, run: str = "frame") -> Layout:
-    """Choose the layout from sizes alone, so that equal data gives equal files."""
-    whole = [max(size, 1) for size in shape]
+    """Choose the layout from sizes alone, so that equal data gives equal files.
+
+    A subject's images, and its rows in a large table, are cut alike however long other subjects are. So a
+    longer subject adds only its own files, and merging can copy the others'.
+    """
+    whole, run = [max(size, 1) for size in shape], "token" if "token" in dims and "frame" not in dims else run
     within = [dim not in (*_SERIES, run) for dim in dims]
     if sum(within) < 3 or dtype.kind == "O":
-        chunk = _box(whole, TABLE_CHUNK_BYTES // dtype.itemsize)
-        return Layout(dims, shape, dtype, chunk, chunk, image=False)
+        box = _table_box(whole, CHUNK_BYTES // dtype.itemsize, dims[:1] == ("subject",))
+        return Layout(dims, shape, dtype, box, box, image=False)
     frame = [size if inside else 1 for size, inside in zip(whole, within, strict=True)]
-    chunk = _box(frame, IMAGE_CHUNK_BYTES // dtype.itemsize)
-    most = min(max(SHARD_BYTES // (math.prod(chunk) * dtype.itemsize), 1), MAX_SHARD_CHUNKS)
-    shard = [_even(size, most) if dim == run else c for dim, size, c in zip(dims, whole, chunk, strict=True)]
-    if run != "frame" and "frame" in dims:  # or a long movie of single slices would take a file a frame
-        axis, chunks = dims.index("frame"), math.prod(count(tuple(shard), chunk))
-        most = min(_SMALL_SHARD_BYTES // (math.prod(shard) * dtype.itemsize), MAX_SHARD_CHUNKS // chunks)
-        shard[axis] = _even(whole[axis], max(most, 1))
-    return Layout(dims, shape, dtype, chunk, tuple(shard), image=True)
+    chunk = list(_box(frame, _FRAME_BYTES // dtype.itemsize))
+    shard, size = list(chunk), math.prod(chunk) * dtype.itemsize
+    if run in dims and run in ("frame", "token"):
+        axis, frames = dims.index(run), power_of_two(min(CHUNK_BYTES // size, _CHUNK_FRAMES))
+        chunk[axis] = frames
+        shard[axis] = frames * power_of_two(min(SHARD_BYTES // (frames * size), _SHARD_CHUNKS))
+    elif run in dims:
+        axis = dims.index(run)
+        shard[axis] = _even(whole[axis], min(max(SHARD_BYTES // size, 1), MAX_SHARD_CHUNKS))
+        if "frame" in dims:  # or a long movie of single slices would take a file a frame
+            along = dims.index("frame")
+            frames = _even(whole[along], max(_SMALL_SHARD_BYTES // (shard[axis] * size), 1))
+            chunk[along] = shard[along] = frames
+    return Layout(dims, shape, dtype, tuple(chunk), tuple(shard), image=True)
+
+
+def _table_box(shape: list[int], most: int, by_subject: bool) -> Index:
+    """Choose a box of at most ``most`` values. Long rows are cut so that most padding falls outside any."""
+    if by_subject and len(shape) > 1:
+        rows = min(max(shape[0] // _ROWS_OF_FILES, 1), _SUBJECTS_IN_A_FILE)
+        rest = _box(shape[2:], most // rows)
+        if (run := power_of_two(most // (rows * math.prod(rest)))) < shape[1]:
+            return (rows, run, *rest)
+    return _box(shape, most)
 
 
 def parse(metadata: dict[str, Any]) -> Layout:
@@ -116,7 +138,10 @@ def parse(metadata: dict[str, Any]) -> Layout:
     layout = Layout(
         tuple(dims), tuple(shape), _dtype(metadata["data_type"]), tuple(chunk), tuple(shard), image
     )
-    if layout.metadata(metadata["attributes"]) != metadata or len(set(dims)) < len(dims):
+    expected = layout.metadata(metadata["attributes"])
+    if layout.dtype.kind in "Mm" and metadata["fill_value"] == 0:  # as in format 1, which left no chunk out
+        expected["fill_value"] = 0
+    if expected != metadata or len(set(dims)) < len(dims):
         raise ValueError("it uses an encoding that is not part of the format")
     chunks = math.prod(layout.chunks_in_file)
     if chunks > MAX_SHARD_CHUNKS or chunks * layout.chunk_bytes > MAX_FILE_BYTES:
@@ -127,16 +152,6 @@ def parse(metadata: dict[str, Any]) -> Layout:
 def count(shape: Index, box: Index) -> Index:
     """Count the boxes that cover ``shape``, along each dimension."""
     return tuple(-(-size // step) for size, step in zip(shape, box, strict=True))
-
-
-def indices(counts: Index) -> Iterator[Index]:
-    """Yield every position in a grid, with the last index changing fastest."""
-    return itertools.product(*map(range, counts))
-
-
-def region(index: Index, box: Index) -> tuple[Any, ...]:
-    """Return the slices of one box in a grid of boxes. They give a view even of a scalar array."""
-    return (*(slice(i * step, (i + 1) * step) for i, step in zip(index, box, strict=True)), ...)
 
 
 def file_name(folder: str, index: Index) -> str:

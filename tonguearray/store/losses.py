@@ -3,10 +3,10 @@
 import numpy as np
 import xarray as xr
 
-from tonguearray.store.manifest import read_manifest, variable_name
+from tonguearray.blocks import filled_boxes, is_filled, piece, source_of
+from tonguearray.store.arrays import StoredArray
 from tonguearray.store.reading import open_store
-from tonguearray.store.sources import StoreLocation
-from tonguearray.tasks import compute
+from tonguearray.tasks import compute, task
 
 
 def first_loss(old_url: str, new_url: str) -> str | None:
@@ -21,12 +21,15 @@ def first_loss(old_url: str, new_url: str) -> str | None:
     if shorter := [dim for dim, size in old.sizes.items() if new.sizes[dim] < size]:
         return f"a part along {shorter[0]}"
     places = {dim: _places(old, new, str(dim)) for dim in old.dims}
-    new, reordered = new.isel(places), not all(isinstance(place, slice) for place in places.values())
-    before, after = _checksums(old_url), _checksums(new_url)
-    names = [name for name in old.variables if reordered or before[name] != after[name]]
-    changed = compute(
-        [_changed(old.variables[name], new.variables[name]) for name in names], label="Comparing"
-    )
+    names, tasks = [], []
+    for name, before in old.variables.items():
+        after = new.variables[name]
+        if moved := {dim: places[dim] for dim in before.dims if not isinstance(places[dim], slice)}:
+            after = after.isel(moved)
+        for box in _differing(before, after):
+            names.append(name)
+            tasks.append(task(_changed, piece(before, box), piece(after, box)))
+    changed = compute(tasks, label="Comparing")
     return next((f"values of its {name}" for name, lost in zip(names, changed, strict=True) if lost), None)
 
 
@@ -38,17 +41,24 @@ def _places(old: xr.Dataset, new: xr.Dataset, dim: str) -> slice | np.ndarray:
     return new.indexes[dim].get_indexer(old.indexes[dim])
 
 
-def _checksums(url: str) -> dict[object, list[str]]:
-    """List the checksums of each variable's files. Where they agree, the values need not be read."""
-    found: dict[object, list[str]] = {}
-    for name, entry in read_manifest(StoreLocation(url)).files.items():
-        found.setdefault(variable_name(name.partition("/")[0]), []).append(entry.sha256)
-    return found
+def _differing(old: xr.Variable, new: xr.Variable) -> list[tuple[slice, ...]]:
+    """List the boxes of the old variable's files, less those that the new store has just as they were."""
+    before, after = source_of(old), source_of(new)
+    if not isinstance(before, StoredArray):
+        return list(filled_boxes(old, old.shape))
+    boxes = []
+    for box in filled_boxes(old, before.layout.shard):
+        index = tuple(part.start // size for part, size in zip(box, before.layout.shard, strict=True))
+        if not (
+            after and (same := after.file(before.layout, index)) and same[1] == before.entries.get(index)
+        ):
+            boxes.append(box)
+    return boxes
 
 
-def _changed(old: xr.Variable, new: xr.Variable) -> xr.Variable:
+def _changed(old: np.ndarray, new: np.ndarray) -> bool:
     """Tell whether any value differs, other than those that stand for "not measured"."""
-    given = old.notnull() if old.dtype.kind in "fcMm" else old != ("" if old.dtype.kind == "O" else 0)
+    given = is_filled(old)
     if new.dtype.kind == "O" != old.dtype.kind:  # merging turns a covariate into text if another lab's is
         old = old.astype(str).astype(object)
-    return (given & (old != new)).any()
+    return bool(np.any(given & (old != new)))

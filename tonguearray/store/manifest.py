@@ -11,15 +11,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from tonguearray.errors import StoreError
-from tonguearray.store.layout import MAX_FILE_BYTES, Layout, file_name, indices, parse
-from tonguearray.store.shards import Entry, describe
+from tonguearray.store.layout import MAX_FILE_BYTES, Index, Layout, count, file_name, parse
+from tonguearray.store.seal import Entry, describe
 from tonguearray.store.sources import StoreLocation
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 ROOT = "zarr.json"
 MAX_JSON_BYTES = 64 << 20
 MAX_VARIABLES = 10_000
+_MAX_FILES, _MAX_CHUNKS_ALONG = 1 << 26, 1 << 22  # of one array, counting those that are padding
 
 # What some file system forbids in a name, or Zarr reserves.
 _UNSAFE = re.compile(
@@ -38,6 +39,8 @@ class Manifest:
     arrays: dict[str, tuple[Layout, dict[str, Any]]]
     coordinates: list[str]
     files: dict[str, Entry]
+    entries: dict[str, dict[Index, Entry]]  # of each array's files of chunks
+    version: int
 
 
 def folder_names(names: Iterable[str]) -> dict[str, str]:
@@ -75,9 +78,9 @@ def blaming(source: StoreLocation, name: str) -> Iterator[None]:
         raise StoreError(f"{source.url} is damaged: {name} is missing. {remedy}") from error
     except PermissionError as error:
         raise StoreError(f"Cannot read {name} in {source.url}: {error.strerror}. Ask for access.") from error
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, RuntimeError) as error:
         raise StoreError(f"{source.url} is damaged: cannot read {name}, as {error}. {remedy}") from error
-    except (KeyError, IndexError, TypeError, AttributeError, RecursionError) as error:
+    except (KeyError, IndexError, TypeError, AttributeError) as error:
         raise StoreError(f"{source.url} is damaged: {name} does not follow the format. {remedy}") from error
 
 
@@ -125,23 +128,46 @@ def read_manifest(source: StoreLocation) -> Manifest:
         if describe(root) != files[ROOT]:
             raise ValueError("its checksum is wrong")
         document = json.loads(root)
-        listed = document["consolidated_metadata"]["metadata"]
-        if len(listed) > MAX_VARIABLES or document["attributes"]["format_version"] != FORMAT_VERSION:
+        listed, version = (
+            document["consolidated_metadata"]["metadata"],
+            document["attributes"]["format_version"],
+        )
+        if len(listed) > MAX_VARIABLES or version not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"it has over {MAX_VARIABLES:,} variables, or no known format version")
         arrays = {folder: (parse(array), dict(array["attributes"])) for folder, array in listed.items()}
-        expected = {ROOT}
-        for folder, (layout, _) in arrays.items():
-            if "/" in folder or math.prod(max(n, 1) for n in layout.files) > len(files):
-                raise ValueError(f"it declares more of {folder} than {MANIFEST} lists")
-            expected |= {f"{folder}/{ROOT}", *(file_name(folder, i) for i in indices(layout.files))}
-            if len(expected) > len(files):
-                break
-        if expected != set(files):
-            raise ValueError(f"it disagrees with {MANIFEST} about {min(expected ^ set(files))}")
+        entries = _entries({folder: layout for folder, (layout, _) in arrays.items()}, files, version)
         attrs = {
             k: v for k, v in document["attributes"].items() if k not in ("format_version", "coordinates")
         }
-    return Manifest(source, attrs, arrays, coordinates, files)
+    return Manifest(source, attrs, arrays, coordinates, files, entries, version)
+
+
+def _entries(
+    layouts: dict[str, Layout], files: dict[str, Entry], version: int
+) -> dict[str, dict[Index, Entry]]:
+    """Sort the files of chunks by array. Since format 2, one that the manifest does not list is padding."""
+    entries: dict[str, dict[Index, Entry]] = {folder: {} for folder in layouts}
+    for folder, layout in layouts.items():
+        long = max(count(layout.shape, layout.chunk), default=0) > _MAX_CHUNKS_ALONG
+        if (
+            long
+            or math.prod(max(n, 1) for n in layout.files) > _MAX_FILES
+            or "/" in folder
+            or f"{folder}/{ROOT}" not in files
+        ):
+            raise ValueError(f"it declares more of {folder} than a store may hold")
+    for name in sorted(files.keys() - {ROOT, *(f"{folder}/{ROOT}" for folder in layouts)}):
+        folder, *rest = name.split("/")
+        index, layout = tuple(map(int, rest[1:])), layouts[folder]
+        inside = all(0 <= i < n for i, n in zip(index, layout.files, strict=True))
+        whole = len(files[name].crc32c) == 8 * math.prod(layout.chunks_in_file)
+        if not (inside and whole and name == file_name(folder, index)):
+            raise ValueError(f"it disagrees with {MANIFEST} about {name}")
+        entries[folder][index] = files[name]
+    for folder, layout in layouts.items():
+        if version == 1 and len(entries[folder]) < math.prod(layout.files):
+            raise ValueError(f"it declares more of {folder} than {MANIFEST} lists")
+    return entries
 
 
 def variable_name(folder: str) -> str:

@@ -1,20 +1,25 @@
 """Join the subjects of several stores."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
+from uuid import uuid4
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+from dask import is_dask_collection
 
+from tonguearray.blocks import Box, Source, fill_of, piece, size_of, source_of
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, scaling
 from tonguearray.schema import KINDS, validate
 from tonguearray.schema.validation import as_text
-from tonguearray.store.reading import open_store
+from tonguearray.store.layout import Index, Layout, plan
+from tonguearray.store.reading import EAGER_BYTES, open_store
 from tonguearray.store.sources import Url
 from tonguearray.store.stage import staging
+from tonguearray.tasks import inside, task
 
 # The kinds in which each subject's values are their own, so that subjects can be added and left out.
 COHORT_KINDS = ("cine", "contours", "ema", "tokens", "measures", "gestures", "tagged")
@@ -22,7 +27,6 @@ COHORT_KINDS = ("cine", "contours", "ema", "tokens", "measures", "gestures", "ta
 # Where a store does not say, each subject is a speaker of its own, and each mask was traced.
 _STAND_INS: dict[Hashable, str] = {"speaker": "subject", "traced": "has_mask"}
 _SAME_IN_ALL = ("point", "space", "step", "along", "harmonic")  # but sensors are matched by name
-_MOST_PADDING = 1 << 22  # positions along one dimension in a block of padding, which for sound can be long
 
 
 def merge(sources: Sequence[Url | xr.Dataset], destination: Url, *, overwrite: bool = False) -> xr.Dataset:
@@ -33,7 +37,7 @@ def merge(sources: Sequence[Url | xr.Dataset], destination: Url, *, overwrite: b
     sources
         Stores or datasets of one kind: cine, contours, ema, tokens, measures, gestures or tagged. No
         subject's name may occur twice. Smaller grids and shorter recordings are padded, and what a source
-        lacks is marked as not measured.
+        lacks is marked as not measured. Images on one grid, and long recordings, are copied without decoding.
     destination
         A folder, a ``.zip`` file or an ``s3://`` address.
     overwrite
@@ -51,8 +55,17 @@ def merge(sources: Sequence[Url | xr.Dataset], destination: Url, *, overwrite: b
     >>> ta.store.merge([ours, theirs], "both.zarr").subject.values.tolist()
     ['ann', 'bob', 'cyd']
     """
-    parts = [validate(s) if isinstance(s, xr.Dataset) else open_store(s) for s in sources]
-    _check(parts, [f"dataset {i}" if isinstance(s, xr.Dataset) else str(s) for i, s in enumerate(sources)])
+    parts = [each if isinstance(each, xr.Dataset) else open_store(each) for each in sources]
+    names = [f"dataset {n}" if isinstance(each, xr.Dataset) else str(each) for n, each in enumerate(sources)]
+    merged = joined(parts, names)
+    with staging(destination, overwrite=overwrite, kind=merged.attrs["kind"], inputs=sources) as stage:
+        return stage.seal(merged)
+
+
+def joined(datasets: Sequence[xr.Dataset], called: Sequence[str] = ()) -> xr.Dataset:
+    """Return one dataset with the subjects of several, as `merge` writes it. Large variables are lazy."""
+    parts = [validate(dataset, any_axes=True) for dataset in datasets]
+    _check(parts, list(called) or [f"dataset {n}" for n in range(len(parts))])
     parts = [_from_zero(part) for part in parts]
     labels = {
         dim: pd.unique(np.concatenate([part[dim].values for part in parts if dim in part.indexes]))
@@ -61,10 +74,9 @@ def merge(sources: Sequence[Url | xr.Dataset], destination: Url, *, overwrite: b
     sizes = {dim: max(part.sizes.get(dim, 0) for part in parts) for other in parts for dim in other.dims}
     sizes |= {dim: len(values) for dim, values in labels.items()}
     names = dict.fromkeys(name for part in parts for name in part.variables if name not in labels)
-    joined = {name: _join(name, parts, labels, sizes) for name in names}
-    coords = {name: joined.pop(name) for name in names if any(name in part.coords for part in parts)}
-    with staging(destination, overwrite=overwrite, kind=parts[0].attrs["kind"], inputs=sources) as stage:
-        return stage.seal(xr.Dataset(joined, labels | coords, _common(parts)))
+    data = {name: _join(name, parts, labels, sizes) for name in names}
+    coords = {name: data.pop(name) for name in names if any(name in part.coords for part in parts)}
+    return xr.Dataset(data, labels | coords, _common(parts))
 
 
 def _check(parts: list[xr.Dataset], names: list[str]) -> None:
@@ -91,7 +103,7 @@ def _check(parts: list[xr.Dataset], names: list[str]) -> None:
             (name, part[dim].values) for part, name in zip(parts, names, strict=True) if dim in part.coords
         ] or [("", np.zeros(0))]
         for name, own in others if dim != "point" or labels.dtype.kind != "O" else ():
-            if not np.array_equal(own, labels):
+            if not np.array_equal(np.sort(own), np.sort(labels)):
                 remedy = "`tonguearray contours prepare`" if dim == "point" else "the same options"
                 raise InputError(
                     f"{first} and {name} differ in {dim} ({labels.size} and {own.size} values). Make them "
@@ -134,14 +146,68 @@ def _join(name: Hashable, parts: list[xr.Dataset], labels: dict, sizes: dict) ->
             f"{name} has different dimensions or units in the stores. Make them agree, or drop it."
         )
     dtype = _common_type(name, parts, sizes)
-    pieces = [_piece(name, part, first.dims, dtype, labels, sizes) for part in parts]
-    if "subject" in first.dims:
-        return xr.Variable(first.dims, np.concatenate(pieces, first.dims.index("subject")), first.attrs)
-    if not all(xr.Variable(first.dims, piece).equals(xr.Variable(first.dims, pieces[0])) for piece in pieces):
+    dims, shape = tuple(map(str, first.dims)), tuple(sizes[dim] for dim in first.dims)
+    given = [_aligned(name, part, dims, labels) for part in parts]
+    counts = [part.sizes["subject"] for part in parts]
+    if dims[:1] == ("subject",) and len(dims) > 1 and math.prod(shape) * dtype.itemsize > EAGER_BYTES:
+        chunks = plan(dims, shape, dtype).shard
+        return xr.Variable(dims, _Joined(shape, dtype, given, counts).lazy(chunks, uuid4().hex), first.attrs)
+    pieces = []
+    for values, count in zip(given, counts, strict=True):
+        own = tuple(count if dim == "subject" else sizes[dim] for dim in dims)
+        pieces.append(_placed(own, dtype, [] if values is None else [(0, _loaded(values))]))
+    if "subject" in dims:
+        return xr.Variable(dims, np.concatenate(pieces, dims.index("subject")), first.attrs)
+    if not all(xr.Variable(dims, each).equals(xr.Variable(dims, pieces[0])) for each in pieces):
         raise InputError(
             f"{name} belongs to no subject and differs between the stores. Make it agree, or drop it."
         )
-    return xr.Variable(first.dims, pieces[0], first.attrs)
+    return xr.Variable(dims, pieces[0], first.attrs)
+
+
+class _Joined(Source):
+    """The sources' arrays, one after another along ``subject``. One that is None is all padding."""
+
+    def __init__(self, shape: Index, dtype: np.dtype, arrays: list[Any], counts: list[int]) -> None:
+        self.shape, self.dtype, self._arrays = shape, dtype, arrays
+        self.waits = any(is_dask_collection(array) and not source_of(array) for array in arrays)
+        self._starts = np.cumsum([0, *counts])
+        self.reach = np.zeros(shape[0], int)
+        for start, array in zip(self._starts, arrays, strict=False):
+            if array is not None:
+                source = source_of(array, waiting=True)
+                self.reach[start : start + len(array)] = source.reach if source else array.shape[1]
+
+    def piece(self, box: Box) -> Any:
+        blocks = []
+        for number in range(self._owner(box[0].start), self._owner(box[0].stop - 1) + 1):
+            if (array := self._arrays[number]) is not None:
+                start = int(self._starts[number])
+                rows = slice(max(box[0].start - start, 0), box[0].stop - start)
+                blocks.append((max(start - box[0].start, 0), piece(array, (rows, *box[1:]))))
+        return inside(task(_placed, size_of(box), self.dtype, blocks))
+
+    def file(self, layout: Layout, index: Index) -> Any:
+        number = self._owner(index[0])
+        source = source_of(self._arrays[number]) if layout.shard[0] == 1 else None
+        return source and source.file(layout, (index[0] - int(self._starts[number]), *index[1:]))
+
+    def _owner(self, subject: int) -> int:
+        return int(self._starts.searchsorted(subject, "right")) - 1
+
+
+def _loaded(values: Any) -> np.ndarray:
+    source = source_of(values)
+    return source[()] if source else np.asarray(values)
+
+
+def _placed(shape: Index, dtype: np.dtype, blocks: list[tuple[int, np.ndarray]]) -> np.ndarray:
+    """Put each block at its row, and pad the rest."""
+    result = np.full(shape, fill_of(dtype), dtype)
+    for row, values in blocks:
+        place = result[row:] if row else result
+        place[*map(slice, values.shape), ...] = as_text(values) if dtype.kind == "O" else values
+    return result
 
 
 def _common_type(name: Hashable, parts: list[xr.Dataset], sizes: dict) -> np.dtype:
@@ -158,35 +224,18 @@ def _common_type(name: Hashable, parts: list[xr.Dataset], sizes: dict) -> np.dty
     return dtype
 
 
-def _piece(name: Hashable, part: xr.Dataset, dims: tuple, dtype: np.dtype, labels: dict, sizes: dict) -> Any:
-    """Pad one source's values to the merged size along every dimension but ``subject``."""
-    shape = [part.sizes[dim] if dim == "subject" else sizes[dim] for dim in dims]
-    fill = np.array({"f": np.nan, "c": np.nan, "O": "", "M": "NaT", "m": "NaT"}.get(dtype.kind, 0), dtype)
+def _aligned(name: Hashable, part: xr.Dataset, dims: tuple, labels: dict) -> Any:
+    """Return one source's values, with labels such as sensors where the merged store has them, or None."""
+    name = name if name in part.variables else _STAND_INS.get(name)
     if name not in part.variables:
-        if _STAND_INS.get(name) in part.variables:
-            return _piece(_STAND_INS[name], part, dims, dtype, labels, sizes)
-        if len(dims) > 3:
-            return da.full(shape, fill, dtype=dtype, chunks=(1, 1, *shape[2:]))
-        return (da.full if name == "audio" else np.full)(shape, fill, dtype=dtype)
-    values = part.variables[name].transpose(*dims).data
-    values = as_text(values) if dtype.kind == "O" else values.astype(dtype)
-    for axis, dim in enumerate(dims):
-        if missing := shape[axis] - values.shape[axis]:
-            padding = (*values.shape[:axis], missing, *values.shape[axis + 1 :])
-            if isinstance(values, da.Array):
-                chunks = (
-                    *values.chunks[:axis],
-                    max(*values.chunks[axis], 1 if dim == "frame" else min(missing, _MOST_PADDING)),
-                    *values.chunks[axis + 1 :],
-                )
-                values = da.concatenate([values, da.full(padding, fill, dtype=dtype, chunks=chunks)], axis)
-            else:
-                values = np.concatenate([values, np.full(padding, fill, dtype)], axis)
-        if dim != "subject" and dim in part.indexes:  # labels, such as sensors, may come in another order
-            order = pd.Index(labels[dim]).get_indexer(pd.unique(np.concatenate([part[dim], labels[dim]])))
-            if (order != np.arange(order.size)).any():
-                values = values[*[slice(None)] * axis, np.argsort(order)]
-    return values
+        return None
+    variable = part.variables[name].transpose(*dims)
+    for dim in set(dims) & set(part.indexes) - {"subject"}:
+        places = part.indexes[dim].get_indexer(labels[dim])
+        if (places[: part.sizes[dim]] != np.arange(part.sizes[dim])).any():
+            known = xr.Variable(dim, places >= 0)
+            variable = variable.isel({dim: places}).where(known, fill_of(variable.dtype))
+    return variable.data
 
 
 def _common(parts: list[xr.Dataset]) -> dict[Any, Any]:

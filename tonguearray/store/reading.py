@@ -1,17 +1,23 @@
 """Open a store. Small tables are read at once, and the rest only when it is used."""
 
+import math
+
+import dask.array as da
 import xarray as xr
 
+from tonguearray.blocks import power_of_two
 from tonguearray.errors import InputError, StoreError
 from tonguearray.schema import validate
-from tonguearray.store.arrays import stored_array
+from tonguearray.store.arrays import StoredArray, stored_array
+from tonguearray.store.identity import digest
 from tonguearray.store.inputs import note_opened
-from tonguearray.store.lazy import lazy_array
+from tonguearray.store.layout import CHUNK_BYTES, count
 from tonguearray.store.manifest import ROOT, Manifest, blaming, read_file, read_manifest, variable_name
 from tonguearray.store.sources import StoreLocation, Url, is_remote, locate
 
 EAGER_BYTES = 4 << 20
 MAX_OPEN_BYTES = 256 << 20
+_FEW_BLOCKS = 1 << 15
 
 
 def open_store(url: Url, *, kind: str | tuple[str, ...] | None = None) -> xr.Dataset:
@@ -63,10 +69,23 @@ def _variables(manifest: Manifest) -> dict[str, xr.Variable]:
                 read_file(manifest.source, f"{folder}/{ROOT}", manifest.files[f"{folder}/{ROOT}"])
         array = stored_array(manifest, folder)
         small = not layout.image and len(layout.dims) <= 3 and layout.nbytes <= EAGER_BYTES
-        if small or layout.dims == (name,) or not array.entries:
+        if small or layout.dims == (name,) or not layout.nbytes:
             values = array.read_all(MAX_OPEN_BYTES - held)
             held += array.cost + (sum(map(len, values.flat)) if layout.dtype.kind == "O" else 0)
             variables[name] = xr.Variable(layout.dims, values, attrs)
         else:
-            variables[name] = xr.Variable(layout.dims, lazy_array(array), attrs)
+            variables[name] = xr.Variable(layout.dims, _lazy(array), attrs)
     return variables
+
+
+def _lazy(array: StoredArray) -> da.Array:
+    """Give Dask blocks of about a chunk, so that any selection fetches little, unless they are too many."""
+    layout = array.layout
+    crowding = math.prod(count(layout.shape, layout.chunk)) // _FEW_BLOCKS
+    more = power_of_two(max(CHUNK_BYTES // layout.chunk_bytes, crowding))
+    sizes = zip(layout.dims, layout.chunk, layout.shard, strict=True)
+    block = tuple(
+        min(chunk * more, shard) if dim in ("frame", "token") else chunk for dim, chunk, shard in sizes
+    )
+    name = digest([array.source.url, array.folder, str(layout), sorted(array.entries.items())])
+    return array.lazy(block, f"read-{name[:32]}")

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
 
@@ -17,7 +16,7 @@ from tonguearray.store import targets
 from tonguearray.store.manifest import MANIFEST, blaming, manifest_bytes, read_file, read_listing
 from tonguearray.store.merging import COHORT_KINDS
 from tonguearray.store.reading import open_store
-from tonguearray.store.shards import Entry
+from tonguearray.store.seal import Entry
 from tonguearray.store.sources import StoreLocation, Url, is_remote, is_zip, locate
 from tonguearray.store.stage import staging
 from tonguearray.store.writing import put
@@ -48,9 +47,7 @@ def verify(url: Url) -> dict[str, str]:
     """
     source = StoreLocation(locate(url))
     files = read_listing(source)[1]
-    faults = compute(
-        [dask.delayed(partial(_fault, source, *file))() for file in files.items()], label="Verifying"
-    )
+    faults = compute([partial(_fault, source, *file) for file in files.items()], label="Verifying")
     if not any(faults):
         open_store(url)
     return {name: fault for name, fault in zip(files, faults, strict=True) if fault}
@@ -121,9 +118,7 @@ def _copy_files(source: StoreLocation, destination: Url, kind: str, overwrite: b
             return
         stage.resume({"copy": files})
         run = stage.parts.folder
-        compute(
-            [dask.delayed(partial(_fetch, source, run, *file))() for file in files.items()], label="Copying"
-        )
+        compute([partial(_fetch, source, run, *file) for file in files.items()], label="Copying")
         put(run, run / "store" / MANIFEST, manifest_bytes(files, coordinates))
         stage.install(run / "store", kind)
 

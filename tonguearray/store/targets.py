@@ -9,12 +9,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import dask
-
 from tonguearray.errors import StoreError
 from tonguearray.store.identity import digest
 from tonguearray.store.manifest import MANIFEST, MAX_JSON_BYTES, ROOT, blaming, read_file, read_listing
-from tonguearray.store.shards import Entry
+from tonguearray.store.seal import Entry
 from tonguearray.store.sources import StoreLocation, is_http, is_remote, is_zip, remote
 from tonguearray.suffixes import is_clutter
 from tonguearray.tasks import compute
@@ -100,7 +98,7 @@ def upload(source: StoreLocation, url: str) -> None:
         there = {name.removeprefix(f"{path}/") for name in system.find(path)}
         send = partial(_send, source, url)
         jobs = [partial(send, name, entry, name in there) for name, entry in files.items() if name != ROOT]
-        compute([dask.delayed(job)() for job in jobs], label="Uploading")
+        compute(jobs, label="Uploading")
         for name in there - {*files, _UPLOADING}:
             system.rm_file(f"{path}/{name}")
         send(ROOT, files[ROOT], False)

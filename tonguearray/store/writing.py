@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from tonguearray.blocks import source_of
 from tonguearray.errors import InputError
 from tonguearray.schema.records import jsonable
-from tonguearray.store import shards
-from tonguearray.store.blocks import Array, arrays_of, map_blocks
-from tonguearray.store.layout import Layout, file_name, indices
+from tonguearray.store.arrays import encode
+from tonguearray.store.layout import Layout, file_name
 from tonguearray.store.manifest import (
     FORMAT_VERSION,
     MANIFEST,
@@ -23,6 +23,9 @@ from tonguearray.store.manifest import (
     to_json,
 )
 from tonguearray.store.parts import write_whole
+from tonguearray.store.seal import Entry, describe, is_whole
+from tonguearray.store.variables import Array, File, arrays_of, map_files
+from tonguearray.tasks import compute, task
 
 
 def write_files(dataset: xr.Dataset, run: Path, *, trusted: bool) -> Path:
@@ -39,27 +42,36 @@ def write_files(dataset: xr.Dataset, run: Path, *, trusted: bool) -> Path:
     if not trusted and (store / ROOT).exists() and not _holds(store / ROOT, documents[ROOT]):
         prune(store, set())
     files = {name: put(run, store / name, content) for name, content in documents.items()}
-    jobs = {}
+    done: dict[File, Entry | None] = {}
+    copies = []
     for folder, array in arrays.items():
-        for index in indices(array.layout.files):
-            name = file_name(folder, index)
-            lazy = not isinstance(array.values, np.ndarray)
-            if trusted and lazy and (entry := _finished(store / name, array.layout)):
-                files[name] = entry
-            else:
-                jobs[name] = (array, index, partial(_write_block, run, store / name, array.layout))
-    files |= zip(jobs, map_blocks(jobs.values(), "Writing"), strict=True)
+        source = source_of(array.values, waiting=True)
+        for index in () if isinstance(array.values, np.ndarray) else array.files():
+            path = store / file_name(folder, index)
+            if source and (same := source.file(array.layout, index)):
+                content, done[folder, index] = same
+                copies.append(task(_put, run, path, content))
+            elif trusted and (entry := _finished(path, array.layout)):
+                done[folder, index] = entry
+    done |= map_files(partial(_write, run, store), arrays, "Writing", done)
+    compute(copies, label="Copying")
+    files |= {file_name(*file): entry for file, entry in done.items() if entry}
     put(run, store / MANIFEST, _within_limit(manifest_bytes(files, sorted(map(str, dataset.coords)))))
     if resumed:
         prune(store, {*files, MANIFEST})
     return store
 
 
-def put(run: Path, path: Path, content: bytes, layout: Layout | None = None) -> shards.Entry:
+def put(run: Path, path: Path, content: bytes, layout: Layout | None = None) -> Entry:
+    """Write a file, and return its entry for the manifest."""
+    _put(run, path, content)
+    return describe(content, layout)
+
+
+def _put(run: Path, path: Path, content: bytes) -> None:
     """Write a file, unless an interrupted run already wrote these very bytes."""
     if not _holds(path, content):
         write_whole(run, path, [content])
-    return shards.describe(content, layout)
 
 
 def prune(store: Path, keep: set[str]) -> None:
@@ -75,13 +87,14 @@ def _holds(path: Path, content: bytes) -> bool:
     return path.is_file() and path.read_bytes() == content
 
 
-def _write_block(run: Path, path: Path, layout: Layout, block: np.ndarray) -> shards.Entry:
-    return put(run, path, shards.encode(block, layout), layout)
+def _write(run: Path, store: Path, layout: Layout, file: File, values: np.ndarray) -> Entry | None:
+    content = encode(values, layout)
+    return put(run, store / file_name(*file), content, layout) if content else None
 
 
-def _finished(path: Path, layout: Layout) -> shards.Entry | None:
+def _finished(path: Path, layout: Layout) -> Entry | None:
     content = path.read_bytes() if path.is_file() else b""
-    return shards.describe(content, layout) if shards.is_whole(content, layout) else None
+    return describe(content, layout) if is_whole(content, layout) else None
 
 
 def _metadata(dataset: xr.Dataset, arrays: dict[str, Array], folders: dict[str, str]) -> dict[str, bytes]:
