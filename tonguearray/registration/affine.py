@@ -33,7 +33,6 @@ def find(
     *,
     metric: str,
     wide: bool = False,
-    quick: bool = False,
 ) -> np.ndarray:
     """Return the affine from fixed to moving LPS points. A ``wide`` search tries larger rotations."""
     level, flat = _finest_within(ladder[1:] or ladder, _SEARCH_VOXELS), fixed.grid.shape[0] == 1

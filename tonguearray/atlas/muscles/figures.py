@@ -7,7 +7,7 @@ import xarray as xr
 
 from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.core.cohort import per_block
-from tonguearray.atlas.core.posed import whole_map
+from tonguearray.atlas.core.own_motion import whole_map
 from tonguearray.atlas.core.reading import position_of, space_of
 from tonguearray.blocks import piece
 from tonguearray.grid import Grid

@@ -5,7 +5,7 @@ import xarray as xr
 
 from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.core.cohort import checked
-from tonguearray.atlas.core.posed import whole_map
+from tonguearray.atlas.core.own_motion import whole_map
 from tonguearray.atlas.core.reading import position_of, space_of
 from tonguearray.atlas.maps import scanner_matrices
 from tonguearray.atlas.muscles.lookup import Labels
