@@ -1,0 +1,34 @@
+"""The kind that holds the main patterns of movement in running speech, and each frame's scores on them."""
+
+from functools import partial
+
+from tonguearray.schema import atlas, cine
+from tonguearray.schema.spec import Kind, Variable, index
+from tonguearray.schema.speech import INTERVALS
+
+REPEATS = 0.9  # the least reliability of a component that repeats between halves
+TEMPLATE = ("z", "y", "x", "affine", "node_affine", "reference_image")
+_FROM_CINE = ("subject", "frame", "time", "event", "event_time")
+_each = partial(Variable, ("component",), "float64")
+
+KINDS = {
+    "components": Kind(
+        "Principal components of all frames of all speakers, on a template, and each frame's scores.",
+        {name: cine.KINDS["cine"].variables[name] for name in _FROM_CINE}
+        | {name: atlas.KINDS["reference"].variables[name] for name in TEMPLATE}
+        | INTERVALS
+        | index("component", "Rank of the component, from 1")
+        | {
+            "score": Variable(
+                ("subject", "frame", "component"),
+                "float32",
+                "How far the frame lies from its speaker's mean, in SDs of the frames that made the model",
+            ),
+            "pattern": Variable(
+                ("component", "z", "y", "x"), "float32", "What a score of 1 adds to reference_image"
+            ),
+            "explained_variance": _each("Share of the variance in the voxels that move"),
+            "reliability": _each("Correlation of its pattern in the even frames with that in the odd"),
+        },
+    )
+}
