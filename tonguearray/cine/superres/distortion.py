@@ -49,8 +49,7 @@ def resampled(
         nodes = grid.coarsened(3)
         moved = as_transform(stack, warp).inverse.map_points(nodes.points()) - nodes.points()
         back = Transform((Field.from_mm(np.moveaxis(moved, -1, 0), nodes), np.eye(4)))
-    onto = on_grid(np.broadcast_to(False, grid.shape), grid)
-    return back.resample(on_grid(values, stack.grid), onto=onto, labels=labels).values
+    return back.sampler(grid, labels=labels)(values, stack.grid)
 
 
 def registered(stacks: Sequence[Stack], images: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -88,10 +87,9 @@ def refined(stack: Stack, warp: np.ndarray, slopes: np.ndarray, residual: np.nda
         effect = np.einsum("izyx,izyx->zyx", slopes, separable(forward, direction))
         return separable(backward, slopes * effect) + prior * direction
 
-    warp = warp + conjugate_gradients(
+    return warp + conjugate_gradients(
         product, descent - prior * warp, lambda left: left / (information + prior), iterations=8
     )
-    return warp if np.vdot(warp, warp) > 0.03**2 else no_warp(stack)  # which also spares interpolation
 
 
 def _prior(stack: Stack, amplitudes: np.ndarray, information: np.ndarray) -> np.ndarray:
