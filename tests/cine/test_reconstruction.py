@@ -1,4 +1,4 @@
-from functools import cache
+from functools import cache, partial
 
 import dask
 import numpy as np
@@ -10,10 +10,10 @@ import tonguearray as ta
 from benchmarks.thick_slices import as_cine, cut, gain_over_mean, psnr, sample
 from tests.dicom_files import write_series
 from tests.image_files import oblique
+from tonguearray.blocks import spans
 from tonguearray.cine.superres import calibration, repetitions, tasks
 from tonguearray.cluster import connect
 from tonguearray.grid import Grid, grid_of, on_grid, scaling
-from tonguearray.store import layout
 
 
 @cache
@@ -227,8 +227,7 @@ def test_a_cohort_keeps_its_frames_masks_events_and_covariates(cohort, tmp_path,
 
 @pytest.mark.parametrize("changed", [False, True])
 def test_a_rerun_does_only_the_rest_unless_the_input_changed(cohort, tmp_path, monkeypatch, changed):
-    monkeypatch.setattr(layout, "SHARD_BYTES", 1)
-    monkeypatch.setattr("tonguearray.blocks.BLOCK_BYTES", 1)
+    monkeypatch.setattr("tonguearray.cine.reconstruction.spans", partial(spans, most=1))
     calls, calibrate, volumes = [], tasks.calibrate, tasks.volumes
 
     def interrupted(*arguments):
@@ -248,7 +247,7 @@ def test_a_rerun_does_only_the_rest_unless_the_input_changed(cohort, tmp_path, m
     limit = None
     cohort[0]["image"] *= 1 + changed
     result = ta.cine.reconstruct(cohort, tmp_path / "out.zarr")
-    assert (calls.count("subject"), calls.count("frame")) == ((2, 5) if changed else (0, 1))
+    assert (calls.count("subject"), calls.count("frame")) == ((2, 5) if changed else (0, 2))
     xr.testing.assert_identical(result, ta.cine.reconstruct(cohort, tmp_path / "whole.zarr"))
 
 
