@@ -1,12 +1,12 @@
 """A real SLURM. `.ci/with-slurm make test` starts a private one, so no site's queue is ever used."""
 
 import os
+import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import dask
 import pytest
 import yaml
 
@@ -14,7 +14,7 @@ import tonguearray as ta
 from tests.cluster.jobs import JOBS
 from tests.store.cohorts import contents
 from tonguearray.cluster import connect
-from tonguearray.tasks import compute, reporting
+from tonguearray.tasks import compute, reporting, task
 
 pytestmark = [
     pytest.mark.slurm,
@@ -23,13 +23,14 @@ pytestmark = [
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
-def profile(folder, most=2, **settings):
+def profile(folder, most=2, patience="30s", **settings):
     """The example profile, made small. Its jobs are named after the test's folder."""
     document = yaml.safe_load((DEPLOY / "slurm.yaml").read_text())
-    places = {"log-directory": str(folder), "shared-temp-directory": str(folder), "interface": "lo"}
+    places = {"log-directory": str(folder), "shared-temp-directory": str(folder)}
     size = {"cores": 2, "processes": 2, "memory": "4GB", "name": folder.name}
     document["jobqueue"]["slurm"] |= places | size | settings
     document["distributed"] = {"adaptive": {"maximum": most}, "deploy": {"lost-worker-timeout": "1s"}}
+    document["distributed"]["comm"] = {"timeouts": {"tcp": patience}}
     (folder / "slurm.yaml").write_text(yaml.safe_dump(document))
     return folder / "slurm.yaml"
 
@@ -58,18 +59,6 @@ def test_both_main_jobs_give_the_same_bytes_though_a_job_is_cancelled(inputs, on
     assert {job: contents(tmp_path / job) for job in on_threads} == on_threads
 
 
-def test_the_cluster_grows_with_the_work_up_to_its_limit(tmp_path):
-    def wait_for_company():
-        (tmp_path / f"{os.environ['SLURM_JOB_ID']}.job").touch()
-        deadline = time.monotonic() + 60
-        while len(list(tmp_path.glob("*.job"))) < 2 and time.monotonic() < deadline:
-            time.sleep(0.05)
-
-    with connect(profile(tmp_path, cores=1, processes=1)):
-        compute([dask.delayed(wait_for_company)() for _ in range(100)])
-        assert len(jobs_of(tmp_path)) == len(list(tmp_path.glob("*.job"))) == 2
-
-
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -79,7 +68,7 @@ def test_the_cluster_grows_with_the_work_up_to_its_limit(tmp_path):
 )
 def test_jobs_that_cannot_work_are_an_error_and_not_a_wait(tmp_path, settings, message):
     with pytest.raises(ta.TongueArrayError, match=message), connect(profile(tmp_path, **settings)):
-        compute([dask.delayed(abs)(1)])
+        compute([task(abs, 1)])
 
 
 def test_the_driver_script_runs_a_command_that_submits_its_own_workers(inputs, tmp_path):
@@ -98,4 +87,40 @@ def test_the_driver_script_runs_a_command_that_submits_its_own_workers(inputs, t
     while jobs_of(tmp_path) and time.monotonic() < deadline:
         time.sleep(0.2)
     assert contents(tmp_path / "a b.zarr") == contents(inputs / "cine.zarr")
+    assert jobs_of(tmp_path) == []
+
+
+def test_the_cluster_grows_onto_both_nodes_and_a_build_survives_one_being_cut_off(
+    inputs, on_threads, tmp_path
+):
+    """Last, as SLURM is slow to trust the node again. 11 s is the least patience that Dask allows."""
+
+    def wait_for_company():
+        (tmp_path / f"{socket.gethostname()}.node").touch()
+        deadline = time.monotonic() + 90
+        while len(list(tmp_path.glob("*.node"))) < 2 and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    def tasks_done():
+        counts = client.run(lambda dask_worker: (socket.gethostname(), dask_worker.state.executed_count))
+        return dict(counts.values())
+
+    def cut_off(label, done, total):
+        if not cut and all(count >= before[node] + 3 for node, count in tasks_done().items()):
+            cut.append(label)
+            subprocess.run(["ip", "link", "set", "node2", "down"], check=True)
+
+    cut, exclusive = [], {"job-extra-directives": ["--exclusive"]}
+    try:
+        with connect(profile(tmp_path, patience="11s", cores=1, processes=1, **exclusive)) as client:
+            compute([task(wait_for_company) for _ in range(100)])
+            assert len(jobs_of(tmp_path)) == 2
+            before = tasks_done()
+            with reporting(cut_off):
+                JOBS["atlas"](inputs, tmp_path / "atlas")
+            assert list(client.run(socket.gethostname).values()) == ["node1"]
+    finally:
+        subprocess.run(["ip", "link", "set", "node2", "up"], check=True)
+    assert cut and sorted(before) == ["node1", "node2"]
+    assert contents(tmp_path / "atlas") == on_threads["atlas"]
     assert jobs_of(tmp_path) == []

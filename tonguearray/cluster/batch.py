@@ -4,6 +4,7 @@ import asyncio
 import getpass
 import logging
 import math
+import os
 import shlex
 import socket
 import subprocess
@@ -13,12 +14,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
 import yaml
 from dask.utils import parse_timedelta
-from distributed import Adaptive, Client, Future, Status
+from distributed import Adaptive, Client, Future, Security, Status
 from distributed.deploy.utils import nprocesses_nthreads
 
 from tonguearray.errors import InputError, TongueArrayError
@@ -110,6 +112,25 @@ def _under_new_names(system: str) -> dict[str, Any]:
 
 
 @contextmanager
+def _new_certificate(parent: str) -> Iterator[Security]:
+    """Give TLS settings whose files the workers can read, in a private folder that goes afterwards."""
+    made = Security.temporary()
+    with TemporaryDirectory(
+        prefix=".tonguearray-tls-", dir=Path(os.path.expandvars(parent)).expanduser()
+    ) as folder:
+        key, cert = Path(folder, "key").absolute(), Path(folder, "cert").absolute()
+        for path, text in ((key, made.tls_worker_key), (cert, made.tls_worker_cert)):
+            path.touch(0o600)
+            path.write_text(text, "ascii")
+        files = {
+            f"tls_{role}_{part}": str(path)
+            for role in ("client", "scheduler", "worker")
+            for part, path in (("key", key), ("cert", cert))
+        }
+        yield Security(require_encryption=True, tls_ca_file=str(cert), **files)
+
+
+@contextmanager
 def start(system: str, profile: str) -> Iterator[Any]:
     """Give the configured cluster, with its scheduler running, and no job yet."""
     import dask_jobqueue
@@ -127,34 +148,29 @@ def start(system: str, profile: str) -> Iterator[Any]:
     scheduler.setdefault("dashboard", "dashboard_address" in scheduler)
     host, _, port = str(scheduler.get("dashboard_address") or LOOPBACK).rpartition(":")
     scheduler["dashboard_address"] = f"{host or '127.0.0.1'}:{port}"
-    try:
-        cluster = getattr(dask_jobqueue, SYSTEMS[system])(
-            processes=setting("processes") or nprocesses_nthreads(setting("cores"))[0],
-            python=setting("python") or shlex.quote(sys.executable),
-            job_script_prologue=[
-                *(f"export {k}={v}" for k, v in MALLOC.items()),
-                *(setting("job-script-prologue") or ()),
-            ],
-            security=True,
-            shared_temp_directory=setting("shared-temp-directory") or "~",
-            scheduler_options=scheduler,
-            worker_extra_args=[
-                "--dashboard-address",
-                LOOPBACK,
-                "--no-dashboard",
-                *(setting("worker-extra-args") or ()),
-            ],
-            silence_logs=logging.CRITICAL,
-        )
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"Cannot start a cluster from {profile}: {error}") from error
-    try:
+    with _new_certificate(setting("shared-temp-directory") or "~") as security:
+        try:
+            cluster = getattr(dask_jobqueue, SYSTEMS[system])(
+                processes=setting("processes") or nprocesses_nthreads(setting("cores"))[0],
+                python=setting("python") or shlex.quote(sys.executable),
+                job_script_prologue=[
+                    *(f"export {k}={v}" for k, v in MALLOC.items()),
+                    *(setting("job-script-prologue") or ()),
+                ],
+                security=security,
+                scheduler_options=scheduler,
+                worker_extra_args=[
+                    "--dashboard-address",
+                    LOOPBACK,
+                    "--no-dashboard",
+                    *(setting("worker-extra-args") or ()),
+                ],
+                silence_logs=logging.CRITICAL,
+            )
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"Cannot start a cluster from {profile}: {error}") from error
         with cluster:
             yield cluster
-    finally:
-        for name in ("key", "cert", "ca_file"):  # the workers' copies, which closing removes
-            if file := getattr(cluster, f"_job_{name}", None):
-                file.close()
 
 
 async def _submit_first_job(cluster: Any, profile: str) -> None:
@@ -184,19 +200,20 @@ class _Supervisor(Adaptive):
         self.connected: set[str] = set()
         self.last_seen: dict[str, float] = {}
         self.asked = 0.0
+        self.checking = False
 
     async def adapt(self) -> None:
         if self.failed_starts >= _FAILED_STARTS:
             await self.client.cancel(
                 [Future(key, self.client) for key in list(self.client.futures)], asynchronous=True
             )
-        elif not self._adapting:
-            self._adapting = True
+        elif not self.checking:
+            self.checking = True
             try:
                 await self._forget_ended_jobs()
+                await super().adapt()
             finally:
-                self._adapting = False
-            await super().adapt()
+                self.checking = False
 
     async def _forget_ended_jobs(self) -> None:
         cluster: Any = self.cluster
