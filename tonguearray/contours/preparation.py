@@ -1,6 +1,7 @@
 """Traced contours made ready for a model: cleaned, turned to the bite plane, and evenly resampled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,11 +9,14 @@ import numpy as np
 import xarray as xr
 
 from tonguearray import curves, io
+from tonguearray.blocks import Span, assembled, lengths, padded, piece
 from tonguearray.contours.core.geometry import with_polar
+from tonguearray.contours.core.inputs import like
 from tonguearray.errors import InputError
 from tonguearray.schema import validate
-from tonguearray.schema.validation import as_text
 from tonguearray.store import fingerprint, open_store, provenance
+from tonguearray.store.merging import joined
+from tonguearray.tasks import compute, task
 
 _MAX_POINTS = 1000
 _POSITIONS = ("subject", "frame", "point", "space")
@@ -73,14 +77,17 @@ def prepare(
         bite_plane = _read_bite_plane(
             bite_plane, [name for each in datasets for name in each["subject"].values]
         )
-    subjects, angles = [], {}
-    for dataset in datasets:
-        for name in dataset["subject"].values:
-            own = _clean(dataset.sel(subject=[name]).compute(), min_confidence)
-            own = _with_origin(own, origin, needed=polar)
-            angles[name] = _bite_angle(bite_plane, own)
-            own = _turn(_resample(_cut(own, span, points), points, smooth, span is None), angles[name])
-            subjects.append(with_polar(own) if polar else own)
+    job = partial(
+        _prepared, points=points, span=span, smooth=smooth, least=min_confidence, origin=origin, polar=polar
+    )
+    angles = {
+        name: _bite_angle(bite_plane, [name, speaker])
+        for each in datasets
+        for name, speaker in zip(
+            each["subject"].values, each.get("speaker", each["subject"]).values, strict=True
+        )
+    }
+    parts = [_of_store(dataset, job, angles, resampled=points is not None) for dataset in datasets]
     settings: dict[str, Any] = {
         "points": points,
         "span": span,
@@ -89,7 +96,7 @@ def prepare(
     }
     settings |= {"smooth": smooth, "bite_plane": angles}
     record = provenance(settings, " ".join(map(fingerprint, datasets)))
-    return validate(_join(subjects).assign_attrs(record), "contours")
+    return validate(_join(parts).drop_attrs(deep=False).assign_attrs(record), "contours")
 
 
 def _check(datasets: list[xr.Dataset], points: int | None, min_confidence: float) -> None:
@@ -111,6 +118,59 @@ def _check(datasets: list[xr.Dataset], points: int | None, min_confidence: float
         )
 
 
+def _of_store(dataset: xr.Dataset, job: Callable, angles: dict[str, float], *, resampled: bool) -> xr.Dataset:
+    """Prepare each subject's points in a task of its own, without its padding. The rest stays as it is."""
+    dataset = dataset.drop_vars(["radius", "angle"], errors="ignore")
+    moved = {
+        name: array.variable.set_dims({"subject": dataset.sizes["subject"], **array.sizes})
+        for name, array in dataset.data_vars.items()
+        if {"point", "space"} & set(array.dims)
+    }
+    tasks = []
+    for number, (name, count) in enumerate(zip(dataset["subject"].values, lengths(dataset), strict=True)):
+        own = slice(number, number + 1), slice(max(count, 1))
+        arrays = {
+            key: (v.dims, piece(v, own[: 1 + (v.dims[1] == "frame")]), v.attrs) for key, v in moved.items()
+        }
+        tasks.append(task(job, arrays, {"subject": [name], "point": dataset["point"].values}, angles[name]))
+    subjects = compute(tasks, label="Preparing contours")
+    labels = np.unique(np.concatenate([own["point"].values for own in subjects]))
+    if not resampled:  # each subject may have been cut to another stretch
+        subjects = [own.reindex(point=labels, fill_value={"filled": False}) for own in subjects]
+    rest = dataset.drop_vars(moved)
+    result = rest.drop_dims("point").assign_coords(point=labels) if resampled else rest.sel(point=labels)
+    for key, first in {key: array for own in subjects for key, array in own.data_vars.items()}.items():
+        rows = [own[key].values[0] if key in own else np.full(first.shape[1:], np.nan) for own in subjects]
+        if first.dims[1:2] == ("frame",):
+            blocks = {Span(number, 0, len(row)): row for number, row in enumerate(rows)}
+            shape = *dataset["contour"].shape[:2], *first.shape[2:]
+            result[key] = (
+                first.dims,
+                like(dataset["contour"], assembled(shape, first.dtype, blocks)),
+                first.attrs,
+            )
+        else:
+            result[key] = first.dims, padded(rows), first.attrs
+    return result
+
+
+def _prepared(
+    arrays: dict,
+    coords: dict,
+    degrees: float,
+    *,
+    points: int | None,
+    span: tuple[int, int] | str | None,
+    smooth: bool,
+    least: float,
+    origin: tuple[float, float] | None,
+    polar: bool,
+) -> xr.Dataset:
+    own = _with_origin(_clean(xr.Dataset(arrays, coords), least), origin, needed=polar)
+    own = _turn(_resample(_cut(own, span, points), points, smooth, span is None), degrees)
+    return with_polar(own) if polar else own
+
+
 def _clean(own: xr.Dataset, min_confidence: float) -> xr.Dataset:
     values = own["contour"].values[0].copy()
     seen = curves.present(values)
@@ -124,7 +184,7 @@ def _clean(own: xr.Dataset, min_confidence: float) -> xr.Dataset:
             f"No point of {own['subject'].item()!r} is left. Lower --min-confidence, or leave it out."
         )
     counts = {"unsure_points": unsure, "stray_points": stray & ~unsure, "collapsed_splines": collapsed}
-    own = own.drop_vars(["radius", "angle"], errors="ignore").assign(contour=(_POSITIONS, values[None]))
+    own = own.assign(contour=(_POSITIONS, values[None]))
     return own.assign({name: ("subject", [dropped.sum()]) for name, dropped in counts.items()})
 
 
@@ -182,14 +242,13 @@ def _read_bite_plane(path: str | Path, subjects: list[str]) -> xr.Dataset:
     return traces.assign_coords(subject=subjects) if len(subjects) == traces.sizes["subject"] == 1 else traces
 
 
-def _bite_angle(bite_plane: float | xr.Dataset | None, own: xr.Dataset) -> float:
+def _bite_angle(bite_plane: float | xr.Dataset | None, names: list[str]) -> float:
     """The bite plane's slope in degrees: as given, or the median direction of the subject's traces of it."""
     if not isinstance(bite_plane, xr.Dataset):
         if not abs(bite_plane or 0) <= 90:
             raise InputError(f"--bite-plane must be from -90 to 90 degrees, not {bite_plane}.")
         return float(bite_plane or 0)
     traced = list(bite_plane["subject"].values)
-    names = [own[name].item() for name in ("subject", "speaker") if name in own.coords]
     name = next((name for name in names if name in traced), None)
     if name is None:
         raise InputError(
@@ -219,42 +278,12 @@ def _turn(own: xr.Dataset, degrees: float) -> xr.Dataset:
     return own
 
 
-def _join(subjects: list[xr.Dataset]) -> xr.Dataset:
-    """Join subjects from different stores, which need not have the same variables or lengths."""
-    if len(counts := {own.sizes["point"] for own in subjects}) > 1:
+def _join(parts: list[xr.Dataset]) -> xr.Dataset:
+    if len(parts) == 1:
+        return parts[0]
+    if len(counts := {part.sizes["point"] for part in parts}) > 1:
         raise InputError(
             f"The stores have {' and '.join(map(str, sorted(counts)))} points, but a store has one "
             "point count. Resample them with 'tonguearray contours prepare STORE... --points 24 -o OUT'."
         )
-    if any("speaker" in own.coords for own in subjects):
-        speakers = [own.get("speaker", own["subject"]).values for own in subjects]
-        subjects = [
-            own.assign_coords(speaker=("subject", s)) for own, s in zip(subjects, speakers, strict=True)
-        ]
-    coords = {name for own in subjects for name in own.coords}
-    shared = {  # such as the points' names, which stay one list if all the stores agree on it
-        name: coord.variable
-        for name, coord in subjects[0].coords.items()
-        if "subject" not in coord.dims
-        and all(name in own.coords and own[name].variable.equals(coord.variable) for own in subjects)
-    }
-    subjects = [own.reset_coords() for own in subjects]
-    # Palates, tiers and sound differ in length. With labels for a while, the shorter ones get padded.
-    unlabelled = {dim for own in subjects for dim in own.dims if dim not in own.indexes}
-    labels = {dim: range(max(own.sizes.get(dim, 0) for own in subjects)) for dim in unlabelled}
-    named = {dim: own[dim].values for own in subjects for dim in own.indexes}  # markers, which some may lack
-    subjects = [
-        own.assign_coords({dim: named[dim] for dim in named if dim not in own.dims}) for own in subjects
-    ]
-    subjects = [
-        own.assign_coords({dim: full[: own.sizes.get(dim, len(full))] for dim, full in labels.items()})
-        for own in subjects
-    ]
-    text = {name: "" for own in subjects for name, array in own.items() if array.dtype.kind in "OUT"}
-    blanks = text | {"filled": False, "audio": np.int16(0), "audio_count": 0}
-    joined = xr.concat(
-        subjects, "subject", data_vars="all", join="outer", fill_value=blanks, combine_attrs="drop"
-    )
-    for name in text:  # absent from some subjects, or numbers there
-        joined[name] = joined[name].copy(data=as_text(joined[name].values))
-    return joined.set_coords(sorted(coords, key=str)).assign_coords(shared).drop_vars(unlabelled)
+    return joined(parts)

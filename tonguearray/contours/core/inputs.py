@@ -8,6 +8,7 @@ import xarray as xr
 
 from tonguearray.blocks import Span, filled_lengths, piece, source_of, spans
 from tonguearray.errors import InputError
+from tonguearray.schema.validation import with_axes_in_order
 from tonguearray.tasks import Task, compute, task
 
 DIMS = ("subject", "frame", "point", "space")
@@ -32,9 +33,9 @@ def positions(data: xr.DataArray | xr.Dataset, space: int | None = None, *, cut:
             f"expected an xarray.DataArray with dimensions (frame, point, space), not "
             f"{getattr(data, 'dims', type(data).__name__)}: wrap it in xarray.DataArray(values, dims=...)"
         )
-    axes, count = list("xyz"[: space or data.sizes["space"]]), data.sizes["space"]
-    if "space" in data.coords and set(axes) <= set(labels := data["space"].values.tolist()):
-        data, count = data if labels[: None if cut else space] == axes else data.sel(space=axes), len(axes)
+    data, count = with_axes_in_order(data), data.sizes["space"]
+    if space == 2 and "space" in data.coords and data["space"].values.tolist() == ["x", "y", "z"]:
+        data, count = data.isel(space=slice(2)) if cut else data, 2
     if count not in ((space,) if space else (2, 3)):
         raise InputError(
             f"points must have {space or '2 or 3'} coordinates, and these have {data.sizes['space']}"
@@ -95,7 +96,7 @@ def sessions(array: xr.DataArray) -> xr.DataArray | None:
 
 def reach(values: Any) -> np.ndarray:
     """Count each subject's frames before its padding, as far as that is known without reading a store."""
-    if source := source_of(values):
+    if source := source_of(values, waiting=True):
         return source.reach
     return filled_lengths(values) if isinstance(values, np.ndarray) else np.full(len(values), values.shape[1])
 
