@@ -1,5 +1,8 @@
 """Sound, intervals, tokens and the other kinds of result, as other programs read them."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,8 @@ from scipy.io import wavfile
 import tonguearray as ta
 from tests.store.cohorts import cine, spoken, traces
 from tonguearray.schema import KINDS
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
@@ -137,5 +142,28 @@ def test_points_beside_the_contour_have_a_table():
     hyoid = np.arange(8.0).reshape(1, 4, 1, 2)
     data = traces("contours", ["ann"], [0, 1]).assign_coords(marker=["hyoid"])
     data["marker_position"] = ("subject", "frame", "marker", "space"), hyoid
-    table = pd.concat(ta.export.tables(data)["markers"])
+    table = ta.export.tables(data)["markers"]
     assert table[["marker", "marker_position_y"]].values.tolist() == [["hyoid", y] for y in (1, 3, 5, 7)]
+
+
+@pytest.mark.parametrize(
+    "name", ["cine", "atlas", "comparison", "contours", "ema", "model", "measures", "tokens"]
+)
+def test_tables_are_the_data_frames_that_the_manual_lists(result, name):
+    ema = spoken(traces("ema", ["ann"], ["TT", "TB"]))
+    makers = {
+        "measures": lambda: ta.measures.measure(result("contours").isel(frame=[0])),
+        "tokens": lambda: ta.annotations.tokens(ema, tier="phones", steps=2),
+    }
+    dataset = makers[name]() if name in makers else result(name)
+    rows = (
+        (ROOT / "docs/reports.md")
+        .read_text("utf-8")
+        .split("| kind | tables")[1]
+        .split("\n\n")[0]
+        .splitlines()
+    )
+    (row,) = (row.split("|")[2] for row in rows[2:] if f"`{dataset.attrs['kind']}`" in row.split("|")[1])
+    found = ta.export.tables(dataset)
+    assert all(isinstance(table, pd.DataFrame) for table in found.values())
+    assert found and set(found) <= set(re.findall("`(.*?)`", row))

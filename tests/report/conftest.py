@@ -58,7 +58,7 @@ def opened(browser, tmp_path):
 
 @pytest.fixture(scope="session")
 def spoken(tmp_path_factory):
-    """The page of 1,600 frames at 83 a second, whose brightness counts them, with labels and a tone."""
+    """The page of 1,600 frames at 83 a second, whose brightness counts them, with tiers and a tone."""
     frames, rate = 1600, 83.0
     images = np.zeros((2, frames, 1, 16, 16), np.float32)
     images[..., :3, :], images[..., 3:, :] = 250, (np.arange(frames) % 200)[:, None, None, None]
@@ -69,6 +69,7 @@ def spoken(tmp_path_factory):
     mask = np.zeros(images.shape, np.uint8)
     mask.reshape(2, frames, 16, 16)[traced, 2:6, 2:6] = 1
     tone = (8000 * np.sin(np.arange(20 * 8000) * 2 * np.pi * 440 / 8000)).astype(np.int16)
+    tone[: 2 * 8000] = 0
     speech = {
         "interval": {
             "recording": "",

@@ -42,6 +42,26 @@ NEXT_FRAME = """() => new Promise(done => new MutationObserver(() => done([
 ])).observe(document.querySelector(".state"), {childList: true}))"""
 QUARTER_SPEED = """() => Object.assign(document.querySelector("[aria-label=Speed]"), {value: "quarter speed"})
     .dispatchEvent(new Event("change"))"""
+DECODED_SOUND = """async () => {
+    const textContent = "window.heard = waveFile(viewers[0].recording.sound)";
+    document.body.append(Object.assign(document.createElement("script"), {textContent}));
+    const file = await window.heard.arrayBuffer();
+    const sound = await new OfflineAudioContext(1, 1, 8000).decodeAudioData(file);
+    return [sound.sampleRate, Array.from(sound.getChannelData(0), value => +value.toFixed(2))];
+}"""
+FIRST_RING = """() => {
+    const {scene, lines: [[{width, height}]]} = viewers[0], [[, at]] = scene.places;
+    scene.moveTo({2: Math.round(at[2])});
+    return {x: (at[0] + 0.5) * width / scene.size[0], y: (at[1] + 0.5) * height / scene.size[1]};
+}"""
+TYPE_TIME = """() => Object.assign(document.querySelector("[aria-label='Time (s)']"), {value: 10})
+    .dispatchEvent(new Event("change"))"""
+SOUND_STARTS_AT = """() => {
+    document.querySelector(".play").click();
+    const time = document.querySelector("audio").currentTime;
+    document.querySelector(".play").click();
+    return time;
+}"""
 READY = """async () => {
     while (!document.querySelector(".viewer.ready")) await new Promise(done => setTimeout(done, 20));
 }"""
@@ -136,6 +156,14 @@ def test_an_atlas_shows_every_slice_speaker_and_mode_as_the_library_has_them(ope
     control(timing, "Highlight").select_option(label=NAMES[3])
     assert timing.locator(".dimmed").count() == 3 * timing.locator(".picked").count() > 0
 
+    for suffix in ("SVG", "PDF"):
+        with page.expect_download() as download:
+            timing.get_by_text(f"Save as {suffix}").click()
+        saved = download.value.path().read_bytes()
+        assert b" 0.150000" in saved and set(re.findall(rb"(?:opacity:|/CA) (0\.99\d+)", saved)) == {
+            b"0.990031"
+        }
+
     page.emulate_media(media="print")
     assert not control(modes, "PC2").is_visible() and "PC2 −2.0 SD" in state(modes)
 
@@ -169,10 +197,38 @@ def test_every_frame_is_reached_by_keyboard_and_stays_for_another_speaker(opened
     choose(movie, "Speaker", index=1)
     assert state(movie).startswith("S01 · frame 1598,")
     assert pixels(movie, (3, 3))[1, 1, 0] == pytest.approx(198 * 255 / 250, abs=3)
+    control(movie, "Brightness").fill("1")
+    assert pixels(movie, (3, 3))[1, 1, 0] == pytest.approx(255 * (198 / 250) ** 0.5, abs=3)
+
+    choose(movie, "Zoom", label="× 3")
+    (canvas := movie.locator(".stage canvas")).hover()
+    before, box = pixels(movie, (11, 3))[-1, -1, 0], canvas.bounding_box()
+    page.mouse.down()
+    for _ in range(3):
+        page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 2)
+        page.mouse.up()
+        canvas.hover()
+        page.mouse.down()
+    assert pixels(movie, (11, 3))[-1, -1, 0] < 100 < before  # the black row at the very bottom is reached
+
+
+def check_sound(page):
+    """The page's sound decodes to the tone that was recorded, starts when that did, and leads the frames."""
+    rate, samples = page.evaluate(DECODED_SOUND)
+    samples = np.array(samples)
+    assert len(samples) / rate == pytest.approx(1600 / 83, abs=0.01)
+    assert np.flatnonzero(abs(samples) > 0.1)[0] / rate == pytest.approx(2, abs=0.002)
+    tone = np.sin(2 * np.pi * 440 * np.arange(len(samples)) / rate)
+    assert np.corrcoef(samples[3 * rate :], tone[3 * rate :])[0, 1] > 0.99
+    page.evaluate(TYPE_TIME)
+    assert "frame 830, 10.000 s" in page.evaluate("() => document.querySelector('.state').textContent")
+    assert page.evaluate(SOUND_STARTS_AT) == pytest.approx(10, abs=0.01)
+    page.evaluate(TYPE_TIME.replace("10", "0.1"))
 
 
 def check_playing_and_saving(page, saved):
     """Play at two speeds, and read back the view and a figure as they are saved."""
+    check_sound(page)
     page.click("//input[@aria-label='Sound']")
     page.click("//button[.='Play']")
     for speed in (1, 0.25):
@@ -243,6 +299,10 @@ def test_a_comparison_colours_less_motion_blue_and_more_red(opened, result):
     control(movie, "Outlines").uncheck()
     red, _, blue = np.moveaxis(pixels(movie, (4, 4)), -1, 0)
     assert (blue[:, 0] > red[:, 0] + 50).all() and (red[:, -1] > blue[:, -1] + 50).all()
+    (canvas := movie.locator(".stage canvas").first).hover(position={"x": 10, "y": 10})
+    assert canvas.get_attribute("title") == "range of motion: about 0.3"
+    canvas.hover(position=movie.page.evaluate(FIRST_RING))
+    assert f"least motion: {comparison['least_range'].values[0]:.0%} of normal" in state(movie)
     choose(movie, "Colour", label="deviation in this frame (SD)")
     for frame, coloured in ((1, False), (2, True)):
         control(movie, "Frame").fill(str(frame))
@@ -256,16 +316,31 @@ def test_tokens_their_contrast_and_measures_can_be_played(opened):
     player = viewer(opened(tokens), "Tokens")
     choose(player, "Token", index=1)
     control(player, "Frame").press("End")
-    assert (
-        f"1: d in {tokens['recording'].values[0, 1]} · step 5, {tokens['end'].values[0, 1]:.3f} s"
-        in state(player)
-    )
+    moment = f"1: d in {tokens['recording'].values[0, 1]} · step 5, {tokens['end'].values[0, 1]:.3f} s"
+    assert moment in state(player) and "voicing: voiced" in state(player)
+    player.page.reload()
+    player.page.wait_for_selector(".viewer.ready")
+    assert moment in state(player)
+    control(player, "Find").fill("VOICELESS idi")
+    assert "None has these words" in player.inner_text()
+    control(player, "Find").fill("VOICELESS iti")
+    assert "voicing: voiceless" in state(player) and "vowel: i" in state(player)
+
+    rows = player.page.locator("section", has=player.page.get_by_role("heading", name="List"))
+    control(rows, "Filter").fill("voiceless")
+    for _ in range(2):
+        rows.get_by_role("button", name="token", exact=True).click()
+    voiceless = tokens["token"].values[tokens["voicing"].values[0] == "voiceless"]
+    assert rows.locator("td:nth-child(2)").all_inner_texts() == [*map(str, voiceless[::-1])]
 
     contrast = ta.stats.contrast(tokens, by="voicing")
-    player = viewer(page := opened(contrast), "Over time")
+    contrast["p_value"] = 0 * contrast["p_value"]
+    player = viewer(page := opened(contrast, color_scheme="dark"), "Over time")
     assert page.locator(".finding").first.inner_text() == contrast.attrs["summary"]
     assert f"step {contrast.attrs['peak']['step'] + 1}, peak" in state(player)
-    assert count(player, "#0072B2") and count(player, "#D55E00")
+    assert (
+        count(player, "#0072B2") and count(player, "#D55E00") and count(player, "#E8EBEE") > 100
+    )  # the dots
 
     measures = ta.measures.measure(study.isel(frame=slice(16)))
     player = viewer(opened(measures), "Recordings")

@@ -1,6 +1,6 @@
 import io
+from functools import partial
 
-import dask.array as da
 import matplotlib
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib._pylab_helpers import Gcf
 
 import tonguearray as ta
+from tonguearray.blocks import assembled, spans
 from tonguearray.report.pages.atlas import moments
 from tonguearray.report.pages.speakers import quality_table
 from tonguearray.report.pages.traces import sample
@@ -77,15 +78,17 @@ def test_labels_are_never_mathematics():
 
 
 def test_ten_million_frames_are_sampled_without_their_padding():
-    read = []
+    read, counts = [], [10**7, 123_456]
 
-    def block(block_id=None):
-        read.append(block_id)
-        frames = 10_000 * block_id[1] + np.arange(10_000.0)
-        frames[frames >= [10**7, 123_456][block_id[0]]] = np.nan
-        return np.broadcast_to(frames[:, None, None], (1, 10_000, 3, 2))
+    def block(span):
+        read.append(span)
+        return np.broadcast_to(
+            np.arange(span.start, span.stop, dtype=float)[:, None, None], (span.stop - span.start, 3, 2)
+        )
 
-    lazy = da.map_blocks(block, chunks=((1, 1), (10_000,) * 1000, (3,), (2,)), meta=np.empty((0,) * 4))
+    lazy = assembled(
+        (2, 10**7, 3, 2), float, {span: partial(block, span) for span in spans(counts, most=2**17)}
+    )
     coords = {"subject": ["a", "b"], "frame": range(10**7), "point": [0, 1, 2], "space": ["x", "y"]}
     long, short = sample(xr.Dataset({"contour": (list(coords), lazy)}, coords, {"kind": "contours"}))
     assert (long["contour"].min(), long["contour"].max(), short["contour"].max()) == (0, 10**7 - 1, 123_455)

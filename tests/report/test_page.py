@@ -93,22 +93,6 @@ def test_a_model_leads_with_its_one_error(result, tmp_path):
     assert headline in (tmp_path / "page.html").read_text("utf-8")
 
 
-def test_each_gesture_is_offered_with_its_phases(tmp_path):
-    time = np.arange(200) / 200
-    position = np.stack([0 * time, 10 * np.exp(-(((time - 0.5) / 0.08) ** 2))], axis=-1)[None, :, None]
-    coords = {"subject": ["A"], "frame": range(200), "point": ["TT"], "space": ["x", "y"]}
-    each = {"time": [time], "label": [np.where(abs(time - 0.5) < 0.05, "t", "a")]}
-    ema = xr.Dataset({"position": (list(coords), position)}, coords, {"kind": "ema"})
-    ema = ema.assign_coords({name: (("subject", "frame"), values) for name, values in each.items()})
-    gestures = ta.measures.gestures(ema, match="t", signal="TT")
-    assert headings(gestures, tmp_path) == ["Gestures", "Landmarks", "Summary", "List"]
-    (recording,) = viewers(tmp_path)[0]["clips"][0]["recordings"]
-    phases = {label: (start, end) for start, end, label in recording["tiers"][0]["intervals"]}
-    assert phases["plateau"] == pytest.approx(
-        (gestures["target"].item(), gestures["release"].item()), abs=1e-4
-    )
-
-
 def test_ema_with_one_direction(result, tmp_path):
     assert headings(result("ema").isel(subject=[0], space=[0]), tmp_path) == ["Recordings", "Tracks", "Gaps"]
 

@@ -1,22 +1,30 @@
 """A subject's recordings, each with the clock, tiers and sound that playing it needs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tonguearray.blocks import lengths, source_of
 from tonguearray.io.speech.recording import interval_table, takes
+from tonguearray.recordings import Recording, recordings
 
 UNTIMED_RATE = 10  # frames a second at which to play a recording that has no times
-_LONG, _SEARCH, _RUN = 1_000_000, 20_000, 250  # frames
+# Coordinates that the package makes. Any other is one of the study's own columns.
+_BUILT_IN = {"subject", "frame", "time", "recording", "prompt", "file_frame", "start", "end", "duration"}
 
 Tier = list[tuple[float, float, str]]  # each interval's start, end and label
 
 
 @dataclass(frozen=True, eq=False)
-class Recording:
-    """A run of one subject's frames. ``times`` rise, and are made up unless ``timed``."""
+class Playable:
+    """A run of one subject's frames. ``times`` rise, and are made up unless ``timed``.
+
+    ``columns`` are those of the study's own that stay the same throughout, such as the word.
+    """
 
     name: str
     prompt: str
@@ -25,6 +33,7 @@ class Recording:
     timed: bool
     tiers: dict[str, Tier]
     audio: xr.DataArray | None
+    columns: dict[str, str]
 
     @property
     def end(self) -> float:
@@ -47,14 +56,16 @@ class Recording:
         return np.fft.irfft(np.fft.rfft(samples), round(seconds * rate)) * rate / own
 
 
-def recordings_of(own: xr.Dataset) -> list[Recording]:
+def recordings_of(own: xr.Dataset) -> list[Playable]:
     """Split one subject's frames into recordings. If most have a single frame, they are played as one."""
     names, prompts = (_text(own, name) for name in ("recording", "prompt"))
-    spans = _runs(names)
-    if len(spans) > 1 and np.median([span.stop - span.start for span in spans]) < 2:
+    starts = sorted({0, *(int(each.frames.min()) for each in _split(own))})
+    spans, columns = [slice(*ends) for ends in pairwise([*starts, len(names)])], study_columns(own, "frame")
+    by_name = own.attrs.get("kind") == "tokens" and own.attrs.get("source_kind") != "measures"
+    if len(spans) > 1 and np.median([span.stop - span.start for span in spans]) < 2 and not by_name:
         times = np.arange(len(names)) / UNTIMED_RATE
-        tiers = _frame_tiers({name: _text(own, name) for name in ("recording", "prompt", "label")}, times)
-        return [Recording("", "", slice(0, len(names)), times, False, tiers, None)]
+        tiers = _frame_tiers({"recording": names, "prompt": prompts} | columns, times)
+        return [Playable("", "", slice(0, len(names)), times, False, tiers, None, {})]
     speech = own[[name for name in own.data_vars if str(name).startswith(("interval_", "audio"))]]
     speech = speech.drop_vars("subject", errors="ignore").expand_dims(subject=[""])
     intervals: dict[str, dict[str, Tier]] = {}
@@ -63,8 +74,7 @@ def recordings_of(own: xr.Dataset) -> list[Recording]:
             (row.start, row.end, row.label)
         )
     sounds = {recording: samples for _, recording, samples in takes(speech)}
-    clock = own["time"].values if "time" in own.coords else np.full(len(names), np.nan)
-    labels, found = _text(own, "label"), []
+    clock, found = own["time"].values if "time" in own.coords else np.full(len(names), np.nan), []
     for span in spans:
         name, rising = names[span.start], _rising(clock[span])
         timed = rising is not None
@@ -72,44 +82,58 @@ def recordings_of(own: xr.Dataset) -> list[Recording]:
             times, tiers, audio = rising, intervals.get(name, {}), sounds.get(name)
         else:
             times, tiers, audio = np.arange(span.stop - span.start) / UNTIMED_RATE, {}, None
-        tiers = tiers or _frame_tiers({"label": labels[span]}, times)
+        here = {title: values[span] for title, values in columns.items() if not (tiers and title == "label")}
+        same = {title: str(each[0]) for title, each in here.items() if (each == each[0]).all()}
+        tiers = (
+            _frame_tiers({title: each for title, each in here.items() if title not in same}, times) | tiers
+        )
         if timed and "event_time" in own and (events := own["event_time"].to_series().dropna()).size:
             tiers = tiers | {"events": [(time, time, str(event)) for event, time in events.items()]}
-        found.append(Recording(name, prompts[span.start], span, times, timed, tiers, audio))
+        found.append(Playable(name, prompts[span.start], span, times, timed, tiers, audio, same))
     return found
 
 
-def own_traces(dataset: xr.Dataset, subject: int) -> xr.Dataset:
-    """Return one subject of contours, EMA or measures, without the padding."""
-    own = dataset.isel(subject=subject)
-    main = next((name for name in ("contour", "position", "time") if name in own.variables), None)
-    if main is None:
-        return own
-    own = own.isel(frame=slice(_length_of(own[main].variable)))
-    # A choice of recordings blanks the other frames. A long store's names are read only if it starts blank.
-    if "recording" in own.coords and (own.sizes["frame"] < _LONG or own["recording"][0].values == ""):
-        blank = own["recording"].values == ""
-        if blank.any() and not blank[-1] and own[main][blank].isnull().all():
-            return own.isel(frame=~blank)
-    return own
+def study_columns(own: xr.Dataset, *dims: str) -> dict[str, np.ndarray]:
+    """Return the study's own columns that have just these dimensions: word and label first, numbers last."""
+    coords = own.coords.items()
+    found = {str(name): each.values for name, each in coords if each.dims == dims and name not in _BUILT_IN}
+    return dict(
+        sorted(
+            found.items(),
+            key=lambda item: (item[0] != "word", item[0] != "label", item[1].dtype.kind in "iuf"),
+        )
+    )
+
+
+def in_order(own: xr.Dataset) -> xr.Dataset:
+    """Put each of a subject's recordings in one run of frames, in order of time."""
+    order = np.concatenate([each.frames for each in _split(own)])
+    return own if np.array_equal(order, np.arange(own.sizes["frame"])) else own.isel(frame=order)
+
+
+def _split(own: xr.Dataset) -> list[Recording]:
+    columns = {name: each.variable for name, each in own.coords.items() if each.dims == ("frame",)}
+    return recordings(xr.Dataset(coords=columns | {"subject": [""]}))
+
+
+def own_traces(dataset: xr.Dataset, subjects: Iterable[int]) -> list[xr.Dataset]:
+    """Return the subjects at these positions of contours, EMA or measures, without the padding."""
+    main = next((name for name in ("contour", "position", "time") if name in dataset.variables), None)
+    counts, found = lengths(dataset), []
+    for subject in subjects:
+        own = dataset.isel(subject=subject, frame=slice(max(counts[subject], 1)))
+        # A choice of recordings blanks the other frames. A store's names are read only if it starts blank.
+        if main and "recording" in own.coords and (not source_of(dataset[main]) or own["recording"][0] == ""):
+            blank = own["recording"].values == ""
+            if blank.any() and not blank[-1] and own[main][blank].isnull().all():
+                own = own.isel(frame=~blank)
+        found.append(own)
+    return found
 
 
 def side_view(positions: xr.DataArray) -> np.ndarray:
     """Return how far forward and how high positions are, along the last axis."""
     return positions.transpose(..., "space").values[..., :2]
-
-
-def _length_of(values: xr.Variable) -> int:
-    """Count one subject's frames before its padding. A long store is bisected, not read whole."""
-    low, high = 0, len(values)
-    if high > _SEARCH and values[-_RUN:].notnull().values.any():
-        return high
-    while high - low > _SEARCH:
-        middle = (low + high) // 2
-        seen = values[middle : middle + _SEARCH // 4].notnull().values.any()
-        low, high = (middle, high) if seen else (low, middle)
-    seen = np.isfinite(values[low:high].values).reshape(high - low, -1).any(axis=1)
-    return low + int(np.flatnonzero(seen).max(initial=0)) + 1
 
 
 def _text(own: xr.Dataset, name: str) -> np.ndarray:
@@ -136,10 +160,11 @@ def _end(times: np.ndarray) -> float:
 
 
 def _frame_tiers(columns: dict[str, np.ndarray], times: np.ndarray) -> dict[str, Tier]:
-    """Make a tier of each column of text that the frames carry."""
-    edges = [*times.tolist(), _end(times)]
+    """Make a tier of each column of text that frames carry. A label reaches half way to the next frame."""
+    half = (_end(times) - times[-1]) / 2
+    edges = [times[0] - half, *((times[1:] + times[:-1]) / 2).tolist(), times[-1] + half]
     return {
         name: [(edges[run.start], edges[run.stop], text[run.start]) for run in _runs(text) if text[run.start]]
         for name, text in columns.items()
-        if any(text)
+        if text.dtype.kind in "OUT" and any(text)
     }

@@ -6,14 +6,14 @@ from functools import partial
 from itertools import permutations
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
 from scipy import ndimage
 from skimage.measure import find_contours
 
-from tonguearray.grid import AXES, Grid, grid_of, scaling
-from tonguearray.tasks import compute
+from tonguearray.blocks import piece, spans
+from tonguearray.grid import Grid, grid_of, scaling
+from tonguearray.tasks import compute, task
 
 MOST_SIDE = 256
 MOST_LABELS = 24
@@ -123,8 +123,8 @@ def by_block(function: Callable[[np.ndarray], Any], movie: xr.DataArray) -> list
     """Return the function's result for each run of whole frames, in order."""
     if not movie.chunks:
         return [function(movie.values)]
-    blocks = movie.variable.chunk(dict.fromkeys(AXES, -1)).data.to_delayed().flat
-    return compute([dask.delayed(function)(block) for block in blocks])
+    runs = spans([len(movie)], movie.data[None])
+    return compute([task(function, piece(movie, run.frames)) for run in runs])
 
 
 def _cuts(planes: Sequence[Plane], block: np.ndarray) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 from PIL import Image, ImageColor
 
-from tonguearray.annotations.playback import Recording, own_traces, recordings_of
+from tonguearray.annotations.playback import Playable, in_order, own_traces, recordings_of
 from tonguearray.cine.movies import own_movie
 from tonguearray.cine.planes import LAYERS
 from tonguearray.errors import InputError
@@ -93,11 +93,11 @@ def _one_subject(dataset: xr.Dataset) -> xr.Dataset:
             f"A movie shows one subject, and there are {dataset.sizes['subject']}. Choose one with "
             f"--subject, such as {dataset['subject'].values[0]!r}."
         )
-    return own_movie(dataset, 0) if kind == "cine" else own_traces(dataset, 0)
+    return own_movie(dataset, 0) if kind == "cine" else in_order(own_traces(dataset, [0])[0])
 
 
 def _frames(
-    own: xr.Dataset, recording: Recording, speed: float, rate: float, side: int
+    own: xr.Dataset, recording: Playable, speed: float, rate: float, side: int
 ) -> Iterator[Image.Image]:
     """Yield ``rate`` pictures for each second of the movie, each of the frame that is nearest in time."""
     times = recording.times
@@ -105,15 +105,18 @@ def _frames(
     nearest = np.interp(ticks, times, np.arange(len(times))).round().astype(int)
     positions, counts = np.unique(nearest, return_counts=True)
     draw = pictures.slice_pictures if "image" in own else pictures.trace_pictures
-    names = [own["subject"].item() if "subject" in own.coords else "", recording.prompt or recording.name]
-    pace = f"{speed:g} × speed" * (speed != 1 and recording.timed)
+    names = [
+        own["subject"].item() if "subject" in own.coords else "",
+        recording.columns.get("word") or recording.prompt or recording.name,
+    ]
+    pace = f"{speed:g} × speed" if speed != 1 and recording.timed else ""
     for picture, position, count in zip(draw(own, positions, side), positions, counts, strict=True):
         moment = f"{times[position]:.2f} s" if recording.timed else f"frame {own['frame'].values[position]}"
         caption = " · ".join(filter(None, [moment, pace, *names]))
         yield from repeat(pictures.captioned(picture, recording, times[position], caption), count)
 
 
-def _write_gif(own: xr.Dataset, recording: Recording, speed: float, path: Path) -> None:
+def _write_gif(own: xr.Dataset, recording: Playable, speed: float, path: Path) -> None:
     seconds = (recording.end - recording.times[0]) / speed
     # A GIF counts in hundredths of a second, and browsers slow down frames that are shorter than two.
     step = max(int(100 * seconds / len(recording.times)), int(np.ceil(100 * seconds / _GIF_FRAMES)), 2)
@@ -127,7 +130,7 @@ def _write_gif(own: xr.Dataset, recording: Recording, speed: float, path: Path) 
     first.save(path, save_all=True, append_images=rest, duration=10 * step, loop=0, optimize=False)
 
 
-def _write_video(own: xr.Dataset, recording: Recording, speed: float, path: Path) -> None:
+def _write_video(own: xr.Dataset, recording: Playable, speed: float, path: Path) -> None:
     try:
         import av
     except ImportError:

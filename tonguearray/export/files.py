@@ -14,7 +14,7 @@ import tonguearray as ta
 from tonguearray.errors import InputError
 from tonguearray.export.images import Job, animations, images, meshes, speaker_images, warps
 from tonguearray.export.sources import recordings_in, subject_folders
-from tonguearray.export.tabulation import IMAGE_KINDS, tables
+from tonguearray.export.tabulation import IMAGE_KINDS, table_blocks
 from tonguearray.grid import AXES
 from tonguearray.io.speech.recording import takes
 from tonguearray.io.tidy import save_csv, save_parquet, warn_of_guards
@@ -104,7 +104,7 @@ def write_files(
         ) as scratch,
         dask.config.set(scheduler="threads"),  # the files belong on this machine, whatever the cluster
     ):
-        calls = [dask.delayed(partial(write, *(scratch / name for name in own)))() for own, write in jobs]
+        calls = [partial(write, *(scratch / name for name in own)) for own, write in jobs]
         results = compute(calls, label="Exporting")
     warn_of_guards({text for result in results if isinstance(result, set) for text in result})
     return [folder / name for name in names]
@@ -134,7 +134,7 @@ def _plan(dataset: xr.Dataset, only: Sequence[str], format: str) -> list[Job]:
 
 
 def _tables(dataset: xr.Dataset, format: str, main: Path | None = None) -> Iterator[Job]:
-    for number, (title, table) in enumerate(tables(dataset).items()):
+    for number, (title, table) in enumerate(table_blocks(dataset).items()):
         if title == "subjects" and isinstance(table, pd.DataFrame) and "affine" in dataset:
             table = table.assign(export_folder=table["subject"].map(subject_folders(dataset)))
         name = f"{file_names([title])[title]}.{format}"

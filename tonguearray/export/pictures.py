@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from PIL import Image, ImageDraw, ImageFont
 
-from tonguearray.annotations.playback import Recording, side_view
+from tonguearray.annotations.playback import Playable, side_view
 from tonguearray.cine.movies import evenly
 from tonguearray.cine.planes import (
     MUSCLE_COLOURS,
@@ -115,7 +115,7 @@ def _dot(pen: ImageDraw.ImageDraw, point: np.ndarray, radius: int, colour: str) 
     pen.ellipse([*(point - radius), *(point + radius)], colour)
 
 
-def captioned(picture: Image.Image, recording: Recording, time: float, caption: str) -> Image.Image:
+def captioned(picture: Image.Image, recording: Playable, time: float, caption: str) -> Image.Image:
     """Return a picture above a caption and the tiers around ``time``. Its sides are even, as video needs."""
     tiers, row = list(recording.tiers.values())[:_MOST_TIERS], max(picture.height // 15, 24)
     width, height = max(picture.width, 15 * row), picture.height + row * (len(tiers) + 1)

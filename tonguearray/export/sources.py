@@ -5,8 +5,10 @@ from itertools import combinations_with_replacement
 import numpy as np
 import xarray as xr
 
+from tonguearray.blocks import Span, filled_lengths, piece
 from tonguearray.cine.movies import own_box, own_movie
 from tonguearray.outputs import file_names
+from tonguearray.tasks import compute, task
 
 
 def subject_folders(dataset: xr.Dataset) -> dict[str, str]:
@@ -19,8 +21,10 @@ def recordings_in(dataset: xr.Dataset) -> set[tuple[str, str]]:
     subjects = dataset["subject"].values
     if "recording" not in dataset.coords or dataset["recording"].ndim < 2:
         return {(subject, "") for subject in subjects}
-    names = dataset["recording"].values
-    return {(subject, name) for subject, own in zip(subjects, names, strict=True) for name in set(own)}
+    counts = filled_lengths(dataset["recording"])
+    names = (piece(dataset["recording"], Span(subject, 0, count)) for subject, count in enumerate(counts))
+    found = compute([task(set, own) for own in names])
+    return {(subject, name) for subject, own in zip(subjects, found, strict=True) for name in own | {""}}
 
 
 def own_part(dataset: xr.Dataset, subject: int) -> xr.Dataset:

@@ -9,13 +9,16 @@ import xarray as xr
 from scipy.spatial.transform import Rotation
 
 import tonguearray as ta
+from tonguearray.blocks import Span, lengths, piece
 from tonguearray.export.sources import by_component, own_part, recordings_in
 from tonguearray.grid import AXES, grid_of
 from tonguearray.io.long_tables import Table, tables_of
 from tonguearray.io.speech.recording import interval_table
+from tonguearray.recordings import FRAMES
 from tonguearray.schema import validate
 from tonguearray.schema.atlas import RELIABLE
 from tonguearray.schema.muscles import MEASURES, measured
+from tonguearray.tasks import compute
 
 IMAGE_KINDS = ("cine", "reference", "atlas", "comparison", "tagged")
 # A table holds every variable that has just these dimensions.
@@ -33,7 +36,7 @@ _TABLES = {
 }
 
 
-def tables(dataset: xr.Dataset) -> dict[str, Table]:
+def tables(dataset: xr.Dataset) -> dict[str, pd.DataFrame]:
     """Turn a dataset of any kind into tidy tables, as `write_files` writes them.
 
     Parameters
@@ -44,9 +47,9 @@ def tables(dataset: xr.Dataset) -> dict[str, Table]:
     Returns
     -------
     dict
-        The tables by name, the main one first. Columns have the variables' names and units, with one for
-        each component of a vector or tensor, and the subjects' covariates stand in every row. A table that
-        can be very long, such as that of contours, comes as blocks of rows: join them with ``pandas.concat``.
+        A pandas DataFrame for each table, the main one first. Columns have the variables' names and units,
+        with one for each component of a vector or tensor. They are held in memory, so give a very large
+        store to `write_files`, which writes a block at a time.
 
     Examples
     --------
@@ -54,7 +57,15 @@ def tables(dataset: xr.Dataset) -> dict[str, Table]:
     >>> found["timings"][["subject", "frame"]].values.tolist()
     [['S00', 0], ['S00', 1], ['S01', 0], ['S01', 1]]
     """
-    dataset = validate(dataset)
+    found = table_blocks(validate(dataset)).items()
+    return {
+        name: each if isinstance(each, pd.DataFrame) else pd.concat(each, ignore_index=True)
+        for name, each in found
+    }
+
+
+def table_blocks(dataset: xr.Dataset) -> dict[str, Table]:
+    """Return a validated dataset's tables, those that can be very long as blocks of rows."""
     kind = dataset.attrs["kind"]
     if kind == "contrast":
         return ta.stats.tables(dataset)
@@ -81,13 +92,13 @@ def _small_tables(dataset: xr.Dataset) -> dict[str, Table]:
     small = [name for name, array in dataset.items() if not {"x", "node_x"} & set(array.dims)]
     dataset = dataset.assign({key: v for name in small for key, v in by_component(dataset[name]).items()})
     found: dict[str, Table] = {}
+    coordinates = {each.dims for each in dataset.coords.values()}
+    counts = lengths(dataset) if "length" in dataset else None
     for title, dims in _TABLES.items():
         names = [name for name, array in dataset.items() if array.dims == dims]
-        if names or (title in ("subjects", "frames") and dims[0] in dataset.coords):
+        if names or (title in ("subjects", "frames", "timings") and dims in coordinates):
             coords = [name for name, array in dataset.coords.items() if set(array.dims) <= set(dims)]
-            table = dataset[[*coords, *names]].to_dataframe(dims).reset_index()
-            if "length" in dataset and dims[:2] == ("subject", "frame"):  # shorter movies are padded
-                table = table[table["frame"] < table["subject"].map(dataset["length"].to_series())]
+            table = _rows(dataset[[*coords, *names]], dims, counts)
             short = {name: re.sub("^(subject_)?muscle_", "", str(name)) for name in names}
             found[title] = table[list(dict.fromkeys([*dims, *coords, *names]))].rename(columns=short)
     if {"artefact", "own_frame_number"} <= set(dataset) and dataset["artefact"].values.any():
@@ -96,10 +107,21 @@ def _small_tables(dataset: xr.Dataset) -> dict[str, Table]:
         found["artefacts"] = pd.DataFrame(
             {"subject": dataset["subject"].values[at[0]], "source_frame": frames}
         )
-    if "timings" not in found and "length" in dataset:
-        table = dataset["time"].reset_coords(drop=True).to_dataframe().reset_index()
-        found["timings"] = table.dropna(subset="time")
     return found
+
+
+def _rows(dataset: xr.Dataset, dims: tuple[str, ...], counts: np.ndarray | None) -> pd.DataFrame:
+    """Make a row for each place along ``dims``. Of padded movies, only ``counts`` frames each are read."""
+    if counts is None or dims != FRAMES:
+        return dataset.to_dataframe(dims).reset_index()
+    whole = [Span(subject, 0, count) for subject, count in enumerate(counts)]
+    sizes = {dim: dataset.sizes[dim] for dim in dims}
+    columns = {
+        name: each if each.dims == dims else each.set_dims(sizes) for name, each in dataset.variables.items()
+    }
+    return pd.DataFrame(
+        {name: np.concatenate(compute([piece(each, own) for own in whole])) for name, each in columns.items()}
+    )
 
 
 def _with_head_motion(atlas: xr.Dataset) -> xr.Dataset:

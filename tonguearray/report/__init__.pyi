@@ -23,6 +23,7 @@ from .pages.tagged import strain_maps as strain_maps
 from .pages.tagged import strain_over_time as strain_over_time
 from .pages.tagged import tracked_grid as tracked_grid
 from .pages.timing import timing as timing
+from .pages.tokens import token_values as token_values
 from .pages.traces import gaps as gaps
 from .pages.traces import predictions as predictions
 from .pages.traces import traces as traces

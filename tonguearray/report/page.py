@@ -18,14 +18,17 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from tonguearray import __version__
+from tonguearray.annotations.playback import own_traces
+from tonguearray.blocks import lengths
 from tonguearray.errors import InputError
 from tonguearray.outputs import writing
 from tonguearray.report.pages import Section, sections_of
 from tonguearray.report.viewer.packing import Blob
 from tonguearray.schema import validate
+from tonguearray.schema.records import Record
 from tonguearray.store.describing import printable
 
-MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS = 1000, 24, 240
+MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS = 1000, 100, 240
 # Text stays text, so the browser sets it, in any script. The salt makes the same store give the same page.
 _SAVING = {
     "svg.fonttype": "none",
@@ -33,21 +36,11 @@ _SAVING = {
     "svg.hashsalt": "tonguearray",
     "font.sans-serif": ["DejaVu Sans", "Arial"],
 }
-_COUNTED = ("subject", "speaker", "frame", "step", "point", "mode", "muscle", "event")
+_COUNTED = ("subject", "speaker", "frame", "token", "step", "point", "mode", "muscle", "event")
+_SECONDS = "z.4f"  # a time keeps its milliseconds, however late it is
 _SAID_ELSEWHERE = ("kind", "summary", "rests_on", "held_out_error")
 _IN_WORDS = {"paper_error": "error as the paper counts it, with landmarks as 0 (mm)"}
-_SCRIPTS = (
-    "tools",
-    "unpack",
-    "figures",
-    "layers",
-    "slices",
-    "modes",
-    "shapes",
-    "sound",
-    "timeline",
-    "viewer",
-)
+_SCRIPTS = "tools unpack figures tables layers slices modes shapes sound timeline viewer"
 
 
 def figures(dataset: xr.Dataset) -> dict[str, Figure]:
@@ -139,7 +132,7 @@ def _page(dataset: xr.Dataset, cine: xr.Dataset | None, title: str) -> str:
         version=__version__,
         blobs=blobs,
         style=_template("page.css"),
-        script="\n".join(_template(f"{name}.js") for name in _SCRIPTS),
+        script="\n".join(_template(f"{name}.js") for name in _SCRIPTS.split()),
     )
 
 
@@ -191,26 +184,35 @@ def _figure(figure: Figure) -> dict[str, Any]:
 
 def _table(table: pd.DataFrame) -> dict[str, Any]:
     shown = table.iloc[:MOST_ROWS, :MOST_COLUMNS]
+    styles = [_SECONDS if str(name).endswith(" (s)") else "" for name in shown.columns]
     return {
         "columns": [_cell(name) for name in shown.columns],
-        "rows": [[_cell(value) for value in row] for row in shown.itertuples(index=False)],
-        "more": len(table) - len(shown),
+        "rows": [
+            [_cell(*each) for each in zip(row, styles, strict=True)] for row in shown.itertuples(index=False)
+        ],
+        "more": dict(zip(("rows", "columns"), np.subtract(table.shape, shown.shape), strict=True)),
     }
 
 
-def _cell(value: Any, most: int = MOST_CHARACTERS) -> str:
+def _cell(value: Any, style: str = "", most: int = MOST_CHARACTERS) -> str:
     number = isinstance(value, float | np.floating)
     if value is pd.NA or (number and pd.isna(value)):
         return ""
     if number:
-        return f"{value:.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:z#.3g}".rstrip(".")
+        return format(value, style or (".0f" if 1e3 <= abs(value) < 1e9 else "z#.3g")).rstrip(".")
     text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
     return printable(text if len(text) <= most else text[:most] + "…")
 
 
 def _sizes(dataset: xr.Dataset) -> list[str]:
     counts = {dim: dataset.sizes[dim] for dim in _COUNTED if dim in dataset.dims}
-    sizes = [f"{count:,} {dim}{'s' * (count != 1)}" for dim, count in counts.items()]
+    if "token" in counts:
+        counts["token"] = int(dataset["start"].count())
+    elif "extent" in dataset:
+        counts["frame"] = lengths(dataset).sum()
+    elif {"subject", "frame"} <= set(counts) and "reference_image" not in dataset:
+        counts["frame"] = sum(own.sizes["frame"] for own in own_traces(dataset, range(counts["subject"])))
+    sizes = [f"{count:,} {dim}{'' if count == 1 else 's'}" for dim, count in counts.items()]
     if "weight" in dataset and "reference_image" in dataset and dataset["weight"].sum() < 0.999:
         sizes[0] = f"{counts['subject']:,} of the {dataset.attrs['kind']}'s subjects"
     if "reference_image" in dataset:
@@ -223,7 +225,7 @@ def _sizes(dataset: xr.Dataset) -> list[str]:
 def _facts(attrs: dict[str, Any], start: str = "") -> Iterator[tuple[str, str]]:
     """Yield the settings and the provenance. Those of a later step follow that step's name."""
     for name, value in attrs.items():
-        if isinstance(value, dict):
-            yield from _facts(value, start if name == "settings" else f"{start}{name}: ")
-        elif name not in _SAID_ELSEWHERE and value is not None and (text := _cell(value, 600)):
+        if isinstance(value, dict | Record):
+            yield from _facts(dict(value), start if name == "settings" else f"{start}{name}: ")
+        elif name not in _SAID_ELSEWHERE and value is not None and (text := _cell(value, most=600)):
             yield _cell(f"{start}{_IN_WORDS.get(name, name)}").replace("_", " "), text

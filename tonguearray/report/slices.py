@@ -52,6 +52,13 @@ def colour(axes: Axes, values: np.ndarray, scale: Scale) -> None:
     axes.imshow(np.where(scale.shows(values), scale.share(values), np.nan), alpha=0.75, **options)
 
 
+def ring(axes: Axes, plane: Plane, place: np.ndarray) -> None:
+    """Mark an LPS place in a slice."""
+    axes.plot(
+        *plane.grid.to_index(place)[:2], "o", markersize=14, markerfacecolor="none", markeredgecolor="#39FF88"
+    )
+
+
 def colour_key(figure: Figure, found: np.ndarray, scale: Scale) -> None:
     """Add a bar beside the axes that explains a scale's colours."""
     bar = figure.colorbar(ScalarMappable(cmap=scale.colours), ax=found, shrink=0.6, panchor=False)

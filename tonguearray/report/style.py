@@ -1,5 +1,6 @@
 """Colours, sizes and helpers that all figures share. Figures are plain `Figure` objects, without pyplot."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +21,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7
 BLUE, RED, GREY = COLOURS[0], COLOURS[1], "#888888"
 WIDTH = 10.0  # inches
 _DASHES = ("-", "--", ":", "-.", (0, (8, 2)), (0, (5, 1.5, 1, 1.5, 1, 1.5)), (0, (2, 4)))
-MOST_POINTS = 400  # along a line
+MOST_PANELS, MOST_POINTS = 48, 400  # of a figure, and along a line
 MOST_LINES = len(COLOURS) * len(_DASHES)
 _KEY_COLUMNS, _KEY_CHARACTERS = 8, 11  # at most, and those that fit in an inch
 
@@ -69,6 +70,8 @@ def panels(count: int, *, columns: int = 4, height: float = 2.8) -> tuple[Figure
     found = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
     for axes in found:
         axes.spines[["top", "right"]].set_visible(False)
+        if count > 6:  # ticks take most of a large figure's time
+            axes.locator_params(nbins=4)
     return figure, found
 
 
@@ -109,7 +112,7 @@ def legend(figure: Figure, handles: Sequence, labels: Sequence[object]) -> None:
     """Add a key below the axes, and make the figure taller if the key needs several rows."""
     if not handles:
         return
-    texts = [plain(label) for label in labels]
+    texts = [plain(label, 44) for label in labels]
     fitting = figure.get_figwidth() / (0.7 + np.mean(sorted(map(len, texts))[-3:]) / _KEY_CHARACTERS)
     columns = int(np.clip(fitting, 1, min(len(handles), _KEY_COLUMNS)))
     rows = -(-len(handles) // columns)
@@ -126,6 +129,12 @@ def whole_ticks(axes: Axes) -> None:
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 
 
-def some_of(shown: int, count: int, things: str) -> str:
-    """Return a sentence that says how many things are shown, or nothing if all are."""
-    return f" Shown: {shown:,} of the {count:,} {things}." if shown < count else ""
+def left_out(figure: Figure, shown: float, count: float, things: str, remedy: str = "") -> Figure:
+    """Say above a figure how many ``things`` it draws, unless that is all, and how to draw the others."""
+    if shown < count:
+        remedy = remedy or f"For others, select them first, as with .sel({things.split(',')[0][:-1]}=...)."
+        said = f"Drawn: {shown:,.6g} of the {count:,.6g} {things}. {remedy}"
+        said = textwrap.fill(said, int(1.2 * _KEY_CHARACTERS * figure.get_figwidth()))
+        figure.suptitle(f"{figure.get_suptitle()}\n{said}".strip(), fontsize="medium")
+        figure.set_figheight(figure.get_figheight() + 0.2 * (1 + said.count("\n")))
+    return figure

@@ -13,9 +13,8 @@ from tonguearray.atlas.modes.synthesis import event_frames
 from tonguearray.cine.movies import evenly
 from tonguearray.cine.planes import MOST_LABELS, centre_of
 from tonguearray.grid import grid_of, scaling
-from tonguearray.report.pages.section import SIDES, Section, some_subjects
+from tonguearray.report.pages.section import SIDES, Section
 from tonguearray.report.pages.speakers import (
-    MOST_SPEAKERS,
     is_selection,
     quality_section,
     speaker_note,
@@ -29,6 +28,7 @@ from tonguearray.report.style import (
     GREY,
     MOST_POINTS,
     checked,
+    left_out,
     legend,
     over_frames,
     panels,
@@ -67,26 +67,21 @@ def atlas_sections(atlas: xr.Dataset, cine: xr.Dataset | None = None) -> Iterato
     yield Section("Movie", note, viewer=lambda: _movie(atlas, view, held()), personal=_of_one(atlas))
     yield Section("Key frames", figure=partial(key_frames, atlas))
     if speakers:
-        note = f"Worst first. {speaker_note(cine)}{some_subjects(MOST_SPEAKERS, atlas.sizes['subject'])}"
-        yield Section(
-            "Speakers",
-            note,
-            viewer=lambda: speaker_viewer(atlas, cine, view, held()),
-            personal=cine is not None,
-        )
+        note, each = f"Worst first. {speaker_note(cine)}", lambda: speaker_viewer(atlas, cine, view, held())
+        yield Section("Speakers", note, viewer=each, personal=cine is not None)
     yield from quality_section(atlas)
     if atlas.sizes.get("mode") and "modes" in atlas:
         yield Section(
             "Modes",
             "How speakers differ. The sliders add up the modes, in standard deviations, and the sum deforms "
             "the whole volume. The white outline stays at the mean, and arrows show which way tissue goes. "
-            "Play swings the slider that you moved last.",
+            f"Play swings the slider that you moved last. Up to {_MODES} modes are offered.",
             viewer=partial(_modes, atlas, view),
         )
     if atlas.sizes.get("mode") and "explained_variance" in atlas:
         note = "A hollow bar marks a mode of which over half may be noise."
         figure = partial(explained_variance, atlas)
-        yield Section("Explained variance", note * ("mode_reliability" in atlas), figure)
+        yield Section("Explained variance", note if "mode_reliability" in atlas else "", figure)
     if "muscle_displacement" in atlas:
         note = "Means over each muscle, from the frame that was labelled. "
         tagged = "muscle_principal_strain" in measured([*map(str, atlas)])
@@ -175,9 +170,10 @@ def key_frames(atlas: xr.Dataset) -> Figure:
     """
     atlas = checked(atlas, "atlas", "comparison")
     centre = centre_of(atlas)
-    return show_frames(
+    figure, _ = show_frames(
         [(plain(text), atlas.isel(frame=[at]), centre) for at, text in moments(atlas, 5).items()]
-    )[0]
+    )
+    return left_out(figure, 5, atlas.sizes.get("event", 0), "events")
 
 
 def explained_variance(atlas: xr.Dataset) -> Figure:
@@ -223,7 +219,7 @@ def explained_variance(atlas: xr.Dataset) -> Figure:
     if noisy.any():
         keys["not above noise"] = Patch(facecolor="none", edgecolor=GREY)
     legend(figure, list(keys.values()), list(keys))
-    return figure
+    return left_out(figure, shares.shape[1], atlas.sizes["mode"], "modes")
 
 
 def muscle_motion(atlas: xr.Dataset) -> Figure:
@@ -245,6 +241,7 @@ def muscle_motion(atlas: xr.Dataset) -> Figure:
     """
     atlas = checked(atlas, "atlas")
     require(atlas, "muscle_displacement")
+    count = atlas.sizes["muscle"]
     atlas = atlas.isel(frame=evenly(atlas.sizes["frame"], MOST_POINTS), muscle=slice(MOST_LABELS))
     step, known = atlas["muscle_displacement"].values, measured([*map(str, atlas)])
     courses = {"forward (mm)": -step[..., 1], "up (mm)": step[..., 2], "to the left (mm)": step[..., 0]}
@@ -256,4 +253,4 @@ def muscle_motion(atlas: xr.Dataset) -> Figure:
     figure = over_frames(atlas["frame"], {label: values.T for label, values in courses.items()}, names)
     for axes in figure.axes[1:3]:
         axes.sharey(figure.axes[0])
-    return figure
+    return left_out(figure, MOST_LABELS, count, "muscles")

@@ -8,51 +8,50 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from tonguearray.cine.movies import evenly, own_movie, traced_frames
+from tonguearray.annotations.playback import study_columns
+from tonguearray.blocks import Span, lengths, piece
+from tonguearray.cine.movies import evenly, own_grid, own_movie, traced_frames
 from tonguearray.cine.planes import centre_of, planes_of, read_planes, window
 from tonguearray.grid import grid_of
-from tonguearray.report.pages.section import SIDES, Section, covariates, more_frames, some_subjects
+from tonguearray.report.pages.section import BORROWED, SIDES, Section, confidence_of, more_frames
 from tonguearray.report.slices import show
-from tonguearray.report.style import WIDTH, panels, plain, some_of
+from tonguearray.report.style import MOST_PANELS, WIDTH, left_out, panels, plain
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, viewer
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, loaded
 from tonguearray.schema import validate
-
-MOST_PICTURES = 36
+from tonguearray.tasks import compute, task
 
 
 def cine_sections(cine: xr.Dataset) -> Iterator[Section]:
     """Yield each subject's movie, and the cohort at a glance."""
-    cine, count = loaded(cine), cine.sizes["subject"]
-    note = f"Each subject is shown on its own grid. {SIDES}{some_subjects(MOST_CLIPS, count)}"
-    yield Section("Movies", note, viewer=partial(_movies, cine), personal=True)
+    cine = loaded(cine)
     yield Section(
-        "Subjects",
-        "Every head should be upright and, from the side, face left."
-        + some_of(MOST_PICTURES, count, "subjects"),
-        partial(first_frames, cine),
-        partial(cohort_table, cine),
+        "Movies",
+        f"Each subject is shown on its own grid. {SIDES}",
+        viewer=partial(_movies, cine),
+        personal=True,
     )
+    note = "Every head should be upright and, from the side, face left."
+    yield Section("Subjects", note, partial(first_frames, cine), partial(cohort_table, cine))
 
 
 def _movies(cine: xr.Dataset) -> Json:
     subjects = evenly(cine.sizes["subject"], MOST_CLIPS)
-    return viewer([movie_clip(own_movie(cine, subject), len(subjects)) for subject in subjects])
+    return viewer(
+        [movie_clip(own_movie(cine, subject), len(subjects)) for subject in subjects],
+        of=cine.sizes["subject"],
+    )
 
 
 def movie_clip(movie: xr.Dataset, among: int) -> Json:
     """Describe one subject's movie, which shares the page with ``among - 1`` others."""
     movie = loaded(movie)
-    view, traced = View(grid_of(movie), centre_of(movie)), traced_frames(movie)
-    held = view.hold(movie, PAGE_BYTES // among, first=traced)
-    return clip(
-        movie["subject"].item(),
-        movie,
-        view.scene({"": list(held.layers.values())}),
-        among=among,
-        notes=[more_frames(held.note)],
-        marks=("traced", movie["frame"].values[traced]),
-    )
+    view, (curves, marks) = View(grid_of(movie), centre_of(movie)), confidence_of(movie)
+    marked = np.flatnonzero(np.isin(movie["frame"].values, np.concatenate([*marks.values()])))
+    held = view.hold(movie, PAGE_BYTES // among, first=marked)
+    scene, notes = view.scene({"": list(held.layers.values())}), [more_frames(held.note)]
+    notes += [BORROWED] if movie.get("borrowed", False) else []
+    return clip(movie["subject"].item(), movie, scene, among=among, notes=notes, marks=marks, curves=curves)
 
 
 def first_frames(cine: xr.Dataset) -> Figure:
@@ -61,7 +60,7 @@ def first_frames(cine: xr.Dataset) -> Figure:
     Parameters
     ----------
     cine
-        A cohort's movies. Up to 36 subjects are drawn.
+        A cohort's movies. Up to 48 subjects are drawn.
 
     Returns
     -------
@@ -73,30 +72,39 @@ def first_frames(cine: xr.Dataset) -> Figure:
     >>> ta.report.first_frames(cine).savefig("subjects.png")
     """
     cine = validate(cine, "cine")
-    subjects = evenly(cine.sizes["subject"], MOST_PICTURES)
+    subjects = evenly(cine.sizes["subject"], MOST_PANELS)
     figure, found = panels(len(subjects), columns=6, height=min(WIDTH / min(len(subjects), 6), 3.5) + 0.25)
     for axes, subject in zip(found, subjects, strict=True):
         movie = own_movie(cine, subject)
-        movie = movie.isel(frame=[movie["has_mask"].values.argmax() if "has_mask" in movie else 0]).compute()
+        movie = movie.isel(frame=[next(iter(traced_frames(movie)), 0)]).compute()
         plane = planes_of(grid_of(movie), centre_of(movie))[0]
         layers = {name: values[0] for name, values in read_planes(movie, [plane])[0].items()}
         show(axes, plane, layers, window([layers["image"]]))
         axes.set_title(plain(movie["subject"].item(), 18), size=10)
-    return figure
+    return left_out(figure, len(subjects), cine.sizes["subject"], "subjects")
 
 
 def cohort_table(cine: xr.Dataset) -> pd.DataFrame:
-    """Return each subject's grid, length and traced frames."""
-    rows = []
-    for subject, name in enumerate(cine["subject"].values):
-        movie = own_movie(cine.drop_vars(["image", "mask"], errors="ignore"), subject)
-        grid, time = grid_of(movie), movie["time"].dropna("frame").values
+    """Return each subject's grid, length and traced frames, and how far its other masks can be trusted."""
+    names = [name for name in ("time", "traced", "has_mask", "confidence", "trace_next") if name in cine]
+    counts, rows = lengths(cine), []
+    whole = [Span(subject, 0, count) for subject, count in enumerate(counts)]
+    values = compute([task(dict, {name: piece(cine[name], span) for name in names}) for span in whole])
+    for subject, own in enumerate(values):
+        grid, time = own_grid(cine, subject), own["time"][np.isfinite(own["time"])]
         row = {
-            "subject": name,
+            "subject": cine["subject"].values[subject],
             "voxels (x, y, z)": " × ".join(map(str, grid.size)),
             "spacing (mm)": " × ".join(f"{side:.3g}" for side in grid.spacing),
-            "frames": movie.sizes["frame"],
+            "frames": counts[subject],
             "frames a second": (time.size - 1) / np.ptp(time) if time.size and np.ptp(time) else np.nan,
         }
-        rows.append(row | ({"traced frames": int(movie["has_mask"].sum())} if "has_mask" in movie else {}))
-    return pd.DataFrame(rows).assign(**covariates(cine))
+        if "has_mask" in own:
+            row["traced frames"] = own.get("traced", own["has_mask"]).sum()
+            row["frames with a mask"] = own["has_mask"].sum()
+        if "confidence" in own:
+            row["median confidence"] = pd.Series(own["confidence"]).median()
+        if "trace_next" in own:
+            row["worth tracing"] = cine["frame"].values[np.flatnonzero(own["trace_next"])].tolist()
+        rows.append(row)
+    return pd.DataFrame(rows).assign(**study_columns(cine, "subject"))

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from functools import partial
 
-import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from tonguearray.annotations.playback import study_columns
 from tonguearray.cine.movies import evenly
 from tonguearray.cine.planes import centre_of, planes_of
 from tonguearray.grid import AXES, grid_of
-from tonguearray.report.pages.section import SIDES, Section, covariates, more_frames, some_subjects
+from tonguearray.report.pages.section import SIDES, Section, more_frames
 from tonguearray.report.pages.speakers import (
     MOST_SPEAKERS,
     aligned_movies,
@@ -23,31 +23,31 @@ from tonguearray.report.pages.speakers import (
     speaker_note,
 )
 from tonguearray.report.pages.timing import timing_section
-from tonguearray.report.slices import colour, colour_key, show_frames
-from tonguearray.report.style import (
-    BLUE,
-    GREY,
-    RED,
-    Scale,
-    checked,
-    legend,
-    over_frames,
-    panels,
-    plain,
-    some_of,
-)
+from tonguearray.report.slices import colour, colour_key, ring, show_frames
+from tonguearray.report.style import GREY, RED, Scale, checked, left_out, legend, over_frames, panels, plain
 from tonguearray.report.viewer.clips import Json, clip, viewer
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, loaded, still
 from tonguearray.schema import require
+from tonguearray.tasks import compute
 
-MOST_COMPARED, MOST_MAPPED = 9, 4
+MOST_MAPPED, MOST_LISTED = 4, 100
 _COLUMNS = {
     "p_value": ("p", 1),
     "range_p": ("p of too little motion", 1),
     "overall_range": ("overall range (% of normal)", 100),
     "least_range": ("least range (%)", 100),
     "pattern_p": ("p of the peak", 1),
-    "peak_deviation": ("peak (SD)", 1),
+    "peak_deviation": ("peak over the whole utterance (SD)", 1),
+}
+_PLACES = {
+    "least_range_position": "least motion: {least_range:.0%} of normal",
+    "peak_position": "peak: {peak_deviation:.1f} SD over the whole utterance",
+}
+# Each panel of `peaks`: its label, and the variables with the normal speakers' values and the threshold.
+_TESTS = {
+    "peak_deviation": ("peak over the whole utterance (SD)", "left_out_peak", "threshold"),
+    "shortfall": ("largest shortfall of motion (SD)", "left_out_shortfall", "shortfall_threshold"),
+    "overall_range": ("overall range, against normal", "left_out_overall_range", "overall_range_threshold"),
 }
 _SDS = {2.0: "2", 4.0: "4", 6.0: "6 or more"}
 DEVIATION = Scale("deviation in this frame (SD)", "autumn", _SDS, (-np.inf, 2))
@@ -55,7 +55,7 @@ MAPS = {
     "motion_range": Scale(
         "range of motion", "coolwarm", {0.25: "a quarter", 0.5: "half", 1: "normal", 2: "twice", 4: "4 times"}
     ),
-    "overall_deviation": Scale("overall deviation (SD)", "autumn", _SDS, (-np.inf, 2)),
+    "overall_deviation": Scale("deviation over the whole utterance (SD)", "autumn", _SDS, (-np.inf, 2)),
 }
 
 
@@ -64,37 +64,41 @@ def comparison_sections(comparison: xr.Dataset, cine: xr.Dataset | None = None) 
     comparison, count = loaded(comparison), comparison.sizes["subject"]
     worst = most_deviant(comparison)
     lines = [f"{name}: {_verdict(worst.isel(subject=n))}" for n, name in enumerate(worst["subject"].values)]
-    note = some_of(len(lines), count, "speakers, most deviant first")
-    yield Section("Finding", note, finding="\n".join(lines))
-    yield Section(
-        "Peaks",
-        "Two things are tested: whether the pattern of motion deviates, in standard deviations of the "
-        "atlas's speakers, and whether some part moves too little. Either can make a speaker differ. p is "
-        "the chance that a normal speaker would differ as much.",
-        partial(peaks, comparison),
-        partial(comparison_table, comparison),
+    note = (
+        f"These are the {len(lines)} most deviant of {count}. The table has all."
+        if count > len(lines)
+        else ""
     )
-    note = f"The atlas, cut where each speaker departs most. Worst first. {speaker_note(cine)} {SIDES}"
-    note += some_subjects(MOST_SPEAKERS, count)
+    yield Section("Finding", note, finding="\n".join(lines))
+    note = (
+        "Two things are tested: whether the pattern of motion deviates over the whole utterance, in standard "
+        "deviations of the atlas's speakers, and whether the articulators move too little, in one place or "
+        "overall. Either can make a speaker differ. p is the chance that a normal speaker differs as much."
+    )
+    yield Section("Peaks", note, partial(peaks, comparison), partial(comparison_table, comparison))
+    note = "The atlas, cut where each speaker departs most. Worst first. Point at a ring or a colour "
+    note += f"for its value. {speaker_note(cine)} {SIDES}"
     yield Section("Movie", note, viewer=partial(_speakers, comparison, cine), personal=cine is not None)
-    mapped = some_of(MOST_MAPPED, count, "speakers, most deviant first")
-    caution = f"Normal speakers have patches of colour too, so judge by p above.{mapped}"
+    caution = "Normal speakers have patches of colour too, so judge by p above."
     if "motion_range" in comparison:
         note = (
             "How far each part moves in the utterance, against how far it moves in normal speakers. "
             "Blue moves less than normal, and red more. Parts that normally lie still have no colour. "
-            f"{caution}"
+            f"The ring is where motion falls most short. {caution}"
         )
         yield Section("Range of motion", note, partial(motion_range_maps, comparison))
     if "overall_deviation" in comparison:
         note = (
             "How far each part departs from normal motion over the whole utterance. Parts that stay within "
-            f"2 standard deviations have no colour. {caution}"
+            f"2 standard deviations have no colour. The ring is at the peak. {caution}"
         )
         yield Section("Deviation in space", note, partial(deviation_maps, comparison))
     if "deviation" in comparison:
-        shown = some_of(MOST_COMPARED, count, "speakers, most deviant first")
-        yield Section("Deviation over time", shown, partial(deviation_over_time, comparison))
+        note = (
+            "Single frames are not tested, and a normal speaker's may lie well above the threshold. The peak "
+            "that is tested is the root mean square of the first curve."
+        )
+        yield Section("Deviation over time", note, partial(deviation_over_time, comparison))
     yield from timing_section(comparison)
     yield from quality_section(comparison)
 
@@ -116,14 +120,20 @@ def _speakers(comparison: xr.Dataset, cine: xr.Dataset | None) -> Json:
         described = clip(
             one["subject"].item(),
             one,
-            view.scene({"atlas" if rows else "": layers} | rows),
+            view.scene({"atlas" if rows else "": layers} | rows, _places(one)),
             among=count,
             notes=[note or more_frames(max(each.note for each in (held, *colours)))],
-            marks=("peak", np.round(one["peak_frame"].values.reshape(1))),
+            marks={"most deviant": np.round(one["peak_frame"].values.reshape(1))},
             curves=list(speaker_curves(one, comparison)),
         )
         clips.append(described | {"finding": _verdict(one)})
-    return viewer(clips)
+    return viewer(clips, of=comparison.sizes["subject"])
+
+
+def _places(one: xr.Dataset) -> dict[str, np.ndarray]:
+    """Return one speaker's LPS places of least motion and of the peak, under what they hold."""
+    known = [name for name in _PLACES if name in one and one[name].notnull().all()]
+    return {_PLACES[name].format_map(one): one[name].values for name in known}
 
 
 def _verdict(one: xr.Dataset) -> str:
@@ -140,11 +150,27 @@ def _verdict(one: xr.Dataset) -> str:
             f"The articulators move {float(one['overall_range']):.0%} as far as normal overall. Where they "
             f"fall most short, at ({place}) mm, they move {least:.0%} as far."
         )
-    peak, frame = float(one["peak_deviation"]), float(one["peak_frame"])
-    return " ".join([*sentences, f"The peak deviation is {peak:.1f} SD, in frame {frame:.0f}."])
+    limit = f" (the threshold is {most:.1f})" if np.isfinite(most := float(one["threshold"])) else ""
+    sentences.append(
+        f"Over the whole utterance, the peak deviation is {one['peak_deviation']:.1f} SD{limit}."
+    )
+    worst = f", by {_at_peak(one.isel(frame=[_peak_frame(one)])).item():.1f} SD" if "deviation" in one else ""
+    sentences.append(
+        f"That place deviates most in frame {one['peak_frame']:.0f}{worst}; single frames are not tested."
+    )
+    return " ".join(sentences)
 
 
-def most_deviant(comparison: xr.Dataset, most: int = MOST_COMPARED) -> xr.Dataset:
+def _at_peak(one: xr.Dataset) -> np.ndarray:
+    """Return one speaker's deviation in each frame, at the place of their peak."""
+    grid = grid_of(one)
+    x, y, z = (
+        grid.to_index(np.nan_to_num(one["peak_position"].values)).round().clip(0, grid.size - 1).astype(int)
+    )
+    return one["deviation"][:, z, y, x].values
+
+
+def most_deviant(comparison: xr.Dataset, most: int = MOST_SPEAKERS) -> xr.Dataset:
     """Return the speakers with the smallest p-values first. Those who were not placed come last."""
     order = np.lexsort([-comparison["peak_deviation"].values, comparison["p_value"].values])
     return comparison.isel(subject=order[:most])
@@ -167,7 +193,7 @@ def deviation_over_time(comparison: xr.Dataset) -> Figure:
     Parameters
     ----------
     comparison
-        The result of ``ta.atlas.compare``. The nine most deviant speakers are drawn.
+        The result of ``ta.atlas.compare``. The 24 most deviant speakers are drawn.
 
     Returns
     -------
@@ -181,18 +207,20 @@ def deviation_over_time(comparison: xr.Dataset) -> Figure:
     comparison = checked(comparison, "comparison")
     require(comparison, "deviation")
     some = most_deviant(comparison).isel(frame=evenly(comparison.sizes["frame"], 200))
-    grid, deviation = grid_of(some), some["deviation"]
-    peaks = grid.to_index(np.nan_to_num(some["peak_position"].values)).round().clip(0, grid.size - 1)
-    at_peaks = [deviation[number, :, z, y, x].data for number, (x, y, z) in enumerate(peaks.astype(int))]
-    inside = deviation.notnull() & (some["mask"] > 0 if "mask" in some else True)
-    total, count, *at_peaks = dask.compute(
-        deviation.where(inside, 0).sum(AXES).data, inside.sum(AXES).data, *at_peaks
-    )
-    courses = {"at each speaker's peak (SD)": np.array(at_peaks)}
+    inside = some["deviation"].notnull() & (some["mask"] > 0 if "mask" in some else True)
+    total, count = compute([some["deviation"].where(inside, 0).sum(AXES).data, inside.sum(AXES).data])
+    at_peaks = [_at_peak(some.isel(subject=number)) for number in range(len(total))]
+    courses = {"in single frames, at the peak's place (SD)": np.array(at_peaks)}
     courses[f"mean over the {'mask' if 'mask' in some else 'image'} (SD)"] = total / np.where(
         count, count, np.nan
     )
-    return over_frames(some["frame"], courses, some["subject"])
+    return _of_some(over_frames(some["frame"], courses, some["subject"]), some, comparison)
+
+
+def _of_some(figure: Figure, some: xr.Dataset, comparison: xr.Dataset) -> Figure:
+    return left_out(
+        figure, some.sizes["subject"], comparison.sizes["subject"], "subjects, most deviant first"
+    )
 
 
 def deviation_maps(comparison: xr.Dataset) -> Figure:
@@ -250,8 +278,12 @@ def _maps(comparison: xr.Dataset, name: str, through: str) -> Figure:
     for one, column in zip(speakers, found.T, strict=True):
         for axes, plane in zip(column, planes_of(grid, place_of(one, through)), strict=True):
             colour(axes, plane.cut(one[name].values), MAPS[name])
+            for text, place in _places(one.drop_vars(_PLACES.keys() - {through}, errors="ignore")).items():
+                ring(axes, plane, place)
+                column[-1].set_xlabel(text.replace(": ", ":\n").replace(" over the", "\nover the"), size=9)
+                column[-1].xaxis.set_visible(True)
     colour_key(figure, found, MAPS[name])
-    return figure
+    return _of_some(figure, some, comparison)
 
 
 def peaks(comparison: xr.Dataset) -> Figure:
@@ -260,7 +292,7 @@ def peaks(comparison: xr.Dataset) -> Figure:
     Parameters
     ----------
     comparison
-        The result of ``ta.atlas.compare``. The 30 most deviant speakers are drawn.
+        The result of ``ta.atlas.compare``. The 100 most deviant speakers are drawn.
 
     Returns
     -------
@@ -271,28 +303,27 @@ def peaks(comparison: xr.Dataset) -> Figure:
     >>> comparison = ta.open_store("comparison.zarr")
     >>> ta.report.peaks(comparison).savefig("peaks.pdf")
     """
-    some = most_deviant(checked(comparison, "comparison"), 30)
-    count = some.sizes["subject"]
-    figure, (axes, *ranges) = panels(1 + ("least_range" in some), height=1.5 + 0.22 * count)
-    names = [plain(name) for name in some["subject"].values]
-    axes.plot(some["peak_deviation"], range(count), "o", color=RED)
-    if "left_out_peak" in some:
-        normal = some["left_out_peak"].values[evenly(some.sizes["normal"], 200)]
-        axes.plot(normal, np.full(len(normal), count), "o", color=GREY, alpha=0.6)
-        names.append("the atlas's speakers")
-    limit = axes.axvline(some["threshold"].values.item(), color="black", linestyle=":")
-    axes.set_yticks(range(len(names)), names)
-    axes.set(xlabel="peak deviation (SD)", ylim=(len(names) - 0.4, -0.6), xlim=(0, None))
-    keys = {"a peak beyond this is significant": limit}
-    for other in ranges:
-        (keys["overall"],) = other.plot(some["overall_range"], range(count), "o", color=BLUE)
-        (keys["where it falls most short"],) = other.plot(some["least_range"], range(count), "<", color=BLUE)
-        other.axvline(1, color=GREY, linewidth=1)
-        other.set_yticks(range(count), names[:count])
-        other.set(xlabel="range of motion, against normal", ylim=axes.get_ylim(), xlim=(0, None))
-        other.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    comparison = checked(comparison, "comparison")
+    some = most_deviant(comparison, MOST_LISTED)
+    tests, count = [name for name in _TESTS if name in some], some.sizes["subject"]
+    (figure, found), keys = panels(len(tests), height=1.7 + 0.22 * count), {}
+    names = [*map(plain, some["subject"].values), "the atlas's speakers"]
+    for axes, name in zip(found, tests, strict=True):
+        label, normal, threshold = _TESTS[name]
+        (keys["new speakers"],) = axes.plot(some[name], range(count), "o", color=RED)
+        if normal in some:
+            (keys["normal speakers"],) = axes.plot(
+                some[normal], np.full(some[normal].size, count), "o", color=GREY, alpha=0.6
+            )
+        if threshold in some:
+            keys["threshold (p = 0.05)"] = axes.axvline(float(some[threshold]), color="black", linestyle=":")
+        axes.set_yticks(range(count + 1), names if axes is found[0] else [""] * len(names))
+        axes.set(xlabel=label, ylim=(count + (0.6 if "left_out_peak" in some else -0.4), -0.6))
+        axes.plot([0, 1], [0, 0], alpha=0)  # so that the scale reaches from none to normal
+        if name == "overall_range":
+            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     legend(figure, list(keys.values()), list(keys))
-    return figure
+    return _of_some(figure, some, comparison)
 
 
 def comparison_table(comparison: xr.Dataset) -> pd.DataFrame:
@@ -300,11 +331,11 @@ def comparison_table(comparison: xr.Dataset) -> pd.DataFrame:
     some = most_deviant(comparison, comparison.sizes["subject"])
     table = {"subject": some["subject"].values, "placed": np.where(some["placed"], "yes", "no")}
     table |= {title: factor * some[name].values for name, (title, factor) in _COLUMNS.items() if name in some}
-    table["in frame"] = pd.array(some["peak_frame"].values.round(), "Int64")
+    table["that place deviates most in frame"] = pd.array(some["peak_frame"].values.round(), "Int64")
     table["at (LPS mm)"] = np.array([in_mm(place) for place in some["peak_position"].values])
     if "head_movement" in some:
         table["head movement (mm)"] = pd.DataFrame(some["head_movement"].values).max(axis=1).to_numpy()
-    return pd.DataFrame(table | covariates(some))
+    return pd.DataFrame(table | study_columns(some, "subject"))
 
 
 def in_mm(place: np.ndarray) -> str:

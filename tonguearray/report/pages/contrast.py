@@ -54,7 +54,7 @@ def _tongues(result: xr.Dataset) -> Json:
     )
     shares = [f"{step:.0%}" for step in steps]
     timeline = xr.Dataset(coords={"frame": np.arange(len(steps)), "label": ("frame", shares)})
-    peak = ("peak", [min(result.attrs["peak"]["step"], len(steps) - 1)])
+    peak = {"peak": [min(result.attrs["peak"]["step"], len(steps) - 1)]}
     everyone = _levels(result["level_mean"], None, [("significant", _INK, p_value <= ALPHA)])
     curves = [curve("significant points", {"": (p_value <= ALPHA).sum(axis=1)})]
     clips = [clip("all speakers", timeline, everyone, marks=peak, curves=curves)]
@@ -108,4 +108,4 @@ def _map(pair: xr.Dataset, result: xr.Dataset, among: int) -> Json:
         maps.coords["time"] = "frame", pair["time"].sel(frame=maps["frame"]).values
     title = pair["pair"].item() if "pair" in pair.coords else " − ".join(pair["level"].values[::-1])
     scene = view.scene({"": [*layers, held.layers["map"]]})
-    return clip(title, maps, scene, notes=[held.note], marks=("peak", [peak]), curves=[counts])
+    return clip(title, maps, scene, notes=[held.note], marks={"peak": [peak]}, curves=[counts])

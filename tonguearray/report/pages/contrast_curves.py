@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter
 
 from tonguearray.curves import band_edge
 from tonguearray.report.pages.contrast_maps import difference_map, level_images
-from tonguearray.report.style import BLUE, COLOURS, GREY, RED, legend, panels, plain, some_of, whole_ticks
+from tonguearray.report.style import BLUE, COLOURS, GREY, RED, legend, panels, plain, whole_ticks
 from tonguearray.schema import validate
 from tonguearray.stats.permutation import ALPHA
 from tonguearray.stats.variables import image_dims, is_ordered
@@ -38,7 +38,6 @@ def figures_of(result: xr.Dataset) -> Iterator[tuple[str, str, Callable[[], Figu
             "intervals from their own tokens. Over all speakers, each mean has half of the difference's "
             "band, and dots mark the points that differ significantly."
         )
-        note += some_of(_MOST_SPEAKERS, result.sizes["speaker"], "speakers")
     else:
         note = "The mean of each condition."
         if _along(result) and not result.attrs["settings"]["numeric"]:

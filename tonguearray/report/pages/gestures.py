@@ -12,9 +12,9 @@ from tonguearray.cine.movies import evenly
 from tonguearray.measures.tables import summary
 from tonguearray.report.pages.measures import title
 from tonguearray.report.pages.section import Section
-from tonguearray.report.pages.tokens import as_frames, filled_columns, token_table
+from tonguearray.report.pages.tokens import as_frames, token_table
 from tonguearray.report.pages.traces import PAGE_VALUES
-from tonguearray.report.style import COLOURS, GREY, legend, panels, plain
+from tonguearray.report.style import COLOURS, GREY, MOST_PANELS, left_out, legend, panels, plain
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, viewer
 from tonguearray.schema import validate
 from tonguearray.schema.gestures import GESTURE, LANDMARKS
@@ -26,33 +26,41 @@ _MARKERS = dict(zip(LANDMARKS, "o^s*svo", strict=True))
 def gesture_sections(gestures: xr.Dataset) -> Iterator[Section]:
     """Yield each gesture with its phases, all of them together, and their numbers."""
     gestures = gestures.compute()
-    table = token_table(gestures)
-    finding = f"{table['found'].sum():,} of the {len(table):,} tokens have a clear gesture."
+    table = token_table(gestures, GESTURE)
+    finding = f"{int(table['found'].sum()):,} of the {len(table):,} tokens have a clear gesture."
     shown = "movement" in gestures and "speed" in gestures
-    playable = partial(_gestures, gestures) if shown and table["found"].any() else None
-    note = "Each gesture is shown from its onset to its offset."
+    playable = partial(_gestures, gestures) if shown and len(table) else None
+    note = (
+        "A gesture is shown from its onset to its offset, and a token without one from its start to its end."
+    )
     yield Section("Gestures", note, viewer=playable, finding=finding)
     if shown:
         note = "Each line is a token from onset to offset, with its landmarks."
         yield Section("Landmarks", note, partial(gesture_landmarks, gestures))
     yield Section("Summary", table=partial(summary, gestures))
-    names = {name: title(gestures[name]) for name in GESTURE if name in gestures}
-    yield Section("List", table=partial(filled_columns, table.rename(columns=names)))
+    yield Section("List", table=table.copy)
 
 
 def _gestures(gestures: xr.Dataset) -> Json:
-    present = np.flatnonzero(gestures["found"].values.any(axis=1))
+    present = np.flatnonzero(gestures["start"].notnull().values.any(axis=1))
     subjects = present[evenly(len(present), MOST_CLIPS)]
     return viewer(
-        [_gesture_clip(gestures.isel(subject=n), len(subjects)) for n in subjects], recordings="Token"
+        [_gesture_clip(gestures.isel(subject=n), len(subjects)) for n in subjects],
+        recordings="Token",
+        of=len(present),
     )
 
 
 def _gesture_clip(own: xr.Dataset, among: int) -> Json:
-    own = own.isel(
-        token=np.flatnonzero(own["found"].values)[: PAGE_VALUES // among // 6 // own.sizes["step"]]
+    real, most = np.flatnonzero(own["start"].notnull().values), PAGE_VALUES // among // 6 // own.sizes["step"]
+    own = own.isel(token=real[:most])
+    start, end = (
+        own[mark].where(own["found"], own[edge]) for mark, edge in (("onset", "start"), ("offset", "end"))
     )
-    own = own.assign_coords(time=own["onset"] + (own["offset"] - own["onset"]) * own["step"])
+    own = own.assign_coords(
+        time=start + (end - start) * own["step"], gesture=xr.where(own["found"], "", "none found")
+    )
+    own["movement"] = own["movement"].where(own["found"], own.get("token_movement", np.nan))
     frames = as_frames(own[["movement", "speed"]])
     names = frames["recording"].values[:: own.sizes["step"]]
     columns = {
@@ -64,7 +72,14 @@ def _gesture_clip(own: xr.Dataset, among: int) -> Json:
     }
     frames = frames.assign({f"interval_{name}": ("interval", values) for name, values in columns.items()})
     curves = [curve(title(own[name]), {"": frames[name].values}) for name in ("movement", "speed")]
-    return clip(own["subject"].item(), frames, None, among=among, curves=curves) | {"unit": "step"}
+    notes = (
+        [f"The page holds the first {most:,} of this speaker's {len(real):,} tokens."]
+        if len(real) > most
+        else []
+    )
+    return clip(own["subject"].item(), frames, None, among=among, notes=notes, curves=curves) | {
+        "unit": "step"
+    }
 
 
 def gesture_landmarks(gestures: xr.Dataset) -> Figure:
@@ -85,13 +100,14 @@ def gesture_landmarks(gestures: xr.Dataset) -> Figure:
     """
     gestures = validate(gestures, "gestures").compute()
     found, signals = gestures["found"].values, gestures["signal"].values
-    names = list(dict.fromkeys(signals[found]))[:4]
+    names, drawn = list(dict.fromkeys(signals[found]))[: MOST_PANELS // 2], 0
     figure, cells = panels(2 * max(len(names), 1), columns=2, height=2.4)
     if not names:
         cells[0].set_title("No token has a clear gesture")
     for name, moves, speeds in zip(names, cells[::2], cells[1::2], strict=False):
         every = np.argwhere(found & (signals == name))
         for place in map(tuple, every[:: -(-len(every) // 30)]):
+            drawn += 1
             marks = np.array([gestures[mark].values[place] for mark in LANDMARKS])
             marks = 1000 * (marks - gestures["greatest_constriction"].values[place])
             time = marks[0] + gestures["step"].values * (marks[-1] - marks[0])
@@ -106,5 +122,9 @@ def gesture_landmarks(gestures: xr.Dataset) -> Figure:
         Line2D([], [], marker=m, color=c, linestyle="")
         for m, c in zip(_MARKERS.values(), COLOURS, strict=False)
     ]
-    legend(figure, keys, [name.removesuffix("_time").replace("_", " ") for name in LANDMARKS])
-    return figure
+    legend(
+        figure,
+        keys,
+        [f"{n}. {name.removesuffix('_time').replace('_', ' ')}" for n, name in enumerate(LANDMARKS, 1)],
+    )
+    return left_out(figure, drawn, found.sum(), "gestures", "For others, select subjects or tokens first.")

@@ -11,20 +11,23 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from tonguearray.annotations.playback import own_traces, side_view
+from tonguearray.blocks import lengths
 from tonguearray.cine.movies import evenly
 from tonguearray.io.speech.recording import interval_table
 from tonguearray.measures.tables import frame_measures, summary
 from tonguearray.names import choose
 from tonguearray.recordings import FRAMES, Recording, recordings, spread
-from tonguearray.report.pages.section import Section, some_subjects
+from tonguearray.report.pages.section import BORROWED, Section, confidence_of
 from tonguearray.report.pages.traces import PAGE_VALUES, first_recordings
 from tonguearray.report.style import (
     BLUE,
     COLOURS,
     GREY,
+    MOST_PANELS,
     RED,
     WIDTH,
     Scale,
+    left_out,
     legend,
     panels,
     plain,
@@ -36,16 +39,14 @@ from tonguearray.schema import require, validate
 from tonguearray.schema.gestures import LANDMARKS
 
 _SECONDS = 8.0  # of a recording, beyond which single movements could not be told apart
-_MOST, _MOST_LABELS = 6, 60  # panels, and labels along one
+_MOST, _MOST_LABELS = 16, 60  # panels, and labels along one
 _LETTERS = 11  # of those labels, to each inch of the figure's width
-_MINOR = ("_place", "highest_x", "ninfl", "length")  # left out if there are more measures than panels
 
 
 def measure_sections(measures: xr.Dataset) -> Iterator[Section]:
     """Yield every measure over time, figures of the first recording, and a summary."""
     note = "Choose a curve, and play or drag along the timeline."
-    note += " A band is ± 1 SD." * any(str(name).endswith("_sd") for name in measures)
-    note += some_subjects(MOST_CLIPS, measures.sizes["subject"])
+    note += " A band is ± 1 SD." if any(str(name).endswith("_sd") for name in measures) else ""
     basis = f"Measures of {measures.attrs['rests_on']}." if "rests_on" in measures.attrs else ""
     yield Section("Recordings", note, viewer=partial(_recordings, measures), finding=basis)
     if "roof" in measures and "floor" in measures:
@@ -59,7 +60,7 @@ def measure_sections(measures: xr.Dataset) -> Iterator[Section]:
         note += "Dark is a constriction. Grey was not measured, as a wall is missing from the mask."
         yield Section("The airway over time", note, partial(kymograph, measures))
     if frame_measures(measures) or "position" in measures:
-        note = "The main measures in the first recording."
+        note = "In the first recording."
         yield Section("Measures over time", note, partial(measures_over_time, measures))
     yield Section("Summary", table=partial(summary, measures))
 
@@ -72,7 +73,8 @@ def title(measure: xr.DataArray, name: object = None) -> str:
 
 def _recordings(measures: xr.Dataset) -> Json:
     subjects = evenly(measures.sizes["subject"], MOST_CLIPS)
-    return viewer([measure_clip(own_traces(measures, subject), len(subjects)) for subject in subjects])
+    clips = [measure_clip(own, len(subjects)) for own in own_traces(measures, subjects)]
+    return viewer(clips, of=measures.sizes["subject"])
 
 
 def measure_clip(own: xr.Dataset, among: int) -> Json:
@@ -87,7 +89,12 @@ def measure_clip(own: xr.Dataset, among: int) -> Json:
     if "position" in own:
         points, palate = side_view(own["position"]), side_view(own["palate"]) if "palate" in own else None
         scene = shapes_scene([sensor_series(own["point"].values, points)], points, palate)
-    return clip(own["subject"].item(), own, scene, among=among, notes=[note], curves=curves)
+    trust, marks = confidence_of(own)
+    notes, curves = (
+        [note, BORROWED if own.get("borrowed", False) else ""],
+        curves + [each | {"always": True} for each in trust],
+    )
+    return clip(own["subject"].item(), own, scene, among=among, notes=notes, marks=marks, curves=curves)
 
 
 def _kymographs(own: xr.Dataset) -> Iterator[Json]:
@@ -135,8 +142,7 @@ def kymograph(measures: xr.Dataset, *, subject: str | None = None, recording: st
     figure.colorbar(mesh, ax=axes, label=titles[1])
     axes.set(ylabel=titles[0], ylim=(along[-1], 0))
     _time_axis(axes, own, shown)
-    figure.suptitle(_title(own, shown), fontsize="medium")
-    return figure
+    return _titled(figure, own, shown)
 
 
 def measures_over_time(
@@ -146,7 +152,7 @@ def measures_over_time(
     recording: str | None = None,
     gestures: xr.Dataset | None = None,
 ) -> Figure:
-    """Draw the main measures of one recording, with error bars where there are any.
+    """Draw the measures of one recording, with error bars where there are any.
 
     Parameters
     ----------
@@ -176,7 +182,9 @@ def measures_over_time(
     elif sensors:
         names = [*series.keys() & {"lip_aperture"}, *sensors]
     else:
-        names = [name for name in series if len(series) <= _MOST or not name.endswith(_MINOR)]
+        names = list(series)
+    if "confidence" in own:
+        series["confidence"], names = own["confidence"], ["confidence", *names]
     figure, rows = panels(len(names[:_MOST]), columns=1, height=1.5)
     for axes, name in zip(rows, names, strict=False):
         values = (series | heights)[name]
@@ -190,12 +198,13 @@ def measures_over_time(
         _time_axis(axes, own, shown)
         if gestures is not None:
             _shade(axes, gestures, (gestures["signal"] == name) & (gestures["recording"] == shown.name))
-    figure.suptitle(_title(own, shown), fontsize="medium")
-    return figure
+    return left_out(
+        _titled(figure, own, shown), _MOST, len(names), "measures", "The report's viewer has all."
+    )
 
 
 def tract_zones(measures: xr.Dataset) -> Figure:
-    """Draw where the airway is measured in up to six subjects, with each zone in its colour.
+    """Draw where the airway is measured in up to 48 subjects, with each zone in its colour.
 
     Parameters
     ----------
@@ -212,8 +221,8 @@ def tract_zones(measures: xr.Dataset) -> Figure:
     """
     require(measures, "roof", "floor")
     measures = validate(measures, "measures")
-    subjects = np.flatnonzero(measures["tract_length"].notnull().values)[:_MOST]
-    figure, cells = panels(len(subjects), columns=3, height=3.0)
+    subjects = np.flatnonzero(measures["tract_length"].notnull().values)[:MOST_PANELS]
+    figure, cells = panels(len(subjects), columns=3 if len(subjects) < 10 else 4, height=3.0)
     for axes, subject in zip(cells, subjects, strict=True):
         own = (
             measures[["roof", "floor", "zone_start", "zone_end", "tract_length"]]
@@ -233,7 +242,8 @@ def tract_zones(measures: xr.Dataset) -> Figure:
         axes.invert_xaxis()
     zones = measures["zone"].values
     legend(figure, [Patch(color=colour) for colour in COLOURS[: len(zones)]], list(zones))
-    return figure
+    remedy = "The others have no airway." if len(subjects) < MOST_PANELS else ""
+    return left_out(figure, len(subjects), measures.sizes["subject"], "subjects", remedy)
 
 
 def _one_recording(
@@ -245,6 +255,7 @@ def _one_recording(
     if subject is None and "tract_length" in measures:
         subject = subjects[int(measures["tract_length"].notnull().values.argmax())]
     own = measures.sel(subject=[subjects[0] if subject is None else choose(subject, subjects, "subject")])
+    own = own.isel(frame=slice(max(lengths(own)[0], 1)))
     found = recordings(own)
     if name is not None:
         name = choose(name, [each.name for each in found], "recording")
@@ -252,13 +263,19 @@ def _one_recording(
     first = next((each for each in found if len(each.frames) > 1), None)
     if first is None:
         frames = np.concatenate([each.frames for each in found[:200]])
-        return own, Recording(0, "", frames, frames.astype(float), False)
+        return own.assign_attrs(frames=sum(len(each.frames) for each in found)), Recording(
+            0, "", frames, frames.astype(float), False
+        )
     kept = first.time <= first.time[0] + (_SECONDS if first.timed else 200)
+    own.attrs = own.attrs | {"frames": len(first.frames)}
     return own, Recording(0, first.name, first.frames[kept], first.time[kept], first.timed)
 
 
-def _title(own: xr.Dataset, shown: Recording) -> str:
-    return ", ".join(plain(each) for each in (own["subject"].values[0], shown.name) if each)
+def _titled(figure: Figure, own: xr.Dataset, shown: Recording) -> Figure:
+    """Name the speaker, the word and the recording above a figure, and say if that is cut short."""
+    names = own["subject"].values[0], spread(own, "word", FRAMES)[0, shown.frames[0]], shown.name
+    figure.suptitle(", ".join(plain(each) for each in names if each), fontsize="medium")
+    return left_out(figure, len(shown.frames), own.attrs["frames"], "frames")
 
 
 def _time_axis(axes: Axes, own: xr.Dataset, shown: Recording) -> None:
@@ -298,7 +315,8 @@ def _labels(own: xr.Dataset, shown: Recording) -> list[tuple[float, float, str]]
         return list(zip(tier["start"].clip(first), tier["end"].clip(upper=last), tier["label"], strict=True))
     labels = spread(own, "label", FRAMES)[0, shown.frames]
     starts = np.flatnonzero(np.insert(labels[1:] != labels[:-1], 0, True))
-    return list(zip(shown.time[starts], [*shown.time[starts[1:]], last], labels[starts], strict=True))
+    edges = [first, *(shown.time[starts[1:]] + shown.time[starts[1:] - 1]) / 2, last]
+    return list(zip(edges, edges[1:], labels[starts], strict=False))
 
 
 def _shade(axes: Axes, gestures: xr.Dataset, chosen: xr.DataArray) -> None:

@@ -9,9 +9,11 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from tonguearray.report.style import some_of
+from tonguearray.cine.movies import traced_frames
+from tonguearray.report.viewer.clips import Json, curve
 
 SIDES = "Letters mark anterior, posterior, superior, inferior, and the speaker's right and left."
+BORROWED = "This speaker has no traced frame, so the masks come from another speaker's tracing."
 
 
 @dataclass(frozen=True)
@@ -27,20 +29,15 @@ class Section:
     personal: bool = False  # whether it shows one person's own images
 
 
-def some_subjects(shown: int, count: int) -> str:
-    """Return a note on how to reach the subjects that are not shown, or nothing if all are."""
-    note = some_of(shown, count, "subjects")
-    return note and f"{note} To see others, make the report again with --subjects NAME,NAME."
-
-
 def more_frames(note: str) -> str:
     """Add to a note on frames that were left out how to reach them."""
     return note and f"{note} To see more, make the report again with --subjects NAME --frames FIRST-LAST."
 
 
-def covariates(dataset: xr.Dataset) -> dict[str, np.ndarray]:
-    """Return the columns of the cohort table that are stored with the subjects."""
-    coords = dataset.coords.items()
-    return {
-        str(name): each.values for name, each in coords if each.dims == ("subject",) and name != "subject"
-    }
+def confidence_of(own: xr.Dataset) -> tuple[list[Json], dict[str, np.ndarray]]:
+    """Return the curve of how far one subject's masks can be trusted, and the frames to mark with it."""
+    marks = {"traced": own["frame"].values[traced_frames(own)]}
+    if "trace_next" in own:
+        marks["worth tracing"] = own["frame"].values[own["trace_next"].values.astype(bool)]
+    title = "confidence (0 to 1)"
+    return [curve(title, {"": own["confidence"].values})] if "confidence" in own else [], marks

@@ -9,20 +9,21 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from tonguearray.annotations.playback import study_columns
 from tonguearray.atlas.core.registered import NOT_ALIGNED
 from tonguearray.atlas.maps import aligned
 from tonguearray.atlas.modes.synthesis import event_frames
 from tonguearray.cine.movies import evenly
 from tonguearray.errors import TongueArrayError
 from tonguearray.names import listed
-from tonguearray.report.pages.section import Section, covariates, more_frames
-from tonguearray.report.style import MOST_POINTS, RED, WIDTH, checked, plain
+from tonguearray.report.pages.section import Section, more_frames
+from tonguearray.report.style import MOST_POINTS, RED, WIDTH, checked, left_out, plain
 from tonguearray.report.viewer.clips import Json, clip, curve, viewer
 from tonguearray.report.viewer.slices import PAGE_BYTES, Held, View, as_guide, loaded
 from tonguearray.schema import require
 from tonguearray.store import open_store
 
-MOST_SPEAKERS, MOST_ROWS = 24, 30
+MOST_SPEAKERS, MOST_ROWS = 24, 100
 _LOADED = 16_000_000  # values
 
 
@@ -52,7 +53,7 @@ def speaker_viewer(atlas: xr.Dataset, cine: xr.Dataset | None, view: View, held:
     """Describe the speakers that fit worst, each beside the atlas's movie."""
     cohort = whole_store(atlas) if is_selection(atlas) else atlas
     chosen, timeline, clips = worst_first(atlas)[:MOST_SPEAKERS], with_events(cohort), []
-    atlas = atlas.isel(subject=chosen)
+    count, atlas = atlas.sizes["subject"], atlas.isel(subject=chosen)
     if "displacement" in atlas and atlas["displacement"].size < _LOADED:  # as it is needed twice
         atlas["displacement"] = atlas["displacement"].compute()
     movies = aligned_movies(atlas, cine)
@@ -64,18 +65,18 @@ def speaker_viewer(atlas: xr.Dataset, cine: xr.Dataset | None, view: View, held:
             name = "step from the atlas's tissue to the speaker's"
             layers.append(view.vectors(steps, nodes, room // 5, role="arrows", name=name))
         rows, note = own_row(one, movies, view, held, room * 4 // 5)
-        left_out = np.flatnonzero(~one["included"].values if "included" in one else ())
+        lost = np.flatnonzero(~one["included"].values if "included" in one else ())
         described = clip(
-            f"{one['subject'].item()}{' (left out)' * bool(reasons[number])}",
-            timeline,
+            f"{one['subject'].item()}{' (left out)' if reasons[number] else ''}",
+            timeline.assign_coords(study_columns(one)),
             view.scene(rows | {"atlas": layers}),
             among=len(chosen),
             notes=[note],
-            marks=("left-out", atlas["frame"].values[left_out]),
+            marks={"left-out": atlas["frame"].values[lost]},
             curves=list(speaker_curves(one, cohort)),
         )
         clips.append(described | {"finding": " ".join(_verdict(one, cohort, reasons[number]))})
-    return viewer(clips)
+    return viewer(clips, of=count)
 
 
 def aligned_movies(result: xr.Dataset, cine: xr.Dataset | None) -> dict[str, xr.DataArray] | None:
@@ -123,7 +124,7 @@ def _verdict(one: xr.Dataset, cohort: xr.Dataset, reason: str) -> Iterator[str]:
         rank = (
             f", which ranks {(means > mean + 1e-9).sum() + 1} of {len(means)} (median {means.median():.2f})"
         )
-        yield f"Mean similarity {mean:.2f}{rank * (len(means) > 1)}."
+        yield f"Mean similarity {mean:.2f}{rank if len(means) > 1 else ''}."
         yield f"It is lowest in frame {frames[np.nanargmin(own)]}, at {np.nanmin(own):.2f}."
     if "agreement" in one and np.isfinite(agreement := float(one["agreement"])):
         usual = cohort["agreement"].to_series().median()
@@ -157,8 +158,10 @@ def quality_section(atlas: xr.Dataset) -> Iterator[Section]:
             "How closely each aligned subject resembles the mean, from 0 to 1, worst first. Noise lowers "
             "this for everyone, so look into a subject that lies well below the rest."
         )
-        note += " A cross marks a frame that was left out." * ("included" in atlas)
-        note += " A Jacobian above 0 means that no tissue is folded over." * ("least_jacobian" in atlas)
+        note += " A cross marks a frame that was left out." if "included" in atlas else ""
+        note += (
+            " A Jacobian above 0 means that no tissue is folded over." if "least_jacobian" in atlas else ""
+        )
         yield Section(
             "Quality",
             note,
@@ -173,7 +176,7 @@ def quality(atlas: xr.Dataset) -> Figure:
     Parameters
     ----------
     atlas
-        An atlas as it was built, or a comparison. The 30 worst subjects are drawn.
+        An atlas as it was built, or a comparison. The 100 worst subjects are drawn.
 
     Returns
     -------
@@ -202,7 +205,7 @@ def quality(atlas: xr.Dataset) -> Figure:
     axes.set_xticks(ticks, map(str, frames[ticks]))
     axes.set_xlabel("frame")
     figure.colorbar(image, label="similarity", aspect=4 + len(values), pad=0.02)
-    return figure
+    return left_out(figure, len(worst), atlas.sizes["subject"], "subjects, worst first")
 
 
 def quality_table(atlas: xr.Dataset) -> pd.DataFrame:
@@ -223,7 +226,7 @@ def quality_table(atlas: xr.Dataset) -> pd.DataFrame:
             table[title] = pd.DataFrame(atlas[name].values).agg(reduction, axis=1)
     if any(reasons := exclusions(atlas)):
         table.insert(1, "left out, as it", reasons)
-    return table.assign(**covariates(atlas)).iloc[worst_first(atlas)]
+    return table.assign(**study_columns(atlas, "subject")).iloc[worst_first(atlas)]
 
 
 def worst_first(atlas: xr.Dataset) -> np.ndarray:
@@ -238,7 +241,7 @@ def exclusions(atlas: xr.Dataset) -> list[str]:
     if "exclusion" in atlas:
         return atlas["exclusion"].values.tolist()
     weights = atlas["weight"].values if "weight" in atlas else np.ones(atlas.sizes["subject"])
-    return [NOT_ALIGNED * bool(weight == 0) for weight in weights]
+    return [NOT_ALIGNED if weight == 0 else "" for weight in weights]
 
 
 def is_selection(atlas: xr.Dataset) -> bool:

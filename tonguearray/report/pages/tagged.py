@@ -1,6 +1,6 @@
 """The page of motion and strain from tagged MRI, and its figures."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 from tonguearray.cine.movies import evenly, own_movie
 from tonguearray.cine.planes import Plane, planes_of, window
 from tonguearray.grid import AXES, Grid, grid_of
-from tonguearray.report.pages.section import SIDES, Section, more_frames, some_subjects
+from tonguearray.report.pages.section import SIDES, Section, more_frames
 from tonguearray.report.slices import colour, colour_key, show
-from tonguearray.report.style import Scale, over_frames, panels, plain, signed_scale
+from tonguearray.report.style import Scale, left_out, over_frames, panels, plain, signed_scale
 from tonguearray.report.viewer.clips import Json, clip, curve, viewer
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, loaded, still
 from tonguearray.schema import validate
-from tonguearray.tagged.pattern import Tags
+from tonguearray.tagged.pattern import described
 from tonguearray.tagged.pipeline import transform
 
 _MOST_SUBJECTS, _MOST_LINES = 24, 24
@@ -27,7 +27,6 @@ _SCALES = {
     "shortening": Scale("most shortening strain", "viridis", {-0.3: "−0.3 or less", -0.15: "−0.15", 0: "0"}),
     "volume_change": signed_scale("change of volume, or in a slice of area", 0.3),
 }
-MOST_SUBJECTS = 9
 _MOST_FRAMES = 60
 
 
@@ -35,17 +34,16 @@ def tagged_sections(result: xr.Dataset) -> Iterator[Section]:
     """Yield the tracked grid on the tags, the strain in each slice, and how well the tags could be read."""
     subjects = evenly(result.sizes["subject"], _MOST_SUBJECTS)
     movies = [loaded(own_movie(result, subject)) for subject in subjects]
-    others = some_subjects(len(movies), result.sizes["subject"])
+
+    def offered(describe: Callable[[xr.Dataset, int], Json]) -> Json:
+        return viewer([describe(movie, len(movies)) for movie in movies], of=result.sizes["subject"])
+
     note = "The grid is straight in the first frame, and is carried along by the motion that was found. "
-    note += f"It should bend as the tags do, and it stops where they cannot be read.{others}"
-    yield Section(
-        "Tags", note, viewer=lambda: viewer([_tags(each, len(movies)) for each in movies]), personal=True
-    )
-    note = (
-        "Each piece of tissue is drawn where it lay in the first frame, and arrows show where it has gone. "
-    )
-    note += f"Tissue is grey where its tags can no longer be read. {SIDES}"
-    yield Section("Strain", note, viewer=lambda: viewer([_strain(movie, len(movies)) for movie in movies]))
+    note += "It should bend as the tags do, and it stops where they cannot be read."
+    yield Section("Tags", note, viewer=partial(offered, _tags), personal=True)
+    note = "Each piece of tissue is drawn where it lay in the first frame, and arrows show where it has "
+    note += f"gone. Tissue is grey where its tags can no longer be read. {SIDES}"
+    yield Section("Strain", note, viewer=partial(offered, _strain))
     note = "The first subject, in four frames."
     yield Section("The tracked grid", note, partial(tracked_grid, result))
     note = "The first subject's largest lengthening and shortening, where the tissue lay in the first frame."
@@ -125,7 +123,7 @@ def tracked_grid(tracked: xr.Dataset) -> Figure:
         lines = _show(axes, one, frame).grid.to_index(places)
         axes.plot(*lines.T[:2], color="#F0E442", linewidth=0.7)
         axes.set_title(f"{plain(one['subject'].item())}, frame {frame}", size=11)
-    return figure
+    return left_out(figure, 1, tracked["subject"].size, "subjects")
 
 
 def strain_maps(tracked: xr.Dataset) -> Figure:
@@ -156,7 +154,7 @@ def strain_maps(tracked: xr.Dataset) -> Figure:
         colour(axes, values, scale)
         axes.set_title(f"Most {name} in frame {frame}")
     colour_key(figure, np.array(found), scale)
-    return figure
+    return left_out(figure, 1, tracked["subject"].size, "subjects")
 
 
 def strain_over_time(tracked: xr.Dataset) -> Figure:
@@ -175,7 +173,8 @@ def strain_over_time(tracked: xr.Dataset) -> Figure:
     --------
     >>> ta.report.strain_over_time(ta.open_store("tracked.zarr")).savefig("figure.pdf")
     """
-    some = validate(tracked, "tagged").isel(subject=slice(MOST_SUBJECTS))
+    tracked = validate(tracked, "tagged")
+    some = tracked.isel(subject=slice(_MOST_SUBJECTS))
     some = some.isel(frame=evenly(some.sizes["frame"], _MOST_FRAMES))
     strains = np.array([_courses(some.isel(subject=[n])) for n in range(some.sizes["subject"])])
     courses = {
@@ -183,7 +182,8 @@ def strain_over_time(tracked: xr.Dataset) -> Figure:
         "most shortening strain": strains[..., -1],
         "tags that can be read (%)": 100 * some["readable"].values,
     }
-    return over_frames(some["frame"], courses, some["subject"])
+    figure = over_frames(some["frame"], courses, some["subject"])
+    return left_out(figure, _MOST_SUBJECTS, tracked.sizes["subject"], "subjects")
 
 
 def tag_table(tracked: xr.Dataset) -> pd.DataFrame:
@@ -191,12 +191,10 @@ def tag_table(tracked: xr.Dataset) -> pd.DataFrame:
     tracked = validate(tracked, "tagged")
     stack, spacing, way = (tracked[f"tag_{name}"].values for name in ("stack", "spacing", "direction"))
     rows = [
-        (tracked["subject"].values[n], int(stack[n, k]) + 1, Tags(2 * np.pi * way[n, k] / spacing[n, k], 0))
+        (tracked["subject"].values[n], int(stack[n, k]) + 1, described(spacing[n, k], way[n, k]))
         for n, k in np.argwhere(spacing > 0)
     ]
-    return pd.DataFrame(
-        [(*row[:2], row[2].described()) for row in rows], columns=["subject", "store", "tags"]
-    )
+    return pd.DataFrame(rows, columns=["subject", "store", "tags"])
 
 
 def grid_lines(one: xr.Dataset, frame: int) -> np.ndarray:

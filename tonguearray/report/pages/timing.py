@@ -18,11 +18,11 @@ from tonguearray.report.style import (
     MOST_POINTS,
     RED,
     checked,
+    left_out,
     legend,
     named_lines,
     panels,
     plain,
-    some_of,
     whole_ticks,
 )
 from tonguearray.schema import require
@@ -36,7 +36,6 @@ def timing_section(atlas: xr.Dataset) -> Iterator[Section]:
         note = "A line for each subject. Where a time warp is above the diagonal, that subject is late."
         if "timing_signal" in atlas:
             note += " The timing signal sums up the images' changes, so its peaks should line up afterwards."
-        note += some_of(MOST_LINES, atlas.sizes["subject"], "subjects")
         yield Section("Timing", note, partial(timing, atlas))
 
 
@@ -89,7 +88,8 @@ def timing(atlas: xr.Dataset, *, feature: int = 0) -> Figure:
         whole_ticks(axes)
     names = atlas["subject"].values[evenly(len(source), MOST_LINES)].tolist()
     legend(figure, warps.lines[: len(names)], names)
-    return figure
+    left_out(figure, MOST_EVENTS, atlas.sizes["event"] if events else 0, "events")
+    return left_out(figure, len(names), len(source), "subjects")
 
 
 def _has_signals(atlas: xr.Dataset, span: np.ndarray) -> bool:

@@ -1,71 +1,169 @@
 """The page of tokens: each one played as its source would be, and how many there are of each label."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
 
+from tonguearray.annotations.playback import study_columns
 from tonguearray.cine.movies import evenly
+from tonguearray.errors import InputError
+from tonguearray.recordings import columns, spread
 from tonguearray.report.pages.cine import movie_clip
-from tonguearray.report.pages.measures import measure_clip
-from tonguearray.report.pages.section import Section, some_subjects
+from tonguearray.report.pages.measures import measure_clip, title
+from tonguearray.report.pages.section import Section
 from tonguearray.report.pages.traces import trace_clip
+from tonguearray.report.style import BLUE, GREY, MOST_PANELS, MOST_POINTS, left_out, panels, plain
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, viewer
+from tonguearray.schema import validate
+
+_IN_SECONDS = {name: f"{name} (s)" for name in ("start", "end", "duration", "time")}
+_MOST_LEVELS, _MOST_NUMBERS = 40, 6  # of a column of text, or of numbers, that is taken for a condition
+_NO_CONDITIONS = (
+    "subject",
+    "speaker",
+    "token",
+    "recording",
+    "prompt",
+    "previous",
+    "following",
+    "start",
+    "end",
+    "duration",
+    "time",
+)
 
 
 def token_sections(tokens: xr.Dataset) -> Iterator[Section]:
-    """Yield each token's data, the counts of labels, and the list of tokens."""
-    note = "Each token is shown at the moments that were taken from it."
-    note += some_subjects(MOST_CLIPS, tokens.sizes["subject"])
-    if tokens.sizes["token"] and any("token" in each.dims for each in tokens.values()):
+    """Yield each token's data, the counts by condition and speaker, and the list of tokens."""
+    table, source = token_table(tokens), tokens.attrs.get("source_kind")
+    if len(table) and source != "gestures" and any("token" in each.dims for each in tokens.values()):
+        note = "Each token is shown at the moments that were taken from it."
         yield Section("Tokens", note, viewer=partial(_tokens, tokens), personal="image" in tokens)
-    table = token_table(tokens)
-    yield Section("Labels", "How many tokens each label has.", table=partial(_labels, table))
-    yield Section("List", table=partial(filled_columns, table))
-
-
-def token_table(tokens: xr.Dataset) -> pd.DataFrame:
-    """Return a row for each token, with every column that describes it."""
-    dims = ("subject", "token")
-    names = [name for name, each in tokens.variables.items() if each.dims == dims]
-    columns = xr.Dataset(
-        {name: tokens[name].variable for name in names}, {dim: tokens[dim].values for dim in dims}
+    if len(table) and _numbers(tokens):
+        note = "Grey dots are tokens. Blue marks each label's median, and the middle half of its tokens."
+        yield Section(
+            "Coordination" if source == "gestures" else "Values", note, partial(token_values, tokens)
+        )
+    conditions = _conditions(tokens, table)
+    yield Section("Conditions", "How many tokens each has.", table=partial(_by_condition, conditions))
+    yield Section(
+        "Speakers", "How many tokens each has in each condition.", table=partial(_by_speaker, conditions)
     )
-    table = columns.to_dataframe(dims).dropna(subset="start").reset_index()
-    first = [*dims, "recording", "label", "start", "end", "duration"]
-    table = table[first + [name for name in table if name not in first]]
-    return table.rename(columns={name: f"{name} (s)" for name in ("start", "end", "duration")})
+    yield Section("List", table=table.copy)
 
 
-def filled_columns(table: pd.DataFrame) -> pd.DataFrame:
-    """Return a table without its empty columns."""
-    return table.loc[:, (table.notna() & (table != "")).any()]
+def token_values(tokens: xr.Dataset) -> Figure:
+    """Draw each number that tokens have, such as the lags between gestures, label by label.
+
+    Parameters
+    ----------
+    tokens
+        The result of ``ta.measures.coordination``, or tokens of measures at one moment. The 20 commonest
+        labels are drawn.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> measures = ta.measures.measure(ta.phantom.voicing_study(1, repeats=1))
+    >>> ta.report.token_values(ta.annotations.tokens(measures, match="[td]")).savefig("values.pdf")
+    """
+    tokens = validate(tokens, "tokens")
+    if not (names := _numbers(tokens)):
+        raise InputError("These tokens have no single numbers. Take tokens of measures, at one moment.")
+    table = token_table(tokens).reindex(columns=["label", *names]).fillna({"label": ""})
+    counts = table["label"].value_counts()
+    labels = sorted(counts.index[:20])
+    figure, found = panels(min(len(names), MOST_PANELS), columns=3, height=1.3 + 0.25 * len(labels))
+    for axes, name in zip(found, names, strict=False):
+        for row, label in enumerate(labels):
+            values = table[name][table["label"] == label].dropna().to_numpy(float)
+            some = values[evenly(len(values), MOST_POINTS)]
+            axes.plot(some, np.linspace(-0.2, 0.2, len(some)) - row, ".", color=GREY, alpha=0.5, markersize=3)
+            if len(values):
+                axes.plot(np.percentile(values, [25, 50, 75]), [-row] * 3, "o-", color=BLUE, markevery=[1])
+        axes.set_yticks(
+            -np.arange(len(labels)), [f"{plain(label or 'all', 14)} ({counts[label]})" for label in labels]
+        )
+        axes.set_xlabel(plain(name, 40))
+    left_out(figure, len(found), len(names), "variables", "The list of tokens has all.")
+    return left_out(figure, len(labels), len(counts), "labels", "For others, make tokens of just those.")
 
 
-def _labels(table: pd.DataFrame) -> pd.DataFrame:
-    groups = table.assign(label=table["label"].replace("", "(none)")).groupby("label")
-    summary = {
-        "tokens": groups.size(),
-        "subjects": groups["subject"].nunique(),
-        "median duration (ms)": 1000 * groups["duration (s)"].median(),
+def _numbers(tokens: xr.Dataset) -> list[str]:
+    """Return the titles of the variables that have one number for each token."""
+    own = [each for each in tokens.values() if each.dims == ("subject", "token") and each.dtype.kind == "f"]
+    return [title(each) for each in own]
+
+
+def token_table(tokens: xr.Dataset, order: Iterable[str] = ()) -> pd.DataFrame:
+    """Return a row for each token, with every filled column that describes it. Variables are in ``order``."""
+    dims = ("subject", "token")
+    real = np.nonzero(tokens["start"].notnull().values)
+    own = [*study_columns(tokens, *dims), *study_columns(tokens, "subject")]
+    first = ["subject", "token", *own, "recording", "start", "end", "duration", *order]
+    names = [
+        name for name in dict.fromkeys([*first, *map(str, tokens.variables)]) if name in columns(tokens, dims)
+    ]
+    titles = {name: title(tokens[name]) for name in names if name in tokens.data_vars} | _IN_SECONDS
+    table = pd.DataFrame({titles.get(name, name): spread(tokens, name, dims)[real] for name in names})
+    return table.loc[:, (table.notna() & (table != "")).any()] if len(table) else table
+
+
+def _conditions(tokens: xr.Dataset, table: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each token and each of its conditions. Columns with few levels come first."""
+    levels = table[[name for name in table if name in tokens.coords and name not in _NO_CONDITIONS]].nunique()
+    most = [_MOST_NUMBERS if table[name].dtype.kind in "iuf" else _MOST_LEVELS for name in levels.index]
+    names = (
+        levels[(levels > 1) & (levels <= most) | (levels.index == "label")].sort_values(kind="stable").index
+    )
+    known = {
+        "speaker": table.get("speaker", table["subject"]),
+        "ms": 1000 * table.get("duration (s)", np.nan),
     }
-    return pd.DataFrame(summary).sort_values("tokens", ascending=False, kind="stable").reset_index()
+    parts = [pd.DataFrame(known | {"condition": "all tokens"})]
+    for name in names:
+        own = pd.DataFrame(known | {"condition": f"{name}: " + table[name].astype(str)})
+        parts.append(own[table[name].notna() & (table[name] != "")].sort_values("condition"))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _by_condition(conditions: pd.DataFrame) -> pd.DataFrame:
+    summary = {
+        "tokens": ("speaker", "size"),
+        "speakers": ("speaker", "nunique"),
+        "median duration (ms)": ("ms", "median"),
+    }
+    return conditions.groupby("condition", sort=False).agg(**summary).dropna(axis=1, how="all").reset_index()
+
+
+def _by_speaker(conditions: pd.DataFrame) -> pd.DataFrame:
+    return pd.crosstab(conditions["speaker"], conditions["condition"])[
+        conditions["condition"].unique()
+    ].reset_index()
 
 
 def _tokens(tokens: xr.Dataset) -> Json:
     present = np.flatnonzero(np.isfinite(tokens["start"].values).any(axis=1))
-    subjects, clips = present[evenly(len(present), MOST_CLIPS)], []
-    for subject in subjects:
-        own = as_frames(tokens.isel(subject=subject))
-        describe = {"cine": movie_clip, "measures": measure_clip}.get(
-            tokens.attrs.get("source_kind", ""), trace_clip
-        )
-        clips.append(
-            describe(own, len(subjects)) | {"unit": "step" if tokens.sizes.get("step", 1) > 1 else "token"}
-        )
-    return viewer(clips, recordings="Token")
+    subjects, unit = (
+        present[evenly(len(present), MOST_CLIPS)],
+        "step" if tokens.sizes.get("step", 1) > 1 else "token",
+    )
+    describe = (
+        movie_clip
+        if "image" in tokens
+        else trace_clip
+        if tokens.attrs.get("source_kind") in ("contours", "ema")
+        else measure_clip
+    )
+    clips = [describe(as_frames(tokens.isel(subject=n)), len(subjects)) | {"unit": unit} for n in subjects]
+    return viewer(clips, recordings="Token", of=len(present))
 
 
 def as_frames(own: xr.Dataset) -> xr.Dataset:

@@ -13,30 +13,33 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from tonguearray.annotations.playback import own_traces, side_view
+from tonguearray.annotations.playback import in_order, own_traces, side_view, study_columns
 from tonguearray.cine.movies import evenly
 from tonguearray.curves import band_edge
-from tonguearray.report.pages.section import Section, some_subjects
+from tonguearray.report.pages.section import Section
 from tonguearray.report.style import (
     BLUE,
     COLOURS,
+    MOST_PANELS,
     RED,
     checked,
+    left_out,
     legend,
     named_lines,
     panels,
     plain,
-    some_of,
     whole_ticks,
 )
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, viewer
 from tonguearray.report.viewer.shapes import contour_series, sensor_series, shapes_scene
 from tonguearray.schema import require, validate
+from tonguearray.tasks import compute
 
 PAGE_VALUES = 4_000_000  # numbers that a page's traces may hold, at about two bytes each
-MOST_SUBJECTS, MOST_POINTS, MOST_TRACES = 24, 100, 60
+MOST_POINTS, MOST_TRACES = 100, 60
 _RUNS, _RUN = 8, 250  # a sample is runs of frames, so that it touches few chunks of a long store
-_TRACK_FRAMES, _TRACK_POINTS = 50_000, 1500
+_TRACK_FRAMES, _TRACK_SECONDS, _TRACK_POINTS = 50_000, 8, 800
+_SENSOR_MARKS, _SENSOR_DOTS = "o^svDP*", 2400  # the dots of a sensor in a whole figure
 AXES = {"xlabel": "forward (mm)", "ylabel": "up (mm)"}
 BAND = Patch(color=BLUE, alpha=0.25, linewidth=0)
 PREDICTION_KEY = (
@@ -47,23 +50,22 @@ PREDICTION_KEY = (
 
 def trace_sections(dataset: xr.Dataset) -> Iterator[Section]:
     """Yield each recording over time, and each subject's traces and gaps."""
-    count, samples = dataset.sizes["subject"], sample(dataset)
-    note = f"From the side, facing right. Gaps are left open.{some_subjects(MOST_CLIPS, count)}"
-    yield Section("Recordings", note, viewer=partial(_recordings, dataset))
-    note = (
-        f"A sample of frames from all of each subject's recordings.{some_of(len(samples), count, 'subjects')}"
+    samples = sample(dataset)
+    yield Section(
+        "Recordings", "From the side, facing right. Gaps are left open.", viewer=partial(_recordings, dataset)
     )
+    note = "A sample of frames from all of each subject's recordings."
     if dataset.sizes["space"] > 1:
         yield Section("Traces", note, partial(traces, samples))
     if "sd" in dataset:
         yield Section("Predictions", figure=partial(predictions, samples))
     if "position" in dataset:
-        note = "The sensors in each subject's first recording."
+        note = f"The sensors in each subject's first recording, for up to {_TRACK_SECONDS} s."
         yield Section("Tracks", note, partial(tracks, dataset))
-    table = trace_table(samples)
+    table = pd.DataFrame(map(_trace_row, samples))
     yield Section(
         "Gaps",
-        "Counted in up to 2,000 frames from across each subject's recordings.",
+        f"Counted in up to 2,000 frames from across the recordings, for up to {MOST_PANELS} subjects.",
         partial(gaps, samples) if table["missing points (%)"].any() else None,
         table.copy,
     )
@@ -71,7 +73,9 @@ def trace_sections(dataset: xr.Dataset) -> Iterator[Section]:
 
 def _recordings(dataset: xr.Dataset) -> Json:
     subjects = evenly(dataset.sizes["subject"], MOST_CLIPS)
-    return viewer([trace_clip(own_traces(dataset, subject), len(subjects)) for subject in subjects])
+    return viewer(
+        [trace_clip(own, len(subjects)) for own in own_traces(dataset, subjects)], of=dataset.sizes["subject"]
+    )
 
 
 def trace_clip(own: xr.Dataset, among: int) -> Json:
@@ -101,38 +105,39 @@ def trace_clip(own: xr.Dataset, among: int) -> Json:
         points = np.concatenate([points, markers], axis=1)
     scene = shapes_scene(drawn, points, side_view(own["palate"]) if "palate" in own else None)
     suspect = own["frame"].values[(own["surprise"].values > 1).any(axis=1)] if "surprise" in own else ()
-    marks = "mistracked", suspect
+    marks = {"mistracked": suspect}
     return clip(own["subject"].item(), own, scene, among=among, notes=[note], marks=marks, curves=curves)
 
 
 def first_recordings(own: xr.Dataset, most: int) -> tuple[xr.Dataset, str]:
     """Return at most ``most`` frames, in whole recordings if possible, and a note on how to see the rest."""
     if (total := own.sizes["frame"]) <= most:
-        return own, ""
+        return in_order(own), ""
     names = own["recording"][: most + 1].values if "recording" in own.coords else np.zeros(1)
     stop = int(np.flatnonzero(names[1:] != names[:-1]).max(initial=-1)) + 1 or most
-    return own.isel(frame=slice(stop)), (
+    return in_order(own.isel(frame=slice(stop))), (
         f"The page holds the first {stop:,} of this speaker's {total:,} frames. To see others, make the "
         "report again with --subjects NAME, and with --recordings NAME or --frames FIRST-LAST."
     )
 
 
 def sample(dataset: xr.Dataset) -> list[xr.Dataset]:
-    """Load up to 2,000 frames of each of up to 24 subjects, without the padding."""
+    """Load up to 2,000 frames of each of up to 48 subjects, without the padding."""
     samples = []
     for own in _subjects(dataset):
         length = own.sizes["frame"]
         starts = evenly(length - _RUN + 1, _RUNS) if length > _RUNS * _RUN else np.arange(0, length, _RUN)
         frames = (starts[:, None] + np.arange(_RUN)).ravel()
-        samples.append(own.isel(frame=frames[frames < length]).compute())
-    return samples
+        samples.append(own.isel(frame=frames[frames < length]).assign_attrs(length=length))
+    return list(compute(samples))
 
 
 def _subjects(dataset: xr.Dataset) -> list[xr.Dataset]:
     dataset = validate(checked(dataset, "contours", "ema"))
     dataset = dataset.drop_dims(["audio_sample", "take", "interval"], errors="ignore")
     dataset = dataset.isel(point=evenly(dataset.sizes["point"], MOST_POINTS))
-    return [own_traces(dataset, subject) for subject in evenly(dataset.sizes["subject"], MOST_SUBJECTS)]
+    dataset.attrs = dataset.attrs | {"subjects": dataset.sizes["subject"]}
+    return own_traces(dataset, evenly(dataset.sizes["subject"], MOST_PANELS))
 
 
 def traces(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
@@ -141,7 +146,7 @@ def traces(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
     Parameters
     ----------
     dataset
-        Contours or EMA. A sample of the frames of up to 24 subjects is drawn.
+        Contours or EMA. A sample of the frames of up to 48 subjects is drawn.
 
     Returns
     -------
@@ -156,7 +161,11 @@ def traces(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
     figure, found = _subject_panels(samples)
     keys: dict[str, Line2D] = {}
     for axes, own in zip(found, samples, strict=True):
-        keys |= _contours(axes, own["contour"]) if "contour" in own else _sensors(axes, own["position"])
+        keys |= (
+            _contours(axes, own["contour"])
+            if "contour" in own
+            else _sensors(axes, own["position"], len(samples))
+        )
         if "palate" in own and own["palate"].notnull().any():
             keys["palate"] = axes.plot(*side_view(own["palate"]).T, color="black", linewidth=2)[0]
         axes.set(**AXES)
@@ -178,10 +187,14 @@ def _contours(axes: Axes, contour: xr.DataArray) -> dict[str, Line2D]:
     return {"contours": Line2D([], [], color=BLUE), "mean": axes.plot(*mean.T, color=RED, linewidth=2)[0]}
 
 
-def _sensors(axes: Axes, position: xr.DataArray) -> dict[str, Line2D]:
-    values, keys = side_view(position)[evenly(len(position), 200)], {}
-    for number, name in enumerate(position["point"].values[:18]):
-        style: dict = {"color": COLOURS[number % 9], "marker": "o^"[number // 9], "linestyle": ""}
+def _sensors(axes: Axes, position: xr.DataArray, among: int) -> dict[str, Line2D]:
+    values, keys = side_view(position)[evenly(len(position), min(200, _SENSOR_DOTS // among))], {}
+    for number, name in enumerate(position["point"].values):
+        style: dict = {
+            "color": COLOURS[number % 9],
+            "marker": _SENSOR_MARKS[number // 9 % 7],
+            "linestyle": "",
+        }
         axes.plot(*values[:, number].T, markersize=2.5, alpha=0.5, markeredgewidth=0, **style)
         keys[name] = Line2D([], [], **style)
     return keys
@@ -193,7 +206,7 @@ def gaps(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
     Parameters
     ----------
     dataset
-        Contours or EMA. Up to 2,000 frames of up to 24 subjects are counted.
+        Contours or EMA. Up to 2,000 frames of up to 48 subjects are counted.
 
     Returns
     -------
@@ -217,16 +230,16 @@ def gaps(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
     if named:
         axes.set_xticks(range(len(points)), [plain(name, 8) for name in points])
     legend(figure, lines, [own["subject"].item() for own in samples])
-    return figure
+    return left_out(figure, len(samples), samples[0].attrs["subjects"], "subjects")
 
 
-def tracks(ema: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
+def tracks(ema: xr.Dataset) -> Figure:
     """Draw the sensors' heights throughout each subject's first recording.
 
     Parameters
     ----------
     ema
-        EMA, of which up to nine sensors are drawn. Select frames to see another recording.
+        EMA. Up to 8 s are drawn, of up to 48 subjects. Select frames to see another stretch.
 
     Returns
     -------
@@ -237,14 +250,16 @@ def tracks(ema: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
     >>> ema = ta.phantom.contour_sensors(ta.phantom.contour_cohort(1, frames=20))
     >>> ta.report.tracks(ema).savefig("tracks.png")
     """
-    samples = _subjects(validate(ema, "ema")) if isinstance(ema, xr.Dataset) else ema
+    samples = _subjects(validate(ema, "ema"))
     figure, found = _subject_panels(samples)
     for axes, own in zip(found, samples, strict=True):
-        own = own.isel(frame=slice(_TRACK_FRAMES), point=slice(len(COLOURS)))
+        own = own.isel(frame=slice(_TRACK_FRAMES))
         if "recording" in own.coords:
             own = own.isel(frame=own["recording"].values == own["recording"].values[0])
-        own = own.isel(frame=slice(None, None, own.sizes["frame"] // _TRACK_POINTS + 1))
         timed = "time" in own.coords and bool(own["time"].notnull().any())
+        if timed:
+            own = own.isel(frame=(own["time"] <= own["time"].min() + _TRACK_SECONDS).values)
+        own = own.isel(frame=evenly(own.sizes["frame"], _TRACK_POINTS))
         lines = named_lines(
             axes, own["time" if timed else "frame"], side_view(own["position"])[..., -1].T, linewidth=1
         )
@@ -286,7 +301,7 @@ def predictions(predicted: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
         draw_prediction(axes, one, given_points(one))
         axes.set_title(f"{plain(one['subject'].item(), 18)}, frame {one['frame'].item():,}", size=11)
     legend(figure, *PREDICTION_KEY)
-    return figure
+    return left_out(figure, len(samples), samples[0].attrs["subjects"], "subjects")
 
 
 def given_points(predicted: xr.Dataset) -> np.ndarray:
@@ -307,19 +322,15 @@ def draw_prediction(axes: Axes, one: xr.Dataset, given: np.ndarray) -> None:
     axes.set_aspect("equal", "datalim")
 
 
-def trace_table(samples: Sequence[xr.Dataset]) -> pd.DataFrame:
-    """Return how much data each subject has, and how much of it is missing."""
-    rows = [
-        {
-            "subject": own["subject"].item(),
-            "last frame": own["frame"].values[-1],
-            "frames sampled": own.sizes["frame"],
-            "empty frames (%)": 100 * _missing(own).all(axis=1).mean(),
-            "missing points (%)": 100 * _missing(own).mean(),
-        }
-        for own in samples
-    ]
-    return pd.DataFrame(rows)
+def _trace_row(own: xr.Dataset) -> dict[str, object]:
+    """Return how much data a subject has, and how much of its sample is missing."""
+    return {
+        "subject": own["subject"].item(),
+        "frames": own.attrs["length"],
+        "frames sampled": own.sizes["frame"],
+        "empty frames (%)": 100 * _missing(own).all(axis=1).mean(),
+        "missing points (%)": 100 * _missing(own).mean(),
+    } | {name: value.item() for name, value in study_columns(own).items()}
 
 
 def _samples(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Sequence[xr.Dataset]:
@@ -330,7 +341,7 @@ def _subject_panels(samples: Sequence[xr.Dataset]) -> tuple[Figure, list[Axes]]:
     figure, found = panels(len(samples), columns=3, height=3.0 if len(samples) > 2 else 4.0)
     for axes, own in zip(found, samples, strict=True):
         axes.set_title(plain(own["subject"].item()), size=11)
-    return figure, found
+    return left_out(figure, len(samples), samples[0].attrs["subjects"], "subjects"), found
 
 
 def _missing(own: xr.Dataset) -> np.ndarray:

@@ -32,7 +32,12 @@ function paintPixels({ pen, x, y }, { values, columns, rows, step }, colours) {
 }
 
 const asWords = (colours) => new Uint32Array(Uint8Array.from(colours.flat()).buffer);
-const GREYS = asWords(Array.from({ length: 256 }, (_, grey) => [grey, grey, grey, 255]));
+
+// Brightness bends the grey scale, so that black and white stay and no tissue is washed out.
+function greys(brightness) {
+  const levels = Array.from({ length: 256 }, (_, grey) => Math.round(255 * (grey / 255) ** 2 ** -brightness));
+  return asWords(levels.map((grey) => [grey, grey, grey, 255]));
+}
 
 function colourWords(table, opacity = 175) {
   const channels = (hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));

@@ -3,6 +3,8 @@
 // A scene adds its controls, lays out its panels, draws a frame, and gives its key and its state in words.
 // `kept` holds the reader's choices, so that they last when another speaker is chosen.
 
+const RING = 10; // pixels
+
 class Slices {
   constructor(spec, viewer) {
     Object.assign(this, spec, { viewer, kept: viewer.kept });
@@ -12,6 +14,8 @@ class Slices {
     this.kept.moved ??= [0, 0, 0];
     this.kept.outlines ??= true;
     this.kept.zoom ??= 1;
+    this.kept.panned ??= [0, 0, 0];
+    this.kept.brightness ??= 0;
     this.kept.gain ??= this.withRole("arrows")[0]?.gain;
     this.kept.colour ??= this.withRole("colour")[0]?.name;
   }
@@ -41,6 +45,8 @@ class Slices {
       menu(options, "Arrows", gains, kept.gain, keep("gain"));
     }
     menu(options, "Zoom", [1, 1.5, 2, 3].map((zoom) => [zoom, `× ${zoom}`]), kept.zoom, keep("zoom"));
+    const brightness = labelled(options, "Brightness", "input", { type: "range", min: -2, max: 2, step: 0.1, value: kept.brightness });
+    brightness.oninput = () => ((kept.brightness = brightness.valueAsNumber), viewer.draw());
     if (this.withRole("outline", "grid").length) checkbox(options, "Outlines", kept.outlines, keep("outlines"));
     this.sliderBox = element(sliders, "div", { className: "sliders" });
   }
@@ -64,19 +70,57 @@ class Slices {
       ...panel,
       width: scale * mm(panel.plane.across),
       height: scale * mm(panel.plane.down),
-      point: (x, y) => this.point(panel.plane, x, y),
     })));
   }
 
-  // The first voxel on the screen along an axis, and how many are shown. Zoom is about the starting slices.
+  // The first voxel on the screen along an axis, and how many are shown.
   window(axis) {
     const count = this.size[axis] / this.kept.zoom;
-    return [clamp(this.home[axis] - count / 2, -0.5, this.size[axis] - 0.5 - count), count];
+    return [clamp(this.home[axis] + this.kept.panned[axis] - count / 2, -0.5, this.size[axis] - 0.5 - count), count];
   }
 
-  point(plane, x, y) {
-    const voxel = (axis, share) => Math.round(this.window(axis)[0] + share * this.window(axis)[1]);
-    if (this.planes.length > 1) this.moveTo({ [plane.across]: voxel(plane.across, x), [plane.down]: voxel(plane.down, y) });
+  // Pointing names a value, and a click moves the other planes. Once zoomed, dragging or the arrow keys pan.
+  listen({ canvas, plane, row }) {
+    const axes = [plane.across, plane.down], sides = () => [canvas.clientWidth, canvas.clientHeight], zoomed = this.kept.zoom > 1;
+    const voxel = ({ offsetX, offsetY }) => [offsetX, offsetY].map((at, n) => this.window(axes[n])[0] + (at / sides()[n]) * this.window(axes[n])[1]);
+    const pan = (steps) => {
+      axes.forEach((axis, n) => (this.kept.panned[axis] = this.window(axis)[0] + this.window(axis)[1] / 2 - this.home[axis] + steps[n]));
+      this.viewer.draw();
+    };
+    let held = null, start = null;
+    Object.assign(canvas, zoomed ? { className: "movable", tabIndex: 0 } : {});
+    canvas.onpointerdown = (event) => ((held = voxel((start = event))), canvas.setPointerCapture(event.pointerId));
+    canvas.onpointermove = (event) => {
+      if (event.buttons && held && zoomed) return pan(voxel(event).map((at, n) => held[n] - at));
+      canvas.title = this.pointed = this.valueAt(row, plane, voxel(event), (RING * this.window(plane.across)[1]) / sides()[0]);
+      this.viewer.state.textContent = this.viewer.describe().join(" · ");
+    };
+    canvas.onpointerleave = () => (this.pointed = "");
+    canvas.onclick = (event) => {
+      const [across, down] = voxel(event).map(Math.round), dragged = start && Math.hypot(event.x - start.x, event.y - start.y) > 4;
+      if (!dragged && this.planes.length > 1) this.moveTo({ [plane.across]: across, [plane.down]: down });
+    };
+    canvas.onkeydown = (event) => {
+      const step = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key];
+      if (step) event.preventDefault(), pan(step.map((way, n) => (way * this.window(axes[n])[1]) / 8));
+    };
+  }
+
+  placesIn(plane) {
+    return this.places.filter(([, at]) => Math.abs(at[plane.normal] - this.at[plane.normal]) <= 1);
+  }
+
+  // The exact value of a ring within `reach` voxels, or else that of the colour there.
+  valueAt(row, plane, [across, down], reach) {
+    const near = this.placesIn(plane).filter(([, at]) => Math.hypot(at[plane.across] - across, at[plane.down] - down) <= reach);
+    const layer = row.layers.find((layer) => layer.role === "colour" && this.visible(layer));
+    if (near.length || !layer) return near.map(([text]) => text).join("; ");
+    const { values, columns, step } = this.cut(layer, plane, this.viewer.clip.frames[this.viewer.position]);
+    const level = values[Math.round(down / step) * columns + clamp(Math.round(across / step), 0, columns - 1)];
+    if (!level) return "";
+    const along = ((level - 1) / (layer.table.length - 1)) * (layer.values.length - 1), below = Math.min(Math.floor(along), layer.values.length - 2);
+    const value = layer.values[below] + (along - below) * (layer.values[below + 1] - layer.values[below]);
+    return `${layer.name}: ${level === layer.table.length ? "at least" : level === 1 ? "at most" : "about"} ${+value.toPrecision(2)}`;
   }
 
   moveTo(slices) {
@@ -103,7 +147,7 @@ class Slices {
     const onto = (axis, length, [first, count] = this.window(axis)) => (voxel) => ((voxel - first) * length) / count;
     Object.assign(screen, { x: onto(plane.across, screen.width), y: onto(plane.down, screen.height) });
     const image = this.cut(row.layers[0], plane, frame), frames = new Set([image.frame]);
-    paintPixels(screen, image, GREYS);
+    paintPixels(screen, image, greys(this.kept.brightness));
     const inTissue = (column, line) =>
       image.values[Math.round(line / image.step) * image.columns + Math.round(column / image.step)] > 0.7 * row.layers[0].level;
     for (const role of ["colour", "outline", "grid", "arrows"]) {
@@ -116,6 +160,11 @@ class Slices {
         if (role === "arrows") drawArrows(screen, plane, slice, stepAt, this.kept.gain, inTissue);
         if (cut) frames.add(cut.frame);
       }
+    }
+    for (const [text, at] of this.placesIn(plane)) {
+      screen.pen.beginPath();
+      screen.pen.arc(screen.x(at[plane.across]), screen.y(at[plane.down]), RING, 0, 2 * Math.PI);
+      Object.assign(screen.pen, { strokeStyle: this.ringColour(text), lineWidth: 2 }).stroke();
     }
     this.drawEdges(screen, plane);
     this.moveSliders.forEach((move) => move());
@@ -143,6 +192,10 @@ class Slices {
     }
   }
 
+  ringColour(wanted) {
+    return ["#39FF88", "#FF8BF5"][this.places.findIndex(([text]) => text === wanted)];
+  }
+
   // Entries are {colour, text}, or {table, ticks, text} for a scale of colours.
   key() {
     const times = this.kept.gain > 1 ? `, ${this.kept.gain} times as long` : "";
@@ -152,11 +205,11 @@ class Slices {
       colour: () => [{ table: layer.table, ticks: layer.ticks, text: layer.name }],
       arrows: () => [{ colour: ARROWS, text: layer.name + times }],
       grid: () => [{ colour: GRID, text: layer.name }],
-    })[layer.role]());
+    })[layer.role]()).concat(this.places.map(([text]) => ({ colour: this.ringColour(text), text: `ring, ${text}` })));
   }
 
   describe() {
     const cut = this.shown.filter(({ normal }) => this.size[normal] > 1);
-    return cut.map(({ name, normal }) => `${name} slice ${this.at[normal] + 1} of ${this.size[normal]}`);
+    return cut.map(({ name, normal }) => `${name} slice ${this.at[normal] + 1} of ${this.size[normal]}`).concat(this.pointed || []);
   }
 }

@@ -1,6 +1,6 @@
 // The strip under the picture: sound, tiers and curves against time, with a line at the frame shown.
 
-const GUTTER = 52, AXIS = 22;
+const GUTTER = 52, AXIS = 22, WHOLE = 1e9; // the seconds that stand for a whole recording
 
 class Timeline {
   constructor(parent, seek) {
@@ -14,12 +14,14 @@ class Timeline {
   static fitting({ tiers, start, end }, times, width) {
     const usual = tiers.map(({ intervals }) => intervals.map(([from, to]) => to - from).filter(Boolean).sort((a, b) => a - b));
     const needed = Math.min(...usual.map((lengths) => (lengths[lengths.length >> 1] ?? Infinity) * (width - GUTTER) / 14), 30);
-    return end - times[start] <= needed ? Infinity : [20, 10, 5, 2].find((seconds) => seconds <= needed) ?? 1;
+    return end - times[start] <= needed ? WHOLE : [20, 10, 5, 2].find((seconds) => seconds <= needed) ?? 1;
   }
 
   show(clip, recording, curves, marks, width, seconds) {
-    const first = clip.times[recording.start], tall = width < 500 ? 54 : 70;
-    Object.assign(this, { clip, recording, marks, width, first, from: null, seconds: Math.min(seconds, recording.end - first) });
+    // Each frame lies in the middle of its step. Without a clock, the strip shows all of the first one's.
+    const lead = recording.timed ? 0 : (recording.end - clip.times[recording.stop - 1]) / 2;
+    const first = clip.times[recording.start] - lead, tall = width < 500 ? 54 : 70;
+    Object.assign(this, { clip, recording, marks, width, first, from: null, seconds: Math.min(seconds, recording.end - lead - first) });
     this.rows = [
       ...(recording.sound ? [[36, "drawSound", recording.sound]] : []),
       ...recording.tiers.map((tier) => [24, "drawTier", tier]),
@@ -62,9 +64,9 @@ class Timeline {
       pen.restore();
       strokeLine(pen, [[GUTTER, (top += height)], [width, top]], themed("line"), 1);
     }
-    for (const mark of this.marks.filter((mark) => mark >= first && mark <= last)) {
-      strokeLine(pen, [[this.x(times[mark]), top + 3]], themed("mark"), 6);
-    }
+    this.marks.forEach(({ at }, n) => {
+      for (const mark of at.filter((mark) => mark >= first && mark <= last)) strokeLine(pen, [[this.x(times[mark]), top + 3]], themed(n ? "link" : "mark"), 6);
+    });
     const zero = this.clip.unit === "step" ? frames[start] - 1 : 0;
     write(pen, timed ? "time (s)" : this.clip.unit, 0, top + 14, themed("faint"), "left");
     const marked = timed ? ticks(this.from, this.from + this.seconds, width / 80).map((time) => [time, time])
@@ -121,9 +123,8 @@ class Timeline {
   drawPicture(pen, { title, picture: { levels, places, table, ends } }, height) {
     const { times } = this.clip, { start, stop } = this.recording, columns = Math.round(this.width - GUTTER);
     const values = new Uint8Array(columns * places);
-    const half = this.recording.timed ? 0 : (times[start + 1] - times[start]) / 2; // without times, a frame lies under its label
     for (let column = 0; column < columns; column++) {
-      const position = nearest(times, this.from - half + (this.seconds * column) / columns, start, stop);
+      const position = nearest(times, this.from + (this.seconds * column) / columns, start, stop);
       for (let place = 0; place < places; place++) values[place * columns + column] = levels[position * places + place];
     }
     const screen = { pen, x: (column) => GUTTER + column + 0.5, y: (place) => 16 + ((place + 0.5) * (height - 16)) / places };

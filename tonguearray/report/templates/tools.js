@@ -45,6 +45,17 @@ function menu(parent, name, choices, chosen, onchange) {
   return select;
 }
 
+function search(parent, name, value, onchange) {
+  const input = labelled(parent, name, "input", { type: "search", value });
+  input.oninput = () => onchange(input.value);
+}
+
+// Whether each of the typed words is found in one of the texts, in any letter case.
+function matches(texts, typed) {
+  const folded = (text) => text.normalize().toLowerCase(), all = folded(texts.join("\n"));
+  return folded(typed).split(/\s+/).every((word) => all.includes(word));
+}
+
 function checkbox(parent, name, checked, onchange) {
   const box = labelled(parent, name, "input", { type: "checkbox", checked });
   box.onchange = () => onchange(box.checked);
@@ -106,7 +117,7 @@ function strokeLine(pen, points, colour, width, dashes = []) {
     if (known) pen.lineTo(x + 1e-3, y); // a line of no length would not show a lone point
     open = known;
   }
-  Object.assign(pen, { strokeStyle: colour, lineWidth: width }).setLineDash(dashes);
+  Object.assign(pen, { strokeStyle: colour === "currentColor" ? themed("ink") : colour, lineWidth: width }).setLineDash(dashes);
   pen.stroke();
   pen.setLineDash([]);
 }

@@ -3,14 +3,17 @@
 const SCENES = { slices: Slices, modes: Modes, shapes: Shapes };
 const SPEEDS = [[1, "true speed"], [0.5, "half speed"], [0.25, "quarter speed"], [0.125, "eighth speed"]];
 const MOST_CURVES = 3; // more are offered in a menu
+const MOST_LISTED = 8; // more recordings can be searched
 
 class Viewer {
-  constructor(root) {
-    Object.assign(this, JSON.parse(root.querySelector("script").textContent), { root, kept: { speed: 1, heard: true } });
+  constructor(root, number) {
+    const kept = remembered(`viewer ${number}`, { speed: 1, heard: true, clip: 0 });
+    Object.assign(this, JSON.parse(root.querySelector("script").textContent), { root, kept });
     const part = (className, parent = root) => element(parent, "div", { className });
     this.main = part("main"); // what must fit on the screen together
     const top = part("controls", this.main);
-    menu(top, this.chooser, this.clips.map(({ name }, n) => [n, name]), 0, (n) => this.open(n));
+    const names = withColumns(this.clips, (name, values) => [name, ...values]);
+    menu(top, this.chooser, names.map((name, n) => [n, name]), kept.clip, (n) => this.open(n));
     this.places = { choices: part("group", top) };
     this.stage = part("stage", this.main);
     this.places.transport = part("controls", this.main);
@@ -31,13 +34,13 @@ class Viewer {
 
   async open(number) {
     this.root.classList.remove("ready");
-    const clip = await opened(this.clips[(this.wantedClip = number)]);
-    if (number !== this.wantedClip) return;
+    const clip = await opened(this.clips[(this.kept.clip = number)]);
+    if (number !== this.kept.clip) return;
     clip.frames = clip.frames.map(Math.round);
     this.clip = clip;
     this.scene = clip.scene && new SCENES[clip.scene.type](clip.scene, this);
     this.curves = [...clip.curves, ...(this.scene?.curves ?? [])];
-    this.choose(clip.recordings.find(({ name }) => name === this.recording?.name) ?? clip.recordings[0]);
+    this.choose(clip.recordings.find(({ name }) => name === this.kept.recording) ?? clip.recordings[0]);
     this.addControls();
     this.layOut();
     this.root.classList.add("ready");
@@ -46,10 +49,12 @@ class Viewer {
   // The frame stays, counted from the recording's start. At first it is the first that is marked.
   choose(recording) {
     const { frames, times, marks } = this.clip, { start, stop } = recording;
-    const within = marks.frames.filter((frame) => frame >= frames[start] && frame <= frames[stop - 1]);
-    this.recording = recording;
-    this.marks = Array.from(within, (frame) => nearest(frames, frame, start, stop)).filter((at, n) => frames[at] === within[n]);
-    this.kept.frame ??= this.clip.first ?? frames[this.marks[0] ?? start] - frames[start];
+    Object.assign(this, { recording }).kept.recording = recording.name;
+    this.marks = marks.map(({ name, frames: marked }) => {
+      const at = Array.from(marked, (frame) => nearest(frames, frame, start, stop));
+      return { name, at: at.filter((position, n) => frames[position] === marked[n]) };
+    }).filter(({ at }) => at.length);
+    this.kept.frame ??= this.clip.first ?? frames[this.marks[0]?.at[0] ?? start] - frames[start];
     this.position = nearest(frames, frames[start] + this.kept.frame, start, stop);
     this.sound.load(recording.sound, times[start]);
     this.rewind(times[this.position]);
@@ -58,10 +63,7 @@ class Viewer {
   addControls() {
     const { clip, places, kept } = this;
     for (const place of Object.values(places)) place.replaceChildren();
-    menu(places.choices, this.recordingChooser, clip.recordings.map((each) => [each, each.name]), this.recording, (recording) => {
-      this.choose(recording);
-      this.layOut();
-    });
+    this.addRecordings(places.choices);
     if (this.curves.length > MOST_CURVES) {
       menu(places.choices, "Curve", this.curves.filter(({ lines }) => lines).map(({ title }) => [title, title]), kept.curve, (title) => this.keep("curve", title));
     }
@@ -76,6 +78,22 @@ class Viewer {
     button(places.options, "Save view as PNG", () => saveView(this));
   }
 
+  // A menu of the recordings by the study's own columns, which typed words narrow down.
+  addRecordings(parent) {
+    const { recordings } = this.clip, box = element(parent, "div", { className: "group" });
+    const names = withColumns(recordings, (name, values) => [...values, name]), choices = recordings.map((each, n) => [each, names[n]]);
+    const go = (recording) => (this.choose(recording), this.layOut());
+    const offer = (words) => {
+      const found = choices.filter(([{ name, columns }]) => matches([name, ...columns.map(([, value]) => value)], words));
+      if (found.length && !found.some(([each]) => each === this.recording)) go(found[0][0]);
+      box.replaceChildren();
+      const select = menu(box, this.recordingChooser, found, this.recording, go);
+      if (recordings.length > 1) box.append(found.length ? select.parentNode : "None has these words.");
+    };
+    if (recordings.length > MOST_LISTED) search(parent, "Find", "", offer);
+    offer("");
+  }
+
   addTransport() {
     const { transport, recording: { start, stop } } = this, step = (by) => () => this.seek(clamp(this.position + by, start, stop - 1));
     transport.replaceChildren();
@@ -85,8 +103,12 @@ class Viewer {
     this.playButton.className = "play";
     button(place, "›", step(1), "Next frame");
     this.moveSlider = slider(place, "Frame", { min: 0, max: stop - start - 1 }, (offset) => this.seek(start + offset));
-    const next = () => this.seek(this.marks.find((mark) => mark > this.position) ?? this.marks[0]);
-    if (moves && this.marks.length) button(transport, `Next ${this.clip.marks.name} frame`, next).className = "marked";
+    const { times } = this.clip, timed = moves && this.recording.timed;
+    this.timeBox = labelled(timed ? transport : null, "Time (s)", "input", { type: "number", step: "any" });
+    this.timeBox.onchange = () => Number.isFinite(this.timeBox.valueAsNumber) && this.seek(nearest(times, this.timeBox.valueAsNumber, start, stop));
+    for (const { name, at } of moves ? this.marks : []) {
+      button(transport, `Next ${name} frame`, () => this.seek(at.find((mark) => mark > this.position) ?? at[0])).className = "marked";
+    }
   }
 
   keep(name, value) {
@@ -101,13 +123,13 @@ class Viewer {
     if (this.laidOut !== recording || !this.transport.firstChild) this.addTransport();
     this.laidOut = recording;
     const chosen = this.curves.find(({ title }) => title === kept.curve) ?? this.curves.find(({ lines }) => lines);
-    const curves = this.curves.length > MOST_CURVES ? [...new Set([...this.curves.filter(({ picture }) => picture), chosen])] : this.curves;
+    const curves = this.curves.length > MOST_CURVES ? [...new Set([...this.curves.filter(({ picture, always }) => picture || always), chosen])] : this.curves;
     this.shownCurves = curves;
     const seconds = kept.seconds ?? Timeline.fitting(recording, clip.times, width);
     this.timeline.show(clip, recording, curves, this.marks, width, seconds);
     const spans = [1, 2, 5, 10, 20].filter((span) => span < recording.end - clip.times[recording.start] && !this.timeline.canvas.hidden);
     this.spanBox.replaceChildren();
-    menu(this.spanBox, "Timeline", [[Infinity, "whole"], ...spans.map((span) => [span, `${span} s`])], seconds, (span) => this.keep("seconds", span));
+    menu(this.spanBox, "Timeline", [[WHOLE, "whole"], ...spans.map((span) => [span, `${span} s`])], seconds, (span) => this.keep("seconds", span));
     const room = () => clamp(innerHeight - (main.offsetHeight - stage.offsetHeight) - 48, 200, 620);
     const lines = this.scene?.layOut(width, room) ?? [];
     this.lines = lines;
@@ -129,7 +151,7 @@ class Viewer {
     const canvas = (panel.canvas = sized(element(figure, "canvas", { role: "img" }), panel.width, panel.height));
     panel.caption = element(figure, "figcaption");
     figure.style.width = canvas.style.width;
-    canvas.onclick = ({ offsetX, offsetY }) => panel.point?.(offsetX / canvas.clientWidth, offsetY / canvas.clientHeight);
+    this.scene.listen?.(panel);
   }
 
   pace() {
@@ -149,13 +171,14 @@ class Viewer {
     this.timeline.draw(times[position]);
     this.playButton.textContent = this.playing ? "Pause" : "Play";
     this.moveSlider(position - recording.start, this.moment());
+    this.timeBox.value = times[position].toFixed(3);
     this.state.textContent = this.describe().join(" · ");
   }
 
   moment() {
-    const { clip: { frames, times, marks, unit }, position } = this, number = unit === "step" ? position - this.recording.start + 1 : frames[position];
+    const { clip: { frames, times, unit }, position } = this, number = unit === "step" ? position - this.recording.start + 1 : frames[position];
     const time = this.recording.timed && `${times[position].toFixed(3)} s`;
-    return [number, time, this.marks.includes(position) && marks.name].filter((text) => text !== false).join(", ");
+    return [number, time, ...this.marks.filter(({ at }) => at.includes(position)).map(({ name }) => name)].filter((text) => text !== false).join(", ");
   }
 
   // All that the controls say, for a printout or a saved picture.
@@ -166,7 +189,8 @@ class Viewer {
     const frame = (clip.frames.length > 1 || recording.timed) && `${clip.unit} ${this.moment()}`;
     const values = this.shownCurves.filter(({ lines }) => lines?.[0].name !== undefined && Number.isFinite(lines[0].values[position]))
       .map(({ title, lines }) => `${title}: ${+lines[0].values[position].toPrecision(3)}`);
-    return [clip.name, recording.name, frame, ...labels, ...values, ...(this.scene?.describe() ?? [])].filter(Boolean);
+    const columns = [...clip.columns, ...recording.columns].map(([name, value]) => `${name}: ${value}`);
+    return [clip.name, recording.name, frame, ...columns, ...labels, ...values, ...(this.scene?.describe() ?? [])].filter(Boolean);
   }
 
   seek(position) {
@@ -211,6 +235,14 @@ class Viewer {
   }
 }
 
+// Names for a menu, each with the first few of those columns that tell its entries apart.
+function withColumns(entries, arrange) {
+  const first = new Map(entries[0]?.columns), value = ({ columns }, wanted) => columns.find(([name]) => name === wanted)?.[1];
+  const all = [...new Set(entries.flatMap(({ columns }) => columns.map(([name]) => name)))];
+  const telling = all.filter((name) => name !== "label" && entries.some((entry) => value(entry, name) !== first.get(name))).slice(0, 4);
+  return entries.map((entry) => arrange(entry.name, telling.map((name) => value(entry, name))).filter(Boolean).join(" · "));
+}
+
 function keyEntry({ colour, text, table, ticks }) {
   const entry = element(null, "span", { textContent: text, className: table ? "scale" : "" });
   const swatch = element(entry, "i");
@@ -248,7 +280,7 @@ function saveView(viewer) {
     for (const { colour, text } of entries) {
       const indent = colour ? 20 : 0, shown = shortened(pen, text, width - 36), length = indent + pen.measureText(shown).width;
       if (left + length > width - 8) (left = 8), (top += 18);
-      if (colour) for (const [shade, thick] of [["#888", 5], [colour === "currentColor" ? ink : colour, 3.5]]) {
+      if (colour) for (const [shade, thick] of [["#888", 5], [colour, 3.5]]) {
         strokeLine(pen, [[left + 2, top + 10], [left + 14, top + 10]], shade, thick);
       }
       write(pen, shown, left + indent, top + 10, ink, "left");
@@ -258,11 +290,11 @@ function saveView(viewer) {
   }
   const cropped = sized(element(null, "canvas"), width, top + 6);
   cropped.getContext("2d").drawImage(canvas, 0, 0);
-  cropped.toBlob((blob) => save(blob, viewer.describe().slice(0, 3), "png"));
+  cropped.toBlob((blob) => save(blob, [viewer.clip.name, viewer.recording.columns[0]?.[1] ?? "", ...viewer.describe().slice(1, 3)], "png"));
 }
 
-const viewers = [...document.querySelectorAll(".viewer")].map((root) => new Viewer(root));
-for (const viewer of viewers) viewer.open(0);
+const viewers = [...document.querySelectorAll(".viewer")].map((root, number) => new Viewer(root, number));
+Promise.all(viewers.map((viewer) => viewer.open(viewer.kept.clip))).then(() => choices.scrollY && scrollTo(0, choices.scrollY));
 
 // Canvases do not follow the style sheet, so they are drawn again when its colours change.
 function redraw(printing) {

@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from numpy.typing import ArrayLike
 
-from tonguearray.annotations.playback import Recording, recordings_of
+from tonguearray.annotations.playback import Playable, recordings_of, study_columns
 from tonguearray.report.style import COLOURS, Scale
 from tonguearray.report.viewer.packing import pack_bytes, pack_numbers
 
@@ -17,13 +17,23 @@ Json = dict[str, Any]
 MOST_CLIPS = 60
 SOUND_SAMPLES = 2_000_000  # shared by a viewer's clips, at a byte each
 INTERVALS = 25_000  # likewise
-_RATES, _MOST_TIERS, _MOST_CHARACTERS = (16_000, 8_000), 6, 80
+_RATES, _MOST_TIERS, _MOST_COLUMNS, _MOST_CHARACTERS = (16_000, 8_000), 6, 8, 80
 _LEVELS = 63  # colours of a scale
 
 
-def viewer(clips: Sequence[Json], chooser: str = "Speaker", recordings: str = "Recording") -> Json:
-    """Offer clips, and each clip's recordings, under menus with these names."""
-    return {"chooser": chooser, "recordingChooser": recordings, "clips": list(clips)}
+def viewer(
+    clips: Sequence[Json], chooser: str = "Speaker", recordings: str = "Recording", *, of: int = 0
+) -> Json:
+    """Offer clips, and their recordings, under menus with these names. There are ``of`` subjects in all."""
+    note = (
+        f"Shown: {len(clips):,} of the {of:,} subjects. To see others, make the report again with --subjects."
+    )
+    return {
+        "chooser": chooser,
+        "recordingChooser": recordings,
+        "clips": list(clips),
+        "note": note if of > len(clips) else "",
+    }
 
 
 def clip(
@@ -33,25 +43,29 @@ def clip(
     *,
     among: int = 1,
     notes: Sequence[str] = (),
-    marks: tuple[str, ArrayLike] = ("", ()),
+    marks: Mapping[str, ArrayLike] | None = None,
     curves: Sequence[Json] = (),
 ) -> Json:
     """Describe one speaker's frames for the viewer.
 
     ``own`` has no ``subject`` dimension, and is one of ``among`` clips that share the page's room. ``marks``
-    is a word, such as "traced", and the numbers of the frames that it describes.
+    maps a word, such as "traced", to the numbers of the frames that it describes.
     """
     recordings = recordings_of(own)
     sounds, lost_sound = _sounds(recordings, SOUND_SAMPLES // among)
     tiers, lost_tiers = _tiers(recordings, INTERVALS // among)
     return {
         "name": str(name),
+        "columns": _columns(study_columns(own)),
         "unit": "frame",  # or what else the frames stand for: "step" or "token"
         "notes": [note for note in (*notes, lost_sound, lost_tiers) if note],
         "frames": pack_numbers(own["frame"].values, 1),
         "times": pack_numbers(np.concatenate([each.times for each in recordings]), 1e-5),
         "recordings": [_described(*each) for each in zip(recordings, tiers, sounds, strict=True)],
-        "marks": {"name": marks[0], "frames": pack_numbers(np.asarray(marks[1], float), 1)},
+        "marks": [
+            {"name": word, "frames": pack_numbers(np.asarray(at, float), 1)}
+            for word, at in (marks or {}).items()
+        ],
         "curves": list(curves),
         "scene": scene,
     }
@@ -83,7 +97,12 @@ def colour_key(scale: Scale) -> Json:
     """Describe a scale's colours, and where its ticks lie among them."""
     colours = colormaps[scale.colours](np.linspace(0, 1, _LEVELS))
     ticks = zip(np.linspace(0, 1, len(scale.ticks)).tolist(), scale.ticks.values(), strict=True)
-    return {"name": scale.name, "table": [to_hex(colour) for colour in colours], "ticks": list(ticks)}
+    return {
+        "name": scale.name,
+        "table": [to_hex(colour) for colour in colours],
+        "ticks": list(ticks),
+        "values": list(scale.ticks),
+    }
 
 
 def colour_levels(scale: Scale, values: np.ndarray) -> np.ndarray:
@@ -93,10 +112,11 @@ def colour_levels(scale: Scale, values: np.ndarray) -> np.ndarray:
     return levels
 
 
-def _described(recording: Recording, tiers: list[Json], sound: Json | None) -> Json:
+def _described(recording: Playable, tiers: list[Json], sound: Json | None) -> Json:
     prompt = recording.prompt if recording.prompt not in recording.name else ""
     return {
         "name": ": ".join(filter(None, [recording.name, prompt[:_MOST_CHARACTERS]])),
+        "columns": _columns(recording.columns),
         "start": recording.span.start,
         "stop": recording.span.stop,
         "end": recording.end,
@@ -106,7 +126,12 @@ def _described(recording: Recording, tiers: list[Json], sound: Json | None) -> J
     }
 
 
-def _tiers(recordings: Sequence[Recording], room: int) -> tuple[list[list[Json]], str]:
+def _columns(columns: Mapping[str, object]) -> list[tuple[str, str]]:
+    texts = [(name, str(value)[:_MOST_CHARACTERS]) for name, value in columns.items()]
+    return [(name, text) for name, text in texts if text not in ("", "nan")][:_MOST_COLUMNS]
+
+
+def _tiers(recordings: Sequence[Playable], room: int) -> tuple[list[list[Json]], str]:
     """Return each recording's labelled intervals while there is room, and a note if some are lost."""
     found: list[list[Json]] = [[] for _ in recordings]
     lost = False
@@ -120,18 +145,18 @@ def _tiers(recordings: Sequence[Recording], room: int) -> tuple[list[list[Json]]
             ]
             tiers.append({"name": name[:_MOST_CHARACTERS], "intervals": rows[:room]})
             lost, room = lost or len(rows) > room, max(room - len(rows), 0)
-    note = "The page has no room for the later labels. " * lost
+    note = "The page has no room for the later labels. " if lost else ""
     if any(len(recording.tiers) > _MOST_TIERS for recording in recordings):
         note += f"Only the first {_MOST_TIERS} tiers are shown."
     return found, note
 
 
-def _sounds(recordings: Sequence[Recording], room: int) -> tuple[list[Json | None], str]:
+def _sounds(recordings: Sequence[Playable], room: int) -> tuple[list[Json | None], str]:
     """Return each recording's sound in 8-bit µ-law while there is room, and a note if some is lost."""
     seconds = sum(each.end - each.times[0] for each in recordings if each.audio is not None)
     rate = next((rate for rate in _RATES if seconds * rate <= room), _RATES[-1])
     note = f"The page holds the first {room / rate:.0f} s of this speaker's {seconds:.0f} s of sound."
-    note *= bool(seconds * rate > room)
+    note = note if seconds * rate > room else ""
     found: list[Json | None] = []
     for recording in recordings:
         samples = recording.sound(rate, room / rate)

@@ -13,7 +13,16 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.cine.movies import evenly
-from tonguearray.cine.planes import LAYERS, MOST_LABELS, by_block, colour_of, grey_levels, stack_of, window
+from tonguearray.cine.planes import (
+    LAYERS,
+    MOST_LABELS,
+    Stack,
+    by_block,
+    colour_of,
+    grey_levels,
+    stack_of,
+    window,
+)
 from tonguearray.grid import AXES, Grid, scaling
 from tonguearray.report.style import Scale
 from tonguearray.report.viewer.clips import Json, colour_key, colour_levels
@@ -43,13 +52,16 @@ class View:
         self.grid = self.stack.grid
         self.home = np.rint(self.grid.to_index(through)).astype(int).clip(0, self.grid.size - 1).tolist()
 
-    def scene(self, rows: Mapping[str, Sequence[Json]]) -> Json:
-        """Describe rows of layers under their titles. Each row starts with an image."""
+    def scene(
+        self, rows: Mapping[str, Sequence[Json]], places: Mapping[str, np.ndarray] | None = None
+    ) -> Json:
+        """Describe titled rows of layers, each starting with an image, and named LPS places to ring."""
         return {
             "type": "slices",
             "size": self.grid.size.tolist(),
             "spacing": self.grid.spacing.tolist(),
             "home": self.home,
+            "places": [[text, self.grid.to_index(at).tolist()] for text, at in (places or {}).items()],
             "rows": [{"title": title, "layers": list(layers)} for title, layers in rows.items()],
         }
 
@@ -148,8 +160,7 @@ class View:
     ) -> list[np.ndarray]:
         """Return each index's part of the frames at ``positions``, in 8 bits."""
         some = variable if len(positions) == len(variable) else variable.isel(frame=positions)
-        stack = self.stack
-        blocks = by_block(lambda block: [levels(stack.cut(block)[index]) for index in indices], some)
+        blocks = by_block(partial(_parts, self.stack, levels, indices), some)
         return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
 
@@ -199,6 +210,10 @@ def _coder(
     return {"role": "outline", "colours": LAYERS[name], "key": key}, np.array
 
 
+def _parts(stack: Stack, levels: Callable, indices: list, block: np.ndarray) -> list[np.ndarray]:
+    return [levels(stack.cut(block)[index]) for index in indices]
+
+
 def _packed(name: str, values: np.ndarray, quality: int) -> Blob:
     return pack_pictures(values, quality) if name == "image" else pack_bytes(values)
 
@@ -214,7 +229,7 @@ def _chosen(total: int, most: int, first: np.ndarray) -> np.ndarray:
 def _left_out(total: int, frames: int, whole: int, step: int) -> str:
     parts = [f"{frames:,} of the {total:,} frames"] * (frames < total)
     if whole < frames or step > 1:
-        detail = " in less detail" * (step > 1)
+        detail = " in less detail" if step > 1 else ""
         parts.append(f"the other slices{detail} for {whole:,} frame{'s' * (whole > 1)}")
         parts[:-1] = parts[:-1] or ["every frame"]
         parts[0] = f"the starting slices for {parts[0]}"
