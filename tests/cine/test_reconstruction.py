@@ -200,6 +200,8 @@ def test_a_cohort_keeps_its_frames_masks_events_and_covariates(cohort, tmp_path,
     bright = cohort[1].image / cohort[1].image.mean(["z", "y", "x"]) > 1.25
     cohort[1]["has_mask"] = ("subject", "frame"), [[False] * 3, [False, True, False]]
     cohort[1]["mask"] = 7 * (bright & cohort[1].has_mask).astype(np.uint8)
+    cohort[2]["has_mask"] = ("subject", "frame"), [[False, True, False], [False] * 3]
+    cohort[2]["mask"] = 9 * ((cohort[2].image > 0) & cohort[2].has_mask).astype(np.uint8)
     paths = [tmp_path / f"{n}.zarr" for n in range(3)]
     for stack, path in zip(cohort, paths, strict=True):
         ta.write_store(stack, path)

@@ -67,6 +67,14 @@ def test_surfaces_meet_whatever_the_place_size_and_tilt(structure):
     assert min(dice(found.values, speaker.muscles(0).values, number) for number in (1, 2)) > 0.8
 
 
+def test_a_speakers_steps_count_from_the_labelled_frame(study, structure, tmp_path):
+    some = study.atlas.isel(subject=[0], frame=[0, 5])
+    steps = ta.atlas.label(
+        some, structure.muscles, structure["mask"], tmp_path / "a", frame=5
+    ).subject_muscle_displacement
+    assert steps.sel(frame=0).values.any() and not steps.sel(frame=5).values.any()
+
+
 def test_an_atlas_without_masks_takes_a_traced_tongue(study, labelled, structure, tmp_path):
     bare, given = labelled.drop_dims("subject").drop_vars("mask"), (structure.muscles * 7, structure["mask"])
     with pytest.raises(ta.InputError, match="no tongue mask in frame 0"):
