@@ -151,7 +151,7 @@ def _of_images(
     return result.assign_attrs(rests_on=f"masks {edges}")
 
 
-def _gathered(data: xr.Dataset, subjects: list[dict[str, np.ndarray]], **coords: Any) -> xr.Dataset:
+def _gathered(data: xr.Dataset, subjects: Any, **coords: Any) -> xr.Dataset:
     """The subjects' measures, beside whatever describes the data's subjects and frames."""
     declared, source = KINDS["measures"].variables, KINDS[data.attrs["kind"]].variables
     kept = [
@@ -160,8 +160,9 @@ def _gathered(data: xr.Dataset, subjects: list[dict[str, np.ndarray]], **coords:
         if set(variable.dims) <= _LABEL_DIMS
         and (name in data.coords or name not in source or {"interval", "event"} & set(variable.dims))
     ]
-    found = {}
-    for name, like in max(subjects, key=len).items():
+    whole = isinstance(subjects, dict)
+    found = {name: (declared[name].dims, own) for name, own in subjects.items()} if whole else {}
+    for name, like in () if whole else max(subjects, key=len).items():
         each = [own[name] if own else np.full_like(like, np.nan) for own in subjects]
         found[name] = declared[name].dims, np.stack(each, dtype=np.float32)
     labels = data[kept].drop_attrs(deep=False)
