@@ -56,6 +56,7 @@ def test_axes_are_taken_by_label_but_stored_as_they_are(tmp_path):
     xr.testing.assert_identical(validate(stored), data)
     with pytest.raises(ta.InputError, match="needs the axes x, y along space, but has y"):
         validate(ta.write_store(data.sel(space="y"), tmp_path / "y.zarr"))
+    assert validate(traces("ema", ["ann"], ["TT"]).sel(space="x")).sizes["space"] == 1
 
 
 @pytest.mark.parametrize(

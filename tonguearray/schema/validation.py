@@ -17,7 +17,8 @@ if TYPE_CHECKING:  # `info` reads the schema without waiting for xarray
 
 Labelled = TypeVar("Labelled", "xr.Dataset", "xr.DataArray")
 
-_AXES = {"space": ("xy", "xyz"), "component": ("xyz",), "along": ("xyz",)}
+_AXES = {"space": 2, "component": 3, "along": 3}  # how many of x, y and z each needs
+_FEWER_AXES = {"ema": 1, "measures": 0, "tokens": 0, "contrast": 0}  # which may have one direction
 _SPOILT = (
     "A dataset's `where` and `xarray.concat` can do this, as they change every variable. Mask just one, as "
     "in data.assign(position=data.position.where(...)), select with `sel`, and join with `ta.store.merge`."
@@ -35,7 +36,7 @@ def validate(dataset: xr.Dataset, kind: str | None = None, *, any_axes: bool = F
         The kind that it must be. By default, the one in its ``kind`` attribute.
     any_axes
         Leave the labels x, y and z as they are, as a store does. Otherwise they are put in that order, and a
-        selection of only some is refused, so that a step may take them by position.
+        selection that lacks one is refused, so that a step may take them by position.
 
     Returns
     -------
@@ -69,17 +70,18 @@ def validate(dataset: xr.Dataset, kind: str | None = None, *, any_axes: bool = F
     result = xr.Dataset(data, coords, with_records({**dataset.attrs, "kind": kind}))
     result.encoding = {key: value for key, value in dataset.encoding.items() if key == "source"}
     _check_labels(result, [name for name, spec in declared.items() if spec.dims == (name,)])
-    return result if any_axes else with_axes_in_order(result)
+    return result if any_axes else with_axes_in_order(result, _FEWER_AXES.get(kind))
 
 
-def with_axes_in_order(data: Labelled) -> Labelled:
-    """Put the dimensions that are labelled x, y and z in that order, and refuse one that lacks an axis."""
-    for dim, allowed in _AXES.items():
+def with_axes_in_order(data: Labelled, needed: int | None = None) -> Labelled:
+    """Put the dimensions that are labelled x, y and z in that order. The first ``needed`` must be there."""
+    for dim, usual in _AXES.items():
         labels = np.ravel(data.coords[dim]).tolist() if dim in data.coords else []
         if labels and set(labels) <= set("xyz"):
-            if "".join(sorted(labels)) not in allowed:
+            wanted = "xyz"[: max(usual if needed is None else needed, len(labels))]
+            if needed != 0 and sorted(labels) != list(wanted):
                 raise InputError(
-                    f"This needs the axes {', '.join(allowed[0])} along {dim}, but has {', '.join(labels)}. "
+                    f"This needs the axes {', '.join(wanted)} along {dim}, but has {', '.join(labels)}. "
                     "Select them afterwards, or rename them with assign_coords."
                 )
             data = data if labels == sorted(labels) else data.sortby(dim)
