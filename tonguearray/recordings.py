@@ -216,9 +216,18 @@ def columns(data: xr.Dataset, dims: tuple[str, ...]) -> list[str]:
     return [str(name) for name, variable in data.variables.items() if set(variable.dims) <= set(dims)]
 
 
-def by_subject(rows: np.ndarray, counts: np.ndarray) -> Any:
+def unpadded(variable: xr.Variable, counts: np.ndarray) -> np.ndarray:
+    """The first ``counts`` values of each subject's column, end to end."""
+    if source := variable.ndim == 2 and source_of(variable):
+        return np.concatenate([source[subject, :count] for subject, count in enumerate(counts)])
+    values = variable.values if variable.ndim == 2 else variable.set_dims(["subject", "row"]).values
+    wide = np.broadcast_to(values[:, : counts.max()], (len(counts), counts.max()))
+    return wide[np.arange(counts.max()) < counts[:, None]]
+
+
+def by_subject(rows: np.ndarray, counts: np.ndarray, size: int = 0) -> Any:
     """Lay out rows as ``(subject, row, ...)``, ``counts`` for each subject. Much padding makes that lazy."""
-    shape = (len(counts), counts.max(), *rows.shape[1:])
+    shape = (len(counts), max(counts.max(), size), *rows.shape[1:])
     if math.prod(shape) * rows.itemsize > 2 * rows.nbytes + BLOCK_BYTES // 8:
         own = enumerate(np.split(rows, counts.cumsum()[:-1]))
         return assembled(shape, rows.dtype, {Span(n, 0, len(each)): each for n, each in own if len(each)})

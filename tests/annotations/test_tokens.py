@@ -263,3 +263,33 @@ def test_with_no_tier_chosen_the_subjects_name_decides_or_it_is_asked():
 def test_one_lost_frame_does_not_end_a_token_but_two_do(lost, count):
     data = clocks().sel(subject="B").drop_dims("interval").drop_isel(frame=lost)
     assert ta.annotations.tokens(data, match="t").sizes["token"] == count
+
+
+def prompted():
+    data = clocks().drop_dims("interval")
+    prompts = {"one": "Say pâté again.", "two": "Say PA again", "": ""}
+    return data.assign_coords(
+        prompt=data["recording"].copy(data=np.vectorize(prompts.get)(data["recording"]))
+    )
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "on"),
+    [
+        ("word", ["pa\u0302te\u0301", "pa"], None),
+        ("target", ["pâté", "pa"], "target"),
+        ("item", ["one", "two"], "item=recording"),
+    ],
+)
+def test_a_table_joins_by_a_word_of_the_prompt_or_a_named_column(column, cells, on):
+    table = pd.DataFrame({column: cells, "length": [2, 1]})
+    found = ta.annotations.tokens(prompted(), match="t", table=table, on=on)
+    np.testing.assert_array_equal(found["length"], [[2, 1], [2, np.nan]])
+    assert on == "item=recording" or found[column].values[0].tolist() == ["pâté", "pa"]
+
+
+def test_two_words_of_one_prompt_and_levels_in_two_cases_are_named():
+    with pytest.raises(ta.InputError, match="both 'again' and 'pa'"):
+        ta.annotations.join(prompted(), pd.DataFrame({"word": ["pa", "again"], "x": [1, 2]}))
+    with pytest.warns(ta.annotations.UnmatchedWarning, match="both 'Slow' and 'slow'"):
+        ta.annotations.join(clocks(), pd.DataFrame({"subject": ["A", "B"], "rate": ["Slow", "slow"]}))

@@ -10,7 +10,7 @@ from tonguearray.annotations.selection import TOKENS, TOUCHING, Pattern, Tokens,
 from tonguearray.annotations.tiers import shift, with_frames
 from tonguearray.blocks import assembled, piece, spans
 from tonguearray.errors import InputError
-from tonguearray.io.speech.stimuli import Table, joined
+from tonguearray.io.speech.stimuli import On, Table, joined
 from tonguearray.recordings import FRAMES, by_subject, gathered
 from tonguearray.schema import validate
 from tonguearray.store import provenance
@@ -41,6 +41,7 @@ def tokens(
     at: Moment | Sequence[Moment] | None = None,
     steps: int | None = None,
     table: Table | None = None,
+    on: On = None,
     time_offset: float | str = 0.0,
 ) -> xr.Dataset:
     """Take labelled intervals, or whole recordings, at chosen moments or in normalised time.
@@ -63,8 +64,8 @@ def tokens(
         "onset", "middle" (the default), "offset", or a share of the token from 0 to 1; or several of these.
     steps
         Instead of ``at``, this many evenly spaced moments from onset to offset.
-    table
-        A stimulus table to `join` to the tokens.
+    table, on
+        A stimulus table to `join` to the tokens, and the columns to match it by.
     time_offset
         Seconds to add to the annotations' times, as in `shift`.
 
@@ -109,7 +110,7 @@ def tokens(
         "source_kind": data.attrs.get("kind", ""),
     }
     result = validate(result)
-    return result if table is None else joined(result, table, whole=data)
+    return result if table is None else joined(result, table, on, whole=data)
 
 
 def _shares(at: Moment | Sequence[Moment] | None, steps: int | None) -> np.ndarray:

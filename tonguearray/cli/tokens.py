@@ -37,6 +37,10 @@ def tokens(
     ] = None,
     steps: Annotated[int | None, Option(help="Or this many moments, from onset to offset.")] = None,
     table: Table = None,
+    on: Annotated[
+        list[str] | None,
+        Option(help="The table's columns to match by, as in word or item=recording.", commas=True),
+    ] = None,
     time_offset: Annotated[float, Option(help="Seconds to add to the annotations' times.")] = 0.0,
     atlas: Annotated[
         str | None, Option(help="An atlas or reference space into which to bring cine frames.")
@@ -59,6 +63,7 @@ def tokens(
             at=at[0] if at and len(at) == 1 else at or None,
             steps=steps,
             table=table,
+            on=on or None,
             time_offset=time_offset,
         )
         stage.seal(found)

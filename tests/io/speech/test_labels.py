@@ -1,5 +1,10 @@
+import json
+from contextlib import suppress
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.trace_files import textgrid
 from tonguearray import InputError
@@ -99,3 +104,111 @@ def test_tiers_may_share_a_name():
 def test_a_table_of_labels_is_read_by_its_columns_names_and_units(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     assert read_tiers(tmp_path / name)["phones"].to_numpy().tolist() == [[0.25, 0.5, "t"]]
+
+
+WORDS = [(0.25, 1, "at")]
+BOTH = {"phones": PHONES, "words": WORDS}
+ROWS = [(tier, *entry) for tier, own in BOTH.items() for entry in own]
+
+
+def clock(seconds):
+    return f"00:00:{seconds:06.3f}"
+
+
+def lines(form, header=""):
+    return header + "".join("\t".join(map(str, form(*row))) + "\n" for row in ROWS)
+
+
+EXPORTS = {
+    "mfa.csv": "Begin,End,Label,Type,Speaker\n" + "".join(f"{a},{b},{c},{t},ann\n" for t, a, b, c in ROWS),
+    "mfa.json": json.dumps(
+        {"tiers": {name: {"type": "interval", "entries": own} for name, own in BOTH.items()}}
+    ),
+    "audacity.txt": lines(lambda t, a, b, c: (f"{a:f}", f"{b:f}", c + "\n\\\t100.0\t900.0" * (c == "t"))),
+    "elan-seconds.txt": lines(lambda t, a, b, c: (t, "", float(a), float(b), c)),
+    "elan-ms.txt": lines(lambda t, a, b, c: (t, "ann", *(int(1000 * x) for x in (a, b, b - a)), c, "a.eaf")),
+    "elan-every-form.txt": lines(
+        lambda t, a, b, c: (
+            t,
+            *(form for x in (a, b, b - a) for form in (clock(x), float(x), int(1000 * x), "00:00:00:06")),
+            c,
+        ),
+        '"#file:///a.wav -- offset: 0, duration: 00:00:01.000 / 1.000 / 1000, ms per sample: 0.02"\n\n',
+    ),
+    "elan-columns.txt": lines(
+        lambda t, a, b, c: (clock(a), clock(b), c * (t == "phones"), c * (t == "words"), "a.eaf"),
+        "Begin Time - hh:mm:ss.ms\tEnd Time - hh:mm:ss.ms\tphones\twords\tFile\n",
+    ),
+    "elan-repeated.txt": "Begin Time - ss.msec\tEnd Time - ss.msec\tDuration - ss.msec\twords\tphones\n"
+    + "".join(f"{a}\t{b}\t{b - a}\t{'at' * (a > 0)}\t{c}\n" for a, b, c in PHONES),
+}
+
+
+def eaf(tiers, slots):
+    """An ELAN file. An annotation is two slots' numbers and a label, or its parent's label and its own."""
+
+    def annotation(*entry):
+        kind, where = "REF", f'ANNOTATION_REF="{entry[0]}"'
+        if len(entry) == 3:
+            kind, where = "ALIGNABLE", f'TIME_SLOT_REF1="s{entry[0]}" TIME_SLOT_REF2="s{entry[1]}"'
+        value = f"<ANNOTATION_VALUE>{entry[-1]}</ANNOTATION_VALUE>"
+        return f'<ANNOTATION><{kind}_ANNOTATION ANNOTATION_ID="{entry[-1]}" {where}>{value}</{kind}_ANNOTATION></ANNOTATION>\n'  # noqa: E501
+
+    order = "".join(
+        f'<TIME_SLOT TIME_SLOT_ID="s{n}" ' + ("/>" if ms is None else f'TIME_VALUE="{ms}"/>')
+        for n, ms in enumerate(slots)
+    )
+    body = "".join(
+        f'<TIER TIER_ID="{n}">{"".join(annotation(*e) for e in own)}</TIER>' for n, own in tiers.items()
+    )
+    head = '<?xml version="1.0" encoding="UTF-8"?>\n<ANNOTATION_DOCUMENT>'
+    return f"{head}<TIME_ORDER>{order}</TIME_ORDER>{body}</ANNOTATION_DOCUMENT>\n"
+
+
+EXPORTS["elan.eaf"] = eaf(
+    {"phones": [(0, 1, "sil"), (1, 2, "@"), (2, 3, "t")], "words": [(1, 3, "at")]}, [0, 250, 500, 1000]
+)
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_aligners_elan_and_audacity_give_the_same_tiers(tmp_path, name):
+    (tmp_path / name).write_text(EXPORTS[name])
+    assert entries(read_tiers(tmp_path / name)) == BOTH
+
+
+def test_elans_labels_without_times_share_their_parents_and_are_named(tmp_path):
+    tiers = {"gloss": [("a", "x"), ("a", "y")], "words": [(0, 2, "at")], "phones": [(0, 1, "a"), (1, 2, "t")]}
+    (tmp_path / "a.eaf").write_text(eaf(tiers, [0, None, 1000]))
+    found = entries(read_tiers(tmp_path / "a.eaf", notes := []))
+    assert found["phones"] == [(0, 0.5, "a"), (0.5, 1, "t")] and found["gloss"] == [
+        (0, 0.25, "x"),
+        (0.25, 0.5, "y"),
+    ]
+    assert len(notes) == 2
+
+
+def test_of_two_talkers_the_subjects_tier_is_taken_or_asked_for(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        EXPORTS["mfa.csv"] + "".join(f"{n},{n + 1},k,phones,Bob\n" for n in range(5))
+    )
+    tiers = read_tiers(tmp_path / "a.csv")
+    assert [choose_tier(tiers, tier, "a", "Ann") for tier in (None, "Word")] == [
+        "ann - phones",
+        "ann - words",
+    ]
+    with pytest.raises(InputError, match="Say which"):
+        choose_tier(tiers, None, "a", "cat")
+
+
+@settings(max_examples=60)
+@given(
+    st.sampled_from(sorted(EXPORTS)),
+    st.floats(0, 1),
+    st.integers(0, 9),
+    st.text('\t\n,.:"<0159-e', max_size=3),
+)
+def test_a_damaged_file_gives_tiers_or_a_message(tmp_path_factory, name, where, lost, added):
+    text, path = EXPORTS[name], tmp_path_factory.getbasetemp() / name
+    path.write_text(text[: int(where * len(text))] + added + text[int(where * len(text)) + lost :])
+    with suppress(InputError):
+        assert all((rows["start"] <= rows["end"]).all() for rows in read_tiers(path).values())

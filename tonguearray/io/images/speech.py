@@ -8,7 +8,7 @@ from tonguearray.io.file_names import listing, name_key, stem
 from tonguearray.io.images.movie import MovieFile
 from tonguearray.io.images.sources import SubjectFiles
 from tonguearray.io.speech.labels import LABEL_SUFFIXES
-from tonguearray.io.speech.recording import Speech, files_of_subjects, read_speech, speech_files
+from tonguearray.io.speech.recording import Speech, check_cover, files_of_subjects, read_speech, speech_files
 from tonguearray.suffixes import has_suffix
 
 
@@ -38,6 +38,9 @@ def read_subjects_speech(
             )
         if audio and not speech.sound and movie.open_sound:
             speech.sound = movie.open_sound()
+            speech.notes += speech.sound.notes if speech.sound else ()
+        if movie.time is not None:
+            check_cover(speech, movie.time, name)
         speech.notes += _length_notes(speech, movie, name)
         found.append(speech)
     return found
@@ -59,7 +62,7 @@ def _named_by_options(sources: dict[str, SubjectFiles], names: dict[str, list[st
             if option == "events" and not (path.is_dir() or has_suffix(path, LABEL_SUFFIXES)):
                 continue
             served = {name: names[name] for name in paths if paths[name] == path}
-            found = files_of_subjects(path, served)
+            found = files_of_subjects(path, served, tables=option == "textgrid")
             if not found and option != "events":
                 raise InputError(f"{path} has no file named after a subject, such as {next(iter(served))}.")
             for name, files in found.items():

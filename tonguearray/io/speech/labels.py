@@ -11,45 +11,50 @@ import pandas as pd
 
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed, name_key, speaker_key
-from tonguearray.io.speech.textgrid import Entry, parse_textgrid
-from tonguearray.io.tables import TABLES, FilePath, is_number, per_second, read_table, read_text, to_numbers
+from tonguearray.io.speech.documents import Entry, Named, parse_eaf, parse_json, parse_textgrid
+from tonguearray.io.speech.label_tables import LEVELS, parse_table
+from tonguearray.io.tables import TABLES, FilePath, is_number, read_text
 from tonguearray.names import choose, listed
 from tonguearray.suffixes import has_suffix
 
-LABEL_SUFFIXES = (".textgrid", ".trans", ".lab", ".phn", ".wrd")  # of several files, the first wins
+LABEL_SUFFIXES = (".textgrid", ".eaf", ".trans", ".lab", ".phn", ".wrd")  # of several, the first wins
 _PHONES = r"phon[ei][a-z]*|segment[a-z]*|(?<![a-z])(?:phon|segs?|mau)(?![a-z])"
-PHONES = re.compile(_PHONES, re.IGNORECASE)
 _LEVEL = re.compile(rf"(?P<phones>{_PHONES})|(?P<words>words?)|(?P<syllables>syllables?)")
 
 Tiers = dict[str, pd.DataFrame]  # for each tier's name: start and end in seconds, and label
 
-_LEVELS = ("phones", "words", "sentences")  # names for the tiers of files that give none
-_START = re.compile("start|begin|onset|[tx]min")
-_END = re.compile(r"\bend|_end|stop|offset|[tx]max")
-_LABEL = re.compile("label|text|phon|word|segment")
 _TIMIT_RATE = 16_000
 _HTK_UNIT = 1e-7
 _LONGEST = 100_000  # seconds; whole numbers beyond this can only be HTK's units
 
 
-def read_tiers(path: FilePath) -> Tiers:
-    """Read every tier of a TextGrid, or of a label file of HTK, ESPS xlabel, MOCHA, TIMIT or USC-TIMIT.
+def read_tiers(path: FilePath, notes: list[str] | None = None) -> Tiers:
+    """Read every tier of a label file, and add what had to be assumed to ``notes``.
 
     Intervals without a label are left out, and a point's start and end are equal. A transcript without times
-    has no tiers. A table needs a column each for the start, the end and the label.
+    has no tiers.
     """
-    path = Path(path)
+    tiers = tiers_of(_named(Path(path), [] if notes is None else notes))
+    for name, rows in tiers.items():
+        if not (np.isfinite(rows["end"] - rows["start"]) & (rows["start"] <= rows["end"])).all():
+            raise InputError(f"{path}, tier {name!r}: a label lacks its times, or ends before it starts.")
+    return tiers
+
+
+def _named(path: Path, notes: list[str]) -> Named:
     suffix = path.suffix.lower()
     if has_suffix(path, TABLES) and (suffix != ".txt" or "ooTextFile" not in read_text(path)[:100]):
-        return tiers_of(_table(path))
+        return parse_table(path)
     text = read_text(path)
+    if suffix in (".eaf", ".json"):
+        return parse_eaf(text, path, notes) if suffix == ".eaf" else parse_json(text, path)
     if suffix not in LABEL_SUFFIXES[1:] or "ooTextFile" in text[:100]:
-        return tiers_of(parse_textgrid(text, path))
+        return parse_textgrid(text, path)
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     ends_header = [place for place, (_, line) in enumerate(lines) if line == "#"]
     if ends_header:
-        return tiers_of([("phones", _xlabel(lines[ends_header[0] + 1 :], path))])
-    return tiers_of(zip(_LEVELS[suffix == ".wrd" :], _timed_lines(lines, path), strict=False))
+        return [("phones", _xlabel(lines[ends_header[0] + 1 :], path))]
+    return [*zip(LEVELS[suffix == ".wrd" :], _timed_lines(lines, path), strict=False)]
 
 
 def tiers_of(named: Iterable[tuple[str, list[Entry]]]) -> Tiers:
@@ -151,24 +156,6 @@ def labels_at(entries: pd.DataFrame, time: np.ndarray) -> np.ndarray:
     return labels[chosen]
 
 
-def _table(path: Path) -> list[tuple[str, list[Entry]]]:
-    """Read a row for each interval, as Praat's "Down to Table" writes it."""
-    table = read_table(path)
-    start, end = (next(filter(pattern.search, table), None) for pattern in (_START, _END))
-    rest = [name for name in table if name not in (start, end, "tier")]
-    texts = [name for name in rest if not table[name].map(is_number).any()]
-    named = [name for name in (*texts, *rest) if _LABEL.search(name)]  # phone, rather than phone_duration
-    label = next(iter([name for name in rest if name in ("label", "text")] + named + texts), None)
-    if not (start and end and label):
-        raise InputError(f"{path} is not a table of labels. It needs the columns start, end and label.")
-    starts, ends = (to_numbers(table[name], path) / per_second(name) for name in (start, end))
-    table = table.assign(start=starts, end=ends, label=table[label])
-    if (wrong := table.index[~(table["start"] <= table["end"])]).size:
-        raise InputError(f"{path}, line {wrong[0]}: expected a start, a later end and a label. Mend it.")
-    groups = table.groupby("tier", sort=False) if "tier" in table else [("phones", table)]
-    return [(str(name), rows[["start", "end", "label"]].to_numpy().tolist()) for name, rows in groups]
-
-
 def _xlabel(lines: list[tuple[int, str]], path: Path) -> list[Entry]:
     """Read ESPS xlabel, as in mngu0: each line has the end of an interval, a colour and the label."""
     entries, start = [], 0.0
@@ -218,7 +205,7 @@ def _timed_lines(lines: list[tuple[int, str]], path: Path) -> list[list[Entry]]:
 
 def _htk_levels(times: list[list[float]], rows: list[list[str]]) -> list[list[Entry]]:
     """Split HTK's lines into levels. A further name starts one of the level above; a number is a score."""
-    levels: list[list[Entry]] = [[] for _ in _LEVELS]
+    levels: list[list[Entry]] = [[] for _ in LEVELS]
     for (start, end), cells in zip(times, rows, strict=True):
         names = cells[:1] + [cell for cell in cells[1:] if not is_number(cell)]
         names[:1] = [re.sub(r"^[^-]+-([^+]+)\+.*", r"\1", name) for name in names[:1]]  # a phone in context
@@ -232,7 +219,7 @@ def _htk_levels(times: list[list[float]], rows: list[list[str]]) -> list[list[En
 
 def _usc_levels(times: list[list[float]], rows: list[list[str]]) -> list[list[Entry]]:
     """Split USC-TIMIT's lines into levels. Each phone's line repeats its word and its sentence."""
-    levels: list[list[Entry]] = [[] for _ in _LEVELS]
+    levels: list[list[Entry]] = [[] for _ in LEVELS]
     for (start, end), cells in zip(times, rows, strict=True):
         phone, word, *sentence = [*cells, "", ""]
         names = phone, word, ", ".join(filter(None, sentence))

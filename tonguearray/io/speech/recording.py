@@ -2,24 +2,26 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tonguearray.blocks import Span, assembled, filled_lengths
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import listing, name_key, stem
 from tonguearray.io.speech.labels import LABEL_SUFFIXES, Tiers, read_tiers
-from tonguearray.io.speech.sound import SOUND_SUFFIXES, Sound, open_wav
+from tonguearray.io.speech.sound import SOUND_SUFFIXES, Sound, open_sound
+from tonguearray.io.tables import TABLES
+from tonguearray.recordings import by_subject, unpadded
 from tonguearray.schema.speech import AUDIO, INTERVALS
 from tonguearray.suffixes import has_suffix
 
 SPEECH_SUFFIXES = (*LABEL_SUFFIXES, *SOUND_SUFFIXES)
-_BLOCK_SAMPLES = 2**22  # short takes are read together, up to this many samples a task
+NAMED_SUFFIXES = (*SPEECH_SUFFIXES, *TABLES, ".json")
 
 
 @dataclass
@@ -32,21 +34,27 @@ class Speech:
     notes: list[str] = field(default_factory=list)  # for the import's list of what was assumed
 
 
-def speech_files(paths: Iterable[Path]) -> dict[str, list[Path]]:
-    """Group the label and sound files among ``paths`` by the `name_key` of their names without suffix."""
-    groups: dict[str, list[Path]] = {}
+def speech_files(paths: Iterable[Path], *, tables: bool = False) -> dict[str, list[Path]]:
+    """Group the label and sound files among ``paths`` by the `name_key` of their names without suffix.
+
+    With ``tables``, as in a folder that the user named, tables and JSON count if it has no other labels.
+    """
+    paths, groups = list(paths), dict[str, list[Path]]()
+    tables = tables and not any(has_suffix(path, LABEL_SUFFIXES) for path in paths)
     for path in paths:
-        if has_suffix(path, SPEECH_SUFFIXES):
+        if has_suffix(path, NAMED_SUFFIXES if tables else SPEECH_SUFFIXES):
             groups.setdefault(name_key(stem(path)), []).append(path)
     return groups
 
 
-def files_of_subjects(path: Path, aliases: Mapping[str, list[str]]) -> dict[str, list[Path]]:
+def files_of_subjects(
+    path: Path, aliases: Mapping[str, list[str]], tables: bool = False
+) -> dict[str, list[Path]]:
     """Match a file, or those in a folder, to the subjects, by any of the names that each is known by.
 
     A lone file that is named after nobody serves them all, as when they spoke to one metronome.
     """
-    named = speech_files(listing(path) if path.is_dir() else [path])
+    named = speech_files(listing(path) if path.is_dir() else [path], tables=tables)
     found = {
         subject: [named[key] for key in map(name_key, names) if key in named]
         for subject, names in aliases.items()
@@ -70,15 +78,31 @@ def read_speech(files: Iterable[Path], *, offset: float = 0.0, audio: bool = Tru
         if suffix in SOUND_SUFFIXES:
             try:
                 if audio and not speech.sound:
-                    speech.sound = replace(open_wav(path), start=offset)
+                    speech.sound = replace(open_sound(path), start=offset)
+                    speech.notes += speech.sound.notes
                     speech.notes.append(f"sound from {suffix} files starts at {offset:g} s (--time-offset)")
-            except InputError as error:
-                speech.notes.append(f"a {suffix} file is left out, as it cannot be read ({error.__cause__})")
+            except InputError:
+                speech.notes.append(f"{path.name} is left out, as it holds no sound that can be read")
         elif not speech.tiers or suffix == ".wrd":  # TIMIT keeps its words in a second file
-            tiers = shifted(read_tiers(path), offset)
+            tiers = shifted(read_tiers(path, speech.notes), offset)
             speech.tiers |= {name: rows for name, rows in tiers.items() if name not in speech.tiers}
             speech.label_file = speech.label_file or (path if tiers else None)
     return speech
+
+
+def check_cover(speech: Speech, time: np.ndarray, recording: str) -> None:
+    """Refuse labels that hold none of their recording's frames, since they are on another clock."""
+    time = np.sort(time[np.isfinite(time)])
+    start, end = (
+        np.concatenate([[], *(rows[name] for rows in speech.tiers.values())]) for name in ("start", "end")
+    )
+    if len(start) and len(time):
+        points = (start == end) & (time[0] <= start) & (start <= time[-1])
+        if not (points | (time.searchsorted(start) < time.searchsorted(end, "right"))).any():
+            raise InputError(
+                f"The labels of {recording} run from {start.min():g} to {end.max():g} s, and cover none of "
+                f"its frames, from {time[0]:g} to {time[-1]:g} s. Check their unit, or give --time-offset."
+            )
 
 
 def shifted(tiers: Tiers, offset: float) -> Tiers:
@@ -105,9 +129,16 @@ def speech_variables(subjects: Sequence[Mapping[str, Speech]]) -> dict[str, tupl
     sounds = [{name: s.sound for name, s in one.items() if s.sound and s.sound.count} for one in subjects]
     takes = [[(name, take.count, take.rate, take.start) for name, take in one.items()] for one in sounds]
     variables = _columns(intervals, list(INTERVALS)) | _columns(takes, list(AUDIO)[1:])
-    if any(takes):
-        longest = max(sum(take.count for take in one.values()) for one in sounds)
-        variables["audio"] = AUDIO["audio"].dims, da.stack([_joined(one.values(), longest) for one in sounds])
+    blocks = {}
+    for subject, one in enumerate(sounds):
+        ends = np.cumsum([take.count for take in one.values()]).tolist()
+        blocks |= {
+            Span(subject, end - take.count, end): take.load
+            for take, end in zip(one.values(), ends, strict=True)
+        }
+    if blocks:
+        shape = len(sounds), max(span.stop for span in blocks)
+        variables["audio"] = AUDIO["audio"].dims, assembled(shape, np.int16, blocks)
     return variables
 
 
@@ -116,8 +147,11 @@ def interval_table(dataset: xr.Dataset) -> pd.DataFrame:
     columns = {name: name.removeprefix("interval_") for name in INTERVALS}
     if "interval_start" not in dataset:
         return pd.DataFrame(columns=["subject", *columns.values()])
-    table = pd.DataFrame({column: dataset[name].values.ravel() for name, column in columns.items()})
-    table.insert(0, "subject", np.repeat(dataset["subject"].values, dataset.sizes["interval"]))
+    counts = filled_lengths(dataset["interval_start"])
+    table = pd.DataFrame(
+        {column: unpadded(dataset.variables[name], counts) for name, column in columns.items()}
+    )
+    table.insert(0, "subject", np.repeat(dataset["subject"].values, counts))
     return table.dropna(subset="start").reset_index(drop=True)
 
 
@@ -135,33 +169,11 @@ def takes(dataset: xr.Dataset) -> Iterator[tuple[str, str, xr.DataArray]]:
 
 def _columns(subjects: list[list[tuple]], names: list[str]) -> dict[str, tuple[tuple[str, ...], Any]]:
     """Turn each subject's rows into one padded (subject, row) array for each column."""
-    variables = {}
-    for column, name in enumerate(names if any(subjects) else []):
+    variables, counts = {}, np.array([*map(len, subjects)])
+    for name, column in zip(names, zip(*chain(*subjects), strict=True), strict=False):
         spec = (INTERVALS | AUDIO)[name]
-        fill, dtype = {"text": ("", object), "int64": (0, np.int64)}.get(spec.dtype, (np.nan, np.float64))
-        values = np.full((len(subjects), max(map(len, subjects))), fill, dtype)
-        for place, rows in enumerate(subjects):
-            values[place, : len(rows)] = [row[column] for row in rows]
-        variables[name] = spec.dims, values
+        variables[name] = (
+            spec.dims,
+            by_subject(np.array(column, object if spec.dtype == "text" else spec.dtype), counts),
+        )
     return variables
-
-
-def _joined(sounds: Iterable[Sound], length: int) -> da.Array:
-    """Lay takes end to end, lazily, and pad them with silence to ``length``."""
-    groups: list[list[Sound]] = []
-    sizes: list[int] = []
-    for sound in sounds:
-        if not groups or sizes[-1] + sound.count > _BLOCK_SAMPLES:
-            groups.append([])
-            sizes.append(0)
-        groups[-1].append(sound)
-        sizes[-1] += sound.count
-    blocks = [
-        da.from_delayed(dask.delayed(_load)([sound.load for sound in group]), (size,), np.int16)
-        for group, size in zip(groups, sizes, strict=True)
-    ]
-    return da.concatenate([*blocks, da.zeros(length - sum(sizes), dtype=np.int16, chunks=_BLOCK_SAMPLES)])
-
-
-def _load(loaders: list[Any]) -> np.ndarray:
-    return np.concatenate([load() for load in loaders])

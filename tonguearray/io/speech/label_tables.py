@@ -1,0 +1,131 @@
+"""Tables of labels: those of Praat, the Montreal Forced Aligner, ELAN's text exports and Audacity."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tonguearray.errors import InputError
+from tonguearray.io.speech.documents import Entry, Named
+from tonguearray.io.tables import (
+    HEAD_ROWS,
+    column_name,
+    is_number,
+    per_second,
+    read_cells,
+    read_table,
+    to_numbers,
+)
+
+LEVELS = ("phones", "words", "sentences")  # names for the tiers of files that give none
+_START = re.compile("start|begin|onset|[tx]min")
+_END = re.compile(r"\bend|_end|stop|offset|[tx]max")
+_LABEL = re.compile("label|text|phon|word|segment|annotation")
+_NO_TIER = re.compile(r"(begin time|end time|duration|file( name| path)?$|comments?$)")
+_CLOCK, _TIMECODE = r"(\d+):(\d\d):(\d\d(?:[.,]\d+)?)", r"\d+:\d\d:\d\d[:;]\d\d"
+
+
+def parse_table(path: Path) -> Named:
+    """Read a row for each interval, with or without a header."""
+    cells = read_cells(path)
+    heads = [[*map(column_name, row)] for row in cells.to_numpy()[:HEAD_ROWS]]
+    heads = [row for row in heads if any(map(_START.search, row)) and any(map(_END.search, row))]
+    heads = [row for row in heads if not any(map(_is_time, row)) and sum(map(bool, row)) > 2]
+    if not heads:
+        return _without_header(cells, path)
+    table = read_table(path, required=[name for name in heads[0] if name])
+    start, end = (_first_time([*filter(each.search, table)], table, path) for each in (_START, _END))
+    times = [_seconds(table[name], 1 if "ss.ms" in name else per_second(name), path) for name in (start, end)]
+    if start.startswith("begin time") and not {"tier", "label"} & set(table):
+        return _column_a_tier(table[[name for name in table if not _NO_TIER.match(name)]], *times, path)
+    tier = "type" if {"begin", "type", "speaker"} <= set(table) else "tier"
+    rest = [name for name in table if name not in (start, end, tier, "speaker")]
+    texts = [name for name in rest if not table[name].map(_is_time).any()]
+    named = [name for name in (*texts, *rest) if _LABEL.search(name)]  # phone, rather than phone_duration
+    if not (labels := [name for name in rest if name in ("label", "text")] + named + texts):
+        raise InputError(f"{path} is not a table of labels. It needs the columns start, end and label.")
+    tiers = table.get(tier, pd.Series(LEVELS[0], table.index))
+    if "speaker" in table and table["speaker"].nunique() > 1:
+        tiers = table["speaker"] + " - " + tiers
+    return _by_tier(tiers, *times, table[labels[0]], path)
+
+
+def _without_header(cells: pd.DataFrame, path: Path) -> Named:
+    """Read ELAN's rows, whose times may each come in several forms, or Audacity's start, end and label."""
+    cells = cells.set_axis(range(cells.shape[1]), axis=1).reindex(
+        columns=range(cells.shape[1] + 1), fill_value=""
+    )
+    timed = cells.map(_is_time)
+    cells = cells[timed.sum(axis=1).ge(2).cummax() & (cells[0] != "\\")]  # titles; Audacity's frequencies
+    forms = [_form(cells[n]) for n in cells]
+    first = next((n for n, form in enumerate(forms) if form), 0)
+    if not len(cells) or not forms[first] or (forms[first] == "whole" and not first and len(forms) < 5):
+        raise InputError(f"{path} is not a table of labels. It needs the columns start, end and label.")
+    # ELAN gives the start in each form, then the end in each, and then perhaps the duration.
+    count = [*forms[first + 1 :], forms[first]].index(forms[first]) + 1 if len(forms) > 4 else 1
+    at = _first_time(list(range(first, first + count)), cells, path)
+    unit, label = 1000 if forms[at] == "whole" else 1, first + 2 * count
+    if label >= len(forms):
+        raise InputError(f"{path} is not a table of labels. It needs the columns start, end and label.")
+    start, end = (_seconds(cells[n], unit, path) for n in (at, at + count))
+    label += count if forms[label : label + count] == forms[first : first + count] and len(forms) > 4 else 0
+    if first:
+        return _by_tier(cells[0], start, end, cells[label], path)
+    tracks = _by_tier(
+        (start.diff() < 0).cumsum(), start, end, cells[label], path
+    )  # Audacity's follow each other
+    tracks.sort(key=lambda track: -len(track[1]))
+    return [(LEVELS[min(n, 2)], entries) for n, (_, entries) in enumerate(tracks)]
+
+
+def _column_a_tier(table: pd.DataFrame, start: pd.Series, end: pd.Series, path: Path) -> Named:
+    """Read ELAN's column for each tier. It may repeat a longer label on each row of the finest tier."""
+    finest = max(
+        table, key=lambda name: ((table[name] != table[name].shift()) & (table[name] != "")).sum(), default=""
+    )
+    tiers = []
+    for name, labels in table.items():
+        own = labels != ""
+        again = (labels[own] == labels[own].shift()) & (start[own] <= end[own].cummax().shift())
+        run = (~(again & (table[finest][own] != "") & (name != finest))).cumsum()
+        ends = start[own].groupby(run).transform("min"), end[own].groupby(run).transform("max")
+        rows = run.drop_duplicates().index
+        tiers += _by_tier(pd.Series(name, rows), ends[0][rows], ends[1][rows], labels[rows], path)
+    return tiers
+
+
+def _by_tier(tiers: pd.Series, start: pd.Series, end: pd.Series, labels: pd.Series, path: Path) -> Named:
+    if (wrong := start.index[~(start <= end)]).size:
+        raise InputError(f"{path}, line {wrong[0]}: expected a start, a later end and a label. Mend it.")
+    found: dict[str, list[Entry]] = {}
+    for tier, *entry in zip(tiers, start, end, labels, strict=True):
+        found.setdefault(str(tier), []).append(tuple(entry))
+    return list(found.items())
+
+
+def _is_time(cell: str) -> bool:
+    return is_number(cell) or re.fullmatch(f"{_CLOCK}|{_TIMECODE}", cell) is not None
+
+
+def _form(cells: pd.Series) -> str:
+    """How most of a column's times are written, or "" if it holds none."""
+    if not cells.map(_is_time).mean() > 0.5:
+        return ""
+    marks = {"timecode": _TIMECODE, "clock": _CLOCK, "decimal": r".*[.,].*"}
+    return next((form for form, mark in marks.items() if cells.str.fullmatch(mark).any()), "whole")
+
+
+def _first_time(names: list, table: pd.DataFrame, path: Path) -> Any:
+    usable = [name for name in names if _form(table[name]) != "timecode"]
+    if not usable:
+        raise InputError(f"{path} counts time in video frames. Export it with the time format ss.msec.")
+    return usable[0]
+
+
+def _seconds(cells: pd.Series, unit: int, path: Path) -> pd.Series:
+    if _form(cells) != "clock":
+        return pd.Series(to_numbers(cells, path) / unit, cells.index)
+    parts = cells.str.extract(f"^{_CLOCK}$").fillna("")
+    return pd.Series(np.round(to_numbers(parts, path) @ [3600, 60, 1], 6), cells.index)
