@@ -1,13 +1,16 @@
 import csv
 
 import numpy as np
+import openpyxl
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tonguearray as ta
 from tonguearray import InputError
-from tonguearray.io import tables
+from tonguearray.errors import TongueArrayWarning
+from tonguearray.io import table_files
 from tonguearray.io.tables import read_cells, read_table, to_numbers
 
 ROWS = [["Subject", " Image ", "AGE"], ["007", "é, b.nii", "1.5"], ["NA", "c d.nii", ""], ["#1", "e", "-20"]]
@@ -42,7 +45,7 @@ def test_odd_utf8_is_not_taken_for_another_encoding(tmp_path, text):
         (" 3,5   -8,7\n 4,5   1,0\n", [["3,5", "-8,7"], ["4,5", "1,0"]]),
         ("0.0\t1 \t6.3 2.5 \n", [["0.0", "1", "6.3", "2.5"]]),
         ('a\t"say\t1\nb\t"say\t2\n', [["a", '"say', "1"], ["b", '"say', "2"]]),
-        ("a,1\nTotal,1\n", [["a", "1"]]),
+        ('a, "b, c", 1\nd,"e\nf",2,3\n', [["a", "b, c", "1", ""], ["d", "e\nf", "2", "3"]]),
         ("tap,1\ntotal,2\n", [["tap", "1"], ["total", "2"]]),
         ("tap,t\ntotal,t\n", [["tap", "t"], ["total", "t"]]),
     ],
@@ -86,7 +89,7 @@ def test_faults_are_named(tmp_path, text, message):
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS"])
 def test_size_limits(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(tables, limit, 3)
+    monkeypatch.setattr(table_files, limit, 3)
     (path := tmp_path / "t.csv").write_text("a,b\n1,2\n")
     with pytest.raises(InputError, match="Split it"):
         read_table(path)
@@ -107,3 +110,57 @@ def test_a_windows_letter_far_down_a_table_is_not_taken_for_utf8(tmp_path):
     ]
     (tmp_path / "a.csv").write_text("\n".join(["frame,word,x,y", *rows]), encoding="cp1252")
     assert ta.io.read_contours(tmp_path / "a.csv")["word"].values[0, -1] == "é"
+
+
+def test_a_last_row_of_sums_is_named(tmp_path):
+    (path := tmp_path / "t.csv").write_text("a,1\nb,2\nTotal,3\n")
+    with pytest.warns(TongueArrayWarning, match="the last row holds sums"):
+        assert read_cells(path)[0].tolist() == ["a", "b"]
+
+
+def workbook(path, merged=(), **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    for cells in merged:
+        sheet.merge_cells(cells)
+    book.save(path)
+    return path
+
+
+def test_merged_cells_fill_their_rows(tmp_path):
+    rows = [["Our study"], ["group", "subject"], ["old", "a"], [None, "b"], ["young", "c"], [None, "d"]]
+    path = workbook(tmp_path / "t.xlsx", ["A1:B1", "A3:A4"], data=rows)
+    assert read_table(path).to_dict("list") == {"group": ["old", "old", "young", ""], "subject": [*"abcd"]}
+
+
+def test_sheets_are_read_or_named(tmp_path):
+    def rows(y):
+        return [["frame", "x", "y"], [1, 60, y], [1, 35, 20], [1, 10, 0]]
+
+    path = workbook(tmp_path / "t.xlsx", cover=[["Study"]], ann=rows(5), bob=rows(6), ages=[["ann", 31]])
+    dataset = ta.io.read_contours(path, columns="subject=sheet")
+    assert dataset["contour"].sel(subject=["ann", "bob"], point=0, space="y").values.tolist() == [[5], [6]]
+    assert "these are left out: cover, ages" in str(dataset.attrs["assumed"])
+    with pytest.warns(TongueArrayWarning, match="sheet"):
+        assert len(read_table(path)) == 6
+    with pytest.raises(InputError, match="line 2 of sheet 'bob', column 'y'"):
+        ta.io.read_contours(workbook(path, ann=rows(5), bob=rows("?")))
+
+
+def test_a_formula_with_no_saved_value_is_named(tmp_path):
+    with pytest.raises(InputError, match="sheet 'data', cell B2: its formula has no saved value"):
+        read_table(workbook(tmp_path / "t.xlsx", data=[["a", "b"], [1, "=A2*2"]]))
+
+
+def test_parquets_types_read_as_their_text_would(tmp_path):
+    columns = {"n": [1, 2], "x": [0.5, None], "word": pd.Categorical(["a", None]), "late": [True, False]}
+    pd.DataFrame(columns | {"date": pd.to_datetime(["2016-11-29 15:10:47"] * 2)}).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    assert read_table(tmp_path / "t.parquet").to_numpy().tolist() == [
+        ["1", "0.5", "a", "True", "2016-11-29 15:10:47"],
+        ["2", "", "", "False", "2016-11-29 15:10:47"],
+    ]

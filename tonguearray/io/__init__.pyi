@@ -12,4 +12,3 @@ from .traces.contours import read_contours as read_contours
 from .traces.ema import read_ema as read_ema
 from .traces.importing import import_contours as import_contours
 from .traces.importing import import_ema as import_ema
-from .traces.importing import read_bite_plane as read_bite_plane

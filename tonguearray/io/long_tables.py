@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tonguearray.blocks import filled_lengths, lengths, spans
 from tonguearray.errors import InputError
 from tonguearray.schema import validate
 
@@ -64,9 +65,16 @@ def tables_of(dataset: xr.Dataset) -> dict[str, Table]:
         return {"errors": errors.dropna(subset="error")}
     if kind == "contour-model":
         return _model_tables(dataset)
-    tables = _grouped(dataset) if kind not in ("contours", "ema") else {kind: _points(dataset)}
+    counts = filled_lengths(dataset["start"]) if "token" in dataset.dims else lengths(dataset)
+    if kind in ("contours", "ema"):
+        if "recording" in dataset.coords:  # a last frame may have neither a time nor a point
+            counts = np.maximum(counts, filled_lengths(dataset["recording"]))
+        names = [name for name, array in dataset.items() if {"subject", "frame"} <= set(array.dims)]
+        tables: dict[str, Table] = {kind: _blocks(dataset[names], ("subject", "frame", "point"), counts)}
+    else:
+        tables = _grouped(dataset, counts)
     if kind == "contours" and "marker_position" in dataset:
-        tables["markers"] = _blocks(dataset[["marker_position"]], ("subject", "frame", "marker"))
+        tables["markers"] = _blocks(dataset[["marker_position"]], ("subject", "frame", "marker"), counts)
     if "palate" in dataset:
         palate = dataset["palate"].reset_coords(drop=True).rename(palate_point="point").to_dataset()
         tables["palate"] = _rows(palate, ("subject", "point"), "palate").dropna(subset="x")
@@ -88,12 +96,7 @@ def _model_tables(model: xr.Dataset) -> dict[str, Table]:
     return tables
 
 
-def _points(dataset: xr.Dataset) -> Table:
-    names = [name for name, array in dataset.items() if {"subject", "frame"} <= set(array.dims)]
-    return _blocks(dataset[names], ("subject", "frame", "point"))
-
-
-def _grouped(dataset: xr.Dataset) -> dict[str, Table]:
+def _grouped(dataset: xr.Dataset, counts: np.ndarray) -> dict[str, Table]:
     """Make a table for each set of dimensions. Images have none, and intervals and sound have their own."""
     kind = dataset.attrs["kind"]
     each = ("subject", "token" if "token" in dataset.dims else "frame")
@@ -108,7 +111,7 @@ def _grouped(dataset: xr.Dataset) -> dict[str, Table]:
         title = names[0] if title in tables else title
         others = [name for name in dataset.data_vars if name not in names]
         part = dataset.drop_vars(others).drop_dims({*dataset.dims} - {*dims, "space"}, errors="ignore")
-        tables[title] = _blocks(part, dims) if dims[:2] == each else _rows(part, dims)
+        tables[title] = _blocks(part, dims, counts) if dims[:2] == each else _rows(part, dims)
     return tables
 
 
@@ -117,14 +120,13 @@ def _rank(dims: tuple[str, ...], names: list[str]) -> int:
     return 0 if {*names} & {*_POSITIONS} else 1 if dims[2:] == ("step",) else 2
 
 
-def _blocks(dataset: xr.Dataset, dims: tuple[str, ...]) -> Iterator[pd.DataFrame]:
+def _blocks(dataset: xr.Dataset, dims: tuple[str, ...], counts: np.ndarray) -> Iterator[pd.DataFrame]:
     """Yield each subject's frames or tokens in blocks of rows, so that a store of any size can be written."""
     along, main = dims[1], next((name for name in _POSITIONS if name in dataset), "")
     step = max(_ROWS_A_BLOCK // math.prod(dataset.sizes[dim] for dim in dims[2:]), 1)
-    for subject in range(dataset.sizes["subject"]):
-        for start in range(0, dataset.sizes[along], step):
-            block = dataset.isel({"subject": [subject], along: slice(start, start + step)}).compute()
-            yield _rows(block.isel({along: _is_real(block, along, main)}), dims, main)
+    for subject, start, stop in spans(counts.clip(min=np.arange(len(counts)) == 0), most=step):
+        block = dataset.isel({"subject": [subject], along: slice(start, stop)}).compute()
+        yield _rows(block.isel({along: _is_real(block, along, main)}), dims, main)
 
 
 def _is_real(block: xr.Dataset, along: str, main: str) -> np.ndarray:

@@ -50,6 +50,9 @@ class Options:
         "What columns mean, as in time=clock,subject=person. With no header, list the leading ones: "
         "speaker,time,date,prompt,label. The name - leaves a column out.",
     ] = ""
+    confidence_max: Annotated[
+        float | None, _CONTOURS, "Full confidence in the files: by default 100 for AAA, and 1 for others."
+    ] = None
     points: Annotated[int | None, _CONTOURS, "Resample to this many points by arc length."] = None
     palate: Annotated[Path | None, _TRACES, "A file with a trace of the palate."] = None
     events: Annotated[Path | None, _CINE, "Event times: a table, a label file, or a folder of them."] = None
@@ -84,7 +87,7 @@ class Options:
                         f"--{name} must be one of {', '.join(get_args(choices))}, not {given!r}."
                     )
                 plain[name] = given.lower() if name == "units" else given.lower().rjust(2, "+")
-        for name in ("mm_per_pixel", "frame_rate", "slice_thickness"):
+        for name in ("mm_per_pixel", "frame_rate", "slice_thickness", "confidence_max"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
         vars(self).update(plain)

@@ -161,10 +161,13 @@ def test_long_polar_table_with_a_palate_and_no_point_column(tmp_path, angle):
     assert_allclose(np.linalg.norm(dataset["palate"][0], axis=1), [80] * 10)
 
 
-@pytest.mark.parametrize("columns", [slice(0, 4), slice(1, 4)])
-def test_long_table_whose_curves_agree_in_every_column(tmp_path, columns):
+def test_long_table_whose_curves_agree_in_every_column(tmp_path):
     rows = [["point", "t", "x", "y"], *([p, 0.5, *WHOLE[f, p]] for f, p in np.ndindex(6, 42))]
-    check(read_contours(save(tmp_path / "a.csv", [row[columns] for row in rows], ",")), WHOLE)
+    check(read_contours(save(tmp_path / "a.csv", rows, ",")), WHOLE)
+    with pytest.raises(ta.InputError, match=r"line 44: the points leap back.*--columns frame="):
+        read_contours(save(tmp_path / "a.csv", [row[1:] for row in rows], ","))
+    gap = np.r_[WHOLE[0, :5], WHOLE[0, 35:]]
+    check(read_contours(save(tmp_path / "a.csv", [["x", "y"], *gap], ",")), gap[None])
 
 
 def test_long_table_with_names_of_its_own(tmp_path):

@@ -204,7 +204,7 @@ def test_mviews_tiers_and_sound(tmp_path):
     assert dataset["label"].values[0, :3].tolist() == ["", "", "a"]
     assert dataset["interval_tier"].values.tolist() == [["phones", "words"]]
     assert (dataset["audio"][0, -1], dataset["audio_rate"], dataset["audio_start"]) == (32767, 8000, 0.015)
-    with pytest.raises(ta.InputError, match="Its tiers are: phones, words"):
+    with pytest.raises(ta.InputError, match="The tiers are: phones, words"):
         read_ema(path, tier="syllables")
 
 
@@ -250,3 +250,54 @@ def test_who_is_who(tmp_path, files, subjects):
     paths = [mview(tmp_path / f"{file}.mat", SPEECH) for file in files]
     for given in (tmp_path, paths):
         assert read_ema(given)["subject"].values.tolist() == subjects.split()
+
+
+def wavefront(path, states, fourth):
+    fields = ["Frame", "State", "Q0", "Qx", "Qy", "Qz", "Tx", "Ty", "Tz"]
+    header = ["Wav Time", *(name for channel in range(4) for name in (f"P01-CH{channel}", *fields))]
+    tracks = np.concatenate([SPEECH[:, :3], fourth[:, None]], axis=1)
+    rows = [
+        [n / 100, *(cell for i in range(4) for cell in ("P01", n, states[n][i], 1, 0, 0, 0, *tracks[n, i]))]
+        for n in range(40)
+    ]
+    return save(path, [header, *rows])
+
+
+def test_only_ndi_samples_whose_state_is_ok_count(tmp_path):
+    states = [["OK", "ok", "Bad Fit" if n == 5 else "OK", "Processing Error"] for n in range(40)]
+    truth = np.concatenate([SPEECH[:, :3], np.full((40, 1, 3), np.nan)], axis=1)
+    truth[5, 2] = np.nan
+    dataset = read_ema(wavefront(tmp_path / "a.tsv", states, SPEECH[:, 3]))
+    assert_allclose(dataset["position"][0], truth)
+    assert "state is not OK" in str(dataset.attrs["assumed"])
+
+
+@pytest.mark.parametrize(
+    ("middle", "spread"), [(0, 120), (0, 900), (3000, 0), (0, 1e6), (-3e28, 0), (np.inf, 0)]
+)
+def test_unplugged_channels_block_no_others(tmp_path, middle, spread):
+    """Forward is -y here, which only the references behind the ears show."""
+    random = np.random.default_rng(2)
+    tracks = PLACES + random.normal(size=(200, 8, 3)) * [2, 2, 0.3]
+    values = np.zeros((200, 12, 7), "<f4")
+    values[:, :8, :3] = np.stack([-tracks[..., 2], -tracks[..., 0], tracks[..., 1]], axis=-1)
+    values[:, 8:, :3] = middle + spread * random.uniform(-1, 1, (200, 4, 3))
+    values.tofile(path := tmp_path / "0001.pos")
+    dataset = read_ema(path)
+    assert_allclose(dataset["position"][0, :, :8], tracks, atol=1e-4)
+    if spread > 200:
+        assert dataset["position"][0, :, 8:].isnull().all()
+
+
+def test_carstens_raw_sweeps_are_no_second_speaker(tmp_path):
+    for speaker, (folder, shift) in product(["ann", "bob"], [("pos", 0), ("rawpos", 9)]):
+        (tmp_path / speaker / folder).mkdir(parents=True)
+        channels(12, FORWARD + shift, -RIGHT, UP).tofile(tmp_path / speaker / folder / "0001.pos")
+    for given in (tmp_path, sorted(tmp_path.rglob("*.pos"))):
+        dataset = read_ema(given)
+        assert_allclose(dataset["position"].sel(subject=["ann", "bob"]), [unused(12)] * 2, atol=1e-4)
+        assert (
+            dataset.sizes["subject"] == 2
+            and "rawpos is left out for ann, bob" in dataset.attrs["assumed"][-1]
+        )
+    assert "not corrected for head movement" in read_ema(tmp_path / "ann/rawpos").attrs["assumed"][-1]

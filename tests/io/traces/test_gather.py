@@ -1,12 +1,17 @@
 """Many files into one dataset."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 
 import tonguearray as ta
 from tests.trace_files import ORIGIN, aaa_rows, fan, numbers, save, textgrid
 from tonguearray.io import read_contours
+from tonguearray.io.options import Options
+from tonguearray.io.traces.ema import gather_ema
 
 
 def matrix(path, lines=12, frames=3):
@@ -162,3 +167,44 @@ def test_filled_points_stay_marked_through_a_table(tmp_path):
     dataset["filled"] = dataset["contour"].sel(space="x", drop=True) > 50
     ta.io.write_csv(ta.io.long_table(dataset), tmp_path / "a.csv")
     assert read_contours(tmp_path / "a.csv")["filled"].equals(dataset["filled"])
+
+
+@pytest.mark.parametrize("form", ["one table", "palate files", "cohort table"])
+def test_sessions_keep_their_own_palates(tmp_path, form):
+    header = ["speaker", "session", "type", "frame", "x", "y"]
+    tongues = {"pre": fan(2, 5)[2], "post": fan(2, 5)[2] + 3}
+    everything, cohort = [header], [["subject", "file", "session", "palate"]]
+    for session, values in tongues.items():
+        rows = [["ann", session, "tongue", n, *point] for n, curve in enumerate(values) for point in curve]
+        roof = [["ann", session, "palate", 0, *point] for point in values[0] + [0, 9]]
+        everything += rows + roof
+        cohort.append(["ann", f"{session}.csv", session, f"ann_{session}_palate.csv"])
+        save(tmp_path / "files" / f"{session}.csv", [header, *rows], ",")
+        save(tmp_path / "files" / f"ann_{session}_palate.csv", [row[4:] for row in [header, *roof]], ",")
+    if form == "one table":
+        dataset = read_contours(save(tmp_path / "all.csv", everything, ","))
+    else:
+        dataset = read_contours(
+            save(tmp_path / "files/c.csv", cohort) if form == "cohort table" else tmp_path / "files"
+        )
+    dataset = dataset.sel(subject=["ann_pre", "ann_post"])
+    assert dataset["speaker"].values.tolist() == ["ann", "ann"]
+    assert dataset["session"].values.tolist() == ["pre", "post"]
+    assert_allclose(dataset["contour"], list(tongues.values()))
+    assert_allclose(dataset["palate"], [values[0] + [0, 9] for values in tongues.values()])
+
+
+def test_an_import_holds_neither_all_files_nor_padding(tmp_path):
+    tracks = np.random.default_rng(0).normal(size=(3000, 10, 3)) + np.arange(10)[:, None] * [5, 0, 0]
+    for number in range(40):
+        (folder := tmp_path / "study" / f"s{max(number - 29, 0)}").mkdir(parents=True, exist_ok=True)
+        np.save(folder / f"{number}.npy", tracks + number)
+    ta.io.import_ema(tmp_path / "study/s1", tmp_path / "first.zarr")  # so that the libraries are loaded
+    tracemalloc.start()
+    dataset, _ = gather_ema(tmp_path / "study", Options(frame_rate=100), tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40 * tracks.nbytes / 4
+    assert_allclose(dataset["position"][0, -3000:], tracks + 29)
+    assert dataset["recording"][1, 2999:3001].values.tolist() == ["30", ""]
+    xr.testing.assert_equal(ta.open_store(tmp_path / "first.zarr"), ta.io.read_ema(tmp_path / "study/s1"))

@@ -1,4 +1,4 @@
-"""Long tables give the same curves whatever one cell says, and whatever else their columns describe."""
+"""Long tables are read by rules. Where their values are odd, the message names the line."""
 
 import gzip
 import tracemalloc
@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import tonguearray as ta
 from tests.trace_files import fan
-from tonguearray.io import large_tables, read_contours, tables
+from tonguearray.io import read_contours
 
 TRUTH = fan(8, 11)[2].round(3)
 NAMES = ["tip", "blade1", "blade2", "front", "mid", "dorsum", "back", "rear", "root1", "root2", "vallecula"]
@@ -35,8 +35,6 @@ def check(dataset):
     assert dataset["age"].item() == 31
 
 
-ODD_CELLS = [("time", ""), ("time", "?"), ("word", "tpa"), ("word", "Tap"), ("age", "ask"), ("frame", 5)]
-ODD_CELLS += [("frame", ""), ("speaker", "Zoe\u0301"), ("speaker", "Zeo"), ("note", "near the palate")]
 LAYOUTS = {
     "all": lambda rows: rows,
     "no frame": lambda rows: rows.drop(columns="frame"),
@@ -46,12 +44,52 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_one_odd_cell_changes_nothing(tmp_path, layout):
-    for number, (column, value) in enumerate(ODD_CELLS):
-        rows = table()
-        rows.loc[[22, 27, 32][(number + len(layout)) % 3], column] = value  # a curve's first, middle or last
-        check(dataset := read(LAYOUTS[layout](rows), tmp_path))
-        assert_allclose(dataset["time"][0], np.arange(8) / 20)
+def test_a_contour_with_two_words_is_refused_by_line(tmp_path, layout):
+    rows = table()
+    rows.loc[22:25, "word"], rows.loc[27, "note"], rows.loc[40, "speaker"] = (
+        "dab",
+        "near the palate",
+        "Zoe\u0301",
+    )
+    with pytest.raises(ta.InputError, match=r"line (28|36): its word is 'tap', but line .* 'dab'.*-=word"):
+        read(LAYOUTS[layout](rows), tmp_path)
+    dataset = read_contours(tmp_path / "a.csv", columns="-=word")
+    assert_allclose(dataset["contour"], TRUTH[None])
+    assert "word" not in dataset.coords and dataset["label"][0, 2] == "near the palate"
+
+
+@pytest.mark.parametrize(
+    ("column", "others", "value", "palates"),
+    [
+        ("type", "plain", "pal", 0),
+        ("item", "tongue", "roof", 0),
+        ("condition", "bare", "palate", 0),
+        ("type", "tongue", "pal", 1),
+        ("what", "Tongue 1", "Roof", 1),
+        ("type", "trace", "Palate", 1),
+    ],
+)
+def test_which_rows_are_palates(tmp_path, column, others, value, palates):
+    dataset = read(table().assign(**{column: [others] * 77 + [value] * 11}), tmp_path)
+    assert_allclose(dataset["contour"][0], TRUTH[: 8 - palates])
+    if not palates:
+        dataset = read_contours(tmp_path / "a.csv", columns=f"palate={column}")
+    assert_allclose(dataset["palate"][0], TRUTH[7])
+
+
+def test_confidence_has_the_scale_that_is_stated(tmp_path):
+    sure = np.r_[1.0000001, np.full(87, 0.8)]
+    assert_allclose(read(table().assign(likelihood=sure), tmp_path)["confidence"].values.ravel(), sure, 1e-6)
+    with pytest.raises(ta.InputError, match=r"line 2: a confidence is 80.*--confidence-max 100"):
+        read(table().assign(confidence=80), tmp_path)
+    assert (read_contours(tmp_path / "a.csv", confidence_max=100)["confidence"] == 0.8).all()
+    assert (read(table().assign(**{"confidence (%)": 1}), tmp_path)["confidence"] == 0.01).all()
+
+
+def test_one_odd_time_starts_no_recording(tmp_path):
+    rows = pd.concat([table().assign(frame=lambda t, n=n: t.frame + 8 * n) for n in range(3)])
+    rows["time"] = np.where(rows["frame"] == 9, 0, rows["frame"] / 20)
+    assert set(read(rows, tmp_path)["recording"].values.flat) == {"a"}
 
 
 @pytest.mark.parametrize(
@@ -88,7 +126,7 @@ def test_a_curve_of_one_point_stays_a_frame(tmp_path):
 
 @pytest.mark.parametrize(
     ("value", "message"),
-    [(4, "has this point twice"), (55, "no other row"), ("5a", "no other"), ("", "not named")],
+    [(4, "has a point twice"), (55, "no other contour"), ("5a", "no other"), ("", "not named")],
 )
 def test_a_mistyped_point_is_refused_by_line(tmp_path, value, message):
     rows = table()
@@ -157,20 +195,6 @@ def test_other_ways_to_save_it(tmp_path, name):
     xr.testing.assert_identical(read_contours(tmp_path / name), clean)
 
 
-def test_both_parsers_read_the_same_and_count_lines_alike(tmp_path, monkeypatch):
-    rows = table()
-    rows.loc[5, ["word", "x"]] = " tap ", "NA"
-    (path := tmp_path / "a.csv").write_text("Study 1\n\n" + rows.to_csv().replace("\n4", "\n\n4"), "utf-8")
-    head = tables.read_head(path)
-    with monkeypatch.context() as patch:
-        patch.setattr(tables, "read_cells", None)
-        fast = large_tables.read_columns(path, head, 1, ["x", "y"])
-    slow = large_tables.read_columns(path, head._replace(separator=""), 1, ["x", "y"])
-    assert fast.lines.tolist() == slow.lines.tolist()
-    np.testing.assert_equal(fast.numbers, slow.numbers)
-    np.testing.assert_equal(*({name: c.cells() for name, c in each.text.items()} for each in (fast, slow)))
-
-
 def test_a_large_table_needs_under_four_times_its_size(tmp_path):
     rows = ta.io.long_table(ta.io.contours_from_arrays({"Zoé": fan(1500, 24)[2].round(4)}, frame_rate=100))
     rows.to_csv(path := tmp_path / "a.csv", index=False)
@@ -181,5 +205,5 @@ def test_a_large_table_needs_under_four_times_its_size(tmp_path):
     assert peak < 4 * path.stat().st_size
     assert_allclose(dataset["contour"][0], fan(1500, 24)[2].round(4))
     path.with_suffix(".csv.gz").write_bytes(gzip.compress(path.read_bytes(), 1)[:-999])
-    with pytest.raises(ta.InputError, match="not a whole gzip file"):
+    with pytest.raises(ta.InputError, match="damaged or cut short"):
         read_contours(path.with_suffix(".csv.gz"))

@@ -60,16 +60,18 @@ def test_a_table_in_cm_is_not_taken_for_mm(tmp_path):
     assert_allclose(read_contours(path, units="mm")["contour"][0], TRUTH / 10)
 
 
-@pytest.mark.parametrize("slip", ["s1", "S01", "s_01"])
-def test_another_spelling_in_one_frame_is_the_same_speaker(tmp_path, slip):
+@pytest.mark.parametrize(("slip", "frames"), [("s1", [4]), ("S01", [11]), ("s_01", [3, 4, 5]), ("s0l", [4])])
+def test_a_slip_in_a_speakers_name_is_refused_by_line(tmp_path, slip, frames):
     rows = aaa_rows(TRUTH, "s01")
-    rows[4][0] = slip
-    for path in (long(tmp_path / "a.csv", TRUTH, [row[0] for row in rows]), save(tmp_path / "a.tsv", rows)):
-        assert_allclose((dataset := read_contours(path))["contour"].sel(subject=["s01"]), TRUTH[None])
-        assert f"{slip!r} is 's01', in 1 of the frames" in dataset.attrs["assumed"]
+    for frame in frames:
+        rows[frame][0] = slip
+    paths = long(tmp_path / "a.csv", TRUTH, [row[0] for row in rows]), save(tmp_path / "a.tsv", rows)
+    for path, line in zip(paths, (2 + 42 * frames[0], 1 + frames[0]), strict=True):
+        with pytest.raises(ta.InputError, match=f"line {line}: the speaker '{slip}' .* of 's01'"):
+            read_contours(path)
 
 
-def test_speakers_that_may_be_two(tmp_path):
-    assert read_contours(long(tmp_path / "a.csv", TRUTH, ["a"] * 6 + ["A"] * 6)).sizes["subject"] == 2
-    with pytest.raises(ta.InputError, match="line 170: 's0l' has this one frame, amid those of 's01'"):
-        read_contours(long(tmp_path / "a.csv", TRUTH, ["s01"] * 4 + ["s0l"] + ["s01"] * 7))
+def test_speakers_whose_names_are_alike_are_never_merged(tmp_path):
+    dataset = read_contours(long(tmp_path / "a.csv", TRUTH, ["s01"] * 10 + ["s1"] * 2))
+    assert dataset["subject"].values.tolist() == ["s01", "s1"]
+    assert "'s1' and 's01' are two speakers" in dataset.attrs["assumed"]

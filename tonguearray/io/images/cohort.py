@@ -10,7 +10,7 @@ import pandas as pd
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed
 from tonguearray.io.images.sources import SubjectFiles, expand, image_files
-from tonguearray.io.tables import are_numbers, is_missing, read_table, to_numbers
+from tonguearray.io.tables import is_missing, read_table, to_numbers, typed
 from tonguearray.schema.cine import KINDS
 
 _NUMERIC_OPTIONS = ("mask_frame", "frame_rate", "mm_per_pixel", "slice_thickness", "time_offset")
@@ -37,7 +37,10 @@ def read_cohort(path: Path) -> tuple[list[SubjectFiles], dict[str, np.ndarray]]:
     if "speaker" in table:
         table["speaker"] = table["speaker"].where(table["speaker"] != "", table["subject"])
     others = names.drop(["subject", *_FILES, *_NUMERIC_OPTIONS, *_TEXT_OPTIONS], errors="ignore")
-    return sources, {name: _covariate(table[name], path) for name in others}
+    return sources, {
+        name: table[name].to_numpy(object) if name == "speaker" else typed(table[name], path)
+        for name in others
+    }
 
 
 def _check_subjects(table: pd.DataFrame, path: Path) -> None:
@@ -67,11 +70,3 @@ def _source(row: dict[str, Any], table: Path, line: int) -> SubjectFiles:
         )
     except InputError as error:
         raise InputError(f"{table}, line {line}: {error} Paths start from the table's folder.") from None
-
-
-def _covariate(cells: pd.Series, path: Path) -> np.ndarray:
-    """Read a column as numbers if every cell is one, or else as text. Codes such as 007 stay text."""
-    present = [cell for cell in cells if not is_missing(cell)]
-    if cells.name == "speaker" or not present or not are_numbers(present):
-        return cells.to_numpy(object)
-    return to_numbers(cells, path)

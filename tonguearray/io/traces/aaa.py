@@ -1,18 +1,18 @@
 """Read exports of Articulate Assistant Advanced (AAA), and other tables with a row a frame."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from tonguearray.curves import present
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import speaker_key
 from tonguearray.io.options import Options
-from tonguearray.io.tables import HEAD_ROWS, column_name, is_missing, is_number, to_numbers, under_header
-from tonguearray.io.traces.base import OtherTable, Traces, choose, from_polar
-from tonguearray.io.traces.columns import PALATE, describe_frames, pairs
+from tonguearray.io.tables import HEAD_ROWS, Sheet, column_name, is_missing, is_number, to_numbers
+from tonguearray.io.traces.base import OtherTable, Traces, choose_curve, from_polar, fullest
+from tonguearray.io.traces.columns import PALATE, confidences, describe_frames, pairs
 from tonguearray.io.traces.named_points import is_off_tongue
 
 FAN_LINES = 42
@@ -60,9 +60,9 @@ def is_headerless(cells: pd.DataFrame, path: Path) -> bool:
     return bool(np.nanmedian(joins) > 5 * np.nanmedian(steps))
 
 
-def read_named(cells: pd.DataFrame, header: int, path: Path, options: Options) -> Traces:
+def read_named(sheet: Sheet, header: int, options: Options) -> Traces:
     """Read a table with a name for each column."""
-    table = under_header(cells, header, path)
+    table = sheet.table(header)
     found: dict[str, dict[str, list[tuple[int, str, str]]]] = {}
     for name in table:
         if match := _NAMED.fullmatch(name):
@@ -74,16 +74,15 @@ def read_named(cells: pd.DataFrame, header: int, path: Path, options: Options) -
         if parts.keys() & {"x", "r"}
     }
     used = [name for parts in splines.values() for part in parts.values() for name in part]
-    traces = _traces("AAA with a name for each column", splines, table.drop(columns=used), path, options)
-    if list(splines) == [""]:
-        traces.format, traces.unit, traces.up = "table with a row a frame", "", ""
-    return traces
+    form = "table with a row a frame" if list(splines) == [""] else "AAA with a name for each column"
+    traces = _traces(form, splines, table.drop(columns=used), sheet.path, options)
+    return traces if form.startswith("AAA") else replace(traces, unit="", up="")
 
 
-def read_grouped(cells: pd.DataFrame, header: int, path: Path, options: Options) -> Traces:
+def read_grouped(sheet: Sheet, header: int, options: Options) -> Traces:
     """Read a table in which one header cell stands for all of a spline's radii, angles or coordinates."""
-    names = [name for name in map(column_name, cells.iloc[header]) if name]
-    rows = cells.iloc[header + 1 :]
+    names = [name for name in map(column_name, sheet.head.iloc[header]) if name]
+    rows, path = sheet.cells().iloc[header + 1 :], sheet.path
     groups = [_GROUP.fullmatch(name) for name in names]
     per_point = [0 if not g or g[1].startswith("number") else 1 + (g[1] == "x,y") for g in groups]
     width = 1 + int(np.flatnonzero((rows != "").any()).max(initial=0))
@@ -120,7 +119,7 @@ def read_headerless(cells: pd.DataFrame, path: Path, options: Options) -> Traces
     start = _spline_start(cells, len(listed), path)
     leading, spline = cells.iloc[:, :start], cells.iloc[:, start:]
     if count := (start - max(_numbers_start(cells), len(listed))) // (2 * FAN_LINES):
-        place = int(choose([str(n + 1) for n in range(count + 1)], options, path)) - 1
+        place = int(choose_curve([str(n + 1) for n in range(count + 1)], options, path)) - 1
         start -= count * 2 * FAN_LINES
         leading = cells.iloc[:, :start]
         spline = cells.iloc[:, start + place * 2 * FAN_LINES :].iloc[:, : 2 * FAN_LINES]
@@ -164,7 +163,7 @@ def _spline_start(cells: pd.DataFrame, listed: int, path: Path) -> int:
 
 
 def _traces(form: str, splines: _Splines, leading: pd.DataFrame, path: Path, options: Options) -> Traces:
-    name = choose(list(splines), options, path)
+    name = choose_curve(list(splines), options, path)
     if is_off_tongue(name) and not (options.spline or PALATE.search(name)):
         raise OtherTable(
             f"{path} has no tongue, but the spline {name!r}. To read that, name it with --spline."
@@ -176,14 +175,12 @@ def _traces(form: str, splines: _Splines, leading: pd.DataFrame, path: Path, opt
         if ends := _MARKERS.get(re.sub("[_ ]", "", other)):
             traces.markers |= dict(zip(ends, _points(splines[other], path)[0].swapaxes(0, 1), strict=False))
     if "c" in splines[name] and splines[name]["c"].shape[1] == values.shape[1]:
-        traces.points["confidence"] = (to_numbers(splines[name]["c"], path) / 100).clip(0, 1)
+        given, full = to_numbers(splines[name]["c"], path), 100 if form.startswith("AAA") else None
+        traces.points["confidence"] = confidences(given, leading.index, full, options, path)
     if len(splines) > 1:
         traces.notes.append(f"spline {name!r} of {', '.join(splines)} (--spline)")
-    for other in filter(PALATE.search, splines.keys() - {name}):
-        palates = _points(splines[other], path)[0]
-        subjects = traces.frames.get("subject", np.full(len(values), ""))
-        for row in np.argsort(-present(palates).sum(axis=1), kind="stable"):
-            traces.palates.setdefault(subjects[row], palates[row])
+    for other in filter(PALATE.search, sorted(splines.keys() - {name}, reverse=True)):
+        traces.palates |= fullest(replace(traces, values=_points(splines[other], path)[0]))
     return traces
 
 
@@ -219,7 +216,10 @@ def _guess_columns(leading: pd.DataFrame, path: Path) -> dict[int, str]:
         if not values:
             continue
         if sum(map(is_number, values)) <= len(values) / 2 or (place == 0 and all(map(str.isdecimal, values))):
-            if "recording" not in names.values() and all(map(_DATE.fullmatch, values)):
+            if (
+                "recording" not in names.values()
+                and cells[:HEAD_ROWS].map(_DATE.fullmatch).count() > len(cells[:HEAD_ROWS]) / 2
+            ):
                 names[place] = "recording"
             else:
                 texts[place] = cells

@@ -12,9 +12,9 @@ from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed
 from tonguearray.io.options import Options
 from tonguearray.io.traces.base import Traces, filled, measured
-from tonguearray.io.traces.contours import contours_of
-from tonguearray.io.traces.ema import ema_of
-from tonguearray.io.traces.recordings import Part
+from tonguearray.io.traces.contours import contours_of, standardised
+from tonguearray.io.traces.ema import cleaned, ema_of
+from tonguearray.io.traces.parts import Part
 from tonguearray.io.traces.sources import Sources, TraceFile
 from tonguearray.schema import validate
 
@@ -62,8 +62,11 @@ def contours_from_arrays(
     array([[0.  , 0.01, 0.02]])
     """
     options = {"frame_rate": frame_rate, "mm_per_pixel": mm_per_pixel, "units": units}
-    parts = _parts(contours, columns or {}, palate, options | {"forward": forward, "up": up}, (2, 3))
-    return validate(contours_of(parts, Sources([]), points))
+    given = _sources(
+        contours, columns or {}, palate, options | {"forward": forward, "up": up, "points": points}, (2, 3)
+    )
+    parts = [Part(source.title, source, standardised(traces, source)) for source, traces in given]
+    return validate(contours_of(parts, Sources([]), points)[0])
 
 
 def ema_from_arrays(
@@ -101,19 +104,19 @@ def ema_from_arrays(
     (1, 50, 2, 2)
     """
     options = {"frame_rate": frame_rate, "units": units, "forward": forward, "up": up}
-    parts = _parts(positions, columns or {}, palate, options, (1, 2, 3))
-    given = sensors.split(",") if isinstance(sensors, str) else sensors
-    for part in parts:
-        count = part.traces.values.shape[1]
-        part.traces.names = [f"P{n + 1}" for n in range(count)] if given is None else [*map(str, given)]
-        if len(part.traces.names) != count:
-            raise InputError(f"{part.subject} has {count} sensors, but {len(part.traces.names)} are named.")
-    return validate(ema_of(parts, Sources([])))
+    given, parts = sensors.split(",") if isinstance(sensors, str) else sensors, []
+    for source, traces in _sources(positions, columns or {}, palate, options, (1, 2, 3)):
+        count = traces.values.shape[1]
+        traces.names = [f"P{n + 1}" for n in range(count)] if given is None else [*map(str, given)]
+        if len(traces.names) != count:
+            raise InputError(f"{source.title} has {count} sensors, but {len(traces.names)} are named.")
+        parts.append(Part(source.title, source, cleaned(traces, source)))
+    return validate(ema_of(parts, Sources([]))[0])
 
 
-def _parts(
+def _sources(
     given: Any, columns: Mapping[str, Any], palate: Any, options: dict[str, Any], sizes: tuple[int, ...]
-) -> list[Part]:
+) -> list[tuple[TraceFile, Traces]]:
     parts = []
     for place, (subject, recording, array) in enumerate(_recordings(given)):
         name, keys = composed(str(subject)), (subject, recording)
@@ -127,9 +130,9 @@ def _parts(
         traces.frames.setdefault("recording", filled(composed(str(recording)), len(traces.values)))
         trace = palate.get(subject) if isinstance(palate, Mapping) else palate
         if trace is not None:
-            traces.palates[""] = _traces(trace, f"The palate of {name}", sizes).values[0]
+            traces.palates["", ""] = _traces(trace, f"The palate of {name}", sizes).values[0]
         own = Options(**{option: _own(value, keys, option) for option, value in options.items()})
-        parts.append(Part(name, TraceFile(Path(name), own, title=name, in_memory=True), traces))
+        parts.append((TraceFile(Path(name), own, title=name, in_memory=True), traces))
     if not parts:
         raise InputError("Expected one or more arrays, but got none.")
     return parts

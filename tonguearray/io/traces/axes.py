@@ -6,11 +6,11 @@ Each laboratory corrects head movement to its own axes, and so do corpora that s
 from itertools import product
 
 import numpy as np
-import pandas as pd
 
 from tonguearray.errors import InputError
-from tonguearray.io.traces.base import MM_PER_UNIT, axis_vector
-from tonguearray.io.traces.recordings import Part
+from tonguearray.io.options import Options
+from tonguearray.io.traces.base import MM_PER_UNIT, Traces, axis_vector, quartiles
+from tonguearray.io.traces.parts import Part
 from tonguearray.sensors import TONGUE, site_of
 
 _GROUPS = {
@@ -24,15 +24,18 @@ _AHEAD = [("tip", "tongue"), ("upper", "tongue"), ("lip", "tongue"), ("jaw", "to
 _ABOVE = [("upper", "lip"), ("upper", "jaw")]
 _WEAKLY_ABOVE = [("tip", "jaw"), ("tongue", "jaw"), ("tip", "lip"), ("tongue", "lip")]
 _MARGIN = 0.55  # by which other axes must fit better than the format's. A reversed axis differs by up to 2
-_SAMPLE = 2000
+_FILES, _FRAMES = 20, 500  # of a subject, and of each of its files, that are enough to go by
+_MOST_MOVEMENT, _HEAD = (
+    50.0,
+    250.0,
+)  # mm between a glued sensor's quartiles, and from the middle of the others
 
 _Axes = tuple[str, str]  # forward and up
 
 
-def face_from_references(part: Part) -> str:
+def face_from_references(traces: Traces, options: Options) -> str:
     """Return the forward axis if there are references behind the ears: all other sensors lie before them."""
-    traces, up = part.traces, part.source.options.up or part.traces.up
-    places = _quartiles([part])[1]
+    places, up = _quartiles(traces.values, traces.unit)[1], options.up or traces.up
     places = places[np.isfinite(places).all(axis=1)]
     if traces.values.shape[2] < 3 or len(places) < 4:
         return ""
@@ -54,16 +57,20 @@ def settle_axes(parts: list[Part]) -> None:
         axes, note = _checked(parts, axes)
     for part in parts:
         part.traces.forward, part.traces.up = axes
-        part.traces.notes += [note] * bool(note)
+        part.traces.notes += [note] if note else []
 
 
 def _checked(parts: list[Part], assumed: _Axes) -> tuple[_Axes, str]:
     """Return the assumed axes unless others fit the sensors clearly better, and what to tell the user."""
     names, options = parts[0].traces.names, parts[0].source.options
-    low, places, high = _quartiles(parts)
+    sample = [
+        part.whole().values[:: 1 + part.count // _FRAMES].copy()
+        for part in parts[:: 1 + len(parts) // _FILES]
+    ]
+    low, places, high = _quartiles(np.concatenate(sample), parts[0].traces.unit)
     ahead, above = _directions(places, names, _AHEAD), _directions(places, names, _ABOVE)
     upward = above if len(above) else _directions(places, names, _WEAKLY_ABOVE)
-    moving = _movement(high - low) * (sum(len(part.traces.values) for part in parts) >= 30)
+    moving = _movement(high - low) * (sum(part.count for part in parts) >= 30)
     fits = _fits(ahead, upward, moving, assumed)
     allowed = [pair for pair in fits if options.forward in (None, pair[0]) and options.up in (None, pair[1])]
     best = max(allowed, key=fits.__getitem__, default=assumed)
@@ -81,12 +88,12 @@ def _checked(parts: list[Part], assumed: _Axes) -> tuple[_Axes, str]:
     return axes, note
 
 
-def _quartiles(parts: list[Part]) -> np.ndarray:
-    """Return the three quartiles of each sensor's coordinates in mm, as ``(3, sensor, space)``."""
-    step = 1 + sum(len(part.traces.values) for part in parts) // _SAMPLE
-    sample = np.concatenate([part.traces.values[::step] for part in parts])
-    quartiles = pd.DataFrame(sample.reshape(len(sample), -1)).quantile([0.25, 0.5, 0.75]).to_numpy()
-    return quartiles.reshape(3, *sample.shape[1:]) * MM_PER_UNIT[parts[0].traces.unit]
+def _quartiles(values: np.ndarray, unit: str) -> np.ndarray:
+    """Return each sensor's quartiles in mm, as ``(3, sensor, space)``. One that is on no head has none."""
+    found = quartiles(values, 4 * _FRAMES) * MM_PER_UNIT[unit]
+    found[:, np.abs(found[2] - found[0]).max(axis=1) > _MOST_MOVEMENT] = np.nan
+    found[:, np.abs(found[1] - quartiles(found[1][:, None])[1]).max(axis=1) > _HEAD] = np.nan
+    return found
 
 
 def _directions(places: np.ndarray, names: list[str], pairs: list[tuple[str, str]]) -> np.ndarray:

@@ -10,9 +10,10 @@ import pandas as pd
 from tonguearray.errors import InputError
 from tonguearray.io.options import Options
 from tonguearray.io.speech.recording import Speech
+from tonguearray.names import choose
 
 MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001, "0.01 mm": 0.01}
-MAX_VALUES = 500_000_000  # coordinates in one dataset, padding included
+MAX_VALUES = 500_000_000  # coordinates in one array
 
 
 class OtherTable(InputError):
@@ -38,11 +39,11 @@ class Traces:
     names: list[str] = field(default_factory=list)  # of the sensors, or of a contour's points if it has any
     markers: dict[str, np.ndarray] = field(default_factory=dict)  # points off the contour: (frame, space)
     speech: Speech = field(default_factory=Speech)  # tiers and sound that the file itself holds
-    palates: dict[str, np.ndarray] = field(default_factory=dict)  # by subject; "" is the file's own
+    palates: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)  # by subject and session, or ""
     tip: int | None = None  # 0 or -1, if the format says which end it is
     freehand: bool = False  # each curve may have been drawn from either end
     ragged: bool = False  # each curve has its own point count, and is padded
-    impossible: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))  # points that were made missing
+    impossible: tuple[int, str] = (0, "")  # how many points were made missing, and the first of them
     notes: list[str] = field(default_factory=list)
 
     def take_points(self, places: np.ndarray) -> None:
@@ -102,7 +103,7 @@ def check_size(shape: tuple[int, ...], what: object) -> None:
     if np.prod(shape, dtype=float) > MAX_VALUES:
         raise InputError(
             f"{what} would hold {' x '.join(map(str, shape))} values, over the limit of {MAX_VALUES:,}. "
-            "Import fewer files or subjects into one store."
+            "Split it into several files."
         )
 
 
@@ -111,11 +112,24 @@ def measured(values: np.ndarray) -> np.ndarray:
     return np.isfinite(values[..., 0]) & np.isfinite(values[..., -1 if values.shape[-1] < 3 else 1])
 
 
-def usual_places(values: np.ndarray) -> np.ndarray:
-    """Return each point's median position over a sample of the frames; NaN if it is never measured."""
-    sample = np.sort(values[:: 1 + len(values) // 500], axis=0)  # NaN sorts last
-    middle = (np.isfinite(sample).sum(axis=0) - 1).clip(min=0) // 2
-    return np.take_along_axis(sample, middle[None], axis=0)[0]
+def quartiles(values: np.ndarray, most: int = 500) -> np.ndarray:
+    """Return each point's three quartiles over about ``most`` of the frames; NaN if it is never measured."""
+    sample = np.sort(values[:: 1 + len(values) // most], axis=0)  # NaN sorts last
+    last = (np.isfinite(sample).sum(axis=0) - 1).clip(min=0)
+    return np.take_along_axis(sample, np.stack([last // 4, last // 2, last - last // 4]), axis=0)
+
+
+def fullest(palates: Traces) -> dict[tuple[str, str], np.ndarray]:
+    """Return the curve with most points of each subject and session."""
+    unnamed = filled("", len(palates.values))
+    keys = [
+        *zip(*(as_text(palates.frames.get(name, unnamed)) for name in ("subject", "session")), strict=True)
+    ]
+    order = np.argsort(-measured(palates.values).sum(axis=1), kind="stable")
+    chosen: dict[tuple, np.ndarray] = {}
+    for row in order[measured(palates.values).any(axis=1)[order]]:
+        chosen.setdefault(keys[row], palates.values[row].copy())
+    return chosen
 
 
 def filled(value: object, count: int) -> np.ndarray:
@@ -141,13 +155,12 @@ def as_text(column: np.ndarray) -> np.ndarray:
     return np.array(["" if np.isnan(value) else f"{value:.15g}" for value in values], object)[codes]
 
 
-def choose(names: list[str], options: Options, path: Path, what: str = "spline") -> str:
+def choose_curve(names: list[str], options: Options, path: Path, what: str = "spline") -> str:
     """Return the name that ``--spline`` gives, or the only one, or the one with "tongue" in it."""
     if options.spline is not None and names != [""]:
-        found = [name for name in names if name.lower() == options.spline.lower()]
-    else:
-        found = [name for name in names if name.lower() == "tongue" or len(names) == 1]
-        found = found or [name for name in names if "tongue" in name.lower()]
+        return choose(options.spline, names, what, path)
+    found = [name for name in names if name.lower() == "tongue" or len(names) == 1]
+    found = found or [name for name in names if "tongue" in name.lower()]
     if len(found) != 1:
         raise InputError(f"{path} holds these {what}s: {', '.join(names)}. Name one of them with --spline.")
     return found[0]
@@ -160,12 +173,9 @@ def from_polar(radius: np.ndarray, angle: np.ndarray) -> tuple[np.ndarray, str]:
     """
     sample = angle[np.isfinite(angle)] if np.isfinite(angle).any() else np.zeros(1)
     degrees = max(sample.max(), -sample.min()) > 2 * np.pi
-    scale = np.pi / 180 if degrees else 1.0
-    vertical = abs(np.median(sample, overwrite_input=True)) * scale < np.pi / 4
-    del sample
-    points = np.empty((*np.broadcast_shapes(radius.shape, angle.shape), 2))
-    for axis, function in enumerate((np.sin, np.cos) if vertical else (np.cos, np.sin)):
-        function(angle * scale, out=points[..., axis])
-        points[..., axis] *= radius
-    points[np.broadcast_to(radius <= 0, points.shape[:-1])] = np.nan
+    angle = np.radians(angle) if degrees else angle
+    vertical = abs(np.median(sample)) < (45 if degrees else np.pi / 4)
+    axes = (np.sin(angle), np.cos(angle)) if vertical else (np.cos(angle), np.sin(angle))
+    points = radius[..., None] * np.stack(axes, axis=-1)
+    points[radius <= 0] = np.nan
     return points, f"angles in {'degrees' if degrees else 'radians'} from {'up' if vertical else 'forward'}"

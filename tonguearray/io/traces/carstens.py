@@ -7,10 +7,11 @@ import numpy as np
 
 from tonguearray.errors import InputError
 from tonguearray.io.options import Options
-from tonguearray.io.tables import check_file
+from tonguearray.io.table_files import check_file
 from tonguearray.io.traces.base import Traces
 
 _FIELDS = 7  # x, y, z, two angles, the fit's error and a spare
+_FIELD = 10_000  # mm, far beyond the reach of the transmitters
 
 
 def read_binary(path: Path, options: Options) -> Traces:
@@ -29,9 +30,13 @@ def read_binary(path: Path, options: Options) -> Traces:
             "position file: copy or export it again."
         )
     values = np.frombuffer(content, "<f4", offset=start).reshape(-1, channels, _FIELDS)[..., :3]
-    if (np.abs(values) > 1e4).mean() > 0.02:
+    with np.errstate(invalid="ignore"):  # an unplugged channel may hold any bits
+        values = values.astype(float)
+    beyond = ~(np.abs(values) <= _FIELD).all(axis=2)
+    if (beyond.mean(axis=0) > 0.02).sum() == values.any(axis=(0, 2)).sum() > 0:
         raise InputError(f"{path} does not hold positions in mm. Import the .pos file that CalcPos writes.")
-    traces = from_channels(values.astype(float), list(range(1, channels + 1)))
+    values[beyond] = np.nan
+    traces = from_channels(values, list(range(1, channels + 1)))
     traces.format = f"Carstens {device} at {rate:g} Hz"
     traces.frames["time"] = np.arange(len(values)) / rate
     return traces

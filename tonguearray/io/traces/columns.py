@@ -8,21 +8,21 @@ import numpy as np
 import pandas as pd
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import composed
+from tonguearray.io.file_names import composed, speaker_key
 from tonguearray.io.options import Options
 from tonguearray.io.tables import (
     HEAD_ROWS,
-    MISSING,
+    Sheet,
     are_numbers,
     column_name,
     is_missing,
     is_number,
     per_second,
+    read_sheet,
     to_numbers,
 )
 from tonguearray.io.tidy import unescape
 from tonguearray.io.traces.base import OtherTable, Traces
-from tonguearray.io.traces.slips import mend_speakers
 
 # For each role, its usual names, best first, as `identifier` spells them.
 _ROLES = {
@@ -46,7 +46,7 @@ _ROLES = {
         "(point|fan_?line|knot|sensor|pellet)(_?(id|no|num|number|index))?|pt|fan",
         "(point|knot|sensor)_?(name|label)|body_?parts?|coil",
     ],
-    "confidence": ["confidence", "conf|likelihood"],
+    "confidence": ["confidence", "(conf|confidence|likelihood)(_percent)?"],
 }
 _UNIT = re.compile(
     r"(.+?)[ _]*[ _.(\[](mm|cm|m|um|µm|px|pixels?|s|sec|ms|msec|deg|degrees|rad|radians)[)\]]?"
@@ -55,8 +55,9 @@ _POSITION = re.compile(r"(^|[_ .])([xy]\d*|pos|position)($|[_ ])")
 _UNIT_NAMES = {"µm": "um", "pixel": "px", "pixels": "px"}
 _TEXT = ("subject", "speaker", "recording", "prompt", "label")
 TOKEN = re.compile(r"(trial|token|tok|take|rep|repetition|item|block)(_?(id|no|nr|num|number|index))?")
-PALATE_WORDS = ("pal", "palate", "roof")
-PALATE = re.compile(rf"(?<![a-z])({'|'.join(PALATE_WORDS)})(?![a-z])", re.IGNORECASE)
+PALATE = re.compile(r"(?<![a-z])(pal|palate|roof)(?![a-z])", re.IGNORECASE)
+_TELLING_CELLS = 30  # of a row, which is no header if most of them are numbers
+_ROUNDING = 1e-3  # by which a confidence may pass its maximum
 
 
 def identifier(name: str) -> str:
@@ -80,28 +81,29 @@ def roles(names: list[str]) -> dict[str, str]:
     return found
 
 
-def renamed(cells: pd.DataFrame, options: Options, path: Path) -> pd.DataFrame:
-    """Rename the header's cells as ``--columns time=clock`` asks. A column that had the name gives way."""
+def open_table(path: Path, options: Options) -> Sheet:
+    """Read a table, with its header renamed as ``--columns time=clock`` asks. An old one gives way."""
+    sheet = read_sheet(path)
     entries = [entry.split("=", 1) for entry in options.columns if "=" in entry]
     if not (wanted := {column_name(old): new.strip() for new, old in entries}):
-        return cells
-    header = find_header(cells, lambda names: wanted.keys() & names)
-    names = [*map(column_name, cells.iloc[header or 0])]
+        return sheet
+    header = find_header(sheet.head, lambda names: wanted.keys() & names)
+    names = [*map(column_name, sheet.head.iloc[header or 0])]
     if absent := [old for old in wanted if old not in names]:
-        has_positions = find_header(cells, lambda names: any(map(_POSITION.search, names))) is not None
+        has_positions = find_header(sheet.head, lambda names: any(map(_POSITION.search, names))) is not None
         raise (InputError if header is not None or has_positions else OtherTable)(
             f"{path} has no column {absent[0]!r}; it has {', '.join(filter(None, names[:20]))}. "
             "Name columns as in --columns time=clock,subject=person."
         )
-    cells = cells.copy()
     for place, name in enumerate(names):
-        plain, unit = split_unit(name)
-        if name in wanted:
-            new = wanted[name]
-            cells.iloc[header, place] = new + f" ({unit})" * bool(unit and not split_unit(new)[1])
+        (plain, unit), new = split_unit(name), wanted.get(name)
+        if new == "-":
+            sheet.head.iloc[header, place] = "-" * (place + 1)  # with no letter or digit, it is left out
+        elif new:
+            sheet.head.iloc[header, place] = f"{new} ({unit})" if unit and not split_unit(new)[1] else new
         elif plain in map(column_name, wanted.values()):
-            cells.iloc[header, place] = f"other_{name}"
-    return cells
+            sheet.head.iloc[header, place] = f"other_{name}"
+    return sheet
 
 
 def frame_columns(table: pd.DataFrame, path: Path) -> dict[str, np.ndarray]:
@@ -109,46 +111,74 @@ def frame_columns(table: pd.DataFrame, path: Path) -> dict[str, np.ndarray]:
     role_of = {name: role for role, name in roles(list(table)).items() if role not in ("point", "confidence")}
     frames: dict[str, np.ndarray] = {}
     for name, cells in table.items():
-        role = role_of.get(name, identifier(name))
+        if not (role := role_of.get(name, identifier(name))):
+            continue
+        codes = pd.factorize(cells)[0]
+        distinct = cells[np.diff(np.maximum.accumulate(codes), prepend=-1) > 0].astype(object)
         if role == "time":
-            frames[role] = _numbers(cells, pd.factorize(cells.to_numpy(object))[0], path) / per_second(name)
-        elif role:
-            frames["file_frame" if role == "frame" else role] = typed(cells, path, text=role in _TEXT)
-    if "subject" in frames:
-        codes, names = pd.factorize(frames["subject"])
-        frames["subject"] = np.array([name.rstrip(", ") for name in names], object)[codes]
-        if (nameless := frames["subject"] == "").any() and not nameless.all():
-            raise InputError(f"{path}, line {table.index[nameless][0]}: the speaker is missing. Fill it in.")
+            values = to_numbers(distinct, path) / per_second(name)
+        elif (role not in _TEXT and are_numbers(distinct)) or (
+            role == "frame" and 0.5 < distinct.map(is_number).mean() < 1
+        ):
+            values = to_numbers(distinct, path)
+        else:
+            texts = [composed(unescape(cell)) for cell in distinct]
+            values = np.array([text.rstrip(", ") for text in texts] if role == "subject" else texts, object)
+        frames["file_frame" if role == "frame" else role] = values[codes]
     return frames
 
 
 def describe_frames(traces: Traces, table: pd.DataFrame, path: Path) -> None:
-    """Give the traces the columns of a table that has a row for each frame."""
+    """Give the traces the columns of a table that has a row for each frame.
+
+    Speakers' names are taken as they are spelt. One that looks like a slip for its neighbour is refused.
+    """
     traces.frames = frame_columns(table, path)
-    if "subject" in traces.frames and len(table):
-        mend_speakers(traces, table.index, path)
+    codes, names = pd.factorize(traces.frames.get("subject", np.zeros(0)))
+    if len(names) < 2:
+        return
+    if "" in names:
+        line = table.index[names[codes] == ""][0]
+        raise InputError(f"{path}, line {line}: the speaker is missing. Fill it in.")
+    sizes, starts = np.bincount(codes), np.flatnonzero(np.diff(codes, prepend=-1))
+    runs, recording, spellings = codes[starts], traces.frames.get("recording"), {}
+    for code, name in enumerate(names):
+        other, at = spellings.setdefault(speaker_key(name), code), np.argmax(runs == code)
+        row, near = starts[at], abs(starts[at] - 1)
+        amid = len(runs) == len(names) + 1 and 0 < at < len(runs) - 1 and runs[at - 1] == runs[at + 1]
+        amid |= recording is not None and recording[row] == recording[near] and sizes[codes[near]] > 1
+        if (amid and sizes[code] == 1) or (
+            other != code and (min(sizes[[code, other]]) == 1 or other in runs[at:])
+        ):
+            raise InputError(
+                f"{path}, line {table.index[row]}: the speaker {name!r} stands among the frames of "
+                f"{names[codes[near] if other == code else other]!r}. Spell one person's name alike, or "
+                "give two people a file each."
+            )
+        if other != code:
+            traces.notes.append(f"{name!r} and {names[other]!r} are two speakers")
 
 
-def typed(cells: pd.Series, path: Path, *, text: bool = False) -> np.ndarray:
-    """Return a column as numbers if it holds nothing else, and otherwise as text. ``007`` is text."""
-    codes, values = pd.factorize(cells.to_numpy(object))
-    filled = set(values).difference(MISSING)
-    if not text and filled and are_numbers(filled):
-        return _numbers(cells, codes, path)
-    return np.array([composed(unescape(value)) for value in values], object)[codes]
-
-
-def _numbers(cells: pd.Series, codes: np.ndarray, path: Path) -> np.ndarray:
-    """Convert each distinct cell once. ``codes`` number those in their order of appearance."""
-    return to_numbers(cells[np.diff(np.maximum.accumulate(codes), prepend=-1) > 0], path)[codes]
+def confidences(
+    values: np.ndarray, lines: pd.Index, full: float | None, options: Options, path: Path
+) -> np.ndarray:
+    """Scale confidences to run from 0 to 1. ``full`` is their maximum, if the file states it."""
+    full = options.confidence_max or full
+    if full is None and (over := (values > 1 + _ROUNDING).reshape(len(lines), -1).any(axis=1)).any():
+        raise InputError(
+            f"{path}, line {lines[over][0]}: a confidence is {np.nanmax(values[over][0]):g}, but they "
+            "run from 0 to 1. Correct it, or for percentages give --confidence-max 100."
+        )
+    return (values / (full or 1)).clip(0, 1)
 
 
 def find_header(cells: pd.DataFrame, test: Callable[[list[str]], object]) -> int | None:
     """Return the position of the first row whose lower-case cells pass the test."""
-    rows = enumerate(cells.iloc[:HEAD_ROWS].to_numpy())
-    return next(
-        (i for i, row in rows if not all(map(_is_value, row)) and test([*map(column_name, row)])), None
-    )
+    for place, row in enumerate(cells.iloc[:HEAD_ROWS].to_numpy()):
+        start = [cell for cell in row[:_TELLING_CELLS] if cell]
+        if 2 * sum(map(_is_value, start)) <= len(start) and test([*map(column_name, row)]):
+            return place
+    return None
 
 
 def without_titles(cells: pd.DataFrame) -> pd.DataFrame:

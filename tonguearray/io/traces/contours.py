@@ -10,16 +10,23 @@ import xarray as xr
 from tonguearray import curves
 from tonguearray.errors import InputError
 from tonguearray.io.options import Options, takes_options
-from tonguearray.io.tables import TABLES, FilePath, is_missing, is_number, read_cells, read_head
+from tonguearray.io.tables import TABLES, FilePath, Sheet, is_missing, is_number
 from tonguearray.io.traces import aaa, deeplabcut, long, matrices, named_points
 from tonguearray.io.traces.base import OtherTable, Traces, check_size
-from tonguearray.io.traces.columns import find_header, renamed, without_titles
-from tonguearray.io.traces.gather import add_palates, assemble, split, with_stimuli
-from tonguearray.io.traces.recordings import Part
+from tonguearray.io.traces.columns import find_header, open_table, without_titles
+from tonguearray.io.traces.gather import Gathered, assemble
+from tonguearray.io.traces.palates import with_palates
+from tonguearray.io.traces.parts import Part, by_subject, name_subjects, split
 from tonguearray.io.traces.slips import drop_impossible, impossible_points
-from tonguearray.io.traces.sources import Sources, find_sources
+from tonguearray.io.traces.sources import Sources, TraceFile, find_sources
 
 _SUFFIXES = (*TABLES, ".con", ".dat", *matrices.SUFFIXES)
+_HEADED: dict[Any, Any] = {
+    deeplabcut.is_header: deeplabcut.read,
+    long.is_header: long.read,
+    aaa.is_grouped: aaa.read_grouped,
+    aaa.is_named: aaa.read_named,
+}
 _SHORTEST_TONGUE, _LONGEST_TONGUE = 15.0, 200.0  # mm from end to end, with wide margins
 
 
@@ -48,51 +55,52 @@ def read_contours(paths: FilePath | Iterable[FilePath], **options: Any) -> xr.Da
     >>> ta.io.read_contours("traces.csv")["contour"].sel(subject="ann", space="y").values
     array([[ 5., 20.,  0.]])
     """
-    chosen = Options(**options)
-    sources = find_sources(paths, _SUFFIXES, chosen)
-    parts = [part for source, traces in sources.read(read_file) for part in split(traces, source)]
-    return with_stimuli(contours_of(parts, sources, chosen.points), chosen.stimuli)
+    return gather_contours(paths, Options(**options))[0]
 
 
-def contours_of(parts: list[Part], sources: Sources, points: int | None) -> xr.Dataset:
-    """Convert each subject's traces, check that they can share a dataset, and make it."""
-    if points is not None and not 2 <= points <= long.MAX_POINTS:
-        raise InputError(f"--points must be from 2 to {long.MAX_POINTS}, not {points}.")
-    for part in parts:
-        _standardise(part, points)
-    names = [] if points else named_points.match_names([(part.source.path, part.traces) for part in parts])
+def gather_contours(
+    paths: FilePath | Iterable[FilePath], options: Options, shelf: Path | None = None
+) -> Gathered:
+    """Read contours as `read_contours` does. With a ``shelf``, their frames wait in that folder."""
+    sources = find_sources(paths, _SUFFIXES, options)
+    parts = [
+        Part(name, source, standardised(own, source), shelf)
+        for source, traces in sources.read(read_file)
+        for name, own in split(traces, source)
+    ]
+    name_subjects(parts)
+    return contours_of(parts, sources, options.points)
+
+
+def contours_of(parts: list[Part], sources: Sources, points: int | None) -> Gathered:
+    """Check that standardised traces can share a dataset, and make it."""
+    names = [] if points else named_points.match_names(parts)
+    parts = with_palates(parts, sources.palates, read_file)
     _check_pooling(parts, resampled=points is not None)
-    add_palates(parts, sources.palates, read_file)
     if points is not None:
         _resample(parts, points)
-    dataset = assemble(parts, "contours", np.arange(parts[0].traces.values.shape[1]), sources)
-    return dataset.assign_coords(point_name=("point", np.array(names, object))) if names else dataset
+    dataset, facts = assemble(parts, "contours", np.arange(parts[0].traces.values.shape[1]), sources)
+    return dataset.assign_coords(point_name=("point", np.array(names, object))) if names else dataset, facts
 
 
 def read_file(path: Path, options: Options) -> Traces:
     """Read one file's traces, whichever its format."""
-    traces = _read_format(path, options)
+    if path.suffix.lower() in matrices.SUFFIXES:
+        return matrices.as_contours(matrices.read_array(matrices.load(path), path, options))
+    if path.suffix.lower() in (".pos", ".ema", ".txy"):
+        raise InputError(f"{path} holds sensors, not contours. Use 'tonguearray import ema'.")
+    traces = _read_table(sheet := open_table(path, options), options)
+    traces.notes += sheet.notes
     if traces.names:
         named_points.set_markers_apart(traces, path)
     return traces
 
 
-def _read_format(path: Path, options: Options) -> Traces:
-    if path.suffix.lower() in matrices.SUFFIXES:
-        return matrices.as_contours(matrices.read_array(matrices.load(path), path, options))
-    if path.suffix.lower() in (".pos", ".ema", ".txy"):
-        raise InputError(f"{path} holds sensors, not contours. Use 'tonguearray import ema'.")
-    head = read_head(path)
-    head = head._replace(cells=renamed(head.cells, options, path))
-    if (header := find_header(head.cells, deeplabcut.is_header)) is not None:
-        return deeplabcut.read(read_cells(path), header, path, options)
-    if (header := find_header(head.cells, long.is_header)) is not None:
-        return long.read(head, header, path, options)
-    cells = renamed(read_cells(path), options, path)
-    for is_header, read in ((aaa.is_grouped, aaa.read_grouped), (aaa.is_named, aaa.read_named)):
-        if (header := find_header(head.cells, is_header)) is not None:
-            return read(cells, header, path, options)
-    cells = without_titles(cells)
+def _read_table(sheet: Sheet, options: Options) -> Traces:
+    for is_header, read in _HEADED.items():
+        if (header := find_header(sheet.head, is_header)) is not None:
+            return read(sheet, header, options)
+    cells, path = without_titles(sheet.cells()), sheet.path
     if path.suffix.lower() == ".con":
         return matrices.read_con(cells, path)
     starts_with_data = any(map(is_number, cells.iloc[0])) or is_missing(cells.iloc[0, -1])
@@ -108,9 +116,11 @@ def _read_format(path: Path, options: Options) -> Traces:
     )
 
 
-def _standardise(part: Part, points: int | None) -> None:
-    """Bring a part to mm, x forward, y up and tip first."""
-    traces, options, path = part.traces, part.source.options, part.source.path
+def standardised(traces: Traces, source: TraceFile) -> Traces:
+    """Bring one subject's traces to mm, x forward, y up and tip first."""
+    options, path, points = source.options, source.path, source.options.points
+    if points is not None and not 2 <= points <= long.MAX_POINTS:
+        raise InputError(f"--points must be from 2 to {long.MAX_POINTS}, not {points}.")
     stated = bool(traces.unit)
     traces.unit = traces.unit or options.units or ("px" if options.mm_per_pixel else "mm")
     if "confidence" in traces.points and (unsure := traces.points["confidence"] == 0).any():
@@ -123,7 +133,7 @@ def _standardise(part: Part, points: int | None) -> None:
         _resample_ragged(traces, points, path)
     first, last = (end[np.isfinite(end[:, 0])] for end in curves.ends(traces.values))
     if not first.size:
-        raise InputError(f"{path} holds no measured point of {part.subject!r}. Take that subject's rows out.")
+        raise InputError(f"{path} holds no measured point that can be used. Check the export.")
     if traces.tip is not None and np.median((first - last)[:, 0]) * (1 + 2 * traces.tip) < 0:
         traces.forward = "-x"
     sags = _sag(traces.values) > 0.02
@@ -145,8 +155,9 @@ def _standardise(part: Part, points: int | None) -> None:
         traces.markers[name] = traces.convert(track[:, 0], options, path)
     if traces.markers:
         traces.notes.append(f"not on the contour, and kept as markers: {', '.join(traces.markers)}")
-    _check_length(part, unit_known=stated or bool(options.units or options.mm_per_pixel))
+    _check_length(traces, path, unit_known=stated or bool(options.units or options.mm_per_pixel))
     _put_tip_first(traces)
+    return traces
 
 
 def _sag(values: np.ndarray) -> float:
@@ -161,13 +172,13 @@ def _sag(values: np.ndarray) -> float:
     return float(np.quantile(cross / np.maximum((chord**2).sum(axis=1), 1e-12), 0.25))
 
 
-def _check_length(part: Part, *, unit_known: bool) -> None:
+def _check_length(traces: Traces, path: Path, *, unit_known: bool) -> None:
     """Refuse contours that no tongue has, since their unit must be another than was assumed."""
-    lengths = np.linalg.norm(np.subtract(*curves.ends(part.traces.values)), axis=1)
+    lengths = np.linalg.norm(np.subtract(*curves.ends(traces.values)), axis=1)
     if not (lengths := lengths[lengths > 0]).size:
         return
     usual, whole = np.quantile(lengths, [0.5, 0.9])
-    fact = f"{part.source.path}: the contours of {part.subject} would be {usual:.3g} mm from end to end"
+    fact = f"{path}: its contours would be {usual:.3g} mm from end to end"
     if usual > _LONGEST_TONGUE:
         raise InputError(
             f"{fact}, too long for a tongue. If they are in pixels, give the right --mm-per-pixel; otherwise "
@@ -189,6 +200,7 @@ def _put_tip_first(traces: Traces) -> None:
     if traces.freehand and not traces.names:
         whole = curves.present(traces.values[:, [0, -1]]).all(axis=1)
         clear = whole & (np.abs(chord[:, 0]) > np.linalg.norm(chord, axis=1) / 2)
+        clear &= np.nansum(np.sign(np.diff(traces.values[..., 0])), axis=1) * chord[:, 0] < 0  # no stray end
         backwards[clear] = chord[clear, 0] < 0
     for array in (traces.values, *traces.points.values()):
         array[backwards] = array[backwards, ::-1]
@@ -212,14 +224,14 @@ def _resample_ragged(traces: Traces, points: int | None, path: Path) -> None:
 
 def _resample(parts: list[Part], points: int) -> None:
     """Resample as `prepare` does. A subject's files are done together, so that their points match."""
-    subjects: dict[tuple[str, int], list[Traces]] = {}
+    groups: dict[tuple[str, int], list[Part]] = {}
     for part in parts:
         if part.traces.ragged:
             part.traces.notes.append(f"resampled to {points} points by arc length")
         else:
-            subjects.setdefault((part.subject, part.traces.values.shape[1]), []).append(part.traces)
-    for (subject, _), group in subjects.items():
-        pooled = np.concatenate([traces.values for traces in group])
+            groups.setdefault((part.subject, part.traces.values.shape[1]), []).append(part)
+    for (subject, _), group in groups.items():
+        pooled = np.concatenate([part.whole().values for part in group])
         check_size((len(pooled), points, 2), subject)
         pooled[curves.stray_ends(pooled)] = np.nan
         first, last = curves.traced_span(pooled[~curves.collapsed(pooled)])
@@ -227,12 +239,11 @@ def _resample(parts: list[Part], points: int) -> None:
             raise InputError(f"{subject} has no run of measured points to resample. Leave out --points.")
         pooled = pooled[:, first : last + 1]
         places = curves.onto_trace(curves.even_places(pooled, points), curves.present(pooled))
-        ends = np.cumsum([len(traces.values) for traces in group])
-        for traces, values in zip(
-            group, np.split(curves.at_places(pooled, places, smooth=True), ends), strict=False
-        ):
-            traces.values, traces.points = values, {}
-            traces.notes.append(f"points {first} to {last} resampled to {points} by arc length")
+        pooled = curves.at_places(pooled, places, smooth=True)
+        for part in group:
+            with part.opened() as traces:
+                traces.values, traces.points, pooled = pooled[: part.count], {}, pooled[part.count :]
+                traces.notes.append(f"points {first} to {last} resampled to {points} by arc length")
 
 
 def _mixed_counts(fact: str, also: str = "") -> InputError:
@@ -258,17 +269,15 @@ def _check_pooling(parts: list[Part], *, resampled: bool) -> None:
 
 def _fan_clash(parts: list[Part]) -> str:
     """Name two files of one subject if the points of one do not lie on the fan of the other."""
-    subjects: dict[str, list[Part]] = {}
-    for part in parts:
-        subjects.setdefault(part.subject, []).append(part)
-    for subject, group in subjects.items():
-        group = sorted(group, key=lambda part: -len(part.traces.values)) * (len(group) > 1)
-        fans = ((part, fan) for part in group if (fan := curves.find_fan(part.traces.values)))
+    for subject, group in by_subject(parts).items():
+        group = sorted(group, key=lambda part: -part.count) if len(group) > 1 else []
+        fans = ((part, fan) for part in group if (fan := curves.find_fan(part.whole().values)))
         model, fan = next(fans, (None, None))
         if model is None or fan is None:
             continue
+        usual = model.whole().values
         for part in group:
-            if (offset := _offset(part.traces.values, model.traces.values, fan)) > curves.SAME_FAN:
+            if (offset := _offset(part.whole().values, usual, fan)) > curves.SAME_FAN:
                 return (
                     f"{model.source.path} and {part.source.path} are both of {subject!r}, but their fans "
                     f"lie in different coordinate frames ({offset:.1f} mm apart)"

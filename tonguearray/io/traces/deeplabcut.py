@@ -1,7 +1,7 @@
 """Read DeepLabCut's tables of labelled or predicted body parts."""
 
 import re
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,9 @@ import pandas as pd
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed
 from tonguearray.io.options import Options
-from tonguearray.io.tables import column_name, to_numbers
-from tonguearray.io.traces.base import Traces, choose
-from tonguearray.io.traces.columns import pairs
+from tonguearray.io.tables import Sheet, column_name, to_numbers
+from tonguearray.io.traces.base import Traces, choose_curve
+from tonguearray.io.traces.columns import confidences, pairs
 from tonguearray.io.traces.named_points import is_off_tongue
 
 
@@ -20,8 +20,9 @@ def is_header(names: list[str]) -> bool:
     return "coords" in names and "x" in names
 
 
-def read(cells: pd.DataFrame, header: int, path: Path, options: Options) -> Traces:
+def read(sheet: Sheet, header: int, options: Options) -> Traces:
     """Read every body part of the individual that has the tongue."""
+    cells, path = sheet.cells(), sheet.path
     head = cells.iloc[: header + 1].map(column_name)
     levels = {row.iloc[list(head.iloc[-1]).index("coords")]: row.to_numpy() for _, row in head.iterrows()}
     if "bodyparts" not in levels:
@@ -33,7 +34,9 @@ def read(cells: pd.DataFrame, header: int, path: Path, options: Options) -> Trac
         having = list(pd.unique(individuals[wanted & ~np.array([*map(is_off_tongue, parts)])]))
         others = [name for name in having if name != "single"]  # its name for the parts that belong to nobody
         if having:
-            wanted &= np.isin(individuals, [choose(others or having, options, path, "individual"), "single"])
+            wanted &= np.isin(
+                individuals, [choose_curve(others or having, options, path, "individual"), "single"]
+            )
     names = list(pd.unique(parts[wanted]))
 
     def columns(*kinds: str) -> list[np.intp]:
@@ -51,7 +54,9 @@ def read(cells: pd.DataFrame, header: int, path: Path, options: Options) -> Trac
     if len(columns("likelihood")) == len(names):
         likelihood = to_numbers(rows.iloc[:, columns("likelihood")], path)
         traces.values[likelihood < 0] = np.nan
-        traces.points["confidence"] = np.where(likelihood < 0, np.nan, likelihood.clip(max=1))
+        traces.points["confidence"] = confidences(
+            np.where(likelihood < 0, np.nan, likelihood), rows.index, None, options, path
+        )
     typed = {column_name(cell): composed(cell) for cell in cells.iloc[: header + 1].to_numpy().flat}
     traces.names = [typed[name] for name in names]
     traces.frames = _frames(

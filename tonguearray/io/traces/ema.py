@@ -7,35 +7,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import name_key, stem
-from tonguearray.io.large_tables import read_columns
 from tonguearray.io.options import Options, takes_options
-from tonguearray.io.tables import (
-    TABLES,
-    FilePath,
-    Head,
-    column_name,
-    is_number,
-    read_cells,
-    read_head,
-    to_numbers,
-)
+from tonguearray.io.tables import TABLES, FilePath, Sheet, column_name, is_number, read_sheet, to_numbers
 from tonguearray.io.traces import axes, carstens, est, long, matrices, microbeam, mview, ndi
-from tonguearray.io.traces.base import MM_PER_UNIT, OtherTable, Traces, usual_places
+from tonguearray.io.traces.base import MM_PER_UNIT, OtherTable, Traces, quartiles
 from tonguearray.io.traces.columns import (
     describe_frames,
     find_header,
-    renamed,
+    open_table,
     roles,
     split_unit,
     without_titles,
 )
-from tonguearray.io.traces.gather import add_palates, assemble, split, with_stimuli
-from tonguearray.io.traces.recordings import Part
+from tonguearray.io.traces.gather import Gathered, assemble
+from tonguearray.io.traces.palates import with_palates
+from tonguearray.io.traces.parts import Part, name_subjects, split
 from tonguearray.io.traces.slips import drop_impossible, is_code
 from tonguearray.io.traces.sources import Sources, TraceFile, find_sources
 from tonguearray.sensors import TONGUE, site_of
@@ -49,6 +39,7 @@ _SPEAKER = re.compile(
 )
 _TASK = re.compile(r"t[ap]\d{3}(_.*)?", re.IGNORECASE)  # the microbeam's own files, in a folder a speaker
 _NARROWEST_MOUTH, _WIDEST_HEAD = 8.0, 1000.0  # mm, with room for a sensor left lying in the field
+_MOST_SENSORS = 100  # that are compared with each other
 
 
 @takes_options("ema")
@@ -74,39 +65,52 @@ def read_ema(paths: FilePath | Iterable[FilePath], **options: Any) -> xr.Dataset
     >>> ta.io.read_ema("ann.csv")["position"].sel(subject="ann", point="TT", space="y").values
     array([2., 4.])
     """
-    chosen = Options(**options)
-    sources = find_sources(paths, _SUFFIXES, chosen)
-    files = list(sources.read(_read_file))
-    _name_speakers(files)
-    parts = [part for source, traces in files for part in split(traces, source)]
-    del files  # so that converting a file frees its memory
-    return with_stimuli(ema_of(parts, sources, chosen.sensors), chosen.stimuli)
+    return gather_ema(paths, Options(**options))[0]
 
 
-def ema_of(
-    parts: list[Part], sources: Sources, sensors: Sequence[str] | Mapping[str, str | int] | None = None
-) -> xr.Dataset:
-    """Convert each subject's tracks to mm, x forward and y up, and make their dataset."""
+def gather_ema(paths: FilePath | Iterable[FilePath], options: Options, shelf: Path | None = None) -> Gathered:
+    """Read sensors as `read_ema` does. With a ``shelf``, their frames wait in that folder."""
+    sources = find_sources(paths, _SUFFIXES, options)
+    parts = [
+        Part(name, source, cleaned(own, source), shelf)
+        for source, traces in sources.read(_read_file)
+        for name, own in split(traces, source)
+    ]
+    _name_speakers([(part.source, part.traces) for part in parts])
+    name_subjects(parts)
+    return ema_of(parts, sources)
+
+
+def cleaned(traces: Traces, source: TraceFile) -> Traces:
+    """Settle the unit of one subject's tracks, keep the chosen sensors, and drop what is impossible."""
+    options, stated = source.options, traces.unit in MM_PER_UNIT
+    traces.unit, traces.up = options.units or (traces.unit if stated else "mm"), traces.up or "+y"
+    traces.forward = axes.face_from_references(traces, options) or traces.forward
+    if options.sensors:
+        _select(traces, options.sensors, source.path)
+    _check_spread(traces, source.path, assumed=not (stated or options.units))
+    drop_impossible(traces, MM_PER_UNIT[traces.unit], source.path, sensors=True)
+    return traces
+
+
+def ema_of(parts: list[Part], sources: Sources) -> Gathered:
+    """Convert cleaned tracks to mm, x forward and y up, and make their dataset."""
     alike: dict[tuple, list[Part]] = {}
+    names: dict[str, str] = {}
     for part in parts:
         traces, options = part.traces, part.source.options
-        assumed = not options.units and traces.unit not in MM_PER_UNIT
-        traces.unit, traces.up = "mm" if assumed else options.units or traces.unit, traces.up or "+y"
-        _check_spread(part, assumed=assumed)
-        traces.forward = axes.face_from_references(part) or traces.forward
-        if sensors:
-            _select(part, sensors)
-        drop_impossible(traces, MM_PER_UNIT[traces.unit], part.source.path, sensors=True)
         setup = (traces.format, traces.unit, traces.forward, options.forward, options.up, *traces.names)
         alike.setdefault((part.subject, part.source.path.parent, traces.values.shape[2], *setup), []).append(
             part
         )
+        names |= {name.lower(): names.get(name.lower(), name) for name in traces.names}
     for group in alike.values():
         axes.settle_axes(group)
     for part in parts:
-        _convert(part)
-    add_palates(parts, sources.palates, _read_palate)
-    return assemble(parts, "ema", _align_sensors(parts), sources)
+        with part.opened() as traces:
+            _convert(traces, part.source, list(names))
+    parts = with_palates(parts, sources.palates, _read_palate)
+    return assemble(parts, "ema", np.array(list(names.values()), object), sources)
 
 
 def _name_speakers(files: list[tuple[TraceFile, Traces]]) -> None:
@@ -142,18 +146,21 @@ def _read_file(path: Path, options: Options) -> Traces:
         return est.read(path)
     if path.suffix.lower() == ".pos":
         return carstens.read_binary(path, options)
-    head = read_head(path)
-    head = head._replace(cells=renamed(head.cells, options, path))
-    if (header := find_header(head.cells, ndi.is_header)) is not None:
-        return ndi.read(read_cells(path), header, path)
-    if (header := find_header(head.cells, lambda n: long.is_header(n) and "point" in roles(n))) is not None:
-        return long.read(head, header, path, options, sensors=True)
-    if (header := find_header(head.cells, _sensor_columns)) is not None:
-        return _read_wide(head, header, path, options)
-    cells = without_titles(read_cells(path))
-    headed = (
-        find_header(head.cells, lambda names: all(names[1:]) and not any(map(is_number, names))) is not None
-    )
+    traces = _read_table(sheet := open_table(path, options), options)
+    traces.notes += sheet.notes
+    return traces
+
+
+def _read_table(sheet: Sheet, options: Options) -> Traces:
+    head, path = sheet.head, sheet.path
+    if (header := find_header(head, ndi.is_header)) is not None:
+        return ndi.read(sheet, header)
+    if (header := find_header(head, lambda n: long.is_header(n) and "point" in roles(n))) is not None:
+        return long.read(sheet, header, options, sensors=True)
+    if (header := find_header(head, _sensor_columns)) is not None:
+        return _read_wide(sheet, header)
+    cells = without_titles(sheet.cells())
+    headed = find_header(head, lambda names: all(names[1:]) and not any(map(is_number, names))) is not None
     if not headed and cells.shape[1] == microbeam.COLUMNS:
         return microbeam.from_rows(to_numbers(cells, path), path)
     if (
@@ -163,8 +170,8 @@ def _read_file(path: Path, options: Options) -> Traces:
     ):
         return est.from_rows(to_numbers(cells, path), est.MOCHA_CHANNELS, path)
     raise (OtherTable if headed else InputError)(
-        f"{path} is in no known fleshpoint format; line {head.cells.index[0]} has {cells.shape[1]} columns "
-        f"and starts: {', '.join(head.cells.iloc[0, :8])[:120]}. Give it a header like time, TT_x, TT_y, or "
+        f"{path} is in no known fleshpoint format; line {head.index[0]} has {cells.shape[1]} columns "
+        f"and starts: {', '.join(head.iloc[0, :8])[:120]}. Give it a header like time, TT_x, TT_y, or "
         "name its columns as in --columns TT_x=front,TT_y=height."
     )
 
@@ -193,8 +200,9 @@ def _sensor_columns(names: list[str]) -> dict[str, dict[str, str]]:
     return {"P1": lone} if "x" in lone else fronts
 
 
-def _read_wide(head: Head, header: int, path: Path, options: Options) -> Traces:
-    sensors = _sensor_columns(list(head.cells.iloc[header]))
+def _read_wide(sheet: Sheet, header: int) -> Traces:
+    head, path = sheet.head, sheet.path
+    sensors = _sensor_columns(list(head.iloc[header]))
     space = sorted({axis for own in sensors.values() for axis in own})
     if lacking := [sensor for sensor, own in sensors.items() if len(own) < len(space)]:
         raise InputError(
@@ -203,17 +211,16 @@ def _read_wide(head: Head, header: int, path: Path, options: Options) -> Traces:
     numbered = all(re.fullmatch(r"ch\d+", name.lower()) for name in sensors) and len(space) == 3
     names = sorted(sensors, key=lambda name: int(name[2:])) if numbered else list(sensors)
     columns = [sensors[name][axis] for name in names for axis in space]
-    given, prefixes = [*map(column_name, head.cells.iloc[header])], [*map(str.lower, sensors)]
+    given, prefixes = [*map(column_name, head.iloc[header])], [*map(str.lower, sensors)]
     angles = [name for name in given if re.split("[_. ]", name)[0] in prefixes and name not in columns]
-    table = read_columns(path, head, header, columns, angles)
-    values = np.stack([table.numbers.pop(name) for name in columns], 1).reshape(-1, len(names), len(space))
+    table = sheet.table(header, columns, angles)
+    values = table[columns].to_numpy(copy=True).reshape(-1, len(names), len(space))
     if numbered:
         traces = carstens.from_channels(values, [int(name[2:]) for name in names])
     else:
         unit = split_unit(columns[0])[1]
         traces = Traces("table with a row a frame", values, unit * (unit in MM_PER_UNIT), names=names)
-    others = {name: column.cells() for name, column in table.text.items()}
-    describe_frames(traces, pd.DataFrame(others, table.lines, dtype=object), path)
+    describe_frames(traces, table.drop(columns=columns), path)
     if len(space) == 1:
         traces.notes.append(f"{', '.join(columns)} is the front-back position, and there is no height")
     return traces
@@ -228,71 +235,58 @@ def _with_names(traces: Traces) -> Traces:
 
 def _read_palate(path: Path, options: Options) -> Traces:
     """The corpora's palates are not in their tracks' units: MOCHA's are in mm, and the microbeam's in µm."""
-    head = read_head(path)
-    if (header := find_header(head.cells, long.is_header)) is not None:
-        traces = long.read(head, header, path, options)
+    sheet = read_sheet(path)
+    if (header := find_header(sheet.head, long.is_header)) is not None:
+        traces = long.read(sheet, header, options)
     else:
-        traces = matrices.read_text(without_titles(read_cells(path)), path)
+        traces = matrices.read_text(without_titles(sheet.cells()), path)
     huge = (np.abs(traces.values) > _WIDEST_HEAD).any()
     return replace(traces, unit=traces.unit or options.units or ("um" if huge else "mm"))
 
 
-def _check_spread(part: Part, *, assumed: bool) -> None:
-    """Refuse sensors that are too far apart for one head, or too close for one mouth if mm was a guess."""
-    values = part.traces.values[:: 1 + len(part.traces.values) // 500]
-    places = (
-        usual_places(np.where(is_code(values)[..., None], np.nan, values)) * MM_PER_UNIT[part.traces.unit]
-    )
-    if len(places := places[np.isfinite(places).all(axis=1)]) < 2:
+def _check_spread(traces: Traces, path: Path, *, assumed: bool) -> None:
+    """Refuse sensors of which no two could be on one head, or all too close for a mouth if mm was a guess."""
+    values = traces.values[:: 1 + len(traces.values) // 500]
+    places = quartiles(np.where(is_code(values)[..., None], np.nan, values))[1] * MM_PER_UNIT[traces.unit]
+    if len(places := places[np.isfinite(places).all(axis=1)][:_MOST_SENSORS]) < 2:
         return
-    width = np.linalg.norm(np.ptp(places, axis=0))
-    if np.median(np.linalg.norm(places - np.median(places, axis=0), axis=1)) > _WIDEST_HEAD / 2 or (
-        assumed and values.shape[2] > 1 and width < _NARROWEST_MOUTH
+    apart = np.linalg.norm(places[:, None] - places, axis=2)[np.triu_indices(len(places), 1)]
+    measures_mm = traces.format.startswith(("Carstens", "NDI")) and traces.unit == "mm"
+    if (apart.min() > _WIDEST_HEAD / 2 and not measures_mm) or (
+        assumed and values.shape[2] > 1 and apart.max() < _NARROWEST_MOUTH
     ):
         raise InputError(
-            f"{part.source.path}: its sensors would lie {width:.3g} mm apart. Give the right --units, such "
-            "as cm, or --units mm to take centred or standardised values as they are."
+            f"{path}: its sensors would lie {apart.max():.3g} mm apart. Give the right --units, such as "
+            "cm, or --units mm to take centred or standardised values as they are. --sensors leaves out "
+            "unplugged ones."
         )
 
 
-def _convert(part: Part) -> None:
-    traces, options, path = part.traces, part.source.options, part.source.path
+def _convert(traces: Traces, source: TraceFile, names: list[str]) -> None:
+    """Convert the axes, and give the traces all these sensors, matched by name in any letter case."""
+    options, path, own = source.options, source.path, [name.lower() for name in traces.names]
+    if len(set(own)) < len(own):
+        raise InputError(f"{path} has two sensors of one name. Rename one.")
     traces.notes.append(
         f"{traces.unit} (--units); forward is {traces.forward} (--forward) and up is {traces.up} (--up)"
     )
-    traces.values = traces.convert(traces.values, options, path)
+    traces.values, traces.points = traces.convert(traces.values, options, path), {}
     traces.values[~np.isfinite(traces.values).all(axis=2)] = np.nan
     traces.palates = {name: traces.convert(curve, options, path) for name, curve in traces.palates.items()}
-    traces.points = {}
+    if own != names:
+        traces.take_points(np.array([own.index(name) if name in own else -1 for name in names]))
 
 
-def _select(part: Part, wanted: Sequence[str] | Mapping[str, str | int]) -> None:
+def _select(traces: Traces, wanted: Sequence[str] | Mapping[str, str | int], path: Path) -> None:
     """Keep these sensors. ``TT=7`` gives the name TT to the sensor that is called, or numbered, 7."""
     if not isinstance(wanted, Mapping):
         wanted = {entry.partition("=")[0].strip(): entry.rpartition("=")[2].strip() for entry in wanted}
-    traces = part.traces
     places = {re.sub(r"^(ch|sensor|p)(?=\d)", "", name.lower()): i for i, name in enumerate(traces.names)}
     places |= {name.lower(): place for place, name in enumerate(traces.names)}
     if unknown := [old for old in wanted.values() if str(old).lower() not in places]:
         raise InputError(
-            f"{part.source.path} has no sensor {unknown[0]!r}; it has {', '.join(traces.names)}. "
+            f"{path} has no sensor {unknown[0]!r}; it has {', '.join(traces.names)}. "
             "Name sensors as in --sensors TT=7,TB=6."
         )
     traces.values = traces.values[:, [places[str(old).lower()] for old in wanted.values()]]
     traces.names = list(wanted)
-
-
-def _align_sensors(parts: list[Part]) -> np.ndarray:
-    """Give every part all the sensors that any has, matched by name in any letter case."""
-    names: dict[str, str] = {}
-    for part in parts:
-        for sensor in part.traces.names:
-            names.setdefault(sensor.lower(), sensor)
-    for part in parts:
-        own, old = [sensor.lower() for sensor in part.traces.names], part.traces.values
-        if len(set(own)) < len(own):
-            raise InputError(f"{part.source.path} has two sensors of one name. Rename one.")
-        if own != list(names):
-            part.traces.values = np.full((len(old), len(names), old.shape[2]), np.nan)
-            part.traces.values[:, [list(names).index(sensor) for sensor in own]] = old
-    return np.array(list(names.values()), object)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tonguearray.errors import InputError
-from tonguearray.io.tables import check_file, read_text
+from tonguearray.io.table_files import check_file, read_text
 from tonguearray.io.traces.base import Traces
 
 MOCHA_CHANNELS = [

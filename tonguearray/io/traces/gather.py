@@ -1,8 +1,9 @@
-"""Gather the traces of many files into one dataset: subjects, palates and padding."""
+"""Gather the parts of many files into one dataset, whose padding is never made."""
 
-import re
+import math
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.curves import SAME_FAN, find_fan, present
+from tonguearray.blocks import Span, assembled, fill_of, padded, source_of, spans
+from tonguearray.curves import collapsed
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import composed
-from tonguearray.io.options import Options
-from tonguearray.io.speech.recording import speech_variables
+from tonguearray.io.file_names import stem
+from tonguearray.io.speech.recording import Speech, speech_variables
 from tonguearray.io.speech.stimuli import join
-from tonguearray.io.tables import TABLES, FilePath, column_name, read_head
-from tonguearray.io.traces.base import Traces, as_text, check_size, filled, measured, rows_by
-from tonguearray.io.traces.recordings import Part, add_speech, name_recordings
-from tonguearray.io.traces.slips import shown
-from tonguearray.io.traces.sources import Sources, TraceFile
+from tonguearray.io.traces.base import Traces, as_text
+from tonguearray.io.traces.palates import palate_of
+from tonguearray.io.traces.parts import Part, by_subject, shelved
+from tonguearray.io.traces.recordings import SpeechFinder, name_recordings
+from tonguearray.io.traces.sources import Sources
+from tonguearray.names import listed
 from tonguearray.schema import KINDS
-from tonguearray.suffixes import has_suffix
+
+Gathered = tuple[xr.Dataset, dict[str, str]]  # with a line of facts on each subject
 
 _STANDARD = ("time", "recording", "prompt", "label")
 _TAKEN = {
@@ -32,217 +35,153 @@ _TAKEN = {
     "audio_sample",
     *KINDS["contours"].variables,
     *KINDS["ema"].variables,
-} - set(_STANDARD)
+}
+_LOADED_BYTES = 2**28  # a dataset that would be larger with its padding stays lazy
 
 
-def split(traces: Traces, source: TraceFile) -> list[Part]:
-    """Split a file's frames by subject."""
-    path, count = source.path, len(traces.values)
-    if not traces.values.size or not measured(traces.values).any():
-        raise InputError(f"{path} holds no measured point. Check the export, or leave the file out.")
-    names = traces.frames.pop("subject", np.full(count, "", object))
-    groups = rows_by(names)
-    if (chosen := composed(source.options.subject or "")) and len(groups) > 1:
-        if chosen not in groups:
-            raise InputError(
-                f"{path} holds {', '.join(groups)}, so it cannot all be {chosen!r}. Name one of them."
+class _Subject:
+    """One subject's finished frames in blocks, and what the whole dataset needs to know of them."""
+
+    def __init__(self, parts: list[Part], kind: str, markers: list[str], finder: SpeechFinder) -> None:
+        self.blocks: dict[tuple[int, int], Callable[[], dict]] = {}
+        self.forms: dict[str, np.ndarray] = {}  # each variable, with no frames
+        self.values: list[dict[str, np.ndarray]] = []  # for each part, up to two values of each column
+        self.speech: dict[str, Speech] = {}
+        self.recordings: set[str] = set()
+        self.tally: Counter[str] = Counter()
+        self.length, self.palate = 0, palate_of(parts)
+        names = Counter(stem(part.source.path) for part in parts)
+        for part in parts:
+            with part.opened(keep=False) as traces:
+                name_recordings(part, shared_name=names[stem(part.source.path)] > 1)
+                self.speech |= finder.speech(part)
+                self._add(traces, kind, markers, part.shelf)
+
+    def _add(self, traces: Traces, kind: str, markers: list[str], shelf: Path | None) -> None:
+        values, count = traces.values, len(traces.values)
+        columns = {
+            name + "_" if name in _TAKEN - {*_STANDARD} else name: c for name, c in traces.frames.items()
+        }
+        arrays = {"contour" if kind == "contours" else "position": values, **traces.points, **columns}
+        if "filled" in arrays:
+            arrays["filled"] = arrays["filled"] == 1
+        if traces.markers:
+            absent = np.full((count, values.shape[2]), np.nan)
+            arrays["marker_position"] = np.stack(
+                [traces.markers.get(name, absent) for name in markers], axis=1
             )
-        groups = {chosen: groups[chosen]}
-    parts = []
-    for name, rows in groups.items():
-        together = rows[-1] - rows[0] == len(rows) - 1  # then no copy is needed
-        own = traces.take(slice(rows[0], rows[-1] + 1) if together else rows)
-        subject = chosen or name or source.name
-        own.palates = {"": traces.palates[name]} if name in traces.palates else {}
-        if not measured(own.values).any():
-            raise InputError(f"{path} holds no measured point of {subject!r}. Take that subject's rows out.")
-        if not chosen and not name:
-            own.notes.append("subjects named after files or folders (--subject)")
-        own.frames |= {column: filled(value, len(rows)) for column, value in source.columns.items()}
-        if source.options.separate:
-            own.frames.setdefault("speaker", filled(subject, len(rows)))
-            subject = (
-                source.title if subject in source.title and len(groups) == 1 else f"{subject}_{source.title}"
-            )
-        parts.append(Part(subject, source, own))
-    return parts
-
-
-def add_palates(parts: list[Part], found: list[TraceFile], read: Callable[[Path, Options], Traces]) -> None:
-    """Give each palate file to its subject, in the axes that the subject's own files turned out to have."""
-    listed: dict[Path, list[Part]] = {}
-    for part in parts:
-        if part.source.options.palate:
-            listed.setdefault(part.source.options.palate, []).append(part)
-    for path, candidates in ({source.path: parts for source in found} | listed).items():
-        options = candidates[0].source.options
-        palates = read(path, replace(options, spline=None, columns=_columns_of(path, options)))
-        names = palates.frames.get("subject", np.full(len(palates.values), "", object))
-        for name in pd.unique(names):
-            curves = palates.values[names == name]
-            fullest = curves[present(curves).sum(axis=1).argmax()]
-            for part in _owners(path, name, candidates, several=len(set(names)) > 1, told=path in listed):
-                part.traces.palates = {"": _converted(fullest, palates, part, path)}
-                part.traces.notes.append(f"palate from {path.name}")
-
-
-def _columns_of(palate: Path, options: Options) -> list[str]:
-    """Of the columns that ``--columns`` renames in the data, keep those that the palate's table has too."""
-    if not any("=" in entry for entry in options.columns) or not has_suffix(palate, TABLES):
-        return [entry for entry in options.columns if "=" not in entry]
-    cells = {column_name(cell) for cell in read_head(palate).cells.to_numpy().flat}
-    return [entry for entry in options.columns if column_name(entry.partition("=")[2]) in cells]
-
-
-def _converted(curve: np.ndarray, file: Traces, part: Part, path: Path) -> np.ndarray:
-    axes = replace(part.traces, unit=file.unit or part.traces.unit)
-    if curve.shape[1] == 2 and "z" in axes.forward + axes.up:  # a sagittal trace beside 3D sensors
-        axes = replace(axes, forward=axes.forward[0] + "x", up=axes.up[0] + "y")
-    curve = axes.convert(curve, part.source.options, path)
-    comparable = file.format.startswith("AAA") and len(curve) == part.traces.values.shape[1]
-    if comparable and (fan := find_fan(part.traces.values)) and fan.distance(curve[None]) > SAME_FAN:
-        raise InputError(
-            f"The palate {path} does not lie on the fan of {part.source.path}, so they are in different "
-            "coordinate frames. Export both relative to the same bite plane, or leave the palate out."
+        for _, start, stop in spans([count], values[None]):
+            block = {name: array[start:stop] for name, array in arrays.items()}
+            self.blocks[self.length + start, self.length + stop] = shelved(block, shelf)
+        self.forms = {name: array[:0].copy() for name, array in arrays.items()} | self.forms
+        self.values.append({name: pd.unique(column)[:2].copy() for name, column in columns.items()})
+        self.recordings.update(pd.unique(columns["recording"]))
+        number = columns.get("file_frame", np.full(count, np.nan))
+        counted = pd.isna(number) | (number == np.arange(self.length, self.length + count))
+        self.tally.update(
+            points=values[..., 0].size, missing=np.isnan(values[..., 0]).sum(), numbered=(~counted).sum()
         )
-    return curve
+        self.tally["specks"] += collapsed(values).sum() if kind == "contours" else 0
+        self.length += count
+
+    def distinct(self, name: str, dtype: np.dtype) -> np.ndarray:
+        """Return a column's one value, or several if it has several."""
+        values = [own.get(name, np.full(1, np.nan)) for own in self.values]
+        return pd.unique(np.concatenate([*map(as_text, values)] if dtype.kind == "O" else values))
+
+    def facts(self) -> str:
+        """Describe the subject in a line."""
+        count, sounds = len(self.recordings), sum(bool(own.sound) for own in self.speech.values())
+        facts = {
+            f"{self.length:,} frames in {count} recording{'s' if count > 1 else ''}": True,
+            f"{self.tally['missing'] / self.tally['points']:.0%} of points missing": True,
+            f"{self.tally['specks']} collapsed splines ('contours prepare' drops them)": self.tally["specks"],
+            "a palate": len(self.palate),
+            f"sound for {sounds}": sounds,
+        }
+        return ", ".join(fact for fact, holds in facts.items() if holds)
 
 
-def assemble(parts: list[Part], kind: str, points: np.ndarray, sources: Sources) -> xr.Dataset:
+def assemble(parts: list[Part], kind: str, points: np.ndarray, sources: Sources) -> Gathered:
     """Make the dataset of converted parts that all have these points. A subject's files follow each other."""
     if len(sizes := {part.traces.values.shape[2]: part.source.path for part in parts}) > 1:
         facts = " and ".join(f"{path} has {size}D points" for size, path in sizes.items())
         raise InputError(f"{facts}. Import them into separate stores.")
-    name_recordings(parts)
-    speech = speech_variables(add_speech(parts, sources.speech))
-    lengths: dict[str, int] = {}
-    starts = []
-    for part in parts:
-        starts.append(lengths.get(part.subject, 0))
-        lengths[part.subject] = starts[-1] + len(part.traces.values)
-    row = {subject: index for index, subject in enumerate(lengths)}
-    shape, space = (len(lengths), max(lengths.values())), list("xyz"[: next(iter(sizes))])
-    check_size((*shape, len(points), len(space)), "The dataset")
-
-    def padded(arrays: list[np.ndarray | None]) -> tuple[tuple[str, ...], np.ndarray]:
-        given = [array for array in arrays if array is not None]
-        text = any(array.dtype == object for array in given)
-        result = np.full((*shape, *given[0].shape[1:]), "" if text else np.nan, object if text else float)
-        for part, start, array in zip(parts, starts, arrays, strict=True):
-            if array is not None:
-                result[row[part.subject], start : start + len(array)] = as_text(array) if text else array
-        return ("subject", "frame", "point", "space")[: result.ndim], result
-
-    variables = {
-        "contour" if kind == "contours" else "position": padded([part.traces.values for part in parts])
-    }
-    for name in dict.fromkeys(name for part in parts for name in part.traces.points):
-        variables[name] = padded([part.traces.points.get(name) for part in parts])
-    if "filled" in variables:
-        variables["filled"] = variables["filled"][0], variables["filled"][1] == 1
     markers = list(dict.fromkeys(name for part in parts for name in part.traces.markers))
-    if markers:
-        tracks = [padded([part.traces.markers.get(name) for part in parts])[1] for name in markers]
-        variables["marker_position"] = ("subject", "frame", "marker", "space"), np.stack(tracks, axis=2)
-    coords: dict[str, Any] = {"subject": np.array(list(lengths), object), "frame": np.arange(shape[1])}
-    coords |= {"point": points, "space": np.array(space, object)}
-    coords |= {"marker": np.array(markers, object)} if markers else {}
-    for name in dict.fromkeys(name for part in parts for name in part.traces.frames):
-        dims, values = padded([part.traces.frames.get(name) for part in parts])
-        column = name + "_" if name in _TAKEN else name
-        if name == "speaker":
-            coords[name] = ("subject", _speakers(values, lengths))
-        elif name not in (*_STANDARD, "file_frame") and _is_steady(values, lengths):
-            coords[column] = ("subject", values[:, 0])
-        elif name != "file_frame" or not _counts_frames(values):
-            coords[column] = xr.Variable(dims, values, fastpath=True)  # or else each text is copied
-    attrs = {"kind": kind, "assumed": _notes(parts) + sources.notes}
-    return _with_palates(xr.Dataset(variables | speech, coords, attrs), parts)
-
-
-def with_stimuli(dataset: xr.Dataset, table: FilePath | pd.DataFrame | None) -> xr.Dataset:
-    """Add the columns of a stimulus table, if there is one."""
-    return dataset if table is None else join(dataset, table)
-
-
-def _is_steady(values: np.ndarray, lengths: dict[str, int]) -> bool:
-    return all(
-        len(pd.unique(row[:length])) == 1 for row, length in zip(values, lengths.values(), strict=True)
-    )
-
-
-def _counts_frames(values: np.ndarray) -> bool:
-    """Return whether a file's frame numbers say no more than ``frame`` does."""
-    return values.dtype != object and bool(((values == np.arange(values.shape[1])) | np.isnan(values)).all())
-
-
-def _speakers(values: np.ndarray, lengths: dict[str, int]) -> np.ndarray:
-    speakers = []
-    for subject, row in zip(lengths, values, strict=True):
-        if len(names := sorted(set(row) - {""})) > 1:
-            raise InputError(
-                f"Subject {subject!r} has the speakers {', '.join(names)}. Give each its own subject."
-            )
-        speakers.append(names[0] if names else subject)
-    return np.array(speakers, object)
-
-
-def _owners(path: Path, name: str, parts: list[Part], *, several: bool, told: bool) -> list[Part]:
-    """Find whose a palate is: by the speaker in the file, the file's name or its folder."""
-
-    def is_named(part: Part) -> bool:
-        names = {part.subject, *part.traces.frames.get("speaker", [])[:1]}
-        return (
-            name in names
-            if name
-            else any(re.match(rf"{re.escape(n)}[-_. ]", composed(path.name)) for n in names)
+    groups, finder = by_subject(parts), SpeechFinder(parts, sources.speech)
+    subjects = [_Subject(own, kind, markers, finder) for own in groups.values()]
+    labels = {"subject": list(groups), "space": list("xyz"[: next(iter(sizes))]), "marker": markers}
+    coords: dict[str, Any] = {name: np.array(values, object) for name, values in labels.items() if values}
+    coords |= {"frame": np.arange(max(one.length for one in subjects)), "point": points}
+    if any(part.speakers for part in parts):
+        coords["speaker"] = ("subject", np.array([_speaker(*group) for group in groups.items()], object))
+    variables = speech_variables([one.speech for one in subjects])
+    if any(len(one.palate) for one in subjects):
+        shape = (max(len(one.palate) for one in subjects), len(coords["space"]))
+        variables["palate"] = (
+            ("subject", "palate_point", "space"),
+            padded([one.palate for one in subjects], shape),
         )
-
-    owners = list(filter(is_named, parts))
-    if owners or several:
-        return owners
-    listed = told and all(part.source.options.subject for part in parts)
-    owners = parts if told else [part for part in parts if part.source.path.parent == path.parent] or parts
-    if not listed and (name or len({part.subject for part in owners}) > 1):
-        raise InputError(
-            f"{path} is a palate{f' of {name!r}' if name else ''}, but of none of the subjects by name. "
-            "Start its name with the subject's, or list it in a 'palate' column of a cohort table."
-        )
-    return owners
-
-
-def _with_palates(dataset: xr.Dataset, parts: list[Part]) -> xr.Dataset:
-    curves = {part.subject: part.traces.palates[""] for part in reversed(parts) if part.traces.palates}
-    curves = {subject: curve[present(curve)] for subject, curve in curves.items() if present(curve).any()}
-    if not curves:
-        return dataset
-    palate = np.full(
-        (dataset.sizes["subject"], max(map(len, curves.values())), dataset.sizes["space"]), np.nan
+    forms = {name: form for one in subjects for name, form in one.forms.items()}
+    size = (
+        sum(math.prod(form.shape[1:]) * 8 for form in forms.values()) * len(subjects) * len(coords["frame"])
     )
-    for row, subject in enumerate(dataset["subject"].values):
-        if subject in curves:
-            curve = curves[subject][:, : palate.shape[2]]
-            curve = curve if curve[0, 0] >= curve[-1, 0] else curve[::-1]
-            palate[row, : len(curve), : curve.shape[1]] = curve
-    return dataset.assign(palate=(("subject", "palate_point", "space"), palate))
+    for name, form in forms.items():
+        dims = ("subject", "frame", "marker" if name == "marker_position" else "point", "space")[
+            : form.ndim + 1
+        ]
+        dtype = np.result_type(
+            form, *{own[name].dtype for one in subjects for own in one.values if name in own}
+        )
+        if form.ndim == 1 and name not in (*_STANDARD, "file_frame"):
+            values = [one.distinct(name, dtype) for one in subjects]
+            if max(map(len, values)) == 1:
+                coords[name] = ("subject", np.concatenate(values))
+                continue
+        if name != "file_frame" or any(one.tally["numbered"] for one in subjects):
+            blocks = {
+                Span(row, *ends): partial(_column, fetch, name, dtype, form.shape[1:])
+                for row, one in enumerate(subjects)
+                for ends, fetch in one.blocks.items()
+            }
+            array: Any = assembled((len(subjects), len(coords["frame"]), *form.shape[1:]), dtype, blocks)
+            if parts[0].shelf is None and size <= _LOADED_BYTES:
+                array = source_of(array)[:]  # type: ignore[index]
+            (coords if form.ndim == 1 else variables)[name] = xr.Variable(dims, array, fastpath=True)
+    dataset = xr.Dataset(variables, coords, {"kind": kind, "assumed": _notes(parts) + sources.notes})
+    stimuli = parts[0].source.options.stimuli
+    facts = {name: one.facts() for name, one in zip(groups, subjects, strict=True)}
+    return dataset if stimuli is None else join(dataset, stimuli), facts
+
+
+def _column(fetch: Callable[[], dict], name: str, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    """Fetch a block's variable. If its file had none, it is missing."""
+    arrays = fetch()
+    if name not in arrays:
+        return np.full((len(arrays["time"]), *shape), fill_of(dtype), dtype)
+    return as_text(arrays[name]) if dtype.kind == "O" else arrays[name]
+
+
+def _speaker(subject: str, parts: list[Part]) -> str:
+    if len(names := sorted({name for part in parts for name in part.speakers if name})) > 1:
+        raise InputError(f"Subject {subject!r} has the speakers {listed(names)}. Give each its own subject.")
+    return names[0] if names else subject
 
 
 def _notes(parts: list[Part]) -> list[str]:
     """List what was assumed. A note that does not hold for every file names those for which it does."""
-    files: dict[str, dict[Path, None]] = {}
+    files: dict[str, dict[Path, str]] = {}
     for part in parts:
         for note in [f"read as {part.traces.format}", *part.traces.notes]:
-            files.setdefault(note, {})[part.source.path] = None
+            files.setdefault(note, {})[part.source.path] = part.source.path.name
     total = len({part.source.path for part in parts})
-    notes = []
-    for note, paths in files.items():
-        names = ", ".join(path.name for path in list(paths)[:3])
-        names += f" and {len(paths) - 3} more" * (len(paths) > 3)
-        notes.append(note if len(paths) == total else f"{names}: {note}")
-    if spoilt := [part for part in parts if len(part.traces.impossible)]:
-        count, first = sum(len(part.traces.impossible) for part in spoilt), spoilt[0]
+    notes = [
+        note if len(own) == total else f"{listed([*own.values()], 3)}: {note}" for note, own in files.items()
+    ]
+    if spoilt := [part for part in parts if part.traces.impossible[0]]:
+        count, first = sum(part.traces.impossible[0] for part in spoilt), spoilt[0]
         notes.append(
             f"{count:,} impossible point{'s are' if count > 1 else ' is'} missing, such as "
-            f"{shown(first.traces.impossible[0])} of {first.subject} in {first.source.path.name}"
+            f"{first.traces.impossible[1]} of {first.subject} in {first.source.path.name}"
         )
     return notes

@@ -1,23 +1,19 @@
 """Read tables with a row for each point, Cartesian or polar: GetContours', our own, and home-made ones."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
-from tonguearray.curves import present
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import name_key
-from tonguearray.io.large_tables import Columns, Text, read_columns
+from tonguearray.io.file_names import composed, name_key
 from tonguearray.io.options import Options
-from tonguearray.io.tables import Head, header_names, is_number, to_numbers
+from tonguearray.io.tables import Sheet, is_missing, is_number, to_numbers
 from tonguearray.io.tidy import unescape
 from tonguearray.io.traces import curve_rows, fan_lines
-from tonguearray.io.traces.base import MM_PER_UNIT, Traces, check_size, choose, from_polar
-from tonguearray.io.traces.columns import PALATE, PALATE_WORDS, describe_frames, roles, split_unit
+from tonguearray.io.traces.base import MM_PER_UNIT, Traces, check_size, choose_curve, from_polar, fullest
+from tonguearray.io.traces.columns import PALATE, confidences, describe_frames, identifier, roles, split_unit
 from tonguearray.io.traces.slips import impossible_points
 
 _COORDINATES = {
@@ -26,8 +22,10 @@ _COORDINATES = {
     **dict.fromkeys(["t", "phi", "theta", "angle"], "angle"),
 }
 _PADDING = re.compile(r"^(coord|pos)_|(?<=^[xyz])_?(coord|coordinate|pos|position|value)$")
-_FREE_TEXT = ("prompt", "word", "sentence", "subject", "speaker")
+_WORDS = re.compile("prompt|word|sentence|item|stimul|target|subject|speaker|remark|comment")
+_KINDS = ("curve", "trace", "contour", "structure", "surface", "type", "kind", "task", "label", "note")
 _GETCONTOURS = {"frame", "time", "note", "point", "x", "y"}
+_MOST_SLIPS = 10  # a column that changes within more contours than this is about their points
 MAX_POINTS = 5000
 
 
@@ -37,48 +35,50 @@ def is_header(names: list[str]) -> bool:
     return found >= {"x", "y"} or found >= {"r", "angle"}
 
 
-def read(head: Head, header: int, path: Path, options: Options, *, sensors: bool = False) -> Traces:
+def read(sheet: Sheet, header: int, options: Options, *, sensors: bool = False) -> Traces:
     """Gather rows into curves. With ``sensors``, points are names rather than places along a curve."""
-    table, traces = _read_rows(head, header, path)
-    role, palate = roles(list(table.text)), _is_palate(table)
-    if "spline" in table.text and not palate.all():
-        table, traces, palate = _one_spline(table, traces, palate, options, path)
-    point = None
-    if "point" in role:
-        point = _places(table.text.pop(role["point"]), table.lines, traces, path, sensors=sensors)
+    path, (table, traces) = sheet.path, _read_rows(sheet, header, options)
+    _fill_down(table, traces)
+    role, palate = roles(list(table)), _is_palate(table, traces)
+    if "spline" in table and not palate.all():
+        keep = palate | _is_chosen(table.pop("spline"), palate, traces, options, path)
+        table, traces, palate = table[keep], traces.take(keep), palate[keep]
+    point = _places(table.pop(role["point"]), traces, path, sensors=sensors) if "point" in role else None
     angle, shape = traces.frames.pop("angle", None), traces.values
     if point is None and (wrong := impossible_points(shape[None], 0)[0]).any():
-        shape = np.where(wrong[:, None], np.nan, shape)  # positions tell curves apart, so must be sound
+        shape = np.where(
+            wrong[:, None], np.nan, shape
+        )  # positions show where a contour ends, so must be sound
     curve = curve_rows.find_curves(table, point, shape, palate, path)
-    subject = np.zeros(len(curve), np.int8)
-    if "subject" in role:
-        subject = curve_rows.usual_cells(table.text[role["subject"]], curve, curve_rows.first_rows(curve))[0]
-        subject = subject[curve]
+    subject = table[role["subject"]].array.codes if "subject" in role else np.zeros(len(curve), np.int8)
+    if point is None and angle is not None:
+        point = fan_lines.from_angles(angle, curve, subject)
+    elif point is None and (name := curve_rows.point_counter(table, curve)):
+        point = _places(table.pop(name), traces, path, sensors=False)
+        point -= point.min()
+    elif point is None and np.ptp(np.bincount(curve)):
+        point = fan_lines.from_points(traces.values, curve, subject)
     if point is None:
-        point = _unstated_places(table, traces, angle, curve, subject, path)
-    if point is None:
-        curve = curve_rows.split_jumps(curve, shape)
-        point = curve_rows.places_in_order(curve)
+        point = curve_rows.places_in_order(curve, shape, table.index, path)
         traces.ragged = bool(np.ptp(np.bincount(curve)[curve[~palate | palate.all()]]))
-    else:
-        curve = curve_rows.split_repeats(table, curve, point, traces.values, path)
     if point.max() >= MAX_POINTS:
         raise InputError(
             f"{path} has a curve of over {MAX_POINTS:,} points. Add a column, such as 'frame', that tells "
             "curves apart, and number each curve's points from 0 or 1."
         )
-    first = curve_rows.first_rows(curve)
-    tongue = slice(None) if palate.all() or not palate.any() else ~palate
+    curve = curve_rows.split_repeats(curve, point, traces.values, table.index, path)
+    first, tongue = curve_rows.first_rows(curve), ~palate | palate.all()
     traces.ragged |= not sensors and _counts_differ(curve[tongue], point[tongue], subject[first])
     traces.freehand = angle is None
-    del shape, angle  # to free their memory, as with the table below
     _describe(traces, table, curve, first, point, path)
-    ours = "file_frame" in table.text  # our own tables are in order already
-    del table
     traces.values = _scatter(traces.values, curve, point, path)
     traces.points = {name: _scatter(array, curve, point, path) for name, array in traces.points.items()}
-    traces = _without_palates(traces, palate[first], int(point[tongue].max()) + 1)
-    return traces if ours else _in_order(traces)
+    if not tongue.all():
+        traces.palates = fullest(traces.take(palate[first]))
+        traces.notes.append(f"{palate[first].sum()} curves are palates; each subject keeps its fullest")
+        traces = traces.take(tongue[first])
+        traces.take_points(np.arange(int(point[tongue].max()) + 1))
+    return traces if "file_frame" in table else _in_order(traces)  # our own tables are in order already
 
 
 def _coordinates(names: list[str]) -> dict[str, str]:
@@ -87,27 +87,27 @@ def _coordinates(names: list[str]) -> dict[str, str]:
     return {axis: plain[name] for name, axis in _COORDINATES.items() if name in plain}
 
 
-def _read_rows(head: Head, header: int, path: Path) -> tuple[Columns, Traces]:
+def _read_rows(sheet: Sheet, header: int, options: Options) -> tuple[pd.DataFrame, Traces]:
     """Read the table's text columns, and traces whose values are still ``(row, space)``."""
-    names = header_names(head.cells, header, path)
+    names = sheet.names(header)
     others = _coordinates([name for name in names if name != "t"]).keys()
     if "t" in names and "time" not in roles(names) and others & {"r", "angle"} != {"r"}:  # t is no angle here
-        head.cells.iloc[header, names.index("t")] = names[names.index("t")] = "time"
-    axes = _coordinates(names)
+        sheet.head.iloc[header] = names = ["time" if name == "t" else name for name in names]
+    axes, sure = _coordinates(names), roles(names).get("confidence")
     polar = not {"x", "y"} <= axes.keys()
     wanted = {axis: name for axis, name in axes.items() if (axis in ("r", "angle")) == polar}
-    wanted |= {role: name for role, name in roles(names).items() if role == "confidence"}
-    ignored = set(axes.values()) - set(wanted.values())
-    plain = set(names).difference(roles(names).values(), axes.values())
-    table = read_columns(path, head, header, list(wanted.values()), ignored, unless_unique=plain)
-    if polar and (lost := np.isnan(table.numbers[axes["angle"]])).any():
-        table = table.take(~lost)  # with no angle, a row cannot say which point is missing
-    if not len(table.lines):
-        raise InputError(f"{path} has a header but no rows. Export it again.")
-    numbers = {axis: table.numbers.pop(name) for axis, name in wanted.items()}
+    ignored = [
+        name for name in names if not identifier(name) or name in {*axes.values()} - {*wanted.values()}
+    ]
+    table = sheet.table(header, [*wanted.values(), sure or ""], ignored)
+    if polar:
+        table = table.dropna(subset=axes["angle"])  # with no angle, a row cannot say which point is missing
+    if not len(table):
+        raise InputError(f"{sheet.path} has a header but no rows. Export it again.")
+    numbers = {axis: table.pop(name).to_numpy() for axis, name in wanted.items()}
 
     def stacked(*axes: str) -> np.ndarray:
-        return np.stack([numbers.pop(axis) for axis in axes if axis in numbers], axis=1)
+        return np.stack([numbers[axis] for axis in axes if axis in numbers], axis=1)
 
     unit = split_unit(axes["r" if polar else "x"])[1]
     unit = unit if unit in (*MM_PER_UNIT, "px") else ""
@@ -124,128 +124,133 @@ def _read_rows(head: Head, header: int, path: Path) -> tuple[Columns, Traces]:
         traces = Traces("long table", stacked("x", "y", "z"), unit)
         if sum(axis.startswith("sd_") for axis in numbers) == traces.values.shape[1]:
             traces.points["sd"] = stacked("sd_x", "sd_y", "sd_z")
-    marks = [*map(str.lower, table.text["filled"].values.to_pylist())] if "filled" in table.text else []
-    if marks and {*marks} <= {"true", "false"}:
-        true = np.array([mark == "true" for mark in marks], float)
-        traces.points["filled"] = true[table.text.pop("filled").codes]  # the points that a model gave
-    if (confidence := numbers.get("confidence")) is not None:
-        traces.points["confidence"] = (confidence / (100 if (confidence > 1).any() else 1)).clip(0, 1)
+    if "filled" in table and {*map(str.lower, table["filled"].array.categories)} <= {"true", "false"}:
+        traces.points["filled"] = (table.pop("filled").str.lower() == "true").to_numpy(float)  # by a model
+    if sure:
+        full = 100 if re.search("%|percent", sure) else None
+        traces.points["confidence"] = confidences(
+            table.pop(sure).to_numpy(), table.index, full, options, sheet.path
+        )
+    for name in table:
+        if not "".join(table[name].array.categories).isascii():
+            table[name] = table[name].map(composed).astype("category")
     return table, traces
 
 
-def _is_palate(table: Columns) -> np.ndarray:
-    """Mark palates' rows. "Pal" may be a word or a condition, so it must stand twice or name the curve."""
-    votes = np.zeros(len(table.lines), np.int16)
-    for name, column in table.text.items():
-        likely = pc.match_substring_regex(column.values, "|".join(PALATE_WORDS), ignore_case=True)
-        if name in _FREE_TEXT or re.search("note|remark|comment", name) or not pc.any(likely).as_py():
+def _fill_down(table: pd.DataFrame, traces: Traces) -> None:
+    """Merged cells are saved as text on their first row only. A table is so written if its frames are."""
+    role, merged = roles(list(table)), {}
+    for name in table:
+        filled = (table[name] != "").to_numpy()
+        if filled[0] and not filled.all() and not (filled[1:] & filled[:-1]).any():
+            merged[name] = np.flatnonzero(filled)[np.cumsum(filled) - 1]
+    if any(role.get(name) in merged for name in ("subject", "recording", "frame", "time")):
+        names = [name for name in merged if not re.search("note|remark|comment", name)]
+        for name in names:
+            table[name] = table[name].array.take(merged[name])
+        traces.notes.append(f"empty cells repeat the one above in {', '.join(names)}")
+
+
+def _is_palate(table: pd.DataFrame, traces: Traces) -> np.ndarray:
+    """Mark the rows that say "palate" in a column that tells what was traced.
+
+    "Pal" and "roof" are also conditions and words. They count only in a column called spline or palate, or
+    in one whose other rows say "tongue".
+    """
+    palate, doubtful = np.zeros(len(table), bool), {}
+    for name in table:
+        values, codes = table[name].array.categories, table[name].array.codes
+        if _WORDS.search(name) or not PALATE.search("\0".join(values)):
             continue
-        certain = name in ("spline", "curve", "type", "trace")
-        words = [match[0].lower() if (match := PALATE.search(v)) else "" for v in column.values.to_pylist()]
-        weights = [bool(word) + (word == "palate" or bool(word and certain)) for word in words]
-        votes += np.array(weights, np.int16)[column.codes]
-    if "note" in table.text:  # GetContours' label, but in other tables a remark such as "touches the palate"
-        notes = table.text["note"]
-        named = pc.match_substring_regex(notes.values, r"^palate\W*\d*$", ignore_case=True)
-        votes[named.to_numpy(zero_copy_only=False)[notes.codes]] += 2
-    return votes >= 2
+        named, whole, tongue = (
+            np.array([bool(re.search(pattern, value.lower())) for value in values])[codes]
+            for pattern in (PALATE.pattern, r"^palate[\W_]*\d*$", "tongue")
+        )
+        if name in ("spline", "palate") or (not named.all() and tongue[~named].mean() > 0.5):
+            palate |= named
+        elif name in _KINDS:
+            palate |= whole
+        doubtful[name] = named
+    for name in [name for name, named in doubtful.items() if (named & ~palate).any() and name != "note"]:
+        value = table[name][doubtful[name] & ~palate].iloc[0]
+        traces.notes.append(
+            f"rows whose {name} is {value!r} are tongues, not palates (--columns palate={name})"
+        )
+    return palate
 
 
-def _one_spline(
-    table: Columns, traces: Traces, palate: np.ndarray, options: Options, path: Path
-) -> tuple[Columns, Traces, np.ndarray]:
-    """Keep the rows of the tongue, or of ``--spline``, and those of palates."""
-    column = table.text.pop("spline")
-    spellings = _spellings(column)
-    names = [spellings[code] for code in pd.unique(column.codes[~palate])]
-    name = choose(list(dict.fromkeys(names)), options, path)
-    if len(set(names)) > 1:
-        traces.notes.append(f"spline {name!r} of {', '.join(dict.fromkeys(names))} (--spline)")
-    keep = palate | (np.array(spellings) == name)[column.codes]
-    return table.take(keep), traces.take(keep), palate[keep]
+def _is_chosen(
+    column: pd.Series, palate: np.ndarray, traces: Traces, options: Options, path: Path
+) -> np.ndarray:
+    """Mark the rows of the tongue, or of ``--spline``."""
+    codes, names = _names(column)
+    offered = [names[code] for code in pd.unique(codes[~palate])]
+    name = choose_curve(offered, options, path)
+    if len(offered) > 1:
+        traces.notes.append(f"spline {name!r} of {', '.join(offered)} (--spline)")
+    return codes == names.index(name)
 
 
-def _spellings(column: Text) -> list[str]:
-    """Give each of a column's values in the letter case that is most common for it."""
-    values, counts = column.values.to_pylist(), np.bincount(column.codes, minlength=len(column.values))
-    usual = {name_key(values[code]): values[code] for code in np.argsort(counts, kind="stable")}
-    return [unescape(usual[name_key(value)]) for value in values]
+def _names(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Number a column's names in order of appearance, whatever their letter case, and list them."""
+    codes, values = pd.factorize(column)
+    same = pd.factorize(np.array([*map(name_key, values)], object))[0]
+    return same[codes], [unescape(values[first]) for first in curve_rows.first_rows(same)]
 
 
-def _places(column: Text, lines: pd.Index, traces: Traces, path: Path, *, sensors: bool) -> np.ndarray:
+def _places(column: pd.Series, traces: Traces, path: Path, *, sensors: bool) -> np.ndarray:
     """Return each row's place along its curve, from a column of numbers (from 0 or 1) or of names."""
-    spellings, rows = _spellings(column), np.bincount(column.codes, minlength=len(column.values))
-    counts: Counter[str] = Counter()
-    for code in np.flatnonzero(rows):
-        counts[spellings[code]] += rows[code]
-    names = list(counts)
-    numbered = not sensors and all(map(is_number, names))
-    numbers = np.nan_to_num(to_numbers(pd.Series(names, dtype=object), path)) if numbered else np.zeros(0)
-    slips = [name for name in names if counts[name] == 1 and np.median(rows) >= 3]
-    if numbered and slips:  # an outer fan line may well be seen once, but it is next to the others
-        slips = [names[numbers.argmax()]] * bool(numbers.max() > 2 * np.sort(numbers)[-2] + 2)
-    if slips := [""] * ("" in counts) + slips:
-        line = lines[np.argmax(column.codes == spellings.index(slips[0]))]
-        fault = f"no other row has the point {slips[0]!r}" if slips[0] else "the point is not named"
+    codes, names = _names(column)
+    rows = np.bincount(codes)
+    slip = (rows == 1) & (np.median(rows) >= 3)
+    if numbered := not sensors and all(map(is_number, names)):
+        numbers = to_numbers(column.iloc[curve_rows.first_rows(codes)], path)
+        # An outer fan line may well be seen once. It is next to another, and fills no hole in a whole table.
+        slip &= ~np.isin(numbers, [numbers - 1, numbers + 1]) | (len(codes) == rows.max() * (len(rows) - 1))
+    if (slip := slip | [is_missing(name) or name.lower() == "nan" for name in names]).any():
+        name, line = names[slip.argmax()], column.index[np.argmax(codes == slip.argmax())]
+        fault = f"no other contour has the point {name!r}" if name else "the point is not named"
         raise InputError(f"{path}, line {line}: {fault}. Correct that cell.")
     if numbered and (numbers % 1).any():
         places = np.unique(numbers, return_inverse=True)[1]
     elif numbered:
-        places = (numbers - min(numbers.min(), 1)).clip(max=MAX_POINTS)
+        places = numbers - min(numbers.min(), 1)
     elif not sensors and len({re.sub(r"\d+", "#", name) for name in names}) == 1:  # p1, p2... p10
         places = np.argsort(sorted(range(len(names)), key=lambda i: (len(names[i]), names[i])))
     else:
         traces.names, places = names, np.arange(len(names))
-    place_of = dict(zip(names, places.clip(max=MAX_POINTS), strict=True))
-    return np.array([place_of.get(name, 0) for name in spellings], np.int16)[column.codes]
-
-
-def _unstated_places(
-    table: Columns,
-    traces: Traces,
-    angle: np.ndarray | None,
-    curve: np.ndarray,
-    subject: np.ndarray,
-    path: Path,
-) -> np.ndarray | None:
-    """With no column called point, look for one that counts them, or for the lines of a fan."""
-    if angle is not None:
-        return fan_lines.from_angles(angle, curve, subject)
-    if name := curve_rows.point_counter(table, curve):
-        point = _places(table.text.pop(name), table.lines, traces, path, sensors=False)
-        return point - point.min()
-    return fan_lines.from_points(traces.values, curve, subject) if np.ptp(np.bincount(curve)) else None
+    return places.clip(max=MAX_POINTS).astype(np.int16)[codes]
 
 
 def _describe(
-    traces: Traces, table: Columns, curve: np.ndarray, first: np.ndarray, point: np.ndarray, path: Path
+    traces: Traces, table: pd.DataFrame, curve: np.ndarray, first: np.ndarray, point: np.ndarray, path: Path
 ) -> None:
     """Keep the columns that describe whole curves, and take the points' names from one that has them."""
-    role = roles(list(table.text))
-    needed = [role[name] for name in ("subject", "recording", "frame", "time") if name in role]
-    frames, left_out = {}, list(table.unique)
-    for name, column in table.text.items():
-        if len(column.values) <= max(len(curve) / 2, len(first)) or name in needed:
-            codes, odd = curve_rows.usual_cells(column, curve, first)
-            if odd <= max(len(first) / 2, min(2, len(curve) / 5)) or name in needed:
-                frames[name] = column.cells(codes)
+    frames, left_out = {}, []
+    for name in table:
+        column, group = table[name], curve
+        rows, odd = curve_rows.shared_cells(column, curve, first)
+        if not odd.size:
+            frames[name] = column.array.take(rows)
+            continue
+        if len(pd.unique(curve[odd])) > min(len(first) / 2, _MOST_SLIPS):
+            group, (rows, odd) = point, curve_rows.shared_cells(column, point, curve_rows.first_rows(point))
+            names = column.array.take(rows).tolist()
+            distinct = len(set(names)) == len(names) and not any(map(is_number, names))
+            if traces.names or len(pd.unique(point[odd])) > 1 or not distinct:
+                left_out.append(name)
                 continue
-        if names := not traces.names and _point_names(column, point):
             traces.names = names
-        else:
-            left_out.append(name)
-    describe_frames(traces, pd.DataFrame(frames, table.lines[first], dtype=object), path)
+        if odd.size:
+            pair = column.iloc[[rows[group[odd[0]]], odd[0]]]
+            raise InputError(
+                f"{path}, line {pair.index[1]}: its {name} is {pair.iloc[1]!r}, but line {pair.index[0]} of "
+                f"the same {'contour' if group is curve else 'point'} has {pair.iloc[0]!r}. Correct the "
+                f'cell, or leave the column out with --columns "-={name}".'
+            )
+    describe_frames(traces, pd.DataFrame(frames, table.index[first]), path)
     if left_out:
         traces.notes.append(f"columns left out, as they describe single points: {', '.join(left_out)}")
-
-
-def _point_names(column: Text, point: np.ndarray) -> list[str]:
-    if len(column.values) > 2 * (int(point.max()) + 1):
-        return []
-    codes, odd = curve_rows.usual_cells(column, point, curve_rows.first_rows(point))
-    names = column.cells(codes).tolist()
-    fits = odd <= len(point) / 20 and len(set(names)) == len(names) and not any(map(is_number, names))
-    return names if fits else []
 
 
 def _counts_differ(curve: np.ndarray, point: np.ndarray, subject: np.ndarray) -> bool:
@@ -260,28 +265,10 @@ def _counts_differ(curve: np.ndarray, point: np.ndarray, subject: np.ndarray) ->
 
 
 def _scatter(rows: np.ndarray, curve: np.ndarray, point: np.ndarray, path: Path) -> np.ndarray:
-    shape = (int(curve.max()) + 1, int(point.max()) + 1, *rows.shape[1:])
-    check_size(shape, path)
-    places = curve.astype(np.int32) * shape[1]
-    places += point
-    if len(rows) == shape[0] * shape[1] and (places[1:] > places[:-1]).all():
-        return rows.reshape(shape)
+    check_size(shape := (int(curve.max()) + 1, int(point.max()) + 1, *rows.shape[1:]), path)
     array = np.full(shape, np.nan)
-    array.reshape(-1, *rows.shape[1:])[places] = rows
+    array[curve, point] = rows
     return array
-
-
-def _without_palates(traces: Traces, palate: np.ndarray, count: int) -> Traces:
-    """Move the palates' curves to ``palates``, and keep the ``count`` points that the tongues have."""
-    if palate.all() or not palate.any():
-        return traces
-    subjects = traces.frames.get("subject", np.full(len(palate), ""))
-    for row in sorted(np.flatnonzero(palate), key=lambda row: -present(traces.values[row]).sum()):
-        traces.palates.setdefault(subjects[row], traces.values[row])
-    traces.notes.append(f"{palate.sum()} curves are palates; each subject keeps its fullest")
-    traces = traces.take(np.flatnonzero(~palate))
-    traces.take_points(np.arange(count))
-    return traces
 
 
 def _in_order(traces: Traces) -> Traces:

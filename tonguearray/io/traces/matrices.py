@@ -11,8 +11,9 @@ import pandas as pd
 from tonguearray import curves
 from tonguearray.errors import InputError
 from tonguearray.io.options import Options
-from tonguearray.io.tables import check_file, to_numbers
-from tonguearray.io.traces.base import Traces, choose
+from tonguearray.io.table_files import check_file
+from tonguearray.io.tables import to_numbers
+from tonguearray.io.traces.base import Traces, choose_curve
 from tonguearray.io.traces.columns import pairs
 
 SUFFIXES = (".mat", ".npy", ".npz")
@@ -49,7 +50,7 @@ def read_array(variables: dict[str, Any], path: Path, options: Options) -> Trace
         )
         raise InputError(f"{path} holds no matrix with a row a frame, x1, y1, x2, y2...; it holds: {shapes}.")
     matrices = [name for name in arrays if variables[name].ndim > 1 or options.spline]
-    values = arrays[choose(matrices or list(arrays), options, path, "variable")].astype(float)
+    values = arrays[choose_curve(matrices or list(arrays), options, path, "variable")].astype(float)
     return Traces("matrix", np.where(np.isfinite(values), values, np.nan), unit="", up="")
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import name_key
-from tonguearray.io.traces.base import OtherTable, Traces, usual_places
+from tonguearray.io.traces.base import OtherTable, Traces, quartiles
+from tonguearray.io.traces.parts import Part
 
 _TONGUE = re.compile("tongue|vallecula|root|body|dors|blade|tip|apex", re.IGNORECASE)
 _NOT_TONGUE = re.compile(
@@ -39,7 +40,7 @@ def set_markers_apart(traces: Traces, path: Path) -> None:
 
 def put_in_order(traces: Traces) -> None:
     """Order the points along the tongue, since tables list names as they were added, or by the alphabet."""
-    places = usual_places(traces.values)
+    places = quartiles(traces.values)[1]
     seen = np.flatnonzero(np.isfinite(places).all(axis=1))
     if 2 < len(seen) <= _MOST_ORDERED:
         distances = np.linalg.norm(places[seen, None] - places[seen], axis=2)
@@ -56,20 +57,23 @@ def put_in_order(traces: Traces) -> None:
         traces.tip = 0 if front[0] > front[1] else -1
 
 
-def match_names(files: list[tuple[Path, Traces]]) -> list[str]:
+def match_names(parts: list[Part]) -> list[str]:
     """Give all files the points of the one that has most, matched by name, and return those names."""
-    path, model = max(files, key=lambda file: len(file[1].names))
-    keys = [*map(name_key, model.names)]
-    named = [(file, traces, [*map(name_key, traces.names)]) for file, traces in files]
-    for file, traces, own in named:
-        if set(own) & set(keys) and (extra := [name for name in traces.names if name_key(name) not in keys]):
+    model = max(parts, key=lambda part: len(part.traces.names))
+    names, keys, everywhere = model.traces.names, [*map(name_key, model.traces.names)], True
+    for part in parts:
+        own = [*map(name_key, part.traces.names)]
+        if not set(own) & set(keys):
+            everywhere = False
+        elif extra := [name for name in part.traces.names if name_key(name) not in keys]:
             raise InputError(
-                f"{file} has the point {extra[0]!r}, which {path} lacks. Name the points alike, or add "
-                "--points 24 to resample all contours by arc length."
+                f"{part.source.path} has the point {extra[0]!r}, which {model.source.path} lacks. "
+                "Name the points alike, or add --points 24 to resample all contours by arc length."
             )
-        if own != keys and set(own) & set(keys):
-            traces.take_points(np.array([own.index(key) if key in own else -1 for key in keys]))
-    return model.names if all(set(own) & set(keys) for *_, own in named) else []
+        elif own != keys:
+            with part.opened() as traces:
+                traces.take_points(np.array([own.index(key) if key in own else -1 for key in keys]))
+    return names if everywhere else []
 
 
 def _nearest_first(distances: np.ndarray, start: int) -> list[int]:

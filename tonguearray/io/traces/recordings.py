@@ -1,8 +1,7 @@
 """Sort each subject's frames into recordings, and give those their times, labels and sound."""
 
 import re
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -18,35 +17,24 @@ from tonguearray.io.speech.sound import SOUND_SUFFIXES
 from tonguearray.io.traces.base import Traces, as_text, filled, rows_by
 from tonguearray.io.traces.columns import TOKEN
 from tonguearray.io.traces.exported import exported_speech
-from tonguearray.io.traces.sources import TraceFile, files_in
+from tonguearray.io.traces.parts import Part
+from tonguearray.io.traces.sources import files_in
 from tonguearray.suffixes import has_suffix
 
 
-@dataclass
-class Part:
-    """One subject's frames from one file."""
-
-    subject: str
-    source: TraceFile
-    traces: Traces
-
-
-def name_recordings(parts: list[Part]) -> None:
+def name_recordings(part: Part, *, shared_name: bool) -> None:
     """Give every frame a recording and a time. A file is one recording unless its columns say otherwise."""
-    stems = Counter((part.subject, stem(part.source.path)) for part in parts)
-    for part in parts:
-        frames, count, own = part.traces.frames, len(part.traces.values), stem(part.source.path)
-        for name in ("recording", "prompt", "label"):
-            frames.setdefault(name, filled("", count))
-        unnamed = frames["recording"] == ""
-        frames["recording"] = frames["recording"].copy()
-        frames["recording"][unnamed] = [own if stems[part.subject, own] == 1 else part.source.title]
-        timed = "time" in frames and not np.isnan(frames["time"]).all()
-        clock = frames["time"] if timed else frames.get("file_frame")
-        if clock is not None and clock.dtype != object and not _has_own_labels(part):
-            _split_tokens(part.traces, clock, by_any_column=bool(unnamed.all()))
-        if not timed:
-            _add_times(part, clock)
+    frames = part.traces.frames
+    for name in ("recording", "prompt", "label"):
+        frames[name] = frames.get(name, filled("", part.count)).copy()
+    unnamed = frames["recording"] == ""
+    frames["recording"][unnamed] = [part.source.title if shared_name else stem(part.source.path)]
+    timed = "time" in frames and not np.isnan(frames["time"]).all()
+    clock = frames["time"] if timed else frames.get("file_frame")
+    if clock is not None and clock.dtype != object and not _has_own_labels(part):
+        _split_tokens(part.traces, clock, by_any_column=bool(unnamed.all()))
+    if not timed:
+        _add_times(part, clock)
 
 
 def _has_own_labels(part: Part) -> bool:
@@ -62,6 +50,10 @@ def _split_tokens(traces: Traces, clock: np.ndarray, *, by_any_column: bool) -> 
     frames = traces.frames
     group = pd.factorize(frames["recording"])[0]
     in_order = (np.diff(clock) < 0).sum() <= len(clock) / 4
+    if in_order:  # after a new start, time stays behind. After one odd time it carries on
+        before, after = np.r_[-np.inf, clock[:-1]], np.r_[clock[1:], np.inf]
+        odd = (before < after) & ((clock <= before) | (clock >= after))
+        clock = np.where(odd, np.nan, clock)
 
     def restarts(group: np.ndarray) -> np.ndarray:
         order = np.argsort(group, kind="stable") if in_order else np.lexsort((clock, group))
@@ -108,47 +100,6 @@ def _add_times(part: Part, number: np.ndarray | None) -> None:
     part.traces.notes.append(f"{rate:g} frames a second" if rate else f"no times (--frame-rate{hint})")
 
 
-def add_speech(parts: list[Part], given: list[Path]) -> list[dict[str, Speech]]:
-    """Label the frames, and return the tiers and sound of each subject's recordings."""
-    finder = _Finder(parts, given)
-    subjects: dict[str, dict[str, Speech]] = {}
-    exported = cache(exported_speech)
-    for part in parts:
-        traces, options = part.traces, part.source.options
-        frames, recordings = traces.frames, subjects.setdefault(part.subject, {})
-        if part.source.in_memory or not (
-            finder.has_any(part)
-            or exported(part.source.path)
-            or traces.speech.tiers
-            or traces.speech.sound
-            or options.tier
-        ):
-            continue
-        groups = rows_by(frames["recording"])
-        timed, labelled = np.isfinite(frames["time"]).any(), False
-        for name, rows in groups.items():
-            files = finder.files(part, name, len(groups))
-            own = exported(part.source.path).get((part.subject, name), traces.speech)
-            if not (files or own.tiers or own.sound):
-                continue
-            if not timed:
-                _without_times(part, [*files, part.source.path][0])
-                continue
-            speech = recordings[name] = _read(own, files, options, exported=own is not traces.speech)
-            keeps_labels = own is not traces.speech and not (
-                speech.label_file or options.tier or options.time_offset
-            )
-            traces.notes += speech.notes
-            if speech.tiers and not keeps_labels:
-                source = speech.label_file or part.source.path
-                tier = choose_tier(speech.tiers, options.tier, source, part.subject)
-                frames["label"][rows], labelled = labels_at(speech.tiers[tier], frames["time"][rows]), True
-                traces.notes.append(f"labels from the tier {tier!r} of {source.suffix} files (--tier)")
-        if (options.textgrid or options.tier) and not labelled:
-            traces.notes.append("no TextGrid is named after it, so no labels were added")
-    return list(subjects.values())
-
-
 def _without_times(part: Part, file: Path) -> None:
     if part.source.options.textgrid:
         raise InputError(
@@ -167,7 +118,7 @@ def _read(own: Speech, files: list[Path], options: Options, *, exported: bool) -
     return speech
 
 
-class _Finder:
+class SpeechFinder:
     """Finds label and sound files by name: where an option points, among the paths, and beside the data."""
 
     def __init__(self, parts: list[Part], given: list[Path]) -> None:
@@ -175,14 +126,37 @@ class _Finder:
         self.below = cache(lambda folder: speech_files(files_in(folder, SPEECH_SUFFIXES)))
         self.beside = cache(lambda folder: speech_files(listing(folder) if folder.is_dir() else []))
         self.owners = {self._owner(part) for part in parts}
+        self.exported = cache(exported_speech)
 
-    def has_any(self, part: Part) -> bool:
-        """Return whether any label or sound file is in a part's reach."""
-        options = part.source.options
-        told = options.textgrid or isinstance(options.audio, Path)
-        return bool(told or self.given or self.beside(part.source.path.parent))
+    def speech(self, part: Part) -> dict[str, Speech]:
+        """Label a part's frames, and return the tiers and sound of its recordings."""
+        traces, options, path = part.traces, part.source.options, part.source.path
+        if part.source.in_memory:
+            return {}
+        told = options.textgrid or isinstance(options.audio, Path) or self.given or self.beside(path.parent)
+        frames, recordings, labelled = traces.frames, {}, False
+        groups = rows_by(frames["recording"])
+        for name, rows in groups.items():
+            files = self._files(part, name, len(groups)) if told else []
+            own = self.exported(path).get((part.subject, name), traces.speech)
+            if not (files or own.tiers or own.sound):
+                continue
+            if np.isnan(frames["time"][rows]).all():
+                _without_times(part, [*files, path][0])
+                continue
+            exported = own is not traces.speech
+            speech = recordings[name] = _read(own, files, options, exported=exported)
+            traces.notes += speech.notes
+            if speech.tiers and (not exported or speech.label_file or options.tier or options.time_offset):
+                source = speech.label_file or path
+                tier = choose_tier(speech.tiers, options.tier, source, part.subject)
+                frames["label"][rows], labelled = labels_at(speech.tiers[tier], frames["time"][rows]), True
+                traces.notes.append(f"labels from the tier {tier!r} of {source.suffix} files (--tier)")
+        if (options.textgrid or options.tier) and not labelled:
+            traces.notes.append("no TextGrid is named after it, so no labels were added")
+        return recordings
 
-    def files(self, part: Part, recording: str, count: int) -> list[Path]:
+    def _files(self, part: Part, recording: str, count: int) -> list[Path]:
         """List the files of one of a part's ``count`` recordings, best first."""
         source, keys = part.source, self._keys(part, recording, count)
         places = [path for path in (source.options.textgrid, source.options.audio) if isinstance(path, Path)]

@@ -14,21 +14,13 @@ from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed, natural, stem
 from tonguearray.io.options import Options
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES
-from tonguearray.io.spreadsheets import SHEET_SUFFIXES
-from tonguearray.io.tables import (
-    TABLES,
-    FilePath,
-    check_file,
-    first_lines,
-    read_cells,
-    read_head,
-    to_numbers,
-    under_header,
-)
+from tonguearray.io.table_files import check_file
+from tonguearray.io.tables import TABLES, FilePath, column_name, read_sheet, read_table, read_text, to_numbers
 from tonguearray.io.traces import long
 from tonguearray.io.traces.base import OtherTable, Traces
 from tonguearray.io.traces.columns import find_header, frame_columns, identifier, roles
 from tonguearray.io.traces.exported import companions
+from tonguearray.names import listed
 from tonguearray.suffixes import has_suffix
 
 _FILE_COLUMNS = ("file", "path", "filename", "contours", "contour", "ema", "image")
@@ -73,11 +65,12 @@ class Sources:
     notes: list[str] = field(default_factory=list)
 
     def read(self, reader: Callable[[Path, Options], Traces]) -> Iterator[tuple[TraceFile, Traces]]:
-        """Read each data file. A folder's other tables, such as one of stimuli, are passed over."""
+        """Read each data file in turn, and then name them. A folder's other tables are passed over."""
         found, others = [], {}
         for source in self.data:
             try:
-                found.append((source, reader(source.path, source.options)))
+                yield source, reader(source.path, source.options)
+                found.append(source)
             except OtherTable as error:
                 if not source.in_folder:
                     raise
@@ -86,11 +79,7 @@ class Sources:
             raise next(iter(others.values()))
         if others:
             self.notes.append(f"left out, as they hold something else: {', '.join(others)}")
-        self.data = [source for source, _ in found]
-        _name(self.data)
-        found.reverse()
-        while found:  # hand each over for good, so that its memory can be freed
-            yield found.pop()
+        _name(found)
 
 
 def find_sources(
@@ -107,9 +96,11 @@ def find_sources(
             for source in _cohort(file, options) or [TraceFile(file, options, in_folder=file != path)]:
                 key = source.path.resolve(), source.options.subject
                 found.setdefault(key, source).in_folder &= source.in_folder
-    listed = {path for path, subject in found if subject != options.subject}
-    listed |= {p.resolve() for s in found.values() for p in (s.options.palate, s.options.textgrid) if p}
-    sources = [s for (path, subject), s in found.items() if subject != options.subject or path not in listed]
+    in_table = {path for path, subject in found if subject != options.subject}
+    in_table |= {p.resolve() for s in found.values() for p in (s.options.palate, s.options.textgrid) if p}
+    sources = [
+        s for (path, subject), s in found.items() if subject != options.subject or path not in in_table
+    ]
     if not sources:
         raise InputError(f"No file of data in {', '.join(map(str, given))}. Looked for {' '.join(suffixes)}.")
     data = [source for source in sources if not _PALATE_FILE.search(source.path.name)] or sources
@@ -119,7 +110,24 @@ def find_sources(
             if len(own) == 1 and own[0] in given and getattr(data[0].options, option) in (None, True):
                 data[0].options = replace(data[0].options, **{option: own[0]})  # type: ignore[arg-type]
     kept = set(map(id, data))
-    return Sources(data, [source for source in sources if id(source) not in kept], speech)
+    return _without_raw(Sources(data, [source for source in sources if id(source) not in kept], speech))
+
+
+def _without_raw(sources: Sources) -> Sources:
+    """Carstens's programs keep each sweep twice: in rawpos as measured, and in pos with a still head."""
+    folders = [source.path.absolute().parent for source in sources.data]
+    corrected = {folder.parent for folder in folders if folder.name.lower() == "pos"}
+    raw = [folder.name.lower() == "rawpos" and folder.parent in corrected for folder in folders]
+    if left_out := [f.parent.name for f, is_raw in zip(folders, raw, strict=True) if is_raw]:
+        sources.notes.append(
+            f"rawpos is left out for {listed([*dict.fromkeys(left_out)])}, as pos has its sweeps "
+            "corrected for head movement"
+        )
+    if sum(folder.name.lower() == "rawpos" for folder in folders) > len(left_out):
+        sources.notes.append("sweeps in rawpos are not corrected for head movement")
+    return replace(
+        sources, data=[source for source, is_raw in zip(sources.data, raw, strict=True) if not is_raw]
+    )
 
 
 def files_in(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
@@ -140,11 +148,12 @@ def _cohort(path: Path, options: Options) -> list[TraceFile]:
     """Return the rows of a cohort table, or none if the file is something else."""
     if not has_suffix(path, TABLES):
         return []
-    if not has_suffix(path, SHEET_SUFFIXES):  # a look at the start saves parsing each data file twice
-        start = first_lines(path, 8192)[0].lower()
+    # A look at the start of a text saves parsing each data file twice.
+    if has_suffix(path, (".csv", ".tsv", ".txt", ".gz")):
+        start = read_text(path, start_only=True)[:8192].lower()
         if not any(word in start for word in _FILE_COLUMNS):
             return []
-    head = read_head(path).cells
+    head = read_sheet(path, start_only=True).head
     header = find_header(head, lambda names: set(names) & set(_FILE_COLUMNS) and "subject" in roles(names))
     if header is None or head.shape[1] > 40:
         return []
@@ -154,8 +163,7 @@ def _cohort(path: Path, options: Options) -> list[TraceFile]:
     wide = any(re.fullmatch(r"x_?[01](_.*)?|.+_x", name) for name in names)
     if renamed_data or wide or long.is_header(names):  # data that name the file that they came from
         return []
-    cells = read_cells(path)
-    table = under_header(cells, header, path).rename(columns=identifier)
+    table = read_table(path, one_of=[*map(column_name, head.iloc[header])]).rename(columns=identifier)
     file_column = next(name for name in _FILE_COLUMNS if name in table)
     settings = [name for name in table if name in _FILE_OPTIONS]
     columns = frame_columns(table.drop(columns=[file_column, *settings]), path)
@@ -194,6 +202,7 @@ def _on_disk(folder: Path, typed: str) -> Path:
 def _name(sources: list[TraceFile]) -> None:
     """Name each file's subject after the file, or after its folder where each speaker seems to have one."""
     folders = [Path(os.path.normpath(source.path.absolute().parent)) for source in sources]
+    folders = [folder.parent if folder.name.lower() in ("pos", "rawpos") else folder for folder in folders]
     distinct = set(folders)
     above = {parent for folder in distinct for parent in folder.parents}
     depth = 1  # as much of a folder's path as tells it from the others

@@ -1,0 +1,270 @@
+"""Turn text files, workbooks and Parquet files into one form: an Arrow table with no header."""
+
+import gzip
+import re
+import warnings
+import zipfile
+import zlib
+from collections import defaultdict
+from itertools import islice
+from pathlib import Path
+from statistics import mode
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import iterparse
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from tonguearray.errors import InputError
+
+WORKBOOKS = (".xlsx", ".xlsm")
+MAX_BYTES = 250_000_000
+MAX_CELLS = 100_000_000
+MAX_COLUMNS = 100_000
+HEAD_ROWS = 50  # the header, and enough rows to tell the separator, lie within these
+NUMBER = re.compile(r"[-+−]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?|[nN][aA][nN])")
+
+_START_BYTES = 2**16
+_DAMAGE = (ValueError, TypeError, LookupError, OSError, EOFError, SyntaxError, NotImplementedError)
+
+
+class Rows(NamedTuple):
+    """A file's rows, with the line of each and what the user should know. Absent cells are null."""
+
+    cells: pa.Table
+    lines: np.ndarray
+    notes: list[str]
+    header: list[str] | None = None  # Parquet keeps it apart, and the first row stands for it
+
+
+def read_rows(path: Path, *, start_only: bool = False) -> Rows:
+    """Read a file's rows, or only enough of them to find its header."""
+    check_file(path)
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (*WORKBOOKS, ".parquet"):
+            return (_workbook if suffix in WORKBOOKS else _parquet)(path, HEAD_ROWS if start_only else None)
+        return _delimited(path, start_only)
+    except InputError:
+        raise
+    except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} cannot be read ({error}). Save it again, without a password.") from error
+
+
+def check_file(path: str | Path) -> None:
+    """Refuse a path that is no file, or is too large to be read whole."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such file. Check the name and the folder.")
+    _check_size(path, size=Path(path).stat().st_size)
+
+
+def read_text(path: Any, *, start_only: bool = False) -> str:
+    """Return the text of a file in UTF-8, UTF-16 or Windows-1252, gzipped or not, with plain line ends."""
+    import ftfy  # slow to import, and many commands read no text
+
+    check_file(path)
+    packed = Path(path).suffix.lower() == ".gz"
+    try:
+        with gzip.open(path) if packed else Path(path).open("rb") as file:
+            content = file.read(_START_BYTES if start_only else MAX_BYTES + 1 if packed else -1)
+        _check_size(path, size=len(content))
+        while start_only and content[-1:] >= b"\x80":  # stop between characters, in any encoding
+            content = content[:-2]
+        text = ftfy.guess_bytes(content)[0]
+    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
+        raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from error
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file. Save it as UTF-8 text, such as CSV, or as .xlsx.")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _check_size(path: object, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
+    if size > MAX_BYTES or rows * columns > MAX_CELLS or columns > MAX_COLUMNS:
+        raise InputError(
+            f"{path} holds over {MAX_BYTES // 10**6} MB, {MAX_CELLS:,} cells or {MAX_COLUMNS:,} columns. "
+            "Split it into several files."
+        )
+
+
+def _delimited(path: Path, start_only: bool) -> Rows:
+    """Parse with Arrow, which takes rows of one width at a time."""
+    text = read_text(path, start_only=start_only)
+    separator, count = _separator(_head(text)), text.count("\n") + 1
+    if separator == " ":
+        text = "\n".join(" ".join(line.partition("# ")[0].split()) for line in text.split("\n"))
+    elif f'{separator} "' in text:
+        text = re.sub(f'(?<=[{separator}]) +(?="[^"])', "", text)
+    width = 1 + mode(re.sub('"[^"]*"', "", line).count(separator) for line in _head(text))
+    data = text.encode() or b"\n"
+    del text
+    # AAA writes a prompt's quotes as they are, even a lone one. So quotes count only if all of them pair up.
+    paired = f'^((?:"(?:[^"]|"")*" *|[^"{separator}\\n][^{separator}\\n]*|)([{separator}\\n]|$))*$'
+    quoted = b'"' in data and pc.match_substring_regex(pa.array([data]), paired)[0].as_py()
+    others: dict[int, dict[int, str]] = defaultdict(dict)
+
+    def set_aside(row: Any) -> str:
+        others[row.actual_columns][row.number] = row.text
+        return "skip"
+
+    def parse(data: bytes, width: int) -> pa.Table:
+        _check_size(path, rows=count, columns=width)
+        names = [*map(str, range(width))]
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=2**22, column_names=names),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                quote_char='"' if quoted else False,
+                newlines_in_values=quoted,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            pa.system_memory_pool(),  # Arrow's own keeps what it frees, and NumPy could not reuse that
+        )
+
+    usual = parse(data, width)
+    odd = np.array([line for rows in others.values() for line in rows], int)
+    lines = np.delete(np.arange(1, 1 + len(usual) + len(odd)), odd - 1)
+    if not others:
+        return Rows(usual, lines, [])
+    pieces = [parse("\n".join([*rows.values(), ""]).encode(), width) for width, rows in others.items()]
+    cells = pa.concat_tables([usual, *pieces], promote_options="default").take(np.argsort(np.r_[lines, odd]))
+    return Rows(cells, np.arange(1, 1 + len(cells)), [])
+
+
+def _head(text: str) -> list[str]:
+    lines = (match[0] for match in re.finditer(".+", text))
+    return [*islice(filter(str.strip, lines), HEAD_ROWS)] or [""]
+
+
+def _separator(head: list[str]) -> str:
+    """Choose the separator that sets most numbers free, and then the one that splits most lines."""
+    lines = [re.sub(r'"[^"]*[^"\d.,+-][^"]*"', "text", line[:600]).replace('"', "") for line in head]
+    numeric = [len(line.split()) > 1 and all(map(NUMBER.fullmatch, line.split())) for line in lines]
+    spaced = sum(bool(re.search(r"[\t;|,]", line)) for line in lines) <= len(lines) / 2
+
+    def merit(separator: str) -> tuple[int, float]:
+        pairs = zip(lines, numeric, strict=True)
+        if separator == " ":  # spaces are also found inside text, and would close up empty cells
+            rows = [line.split() for line, plain in pairs if plain or spaced]
+        else:
+            rows = [line.split(separator) for line, plain in pairs if not plain or separator != ","]
+        rows = [row for row in rows if len(row) > 1]
+        numbers = sum(bool(NUMBER.fullmatch(cell.strip())) for row in rows for cell in row)
+        return numbers, min(len(rows), 0.5) if separator == " " else len(rows)
+
+    return max("\t;| ,", key=merit)
+
+
+def _parquet(path: Path, count: int | None) -> Rows:
+    """Numbers stay numbers, and other values become text."""
+    from pyarrow.parquet import ParquetFile
+
+    def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if pa.types.is_floating(column.type):
+            column = column.cast(pa.float64())
+        elif not (pa.types.is_integer(column.type) or column.type in (pa.string(), pa.large_string())):
+            coded = column.combine_chunks().dictionary_encode()
+            texts = pa.array([*map(_text, coded.dictionary.to_pylist())], pa.string())
+            column = pa.chunked_array([texts.take(coded.indices)])
+        return pa.chunked_array([pa.nulls(1, column.type), *column.chunks])
+
+    with ParquetFile(path) as file:
+        _check_size(path, rows=file.metadata.num_rows, columns=file.metadata.num_columns)
+        table = file.read(use_threads=False) if count is None else file.schema_arrow.empty_table()
+        table = pa.Table.from_batches(islice(file.iter_batches(count), 1), table.schema) if count else table
+    cells = pa.table({str(place): plain(column) for place, column in enumerate(table.columns)})
+    return Rows(cells, np.arange(1, len(cells) + 1), [], table.column_names)
+
+
+def _workbook(path: Path, count: int | None) -> Rows:
+    """Read the first sheet that holds a table, and below it those that have the same header."""
+    from openpyxl.reader.excel import ExcelReader
+
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):  # of styles
+        book = ExcelReader(file, read_only=True, data_only=True)
+        _check_size(
+            path, size=sum(member.file_size for member in book.archive.infolist()) // 8
+        )  # XML is wordy
+        book.read()
+        heads = {
+            sheet.title: head for sheet in book.wb.worksheets if (head := _sheet(sheet, HEAD_ROWS, path))
+        }
+        widest = {title: max(head.values(), key=_filled) for title, head in heads.items()}
+        visible = [title for title in heads if book.wb[title].sheet_state == "visible"]
+        if not (
+            first := next((title for title in visible if _filled(widest[title]) > 1), "".join(visible[:1]))
+        ):
+            raise InputError(f"{path} is empty. Export it again.")
+        headed = not any(map(NUMBER.fullmatch, widest[first]))
+        alike = [title for title in visible if title == first or (headed and widest[title] == widest[first])]
+        members = {sheet.name: relation.target for sheet, relation in book.parser.find_sheets()}
+        rows: dict[object, list[str]] = {}
+        for title in alike:
+            own = _sheet(book.wb[title], count, path)
+            if count is None:
+                _fill_merged(own, book.archive.open(members[title]), f"{path}, sheet {title!r}")
+            if len(alike) == 1:
+                rows.update(own.items())
+                continue
+            top = next(line for line, row in heads[title].items() if row == widest[first])
+            rows = rows or {top: ["sheet", *widest[first]]}
+            rows |= {f"{line} of sheet {title!r}": [title, *row] for line, row in own.items() if line > top}
+    notes = [f"the sheets {', '.join(alike)} are one table, with a column 'sheet'"] if len(alike) > 1 else []
+    if others := [title for title in heads if title not in alike]:
+        notes.append(f"the sheet {first!r} is read, and these are left out: {', '.join(others)}")
+    width = max(map(len, rows.values()))
+    _check_size(path, rows=len(rows), columns=width)
+    columns = {str(i): [row[i] if i < len(row) else "" for row in rows.values()] for i in range(width)}
+    return Rows(pa.table(columns), np.array(list(rows), object if len(alike) > 1 else int), notes)
+
+
+def _sheet(sheet: Any, count: int | None, path: Path) -> dict[int, list[str]]:
+    """Return the first ``count`` rows that hold something, by their numbers."""
+    sheet.reset_dimensions()  # some programs state a wrong size
+    rows: dict[int, list[str]] = {}
+    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        _check_size(path, rows=line, columns=len(values) or 1)
+        cells = [*map(_text, values)]
+        while cells and not cells[-1]:  # a formatted sheet may reach to column XFD
+            cells.pop()
+        if cells and rows.setdefault(line, cells) and len(rows) == count:
+            break
+    return rows
+
+
+def _fill_merged(rows: dict[int, list[str]], xml: Any, where: str) -> None:
+    """Fill merged cells down their rows, and refuse formulas with no value. openpyxl streams neither."""
+    from openpyxl.utils import range_boundaries
+
+    for _, node in iterparse(xml):
+        tag = node.tag.rpartition("}")[2]
+        if (
+            tag == "c"
+            and node.find("{*}f") is not None
+            and not node.findtext("{*}v")
+            and node.get("t") != "str"
+        ):
+            raise InputError(
+                f"{where}, cell {node.get('r')}: its formula has no saved value. Open the workbook in a "
+                "spreadsheet program, and save it."
+            )
+        if tag == "mergeCell":
+            column, top, _, bottom = range_boundaries(node.attrib["ref"])
+            for cell in rows.get(top, [])[column - 1 : column]:
+                for row in filter(None, map(rows.get, range(top + 1, min(bottom, next(reversed(rows))) + 1))):
+                    row += [""] * (column - len(row))
+                    row[column - 1] = cell
+        if tag == "row":
+            node.clear()
+
+
+def _filled(row: list[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _text(value: object) -> str:
+    return "" if value is None else repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
