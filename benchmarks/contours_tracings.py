@@ -47,6 +47,19 @@ def kept(speakers=SPEAKERS) -> list[dict]:
     return rows
 
 
+def bends(speakers=SPEAKERS) -> list[dict]:
+    """The median NINFL of fan splines: as traced, after `prepare`, and if resampled to 100 points first."""
+    rows = []
+    for speaker in speakers:
+        traced = fans(speaker).isel(frame=slice(None, None, 3))
+        forms = {"traced": traced} | {f"{n} points": ta.contours.prepare(traced, points=n) for n in (24, 100)}
+        medians = {
+            name: float(ta.measures.measure(data)["ninfl"].compute().median()) for name, data in forms.items()
+        }
+        rows.append({"speaker": speaker} | medians)
+    return rows
+
+
 def spoilt(contour: xr.DataArray, slip: str) -> xr.DataArray:
     values = contour.values.copy()
     if slip == "decimal point":
@@ -236,4 +249,4 @@ def in_time(speakers=SPEAKERS, tracked=True) -> list[dict]:
 
 
 if __name__ == "__main__":
-    show([kept, slips, clean_contours, slips_in_a_table, jumps, strangers, in_time])
+    show([kept, bends, slips, clean_contours, slips_in_a_table, jumps, strangers, in_time])

@@ -7,6 +7,7 @@ import tonguearray as ta
 from benchmarks.measures import as_contours, dawson
 from tonguearray.curves import spline_points
 from tonguearray.errors import InputError
+from tonguearray.measures import shape
 
 
 def arc(points, radius=35.0):
@@ -38,6 +39,27 @@ def test_only_marked_bends_count_as_inflections():
     x = np.linspace(40, -40, 60)
     waves = [np.column_stack([x, height * np.cos(x * 3 * np.pi / 80)]) for height in (6, 0.3)]
     assert measured(waves)["ninfl"].values.tolist() == [3, 1]
+
+
+@pytest.mark.parametrize("degrees", [0, 30, 135])
+def test_a_straight_contour_has_no_bend(degrees):
+    line = np.outer(np.linspace(40, -40, 30), [np.cos(np.radians(degrees)), np.sin(np.radians(degrees))])
+    assert measured([line, line.round(1)])["ninfl"].values.tolist() == [0, 0]
+
+
+def test_the_jitter_of_sparse_points_is_not_counted_as_bends():
+    jittered = arc(30) * np.random.default_rng(0).normal(1, 0.15 / 35, (50, 30, 1))
+    assert measured(jittered)["ninfl"].mean() < 1.2
+
+
+def test_a_long_subject_is_measured_in_blocks_and_a_short_one_without_its_padding(tmp_path, monkeypatch):
+    data = ta.phantom.contour_cohort(2, frames=70, points=12).drop_vars(["time", "recording", "truth"])
+    data["contour"][1, 9:] = np.nan
+    alone, frames, of_frames = ta.measures.measure(data), [], shape._of_frames
+    monkeypatch.setattr(shape, "_BLOCK", 8)
+    monkeypatch.setattr(shape, "_of_frames", lambda *a, **k: frames.append(len(a[1])) or of_frames(*a, **k))
+    xr.testing.assert_allclose(ta.measures.measure(ta.write_store(data, tmp_path / "c")), alone, atol=1e-3)
+    assert sorted(frames) == [6, 9, 32, 32]
 
 
 def test_the_spline_is_scipys():

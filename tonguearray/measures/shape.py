@@ -1,15 +1,17 @@
 """Measures of a tongue contour's shape. docs/measures.md defines each one."""
 
 from functools import cache, partial
+from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 import xarray as xr
+from scipy.linalg import hadamard
+from scipy.signal import butter, sosfreqz
 
+from tonguearray.blocks import Span, assembled, lengths, piece, source_of, spans
 from tonguearray.curves import collapsed, ends, present, spline_points, stray_ends, usual_span
-from tonguearray.measures.filters import butterworth
 from tonguearray.measures.palate import to_palate
-from tonguearray.tasks import blocks_of, compute
+from tonguearray.tasks import compute, task
 
 Measures = dict[str, np.ndarray]
 
@@ -17,56 +19,88 @@ POINTS = 100  # the published indices are defined on this many evenly spaced poi
 HARMONICS = np.arange(1, 4)
 _BLOCK = 1024  # contours at a time, so that temporaries stay in the cache
 _FLATTEST_BEND = 0.3  # a bend counts for NINFL if its radius is under this share of the length
+_STRAIGHT = 0.0025  # a straight contour stays within this share of its length, about 0.2 mm, of its chord
 _ERROR_REACH = 0.1  # share of the contour over which a prediction's errors go together
 
 
-def measure_contours(contours: xr.Dataset, root_height: float | None) -> list[Measures]:
-    """Return each subject's measures."""
-    names = [name for name in ("contour", "sd", "filled", "palate") if name in contours]
-    blocks = {name: blocks_of(contours[name], subject=1) for name in names}
-    job = dask.delayed(partial(_of_subject, root_height))
-    tasks = [job(**{name: blocks[name][n][0] for name in names}) for n in range(contours.sizes["subject"])]
-    return compute(tasks, label="Measuring contours")
+class Habits(NamedTuple):
+    """What all of a subject's contours show: their usual first and last point, and the root's height."""
+
+    span: tuple[int, int]
+    root_height: float
 
 
-def _of_subject(
-    root_height: float | None,
+def measure_contours(contours: xr.Dataset, root_height: float | None) -> dict[str, Any]:
+    """Return each measure as a ``(subject, ...)`` array. Padding is skipped."""
+    counts, contour = lengths(contours).clip(1), contours["contour"]
+    wholes = [piece(contour, Span(subject, 0, count)) for subject, count in enumerate(counts)]
+    surveys = compute([task(_survey, whole, root_height) for whole in wholes], label="Reading contours")
+    tasks = {}
+    for span in spans(counts, most=_BLOCK * 4):
+        habits, specks = surveys[span.subject]
+        given = {
+            name: piece(contours[name], span) for name in ("contour", "sd", "filled") if name in contours
+        }
+        palate = piece(contours["palate"], span.subject) if "palate" in contours else None
+        tasks[span] = task(_of_frames, habits, specks[span.frames], palate, **given)
+    blocks = compute([*tasks.values()], label="Measuring contours")
+    found = {"root_height": np.array([habits.root_height for habits, _ in surveys], np.float32)}
+    for name, first in blocks[0].items():
+        own = {span: block[name] for span, block in zip(tasks, blocks, strict=True)}
+        lazy = assembled((*contour.shape[:2], *first.shape[1:]), np.float32, own)
+        found[name] = lazy if contour.chunks else (source_of(lazy) or lazy)[:]
+    return found
+
+
+def _survey(contour: np.ndarray, root_height: float | None) -> tuple[Habits, np.ndarray]:
+    """Return a subject's habits, and which of its frames are collapsed splines."""
+    specks = collapsed(contour[..., :2])
+    span = usual_span(_without_strays(contour, specks))
+    if root_height is None:
+        tongue = _tongue_only(contour, specks, span)
+        root_height = _root_height(tongue[present(tongue).any(axis=1)])
+    return Habits(span, root_height), specks
+
+
+def _of_frames(
+    habits: Habits,
+    specks: np.ndarray,
+    palate: np.ndarray | None,
     contour: np.ndarray,
     sd: np.ndarray | None = None,
     filled: np.ndarray | None = None,
-    palate: np.ndarray | None = None,
 ) -> Measures:
-    contour, covered = _tongue_only(contour[..., :2])
-    seen = present(contour)
-    height = _root_height(contour[seen.any(axis=1)]) if root_height is None else root_height
-    blocks = []
+    contour = _tongue_only(contour, specks, habits.span)
+    seen, blocks = present(contour), []
     for start in range(0, len(contour), _BLOCK):
         part = slice(start, start + _BLOCK)
-        job = partial(_measured, covered=covered[:, part], root_height=height, palate=palate)
+        job = partial(
+            _measured, covered=seen[part, habits.span].T, root_height=habits.root_height, palate=palate
+        )
         found = job(contour[part])
         if sd is not None:
             spread = np.nan_to_num(sd[part, :, :2])
             found |= _error_bars(found, [job(contour[part] + spread * draw) for draw in _draws(sd.shape[1])])
         blocks.append(found)
-    result = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    result = {name: np.concatenate([block[name] for block in blocks], dtype=np.float32) for name in blocks[0]}
     if filled is None:
         filled = np.zeros_like(seen) if sd is None else np.fmax.reduce(sd, axis=2) > 0
     with np.errstate(invalid="ignore"):
-        predicted = (filled & seen).sum(axis=1) / seen.sum(axis=1)
-    return result | {"predicted_share": predicted, "root_height": np.array(height)}
+        return result | {"predicted_share": (filled & seen).sum(axis=1) / seen.sum(axis=1)}
 
 
-def _tongue_only(contour: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the contours without stray points, and whether each reaches its usual front and back end.
+def _without_strays(contour: np.ndarray, specks: np.ndarray) -> np.ndarray:
+    return np.where((stray_ends(contour) | specks[:, None])[..., None], np.nan, contour[..., :2])
 
-    Collapsed splines are removed, and so are points at either end that a gap parts from the usual stretch.
-    """
-    contour = np.where((stray_ends(contour) | collapsed(contour)[:, None])[..., None], np.nan, contour)
-    seen, (first, last) = present(contour), usual_span(contour)
+
+def _tongue_only(contour: np.ndarray, specks: np.ndarray, span: tuple[int, int]) -> np.ndarray:
+    """Remove stray points, collapsed splines, and points at either end that a gap parts from the ``span``."""
+    contour, (first, last) = _without_strays(contour, specks), span
+    seen = present(contour)
     seen[:, first::-1] = np.logical_and.accumulate(seen[:, first::-1], axis=1)
     seen[:, last:] = np.logical_and.accumulate(seen[:, last:], axis=1)
     contour[~seen] = np.nan
-    return contour, seen[:, [first, last]].T
+    return contour
 
 
 def _root_height(contour: np.ndarray) -> float:
@@ -81,10 +115,10 @@ def _measured(
     contour: np.ndarray, *, covered: np.ndarray, root_height: float, palate: np.ndarray | None
 ) -> Measures:
     """``covered`` (2, frame) says whether each contour reaches as far forward, and as far back, as usual."""
-    xy, traced = np.empty((2, len(contour), POINTS), np.float32), np.empty((len(contour), POINTS), bool)
-    spline_points(np.ascontiguousarray(contour, float), xy, traced)
+    xy, traced = _respaced(contour, POINTS)
     unbroken = traced.all(axis=1)
     found = _whole_shape(xy)
+    found["ninfl"] = _inflections(contour, found["length"])
     for values in found.values():
         values[~(unbroken & covered.all(axis=0))] = np.nan
     # An extreme at the edge of a gap, or at an end that was cut short, may really lie beyond it.
@@ -99,11 +133,23 @@ def _measured(
     return found
 
 
-def _whole_shape(xy: np.ndarray) -> Measures:
+def _respaced(contour: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return evenly spaced points (2, frame, place), and whether each lies on a traced stretch."""
+    xy, traced = np.empty((2, len(contour), count), np.float32), np.empty((len(contour), count), bool)
+    spline_points(np.ascontiguousarray(contour, float), xy, traced)
+    return xy, traced
+
+
+def _differences(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the tangent, its length and the curvature, by central differences."""
     (dx, dy), (ddx, ddy) = (first := np.gradient(xy, axis=2)), np.gradient(first, axis=2)
     step = np.sqrt(dx * dx + dy * dy)
     with np.errstate(invalid="ignore", divide="ignore"):
-        curvature = (dx * ddy - dy * ddx) / (step * step * step)
+        return first, step, (dx * ddy - dy * ddx) / (step * step * step)
+
+
+def _whole_shape(xy: np.ndarray) -> Measures:
+    (dx, dy), step, curvature = _differences(xy)
     chords = np.diff(xy, axis=2)
     length = np.sqrt(chords[0] * chords[0] + chords[1] * chords[1]).sum(axis=1)
     smooth = curvature @ _low_pass()
@@ -119,7 +165,6 @@ def _whole_shape(xy: np.ndarray) -> Measures:
         "length": length,
         "curvature": smooth,
         "mci": turn.sum(axis=1) - (turn[:, 0] + turn[:, -1]) / 2,
-        "ninfl": _bends(curvature, length),
         "fourier_real": real,
         "fourier_imaginary": imaginary,
         "fourier_modulus": np.hypot(real, imaginary),
@@ -134,16 +179,31 @@ def _low_pass() -> np.ndarray:
     """
     frequencies = np.pi * np.arange(POINTS) / POINTS
     cosines = np.cos(np.outer(np.arange(POINTS) + 0.5, frequencies))
-    gain = butterworth(frequencies / (2 * np.pi), 1 / 8)
+    gain = np.abs(sosfreqz(butter(5, 0.25, output="sos"), frequencies)[1]) ** 2
     return ((cosines * gain / np.square(cosines).sum(axis=0)) @ cosines.T).astype(np.float32)
 
 
-def _bends(curvature: np.ndarray, length: np.ndarray) -> np.ndarray:
-    """One more than the number of times that the marked bends change direction."""
-    frame, point = np.nonzero(np.abs(curvature) * (_FLATTEST_BEND * length[:, None]) >= 1)
-    bulges = curvature[frame, point] > 0
-    changes = (bulges[1:] != bulges[:-1]) & (frame[1:] == frame[:-1])
-    return 1 + np.bincount(frame[1:][changes], minlength=len(length)).astype(np.float32)
+def _inflections(contour: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """NINFL: one more than the number of times that the marked bends change direction, or 0 if straight.
+
+    As in Tiede's program, curvature is taken over no more points than were traced. Between those, a spline
+    has to swing to and fro to meet each point's own small error, and every swing would count.
+    """
+    counts, found = present(contour).sum(axis=1).clip(4, POINTS), np.empty(len(contour), np.float32)
+    for count in np.unique(counts):
+        xy, size = _respaced(contour[counts == count], count)[0], length[counts == count, None]
+        curvature = _differences(xy)[2]
+        frame, point = np.nonzero(np.abs(curvature) * (_FLATTEST_BEND * size) >= 1)
+        bulges = curvature[frame, point] > 0
+        changes = (bulges[1:] != bulges[:-1]) & (frame[1:] == frame[:-1])
+        x, y = xy - xy[..., :1]
+        straight = (np.abs(x * y[:, -1:] - y * x[:, -1:]) < _STRAIGHT * size * np.hypot(x, y)[:, -1:]).all(
+            axis=1
+        )
+        found[counts == count] = np.where(
+            straight, 0, 1 + np.bincount(frame[1:][changes], minlength=len(size))
+        )
+    return found
 
 
 def _highest(xy: np.ndarray, certain: np.ndarray) -> np.ndarray:
@@ -176,9 +236,7 @@ def _draws(points: int) -> np.ndarray:
     variances, modes = np.linalg.eigh(np.exp(-0.5 * ((along[:, None] - along) / _ERROR_REACH) ** 2))
     modes = (modes * np.sqrt(variances.clip(0)))[:, ::-1][:, :8]
     modes *= np.sign(modes[0]) / np.linalg.norm(modes, axis=1, keepdims=True)
-    pair = np.array([[1, 1], [1, -1]])
-    signs = np.kron(np.kron(pair, pair), np.kron(pair, pair)).reshape(16, 8, 2)
-    return modes @ signs[:, : modes.shape[1]]
+    return modes @ hadamard(16).reshape(16, 8, 2)[:, : modes.shape[1]]
 
 
 def _error_bars(found: Measures, draws: list[Measures]) -> Measures:
