@@ -71,15 +71,18 @@ class Options:
     stimuli: Annotated[
         Path | None, _ALL, "A table of further columns, matched by subject, recording, prompt or label."
     ] = None
+    stimuli_on: Annotated[
+        str | Sequence[str] | None, _ALL, "The columns to match stimuli by, as in word or item=recording."
+    ] = None
 
     def __post_init__(self) -> None:
         plain: dict[str, Any] = {"time_offset": self.time_offset or 0.0}
         for name in ("palate", "events", "textgrid", "audio"):
             if not isinstance(path := getattr(self, name), bool | None):
                 plain[name] = Path(path) if path else None
-        for name in ("columns", "sensors"):
+        for name in ("columns", "sensors", "stimuli_on"):
             if isinstance(text := getattr(self, name), str):
-                plain[name] = tuple(map(str.strip, text.split(","))) if text else ()
+                plain[name] = tuple(map(str.strip, text.split(","))) if text else getattr(Options, name)
         for name, choices in (("units", Unit), ("forward", Axis), ("up", Axis)):
             if (given := getattr(self, name)) is not None:
                 if given.lower() not in get_args(choices):
@@ -128,7 +131,7 @@ def takes_options(kind: str) -> Callable[[Callable[..., _Result]], Callable[...,
 def settings_of(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return what a store records: the options that are not at their defaults, and files by name alone."""
     usual, chosen = vars(Options()), vars(Options(**options)) | {"stimuli": None}
-    settings = {name: chosen[name] for name in options if chosen[name] != usual[name] and chosen[name] != []}
+    settings = {name: chosen[name] for name in options if chosen[name] != usual[name]}
     if (table := options.get("stimuli")) is not None:
         settings["stimuli"] = Path(table) if isinstance(table, str | Path) else "a table in memory"
     return {name: value.name if isinstance(value, Path) else value for name, value in settings.items()}

@@ -55,6 +55,15 @@ def test_frames_that_are_coded_out_of_order(tmp_path, name):
     np.testing.assert_allclose(cine.time[0], np.arange(11) / 23)
 
 
+def test_sound_stays_in_step_with_frames_that_are_coded_out_of_order(tmp_path):
+    click = np.where(np.arange(4000) == 2000, 9000, 0).astype(np.int16)
+    path = write_video(
+        tmp_path / "a.avi", noise((11, 16, 16), dtype=np.uint8), "mpeg4", "yuv420p", sound=click
+    )
+    cine = ta.io.read_cine(path, mm_per_pixel=1)
+    assert cine.audio_start.item() + cine.audio[0].values.argmax() / 8000 == pytest.approx(0.25, abs=0.002)
+
+
 @pytest.mark.parametrize("kept", [0, 0.7])
 def test_a_cut_video_is_refused(tmp_path, kept):
     path = write_video(tmp_path / "cut.avi", noise((30, 32, 32), dtype=np.uint8), "ffv1", "gray")

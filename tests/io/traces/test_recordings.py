@@ -81,3 +81,16 @@ def test_a_store_records_the_options_that_were_given(tmp_path, cli):
     )
     with pytest.raises(TypeError, match="facing"):
         read_contours(tmp_path / "a.csv", facing="left")
+
+
+def test_a_folder_of_label_tables_and_stimuli_by_a_named_column(tmp_path):
+    path, labels = matrix(tmp_path / "data/take1.csv"), tmp_path / "aligned"
+    save(labels / "take1.csv", [["Begin", "End", "Label"], [0.15, 0.25, "t"]], ",")
+    stimuli = save(tmp_path / "stimuli.csv", [["item", "style"], ["take1", "fast"]], ",")
+    dataset = read_contours(
+        path, frame_rate=10, textgrid=labels, stimuli=stimuli, stimuli_on="item=recording"
+    )
+    assert dataset["label"].values.tolist() == [["", "", "t", ""]]
+    assert set(dataset["style"].values.flat) == {"fast"}
+    with pytest.raises(ta.InputError, match="cover none of its frames"):
+        read_contours(path, frame_rate=10, textgrid=labels, time_offset=5)

@@ -24,7 +24,7 @@ from tonguearray.io.images.speech import read_subjects_speech
 from tonguearray.io.options import Options, takes_options
 from tonguearray.io.speech.events import EventSource, read_events
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES, speech_variables
-from tonguearray.io.speech.stimuli import join
+from tonguearray.io.speech.stimuli import On, join
 from tonguearray.io.tables import TABLES, FilePath
 from tonguearray.suffixes import has_suffix
 
@@ -86,15 +86,17 @@ def open_cohort(paths: FilePath | Iterable[FilePath], options: Options) -> tuple
         cine["event_time"] = ("subject", "event"), table.to_numpy()
         assumed += notes
     cine.attrs = {"kind": "cine", "assumed": list(dict.fromkeys(assumed))}
-    return cine if options.stimuli is None else _with_stimuli(cine, options.stimuli), opened
+    return cine if options.stimuli is None else _with_stimuli(
+        cine, options.stimuli, options.stimuli_on
+    ), opened
 
 
-def _with_stimuli(cine: xr.Dataset, table: FilePath) -> xr.Dataset:
+def _with_stimuli(cine: xr.Dataset, table: FilePath, on: On) -> xr.Dataset:
     if "recording" in cine.coords:
-        return join(cine, table)
+        return join(cine, table, on=on)
     # A subject is one recording, so a table may know it by either word.
     named = cine.assign_coords(recording=("subject", cine["subject"].values))
-    return join(named, table).drop_vars("recording")
+    return join(named, table, on=on).drop_vars("recording")
 
 
 def _event_sources(sources: dict[str, SubjectFiles], movies: list[MovieFile]) -> dict[str, EventSource]:

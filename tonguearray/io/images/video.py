@@ -7,16 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import av
 import numpy as np
 
 from tonguearray.errors import InputError
 from tonguearray.io.images.movie import MovieFile, digest_of, readable, upright_slice
-from tonguearray.io.speech.sound import Sound, open_track
-
-try:
-    import av
-except ImportError:
-    raise InputError("Reading video needs PyAV. Install it with: pip install av") from None
+from tonguearray.io.speech.sound import open_sound
 
 
 def open_video(path: Path, mm_per_pixel: float | None, facing: str | None) -> MovieFile:
@@ -27,10 +23,12 @@ def open_video(path: Path, mm_per_pixel: float | None, facing: str | None) -> Mo
             "divided by the width in pixels."
         )
     with _reading(path) as (video, stream):
-        time, rate = _times(video, stream)
+        start, time, rate = _times(video, stream)
     with _reading(path) as (video, stream):
         first = next(video.decode(stream))
         display, box = _display(first, stream), _visible(first, video)
+    with _reading(path) as (video, _):
+        has_sound = video.streams.audio and any(packet.size for packet in video.demux(audio=0))
     shape = (box[0].stop - box[0].start, box[1].stop - box[1].start)
     dtype = np.dtype(np.uint16 if first.format.components[0].bits > 8 else np.uint8)
     assumed = [f"a frame rate of {rate:.4g} a second in a video's header is right (--frame-rate)"]
@@ -47,7 +45,7 @@ def open_video(path: Path, mm_per_pixel: float | None, facing: str | None) -> Mo
         partial(digest_of, path.absolute()),
         time=time,
         assumed=tuple(assumed),
-        open_sound=partial(_open_sound, path.absolute(), first.time or 0.0),
+        open_sound=partial(open_sound, path.absolute(), start) if has_sound else None,
     )
 
 
@@ -59,8 +57,8 @@ def _reading(path: Path) -> Iterator[tuple[Any, Any]]:
         yield video, video.streams.best("video")
 
 
-def _times(video: Any, stream: Any) -> tuple[np.ndarray, float]:
-    """Return the frames' times from 0, and the header's frame rate."""
+def _times(video: Any, stream: Any) -> tuple[float, np.ndarray, float]:
+    """Return the first frame's stamp in seconds, the frames' times from 0, and the header's frame rate."""
     rate = float(stream.average_rate or stream.guessed_rate)
     packets = (packet for packet in video.demux(stream) if packet.size and not packet.is_discard)
     avi = video.format.name == "avi"  # which stamps frames only in the order of decoding
@@ -69,7 +67,8 @@ def _times(video: Any, stream: Any) -> tuple[np.ndarray, float]:
         raise EOFError(f"it has {len(stamps)} of its {stream.frames} frames")
     time = (np.sort(stamps) - min(stamps)) * float(stream.time_base)
     even = np.arange(len(time)) / rate
-    return even if np.abs(time - even).max() < 0.25 / rate else time, rate  # containers round to whole ms
+    time = even if np.abs(time - even).max() < 0.25 / rate else time  # containers round to whole ms
+    return min(stamps) * float(stream.time_base), time, rate
 
 
 def _display(frame: Any, stream: Any) -> np.ndarray:
@@ -91,11 +90,6 @@ def _visible(frame: Any, video: Any) -> tuple[slice, slice]:
         av.logging.set_level(level)
     left, right, top, bottom = map(int, crop.groups()) if crop else (0, 0, 0, 0)
     return slice(top, frame.height - bottom), slice(left, frame.width - right)
-
-
-def _open_sound(path: Path, first_frame: float) -> Sound | None:
-    with readable(path, av.FFmpegError):
-        return open_track(path, _open, first_frame)
 
 
 def _open(file: Any) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from tonguearray.io.speech.recording import Speech
-from tonguearray.io.speech.sound import open_wav
+from tonguearray.io.speech.sound import open_sound
 from tonguearray.io.tables import read_table, to_numbers
 from tonguearray.io.tidy import unescape
 
@@ -33,7 +33,7 @@ def exported_speech(path: Path) -> dict[tuple[str, str], Speech]:
     if file := files.get("sound"):
         for subject, recording, name, start in _table(file, ["file"], ["start"]).to_numpy():
             if (wav := file.parent / name).is_file():
-                found.setdefault((subject, recording), Speech()).sound = replace(open_wav(wav), start=start)
+                found.setdefault((subject, recording), Speech()).sound = replace(open_sound(wav), start=start)
     return found
 
 

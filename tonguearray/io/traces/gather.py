@@ -149,9 +149,11 @@ def assemble(parts: list[Part], kind: str, points: np.ndarray, sources: Sources)
                 array = source_of(array)[:]  # type: ignore[index]
             (coords if form.ndim == 1 else variables)[name] = xr.Variable(dims, array, fastpath=True)
     dataset = xr.Dataset(variables, coords, {"kind": kind, "assumed": _notes(parts) + sources.notes})
-    stimuli = parts[0].source.options.stimuli
+    options = parts[0].source.options
     facts = {name: one.facts() for name, one in zip(groups, subjects, strict=True)}
-    return dataset if stimuli is None else join(dataset, stimuli), facts
+    return dataset if options.stimuli is None else join(
+        dataset, options.stimuli, on=options.stimuli_on
+    ), facts
 
 
 def _column(fetch: Callable[[], dict], name: str, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:

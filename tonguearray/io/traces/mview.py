@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tonguearray.errors import InputError
+from tonguearray.io.speech.documents import Entry
 from tonguearray.io.speech.labels import tiers_of
 from tonguearray.io.speech.recording import Speech
 from tonguearray.io.speech.sound import Sound, sound_of
-from tonguearray.io.speech.textgrid import Entry
 from tonguearray.io.traces import matrices
 from tonguearray.io.traces.base import Traces, filled
 

@@ -12,7 +12,14 @@ from tonguearray.errors import InputError
 from tonguearray.io.file_names import listing, name_key, stem
 from tonguearray.io.options import Options
 from tonguearray.io.speech.labels import choose_tier, labels_at
-from tonguearray.io.speech.recording import SPEECH_SUFFIXES, Speech, read_speech, shifted, speech_files
+from tonguearray.io.speech.recording import (
+    NAMED_SUFFIXES,
+    Speech,
+    check_cover,
+    read_speech,
+    shifted,
+    speech_files,
+)
 from tonguearray.io.speech.sound import SOUND_SUFFIXES
 from tonguearray.io.traces.base import Traces, as_text, filled, rows_by
 from tonguearray.io.traces.columns import TOKEN
@@ -123,7 +130,12 @@ class SpeechFinder:
 
     def __init__(self, parts: list[Part], given: list[Path]) -> None:
         self.given = speech_files(given)
-        self.below = cache(lambda folder: speech_files(files_in(folder, SPEECH_SUFFIXES)))
+        data = {part.source.path.resolve() for part in parts}
+        self.below = cache(
+            lambda folder: speech_files(
+                [p for p in files_in(folder, NAMED_SUFFIXES) if p.resolve() not in data], tables=True
+            )
+        )
         self.beside = cache(lambda folder: speech_files(listing(folder) if folder.is_dir() else []))
         self.owners = {self._owner(part) for part in parts}
         self.exported = cache(exported_speech)
@@ -147,6 +159,8 @@ class SpeechFinder:
             exported = own is not traces.speech
             speech = recordings[name] = _read(own, files, options, exported=exported)
             traces.notes += speech.notes
+            if not exported:
+                check_cover(speech, frames["time"][rows], f"{name} in {path}")
             if speech.tiers and (not exported or speech.label_file or options.tier or options.time_offset):
                 source = speech.label_file or path
                 tier = choose_tier(speech.tiers, options.tier, source, part.subject)
