@@ -1,6 +1,6 @@
 """The contour paper's experiments, in its own measure of error (landmarks included); and speed.
 
-``python -m benchmarks.contours`` runs all but ``scale``; name parts to run only those.
+``python -m benchmarks.contours`` runs all but ``uneven`` and ``scale``; name parts to run only those.
 """
 
 import os
@@ -33,6 +33,7 @@ from benchmarks.contours_data import (
     split,
     with_mean,
 )
+from tonguearray.blocks import Span, assembled
 from tonguearray.contours.core.gaps import spline_imputed
 
 
@@ -177,6 +178,40 @@ def speed() -> list[dict]:
     ]
 
 
+def uneven(subjects=100, frames=150) -> list[dict]:
+    """CPU seconds from store to store. In the uneven corpus one subject is 30 times as long as the others.
+    The even one has as many subjects and frames."""
+    total = frames * (subjects + 29)
+    made = ta.phantom.contour_cohort(1, frames=30 * frames, gaps="runs", keep=LANDMARKS)
+    model = ta.contours.fit(made, landmarks=LANDMARKS, centres=50)
+    sources = {"contour": made["contour"][0], "position": ta.phantom.contour_sensors(made)["position"][0]}
+    jobs = {
+        "prepare": lambda stores: ta.contours.prepare(stores["contour"]),
+        "fit": lambda stores: ta.contours.fit(stores["contour"], landmarks=LANDMARKS, centres=50),
+        "predict": lambda stores: ta.contours.predict(model, stores["contour"]),
+        "fill": lambda stores: ta.contours.fill(model, stores["contour"]),
+        "from_ema": lambda stores: ta.contours.from_ema(stores["position"]),
+        "measure": lambda stores: ta.measures.measure(stores["contour"]),
+    }
+    corpora = {"even": [total // subjects] * subjects, "uneven": [30 * frames] + [frames] * (subjects - 1)}
+    rows = {name: {"job": name} for name in jobs}
+    with tempfile.TemporaryDirectory() as folder:
+        for corpus, counts in {"warm-up": [frames] * 2, **corpora}.items():
+            stores = {}
+            for (name, array), kind in zip(sources.items(), ("contours", "ema"), strict=True):
+                blocks = {Span(n, 0, count): array.values[:count] for n, count in enumerate(counts)}
+                values = assembled((len(counts), max(counts), *array.shape[1:]), "float32", blocks)
+                coords = {"subject": [f"s{n}" for n in range(len(counts))], "frame": range(max(counts))}
+                coords |= {dim: array[dim].values for dim in ("point", "space")}
+                data = xr.Dataset({name: (list(coords), values)}, coords, {"kind": kind})
+                stores[name] = ta.write_store(data, Path(folder, f"{corpus}-{name}"))
+            for name, job in jobs.items():
+                start = time.process_time()
+                ta.write_store(job(stores), Path(folder, f"{corpus}-{name}.zarr"))
+                rows[name] |= {corpus: time.process_time() - start} if corpus in corpora else {}
+    return [row | {"ratio": row["uneven"] / row["even"]} for row in rows.values()]
+
+
 def scale() -> list[dict]:
     """Store to store through the command line, on the phantom, 2 threads. Needs 4 GB of disk, and Unix."""
     made = ta.phantom.contour_cohort(1, frames=20_000, gaps="runs", keep=LANDMARKS)[["contour"]]
@@ -207,4 +242,4 @@ def scale() -> list[dict]:
 
 
 if __name__ == "__main__":
-    show([fitting, real_gaps, adaptation, error_bars, filling, pooling, speed], on_request=[scale])
+    show([fitting, real_gaps, adaptation, error_bars, filling, pooling, speed], on_request=[uneven, scale])

@@ -1,6 +1,6 @@
 """Make Click commands from annotated functions.
 
-Typer does the same, but importing it and Pydantic would lengthen each command's start by a fifth.
+Typer does much the same, but has no lists with commas or ranges, which most commands here take.
 """
 
 import inspect

@@ -19,7 +19,6 @@ from tonguearray.errors import InputError
 TIP_TO_BEND, _CHORDS, _BEND = 42.0, (24.0, 16.0), 30.0
 _FRONT, _FLAT = 10, 0.5  # so many mm from its start, a flat front has under this share of the most curvature
 _SMOOTH, _END = 6.0, 16  # mm over which a contour is smoothed, and over which an end's direction is taken
-_WELL_SEEN = 0.3  # as often as the point that is seen most
 _SHORTEST, _SHORTEST_EVEN, _LONGEST = 45.0, 75.0, 250.0  # mm
 
 
@@ -55,8 +54,6 @@ class Outline:
 def outline_of(reference: ContourModel) -> Outline:
     """Locate the reference on the tongue, or refuse it and say why."""
     seen = np.isfinite(reference.variance.reshape(reference.mean.shape)[:, 0])
-    if reference.seen is not None:
-        seen &= reference.seen >= _WELL_SEEN * reference.seen.max()
     run = np.cumsum(~seen)
     points = np.flatnonzero(seen & (run == np.bincount(run[seen]).argmax()))
     along = np.append(0, np.linalg.norm(np.diff(reference.mean[points], axis=0), axis=1).clip(1e-6).cumsum())

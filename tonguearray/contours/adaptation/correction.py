@@ -2,6 +2,8 @@
 
 The correction's linear term contains every small change of the paper's local affine maps. Its prior, like
 the errors, is smooth along the contour, so a point that a frame lacks is informed by its neighbours.
+The result is the posterior mean: it minimises the errors' Mahalanobis norm plus the correction's prior norm
+(Rasmussen and Williams, "Gaussian Processes for Machine Learning", chapters 2 and 5).
 """
 
 from dataclasses import dataclass, replace

@@ -1,4 +1,9 @@
-"""The paper's adaptation (equation 4): an affine map for each landmark and each point, unregularised."""
+"""The paper's adaptation (equation 4): an affine map for each landmark and each point, unregularised.
+
+It minimises the squared distance between the traced points and ``contour map(f(landmark map(x)))``, where f
+is the reference's network (Farhadloo and Carreira-Perpiñán, "Learning and adaptation of a tongue shape model
+with missing data").
+"""
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -47,7 +52,7 @@ class LocalMaps:
         """E of equation 4, and its gradient."""
         mapped, outputs, residual = self._project(maps)
         by_prediction = (-2 * residual @ outputs[:, :-1].swapaxes(1, 2)).swapaxes(0, 1)
-        by_landmark = self.reference.network.pull_back(mapped, by_prediction.reshape(len(mapped), -1))
+        by_landmark = self.reference.network.backpropagate(mapped, by_prediction.reshape(len(mapped), -1))
         by_landmark = by_landmark.reshape(len(mapped), len(self.start), -1).swapaxes(0, 1)
         return float((residual**2).sum()), (self.landmarks.swapaxes(1, 2) @ by_landmark).ravel()
 

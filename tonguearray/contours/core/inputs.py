@@ -33,7 +33,7 @@ def positions(data: xr.DataArray | xr.Dataset, space: int | None = None, *, cut:
             f"expected an xarray.DataArray with dimensions (frame, point, space), not "
             f"{getattr(data, 'dims', type(data).__name__)}: wrap it in xarray.DataArray(values, dims=...)"
         )
-    data, count = with_axes_in_order(data), data.sizes["space"]
+    data = with_axes_in_order(data) if (count := data.sizes["space"]) > 1 else data
     if space == 2 and "space" in data.coords and data["space"].values.tolist() == ["x", "y", "z"]:
         data, count = data.isel(space=slice(2)) if cut else data, 2
     if count not in ((space,) if space else (2, 3)):

@@ -14,14 +14,15 @@ _TEMPERATURE = 2.0  # components overlap, so several are blended rather than the
 
 @kernel
 def blend(
-    values: np.ndarray, pull: np.ndarray, means: np.ndarray, precisions: np.ndarray, scores: np.ndarray
+    values: np.ndarray, gradient: np.ndarray, means: np.ndarray, precisions: np.ndarray, scores: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and variance of each row's missing values, and zero elsewhere.
 
-    ``pull`` is each precision times the row's offset from that component, with missing values taken as
-    zero. Rows that have the same gaps should follow one another, as they then share a factorisation.
+    They are the components' conditional moments, averaged by tempered responsibilities. ``gradient`` is each
+    precision times the row's offset from that component, with missing values taken as zero. Rows that have
+    the same gaps should follow one another, as they then share a factorisation.
     """
-    rows, size, count = pull.shape
+    rows, size, count = gradient.shape
     filled, variance = np.zeros((rows, size)), np.zeros((rows, size))
     root, spread, moves = np.empty((size, size, count)), np.empty((size, count)), np.empty((size, count))
     volume, distance, weights = np.empty(count), np.empty(count), np.empty(count)
@@ -35,7 +36,7 @@ def blend(
                 changed |= gap[found] != i
                 gap[found], found, value = i, found + 1, 0.0
             for c in range(count):
-                distance[c] += (value - means[i, c]) * pull[row, i, c]
+                distance[c] += (value - means[i, c]) * gradient[row, i, c]
         if changed or found != gaps:
             gaps = found
             _invert(precisions, gap[:gaps], root, spread, volume)
@@ -44,7 +45,7 @@ def blend(
             weights[:] = 0.0
             for j in range(i + 1):
                 for c in range(count):
-                    weights[c] += root[i, j, c] * pull[row, gap[j], c]
+                    weights[c] += root[i, j, c] * gradient[row, gap[j], c]
             for c in range(count):
                 distance[c] -= weights[c] ** 2
             for j in range(i + 1):

@@ -59,12 +59,15 @@ def leave_out(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Compare each point of each row with where the row's other points put it, under a zero-mean Gaussian.
 
+    The leave-one-out residual is the point's block of the precision, inverted, times its part of the gradient
+    (Rasmussen and Williams, "Gaussian Processes for Machine Learning", section 5.4.2).
+
     Gives the squared distance in mm² and the squared Mahalanobis distance. Both are 0 for a missing point.
     """
     rows, size = offsets.shape
     squared, distance = np.zeros((rows, size // space)), np.zeros((rows, size // space))
     factor, gap, gaps = np.empty((size, size)), np.zeros(size, np.int64), 0
-    known, pull, blocks = np.empty(size), np.empty(size), np.zeros((space, size))
+    known, gradient, blocks = np.empty(size), np.empty(size), np.zeros((space, size))
     system = np.empty((space, space + 1))
     for position in range(rows):
         row, changed, found = order[position], position == 0, 0
@@ -80,13 +83,13 @@ def leave_out(
             total = 0.0
             for j in range(size):
                 total += precision[i, j] * known[j]
-            pull[i] = total
+            gradient[i] = total
         for i in range(gaps):
             total = 0.0
             for j in range(size):
                 total += factor[i, j] * known[j]
             for j in range(size):
-                pull[j] -= total * factor[i, j]
+                gradient[j] -= total * factor[i, j]
         for point in range(size // space):
             first = point * space
             if np.isnan(offsets[row, first]):
@@ -94,7 +97,7 @@ def leave_out(
             for i in range(space):
                 for j in range(space):
                     system[i, j] = blocks[abs(i - j), first + min(i, j)]
-                system[i, space] = pull[first + i]
+                system[i, space] = gradient[first + i]
             for i in range(space):
                 distance[row, point] += system[i, space] ** 2 / system[i, i]
                 for j in range(space):

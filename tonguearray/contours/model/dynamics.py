@@ -2,6 +2,8 @@
 
 The contour is split into modes that vary independently, each of which forgets its past at its own rate
 (a first-order autoregression). The rates are learnt from the frames at hand, so any model can use them.
+The frames then form a Gaussian Markov random field with a block-tridiagonal precision Q, and the missing
+values minimise xᵀQx given the traced ones (Rue and Held, "Gaussian Markov Random Fields").
 """
 
 from dataclasses import dataclass
@@ -70,18 +72,18 @@ class Dynamics:
         lags = np.where(lags <= self.longest, lags, 0)
         return np.append(0, lags[1:]), np.append(lags[1:], 0)
 
-    def stiffness(self, before: np.ndarray | int, after: np.ndarray | int) -> np.ndarray:
+    def precision(self, before: np.ndarray | int, after: np.ndarray | int) -> np.ndarray:
         """Return the precision of each mode of a frame whose neighbours, at these lags, are known."""
         gain = 1 / (1 - self._kept**2)
         return gain[before] + gain[after] - 1
 
-    def pull(self, scores: np.ndarray, lags: np.ndarray) -> np.ndarray:
-        """Return how hard its neighbours pull each mode of each frame. Over ``stiffness``, it is the mean."""
+    def information(self, scores: np.ndarray, lags: np.ndarray) -> np.ndarray:
+        """Return each mode's precision times its conditional mean, given the frames on either side."""
         before, link = self.sides(lags)[0], self._kept / (1 - self._kept**2)
-        weights, pull = link[before[1:]], np.zeros(scores.shape)
-        pull[1:] = weights * scores[:-1]
-        pull[:-1] += weights * scores[1:]
-        return pull
+        weights, total = link[before[1:]], np.zeros(scores.shape)
+        total[1:] = weights * scores[:-1]
+        total[:-1] += weights * scores[1:]
+        return total
 
     def complete(self, offsets: np.ndarray, lags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of every missing value, given all the values that are there."""
@@ -98,15 +100,11 @@ class Dynamics:
             if missing.any():
                 known, (before, after) = np.where(missing, 0, offsets[wide]), self.sides(lags[wide])
                 scores = known @ self.modes
-                pull = (
-                    self.pull(scores, lags[wide]) - self.stiffness(before, after) * scores
-                    if self.longest
-                    else -scores
-                )
+                descent = self.information(scores, lags[wide]) - self.precision(before, after) * scores
                 frame, column = (index.copy() for index in np.nonzero(missing))
                 spread = np.zeros(known.shape)
                 known[missing], spread[missing] = _solve(
-                    frame, column, (pull @ self.modes.T)[missing], before, after, own, link
+                    frame, column, (descent @ self.modes.T)[missing], before, after, own, link
                 )
                 filled[start : start + size], variance[start : start + size] = known[inner], spread[inner]
         return filled, variance
@@ -116,7 +114,7 @@ class Dynamics:
 def _solve(
     frame: np.ndarray,
     column: np.ndarray,
-    pull: np.ndarray,
+    right_side: np.ndarray,
     before: np.ndarray,
     after: np.ndarray,
     own: np.ndarray,
@@ -132,7 +130,7 @@ def _solve(
         while last < count and frame[last] <= frame[i] + (after[frame[i]] > 0):
             last += 1
         reach[i], widest = last - i, max(widest, last - i)
-    band, mean, work = np.empty((count, widest)), pull.copy(), np.empty(widest)
+    band, mean, work = np.empty((count, widest)), right_side.copy(), np.empty(widest)
     for i in range(count):
         left, right = own[before[frame[i]], column[i]], own[after[frame[i]], column[i]]
         across = link[after[frame[i]], column[i]]

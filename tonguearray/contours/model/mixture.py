@@ -36,12 +36,12 @@ class Mixture:
         offsets = self.means - centre
         scores = np.log(self.share) - np.linalg.slogdet(self.scatters)[1] / 2
         by_value = precisions.transpose(1, 2, 0).copy()
-        pulls = np.vstack([by_value, -np.einsum("cij,cj->ic", precisions, offsets)[None]])
-        return centre, offsets.T.copy(), by_value, pulls.reshape(len(pulls), -1), scores
+        products = np.vstack([by_value, -np.einsum("cij,cj->ic", precisions, offsets)[None]])
+        return centre, offsets.T.copy(), by_value, products.reshape(len(products), -1), scores
 
     def complete(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of each row, given the values that it has."""
-        centre, offsets, precisions, pulls, scores = self._tables
+        centre, offsets, precisions, products, scores = self._tables
         filled, variance = np.array(values, dtype=float), np.zeros(values.shape)
         order = pattern_order(values)
         order = order[np.isnan(values).any(axis=1)[order]]
@@ -49,8 +49,8 @@ class Mixture:
             rows = order[start : start + _ROWS]
             shifted = values[rows] - centre
             known = np.column_stack([np.where(np.isnan(shifted), 0, shifted), np.ones(len(rows))])
-            pull = (known @ pulls).reshape(len(rows), *offsets.shape)
-            moves, variance[rows] = blend(shifted, pull, offsets, precisions, scores)
+            gradient = (known @ products).reshape(len(rows), *offsets.shape)
+            moves, variance[rows] = blend(shifted, gradient, offsets, precisions, scores)
             filled[rows] = np.where(np.isnan(shifted), centre + moves, values[rows])
         return filled, variance
 
@@ -58,13 +58,13 @@ class Mixture:
 def moments(contour: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Mean and covariance of ``(frame, point, space)`` contours with gaps, by expectation-maximisation.
 
-    One frame's worth of smooth variation is added, so that points never seen together still covary.
+    It raises the Gaussian likelihood of the values that are present (Little and Rubin, "Statistical Analysis
+    with Missing Data"). One frame's worth of smooth variation is added as a prior, so that points never
+    seen together still covary.
     """
-    shape, counts = bridged(mean_shape(contour)), np.isfinite(contour[..., 0]).sum(axis=0)
-    if counts.min() < 0.25 * counts.max():
-        # A seldom-seen point is seen in odd frames, so its plain mean would put a kink in the contour.
-        steps = mean_curve(contour)
-        shape = steps + np.average(shape - steps, axis=0, weights=counts**2)
+    # A seldom-seen point is seen in odd frames, so its plain mean would put a kink in the contour.
+    steps, counts = mean_curve(contour), np.isfinite(contour[..., 0]).sum(axis=0)
+    shape = steps + np.average(bridged(mean_shape(contour)) - steps, axis=0, weights=counts**2)
     values, mean = contour.reshape(len(contour), -1), shape.ravel()
     prior = np.nanmean((values - mean) ** 2) * smooth_covariance(shape)
     floor = resolution(shape) * np.eye(len(mean))

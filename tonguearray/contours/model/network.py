@@ -35,7 +35,7 @@ class Network:
         origin = np.linalg.lstsq(a.T, self.origin - b, rcond=None)[0]
         return replace(self, origin=origin, metric=a @ self.metric, weights=weights)
 
-    def pull_back(self, landmarks: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    def backpropagate(self, landmarks: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """Convert a gradient with respect to the contour into one with respect to the landmarks."""
         inputs = self.inputs(landmarks)
         _, linear, radial = np.split(gradient @ self.weights.T, [1, 1 + len(self.origin)], axis=1)

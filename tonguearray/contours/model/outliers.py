@@ -76,13 +76,16 @@ def _misfits(
     The first axis is what is taken to have jumped: the point alone, or a stretch that holds it.
     """
     before, after = dynamics.sides(lags)
-    back, pull = np.linalg.inv(dynamics.modes), dynamics.pull(filled @ dynamics.modes, lags)
+    back, information = np.linalg.inv(dynamics.modes), dynamics.information(filled @ dynamics.modes, lags)
     squared, distance = np.zeros((2, 2, len(offsets), offsets.shape[1] // space))
     kinds = np.minimum(before, after) * (dynamics.longest + 1) + np.maximum(before, after)
     for kind in np.unique(kinds):
         rows = np.flatnonzero(kinds == kind)
-        stiffness = dynamics.stiffness(before[rows[0]], after[rows[0]])
-        expected, precision = pull[rows] / stiffness @ back, dynamics.modes * stiffness @ dynamics.modes.T
+        diagonal = dynamics.precision(before[rows[0]], after[rows[0]])
+        expected, precision = (
+            information[rows] / diagonal @ back,
+            dynamics.modes * diagonal @ dynamics.modes.T,
+        )
         residual = offsets[rows] - expected
         squared[0, rows], distance[0, rows] = leave_out(residual, pattern_order(residual), precision, space)
         moved = (np.abs(residual) > 0.8 * _MILLIMETRES).any(axis=1)
@@ -94,14 +97,17 @@ def _misfits(
 
 
 def _likeliest_stretch(residual: np.ndarray, precision: np.ndarray, space: int) -> np.ndarray:
-    """For each frame, find the run of points whose common shift explains most, and give them its size."""
+    """For each frame, find the run of points whose common shift explains most, and give them its size.
+
+    The shift is the generalised least-squares estimate, and its score the likelihood-ratio statistic.
+    """
     points = np.arange(len(precision) // space)
     edges = np.unique(np.linspace(0, len(points), _EDGES).round())
     runs = np.array([(a <= points) & (points < b) for a, b in combinations(edges, 2) if b - a > 1])
     moves = np.kron(runs[..., None], np.eye(space))
-    pulls = moves.swapaxes(1, 2) @ precision
-    root = np.linalg.inv(np.linalg.cholesky(pulls @ moves))
-    scores = (residual @ (root @ pulls).transpose(2, 1, 0).reshape(len(precision), -1)).reshape(
+    weighted = moves.swapaxes(1, 2) @ precision
+    root = np.linalg.inv(np.linalg.cholesky(weighted @ moves))
+    scores = (residual @ (root @ weighted).transpose(2, 1, 0).reshape(len(precision), -1)).reshape(
         len(residual), space, len(runs)
     )
     best = np.einsum("fsr,fsr->fr", scores, scores).argmax(axis=1)

@@ -1,4 +1,9 @@
-"""Equation 2: one ridge regression a point, over the frames that have it, and its cross-validation."""
+"""Equation 2: one ridge regression a point, over the frames that have it, and its cross-validation.
+
+Each point's weights W minimise ``Σ weight |y - Wᵀφ(x)|² + λ tr(WᵀΦ(μ)W)``, where Φ(μ) holds the Gaussians at
+their own centres (Farhadloo and Carreira-Perpiñán, "Learning and adaptation of a tongue shape model with
+missing data"). The normal equations are solved by Cholesky factorisation.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
