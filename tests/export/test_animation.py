@@ -4,6 +4,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import tonguearray as ta
+from tonguearray.export.animation import _in_step, _stretched
 
 
 @pytest.fixture(scope="module")
@@ -57,3 +58,16 @@ def test_a_movie_needs_one_recording_and_a_sensible_speed(word, tmp_path):
         with pytest.raises(ta.InputError, match=cause):
             ta.export.write_movie(dataset, tmp_path / "talk.gif", speed=speed)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("speed", [0.25, 0.5])
+def test_slowed_sound_stays_in_step(speed):
+    pytest.importorskip("av")
+    time, starts = np.arange(2 * 44_100) / 44_100, np.array([0.3, 0.8, 1.4])
+    bursts = np.random.default_rng(0).normal(0, 0.2, len(time)) * (abs(time[:, None] - starts) < 0.03).any(
+        axis=1
+    )
+    power = _in_step(_stretched(bursts, speed), bursts, speed) ** 2
+    heard = np.arange(len(power)) / 44_100 * speed
+    middles = [np.average(heard, weights=power * (abs(heard - start) < 0.2)) for start in starts]
+    assert np.mean(middles - starts) == pytest.approx(0, abs=0.004)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from itertools import chain, pairwise, repeat
 from pathlib import Path
@@ -24,6 +25,7 @@ MOST_SECONDS = 1800
 _SLOWEST, _FASTEST = 0.05, 4
 _GIF_FRAMES, _GIF_SIDE, _VIDEO_SIDE = 600, 360, 600
 _SOUND_RATE = 44_100
+_TEMPO_WINDOW = 0.05  # s, about that of FFmpeg's atempo, whose sound is early by less
 
 
 def write_movie(
@@ -151,16 +153,33 @@ def _write_video(own: xr.Dataset, recording: Playable, speed: float, path: Path)
             movie.mux(video.encode(frame))
         movie.mux(video.encode())
         if audio:
-            for part in (*_stretched(samples, speed), None):
+            for part in (_sound_frame(_in_step(_stretched(samples, speed), samples, speed)), None):
                 movie.mux(audio.encode(part))
 
 
-def _stretched(samples: np.ndarray, speed: float) -> Iterator[Any]:
-    """Yield the sound at ``speed`` but at its own pitch, as PyAV's frames."""
+def _sound_frame(samples: np.ndarray) -> Any:
     import av
 
     frame = av.AudioFrame.from_ndarray(samples.clip(-1, 1).astype(np.float32)[None], "fltp", "mono")
     frame.sample_rate, frame.pts, frame.time_base = _SOUND_RATE, 0, Fraction(1, _SOUND_RATE)
+    return frame
+
+
+def _in_step(stretched: np.ndarray, samples: np.ndarray, speed: float) -> np.ndarray:
+    """Shift stretched sound until its loudness best matches the original's. FFmpeg's comes out early."""
+    every = _SOUND_RATE // 1000
+    heard, said = (np.add.reduceat(each**2, np.arange(0, len(each), every)) for each in (stretched, samples))
+    said = np.interp(np.arange(len(said) / speed) * speed, np.arange(len(said)), said)
+    heard, most = np.pad(heard, (0, len(said)))[: len(said)], round(_TEMPO_WINDOW * 1000 / speed)
+    matches = [said[lag:] @ heard[: len(said) - lag] for lag in range(min(most, len(said)))]
+    return np.pad(stretched, (every * int(np.argmax(matches)), 0))
+
+
+def _stretched(samples: np.ndarray, speed: float) -> np.ndarray:
+    """Return the sound at ``speed`` but at its own pitch."""
+    import av
+
+    frame, parts = _sound_frame(samples), [np.zeros(1)]
     graph = av.filter.Graph()
     stages = int(np.ceil(abs(np.log2(speed))))  # each can at most halve the speed
     tempos = [graph.add("atempo", str(speed ** (1 / stages))) for _ in range(stages)]
@@ -172,8 +191,7 @@ def _stretched(samples: np.ndarray, speed: float) -> Iterator[Any]:
     graph.configure()
     graph.push(frame)
     graph.push(None)
-    while True:
-        try:
-            yield graph.pull()
-        except EOFError:
-            return
+    with suppress(EOFError):
+        while True:
+            parts.append(graph.pull().to_ndarray().ravel())
+    return np.concatenate(parts)
