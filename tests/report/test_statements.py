@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 
 import tonguearray as ta
+from tests.measures.test_coordination import said
 from tests.store.cohorts import cine, spoken
 from tonguearray.annotations.playback import in_order, own_traces, recordings_of
 from tonguearray.report.pages import traces
@@ -108,6 +109,7 @@ def test_gestures_keep_their_milliseconds_and_order_and_every_token(tmp_path):
     assert [name for name in table if name in titles] == titles
     times = [gestures[name].values[0, 1] for name in LANDMARKS]
     assert table[titles].iloc[1].astype(float).tolist() == pytest.approx(times, abs=1e-4)
+    assert [name for name in ta.export.tables(gestures)["gestures"] if name in LANDMARKS] == list(LANDMARKS)
     none, found = page.clips("Gestures")[0]["recordings"]
     assert dict(none["columns"])["gesture"] == "none found"
     assert np.isfinite(page.numbers(page.clips("Gestures")[0]["curves"][0]["lines"][0]["values"])).all()
@@ -147,3 +149,12 @@ def test_labels_lie_around_their_frames_and_interleaved_recordings_are_sorted_ou
     first, second = recordings_of(own)
     assert own["frame"].values[first.span].tolist() == [0, 2, 4]
     assert first.tiers["label"] == [(-0.5, 1.5, "x"), (1.5, 2.5, "y")] and second.columns["label"] == "z"
+
+
+def test_coordination_has_its_lags_drawn_and_listed(tmp_path):
+    ema = said(*[[("p", 0.4), ("k", 0.4 + lag)] for lag in (0.07, 0.08, 0.1)])
+    pairs = ta.measures.coordination(ta.measures.gestures(ema))[["onset_lag"]]
+    (axes,) = ta.report.token_values(pairs).axes
+    assert axes.lines[1].get_xdata()[1] == pytest.approx(0.08, abs=0.002)  # the median
+    listed = Page(pairs, tmp_path).table("List")["onset lag (s)"].astype(float)
+    assert listed.tolist() == pytest.approx(pairs["onset_lag"].values.ravel(), abs=1e-4)

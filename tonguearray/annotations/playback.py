@@ -61,7 +61,11 @@ def recordings_of(own: xr.Dataset) -> list[Playable]:
     names, prompts = (_text(own, name) for name in ("recording", "prompt"))
     starts = sorted({0, *(int(each.frames.min()) for each in _split(own))})
     spans, columns = [slice(*ends) for ends in pairwise([*starts, len(names)])], study_columns(own, "frame")
-    by_name = own.attrs.get("kind") == "tokens" and own.attrs.get("source_kind") != "measures"
+    by_name = own.attrs.get("kind") == "tokens" and own.attrs.get("source_kind") in (
+        "contours",
+        "ema",
+        "cine",
+    )
     if len(spans) > 1 and np.median([span.stop - span.start for span in spans]) < 2 and not by_name:
         times = np.arange(len(names)) / UNTIMED_RATE
         tiers = _frame_tiers({"recording": names, "prompt": prompts} | columns, times)

@@ -74,7 +74,10 @@ def _volumes(array: xr.DataArray | None) -> Iterator[tuple[str, xr.DataArray]]:
 
 def _labels_in_names(labels: xr.DataArray) -> list[str]:
     if labels.dtype.kind not in "OU":
-        return [f"{labels.name}-{n:03d}" for n in range(labels.size)]
+        return [
+            f"{labels.name}-{n:03d}"
+            for n in (labels.values if labels.dtype.kind in "iu" else range(labels.size))
+        ]
     return list(map(file_names(labels.values).get, labels.values))  # type: ignore[arg-type]
 
 

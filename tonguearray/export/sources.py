@@ -43,6 +43,8 @@ def by_component(array: xr.DataArray) -> dict[str, xr.DataArray]:
     if {"component", "along"} <= set(array.dims):
         pairs = combinations_with_replacement(range(3), 2)
         places = {f"_{'xyz'[i]}{'xyz'[j]}": {"component": i, "along": j} for i, j in pairs}
+    elif "component" in array.coords and array["component"].dtype.kind in "iu":  # ranks, not directions
+        places = {"": {}}
     elif dim := next((dim for dim in ("component", "principal") if dim in array.dims), None):
         labels = (
             array[dim].values if array[dim].dtype.kind in "OU" else "xyz" if dim == "component" else "123"

@@ -17,6 +17,7 @@ from tonguearray.io.speech.recording import interval_table
 from tonguearray.recordings import FRAMES
 from tonguearray.schema import validate
 from tonguearray.schema.atlas import RELIABLE
+from tonguearray.schema.gestures import GESTURE
 from tonguearray.schema.muscles import MEASURES, measured
 from tonguearray.tasks import compute
 
@@ -69,7 +70,12 @@ def table_blocks(dataset: xr.Dataset) -> dict[str, Table]:
     kind = dataset.attrs["kind"]
     if kind == "contrast":
         return ta.stats.tables(dataset)
+    if kind == "gestures":  # a store lists its variables by name, and landmarks belong in order of time
+        dataset = dataset[list(dict.fromkeys(name for name in (*GESTURE, *dataset) if name in dataset))]
     found = _small_tables(dataset) if kind in IMAGE_KINDS else tables_of(dataset)
+    if kind == "components":
+        sizes = dataset[["explained_variance", "reliability"]].to_dataframe().reset_index()
+        found = {"scores": found["score"], "components": sizes}
     if kind == "tagged":
         found["motion"] = _tissue(dataset)
     if "interval_start" in dataset:

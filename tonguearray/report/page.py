@@ -22,7 +22,7 @@ from tonguearray.annotations.playback import own_traces
 from tonguearray.blocks import lengths
 from tonguearray.errors import InputError
 from tonguearray.outputs import writing
-from tonguearray.report.pages import Section, sections_of
+from tonguearray.report.pages import WITH_SPEAKERS, Section, sections_of
 from tonguearray.report.viewer.packing import Blob
 from tonguearray.schema import validate
 from tonguearray.schema.records import Record
@@ -210,7 +210,7 @@ def _sizes(dataset: xr.Dataset) -> list[str]:
         counts["token"] = int(dataset["start"].count())
     elif "extent" in dataset:
         counts["frame"] = lengths(dataset).sum()
-    elif {"subject", "frame"} <= set(counts) and "reference_image" not in dataset:
+    elif {"subject", "frame"} <= set(counts) and dataset.attrs["kind"] not in WITH_SPEAKERS:
         counts["frame"] = sum(own.sizes["frame"] for own in own_traces(dataset, range(counts["subject"])))
     sizes = [f"{count:,} {dim}{'' if count == 1 else 's'}" for dim, count in counts.items()]
     if "weight" in dataset and "reference_image" in dataset and dataset["weight"].sum() < 0.999:

@@ -23,6 +23,7 @@ PAGES = {
     "contrast": ("contrast", "contrast_sections"),
     "measures": ("measures", "measure_sections"),
     "gestures": ("gestures", "gesture_sections"),
+    "components": ("components", "component_sections"),
     "tagged": ("tagged", "tagged_sections"),
 }
 WITH_SPEAKERS = ("atlas", "comparison")  # the kinds that can show their speakers' own movies

@@ -86,6 +86,10 @@ def measure_clip(own: xr.Dataset, among: int) -> Json:
         values = measure.values.ravel()
         band = [values + side * own[f"{name}_sd"].values for side in (-1, 1)] if f"{name}_sd" in own else []
         curves.append(curve(title(measure, name), {"": values}, band=band))
+    if "score" in own:
+        curves += [
+            curve(f"component {each['component'].item()} (SD)", {"": each.values}) for each in own["score"].T
+        ]
     if "position" in own:
         points, palate = side_view(own["position"]), side_view(own["palate"]) if "palate" in own else None
         scene = shapes_scene([sensor_series(own["point"].values, points)], points, palate)
