@@ -93,7 +93,7 @@ def write_sweeps(folder: Path, counts: list[int]) -> None:
     random, times = np.random.default_rng(0), np.arange(int(EMA_SECONDS * EMA_RATE)) / EMA_RATE
     closure = np.exp(-(((times % (CLIP / RATE) - 0.79) / 0.12) ** 2))
     for speaker, count in enumerate(counts):
-        own = folder / ("last" if speaker == len(counts) - 1 else "rest") / f"speaker{speaker:02}"
+        own = folder / ("last" if speaker >= len(counts) - 2 else "rest") / f"speaker{speaker:02}"
         own.mkdir(parents=True)
         for number in range(min(count, DIFFERENT_TAKES)):
             columns = {"time": times}

@@ -129,7 +129,8 @@ def _conform(name: str, variable: xr.Variable, spec: Variable, lone: set[str]) -
         values = values.map_blocks(_cast, dtype, name, meta=np.empty((0,) * values.ndim, dtype))
     elif values.dtype != dtype:
         values = _cast(values, dtype, name)
-    return xr.Variable(spec.dims, values, ({"units": spec.units} if spec.units else {}) | variable.attrs)
+    attrs = ({"units": spec.units} if spec.units else {}) | variable.attrs
+    return xr.Variable(spec.dims, values, attrs, fastpath=True)  # or pandas would copy every piece of text
 
 
 def as_text(values: np.ndarray) -> np.ndarray:
@@ -137,10 +138,10 @@ def as_text(values: np.ndarray) -> np.ndarray:
     values = np.asarray(values)
     if values.dtype.kind in "US":
         return values.astype(str).astype(object)
-    if set(map(type, values.flat)) <= {str}:
-        return values.astype(object, copy=False)
     import pandas as pd
 
+    if pd.api.types.infer_dtype(values.ravel(), skipna=False) in ("string", "empty"):
+        return values.astype(object, copy=False)
     return np.where(pd.isna(values), "", values.astype(str)).astype(object)
 
 

@@ -16,6 +16,7 @@ _SMALL_SHARD_BYTES = 2 << 20
 _FRAME_BYTES = 128 << 20  # a larger frame is split
 MAX_FILE_BYTES = 256 << 20  # decoded; a store that declares more in one file is refused
 MAX_SHARD_CHUNKS = 1024
+_TEXT_BYTES = 32  # what an item of text counts as
 _CHUNK_FRAMES, _SHARD_CHUNKS = 32, 128  # at most, so that a short recording is not mostly padding
 _ROWS_OF_FILES, _SUBJECTS_IN_A_FILE = 32, 16  # a table's subjects share files once they are many
 
@@ -96,7 +97,8 @@ def plan(dims: tuple[str, ...], shape: Index, dtype: np.dtype, run: str = "frame
     whole, run = [max(size, 1) for size in shape], "token" if "token" in dims and "frame" not in dims else run
     within = [dim not in (*_SERIES, run) for dim in dims]
     if sum(within) < 3 or dtype.kind == "O":
-        box = _table_box(whole, CHUNK_BYTES // dtype.itemsize, dims[:1] == ("subject",))
+        most = CHUNK_BYTES // (_TEXT_BYTES if dtype.kind == "O" else dtype.itemsize)
+        box = _table_box(whole, most, dims[:1] == ("subject",))
         return Layout(dims, shape, dtype, box, box, image=False)
     frame = [size if inside else 1 for size, inside in zip(whole, within, strict=True)]
     chunk = list(_box(frame, _FRAME_BYTES // dtype.itemsize))

@@ -72,7 +72,7 @@ def _variables(manifest: Manifest) -> dict[str, xr.Variable]:
         if small or layout.dims == (name,) or not layout.nbytes:
             values = array.read_all(MAX_OPEN_BYTES - held)
             held += array.cost + (sum(map(len, values.flat)) if layout.dtype.kind == "O" else 0)
-            variables[name] = xr.Variable(layout.dims, values, attrs)
+            variables[name] = xr.Variable(layout.dims, values, attrs, fastpath=layout.dtype.kind == "O")
         else:
             variables[name] = xr.Variable(layout.dims, _lazy(array), attrs)
     return variables
