@@ -152,9 +152,9 @@ def test_labels_lie_around_their_frames_and_interleaved_recordings_are_sorted_ou
 
 
 def test_coordination_has_its_lags_drawn_and_listed(tmp_path):
-    ema = said(*[[("p", 0.4), ("k", 0.4 + lag)] for lag in (0.07, 0.08, 0.1)])
+    ema = said(*[[("p", 0.4), ("k", 0.4 + lag)] for lag in (0.05, 0.07, 0.08)])
     pairs = ta.measures.coordination(ta.measures.gestures(ema))[["onset_lag"]]
     (axes,) = ta.report.token_values(pairs).axes
-    assert axes.lines[1].get_xdata()[1] == pytest.approx(0.08, abs=0.002)  # the median
+    assert axes.lines[1].get_xdata()[1] == pytest.approx(0.07, abs=0.002)  # the median
     listed = Page(pairs, tmp_path).table("List")["onset lag (s)"].astype(float)
     assert listed.tolist() == pytest.approx(pairs["onset_lag"].values.ravel(), abs=1e-4)
