@@ -2,11 +2,11 @@
 
 import time
 import warnings
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Output, Overwrite, atlas_app
-from tonguearray.cli.parsing import Argument, Option
+from tonguearray.cli.parsing import Argument, Option, comma_list
 from tonguearray.cli.register import Metric, Smoothness
 from tonguearray.cli.session import session
 from tonguearray.errors import InputError, StoreError
@@ -27,7 +27,8 @@ def build(
         Option(help="A store from `atlas reference`, or else mean, first or a frame number."),
     ] = "mean",
     timing: Annotated[
-        str, Option(help="scores, fourier, deformation, lipschitz, events or linear.")
+        Literal["scores", "fourier", "deformation", "lipschitz", "events", "linear"],
+        Option(help="What aligns the speakers in time."),
     ] = "scores",
     frames: Annotated[int | None, Option(help="Atlas frames. Default: the subjects' median.")] = None,
     roi: Roi = None,
@@ -35,7 +36,7 @@ def build(
     smoothness: Smoothness = 1.0,
     modes: Annotated[int, Option(help="The most modes to keep for each frame.")] = 10,
     motion: Annotated[
-        str,
+        Literal["tracked", "independent"],
         Option(
             help="tracked follows each speaker's movie; independent registers each frame as the paper does."
         ),
@@ -130,7 +131,7 @@ def _region(text: str | None) -> str | list[float] | None:
     if text in (None, "mask"):
         return text
     try:
-        return [float(number) for number in str(text).split(",")]
+        return [float(number) for number in comma_list(text)]
     except ValueError:
         raise InputError(f"--roi must be mask, or six numbers x0,x1,y0,y1,z0,z1, but is {text!r}.") from None
 
@@ -168,14 +169,12 @@ def _print_summary(atlas: Any) -> None:
         f"are mapped there and back return to within {atlas.inverse_error.max():.1g} mm."
     )
     print(
-        f"Sharpness of the mean images, which rises with better alignment: M1 "
-        f"{atlas.intensity_variance.mean():.4g}, M2 {atlas.gradient_energy.mean():.4g} /mm²."
+        f"Sharpness, which rises with better alignment: intensity variance "
+        f"{atlas.intensity_variance.mean():.4g}, gradient energy {atlas.gradient_energy.mean():.4g} /mm²."
     )
-    share = atlas.explained_variance.sum("mode").mean()
-    print(f"{atlas.sizes['mode']} modes hold {share:.0%} of the differences between the speakers' motion.")
     if "mode_reliability" in atlas:
         reliable = (atlas.mode_reliability >= RELIABLE).sum("mode").median()
-        print(f"Modes that stand above noise, in a typical frame: {reliable:.0f}.")
+        print(f"Of {atlas.sizes['mode']} modes, {reliable:.0f} stand above noise in a typical frame.")
     if (moved := atlas.head_movement.max("frame")).max() >= 0.05:
         print(
             f"Heads move by up to {moved.max():.1f} mm ({moved.idxmax().item()}). The modes leave that out."

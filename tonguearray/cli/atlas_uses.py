@@ -8,7 +8,7 @@ import tonguearray as ta
 from tonguearray.cli.app import Atlas, Cluster, Output, Overwrite, atlas_app
 from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
-from tonguearray.errors import InputError
+from tonguearray.outputs import check_free
 
 
 @atlas_app.add()
@@ -34,20 +34,13 @@ def synthesise(
     atlas: Atlas,
     output: Annotated[Path, Option("--output", "-o", help="A folder for the NIfTI files.")],
     frame: Annotated[int, Option(help="The atlas frame.")],
-    scores: Annotated[str, Option(help="SDs along the leading modes, such as 3,0,-1.")],
+    scores: Annotated[list[float], Option(help="SDs along the leading modes, such as 3,0,-1.", commas=True)],
     overwrite: Overwrite = False,
 ) -> None:
     """Write the volume, mask and muscles of a frame at a combination of modes."""
-    try:
-        numbers = [float(number) for number in scores.split(",")]
-    except ValueError:
-        raise InputError(
-            f"--scores must be numbers with commas between, such as 3,0,-1, but is {scores!r}."
-        ) from None
-    volumes = ta.atlas.synthesise(ta.open_store(atlas, kind="atlas"), frame, numbers).drop_vars("affine")
+    volumes = ta.atlas.synthesise(ta.open_store(atlas, kind="atlas"), frame, scores).drop_vars("affine")
     files = {output / f"{name}.nii.gz": volume for name, volume in volumes.items()}
-    if not overwrite and (taken := [path for path in files if path.exists()]):
-        raise InputError(f"{taken[0]} exists. Choose another folder, or add --overwrite.")
+    check_free(*files, overwrite=overwrite)
     for path, volume in files.items():
         ta.io.write_volume(volume, path)
     print(f"Wrote {', '.join(map(str, files))}.")

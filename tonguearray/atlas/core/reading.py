@@ -8,12 +8,9 @@ import xarray as xr
 
 from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.settings import Settings
-from tonguearray.blocks import piece
 from tonguearray.errors import InputError
 from tonguearray.grid import grid_of
 from tonguearray.schema.atlas import NODES
-from tonguearray.store.stage import Stage
-from tonguearray.tasks import task
 
 
 def space_of(atlas: xr.Dataset) -> Space:
@@ -42,9 +39,3 @@ def position_of(atlas: xr.Dataset, frame: int) -> int:
             f"The atlas has no frame {frame!r}. Its frames run from {numbers[0]} to {numbers[-1]}."
         )
     return numbers.index(frame)
-
-
-def copy_to_parts(stage: Stage, name: str, array: xr.DataArray, dim: str | None = None) -> None:
-    """Copy an array to the "values" of a part or, along its leading ``dim``, of ``name/0``, ``name/1``..."""
-    keys = {name: ()} if dim is None else {f"{name}/{n}": n for n in range(len(array))}
-    stage.run("", {part: task(dict, values=piece(array, key)) for part, key in keys.items()})

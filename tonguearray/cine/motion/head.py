@@ -2,6 +2,9 @@
 
 A pose is six numbers in mm: a shift, and a rotation vector times a quarter of the field of view. Its matrix
 takes a point of the head in its mean position to the scanner's position of that point in one frame.
+
+The pose minimises the weighted squared difference from a template, by Gauss-Newton steps with the template's
+gradient (Baker and Matthews, "Lucas-Kanade 20 years on"). Smooth changes of brightness are projected out.
 """
 
 import numpy as np
@@ -53,13 +56,13 @@ def _solver(template: Image, weight: np.ndarray, whole: Grid) -> np.ndarray:
         np.c_[grid.affine[:3, :3], grid.affine[:3, 3] - whole.centre] / (_LEVER * unit_of(whole))
     ).astype(float32)
     levers = to_lever[:, :3] @ np.indices(grid.shape, float32)[::-1].reshape(3, -1) + to_lever[:, 3:]
-    moves = freedom.T.astype(float32) @ np.vstack([gradient, np.cross(levers, gradient, axis=0)])
+    jacobian = freedom.T.astype(float32) @ np.vstack([gradient, np.cross(levers, gradient, axis=0)])
     # The last rows let a frame's brightness differ, also by place: the coil does not move with the head.
-    effects = np.vstack([moves, values, np.ones_like(values), values * levers])
-    weighted = effects * weight
-    normal = (effects @ weighted.T).astype(float)
+    design = np.vstack([jacobian, values, np.ones_like(values), values * levers])
+    weighted = design * weight
+    normal = (design @ weighted.T).astype(float)
     normal += np.diag(1e-3 * np.diag(normal) + 1e-9)
-    return (freedom @ np.linalg.inv(normal)[: len(moves)]).astype(float32) @ weighted
+    return (freedom @ np.linalg.inv(normal)[: len(jacobian)]).astype(float32) @ weighted
 
 
 def _freedom(grid: Grid) -> np.ndarray:

@@ -48,8 +48,7 @@ class SpeakerModel:
     """A speaker in its mean posture, within the box of voxels between ``corners`` that holds all motion.
 
     ``variance`` is what the ``template`` leaves unexplained, and ``distance`` counts the units from the
-    moving region. ``looks`` are small copies of some frames, and ``starts`` are their fields.
-    ``noise`` is what a few of them have beyond the template.
+    moving region. ``noise`` is what a few frames have beyond the template.
     """
 
     grid: Grid
@@ -58,8 +57,6 @@ class SpeakerModel:
     template: np.ndarray
     variance: np.ndarray
     distance: np.ndarray
-    looks: np.ndarray
-    starts: np.ndarray
     noise: np.ndarray
 
     @cached_property
@@ -99,12 +96,9 @@ class SpeakerModel:
         if spoilt.all():
             return Followed(poses, steps, spoilt, sums)
         frames, matrices = levelled(frames, gains, ~spoilt), head.matrices_of(poses[~spoilt], self.grid)
-        sides = _sides(self.grid)
-        # Each frame starts from the field of the learnt frame that looks most like it.
-        looks, learnt = _looks(frames, matrices, self.box), _cheap(self.box, sides)[0]
-        nearest = (np.square(self.looks).sum(axis=1) - 2 * looks @ self.looks.T).argmin(axis=1)
-        starts = Field(self.starts[nearest], grid_at(self.box, 2 * learnt))
-        found = _matched(self._trackers(sides[: max(sides.index(learnt), 1) + 1]), frames, matrices, starts)
+        found = _matched(
+            self._trackers(_sides(self.grid)), frames, matrices, Field.zero(self.nodes, len(frames))
+        )
         found = Field(_smoothed(found.steps, times[~spoilt]) * self._taper(), self.nodes).unfolded()
         steps[~spoilt] = found.steps
         box, inside = _box_of(self.grid, self.corners), tuple(map(slice, *self.corners[:, ::-1]))
@@ -117,7 +111,7 @@ class SpeakerModel:
     def noise_steps(self) -> np.ndarray:
         """Return the steps that are found where nothing moves: in the template with some frames' own noise.
 
-        The noise is moved aside first, since in its own place tracking has already taken out what pulls.
+        The noise is moved aside first, since in its own place tracking has already fitted what it can.
         """
         noisy = Image(self.template + _INTERPOLATED * np.roll(self.noise, (2, 2), axis=(2, 3)), self.box)
         heads, rest = np.tile(np.eye(4), (len(noisy), 1, 1)), Field.zero(self.nodes, len(noisy))
@@ -159,15 +153,19 @@ def learn(sample: Image) -> SpeakerModel:
     posed = resample(frames.at(sides[0]), box, matrices)
     found = Field.zero(grid_at(box, 2 * cheap[-1]), len(frames))
     for some in (cheap, cheap[:1]):
-        found = _matched(
-            _trackers(grid, box, some, *mean_and_variance(posed), distance), frames, matrices, found
-        )
+        trackers = _trackers(grid, box, some, *_template(posed), distance)
+        found = _matched(trackers, frames, matrices, found)
         found = Field(found.steps - found.steps.mean(axis=0), found.grid)
         resample(frames.at(sides[0]), box, matrices, found, out=posed)
-    template, variance = mean_and_variance(posed)
+    template, variance = _template(posed)
     noise = posed[np.linspace(0, len(posed) - 1, NOISE_DRAWS).astype(int)] - template
-    looks = _looks(frames, matrices, box)
-    return SpeakerModel(grid, still, corners, template, variance, distance, looks, found.steps, noise)
+    return SpeakerModel(grid, still, corners, template, variance, distance, noise)
+
+
+def _template(posed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the frames' mean, and their variance about it in a typical voxel."""
+    mean, variance = mean_and_variance(posed)
+    return mean, np.array(np.nanmedian(variance))
 
 
 def _box_of(grid: Grid, corners: np.ndarray) -> Grid:
@@ -196,21 +194,23 @@ def _cheap(box: Grid, sides: list[float]) -> list[float]:
     return [side for side in sides if grid_at(box, side).size.prod() <= _MOST_LEARNT] or sides[-1:]
 
 
-def _trackers(grid: Grid, box: Grid, sides: Sequence[float], *volumes: np.ndarray) -> list[Tracker]:
-    """Return a tracker for each voxel size, of a template, variance and distance on ``box``."""
-    template, variance, distance = (Image(each, box) for each in volumes)
-    return [Tracker.of(template, variance, distance, side, unit_of(grid)) for side in sides]
+def _trackers(
+    grid: Grid,
+    box: Grid,
+    sides: Sequence[float],
+    template: np.ndarray,
+    variance: np.ndarray,
+    distance: np.ndarray,
+) -> list[Tracker]:
+    """Return a tracker for each voxel size, of a template and distances on ``box``."""
+    image, away = Image(template, box), Image(distance, box)
+    return [Tracker.of(image, float(variance), away, side, unit_of(grid)) for side in sides]
 
 
 def _matched(trackers: Sequence[Tracker], frames: Image, matrices: np.ndarray, fields: Field) -> Field:
     for tracker in reversed(trackers):
         fields = tracker.match(frames, matrices, fields, _ITERATIONS)
     return fields
-
-
-def _looks(frames: Image, matrices: np.ndarray, box: Grid) -> np.ndarray:
-    side = _sides(frames.grid)[-1]
-    return np.nan_to_num(resample(frames.at(side), grid_at(box, side), matrices)).reshape(len(frames), -1)
 
 
 def _smoothed(steps: np.ndarray, times: np.ndarray) -> np.ndarray:

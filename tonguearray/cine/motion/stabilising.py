@@ -45,13 +45,13 @@ class StillHead:
 
 
 def sound_frames(frames: Image) -> Image:
-    """Return the frames that resemble the others at a glance, all at the same gain."""
-    glances = frames.at(sides_of(frames.grid)[-1]).values
+    """Return the frames that resemble the others on the coarsest level, all at the same gain."""
+    thumbnails = frames.at(sides_of(frames.grid)[-1]).values
     # Sorting puts the gaps last. It is many times faster than NumPy's medians that skip them.
-    count = np.isfinite(glances).sum(axis=0)
-    usual = np.take_along_axis(np.sort(glances, axis=0), np.stack([count - 1, count]) // 2, 0).mean(axis=0)
-    gains = _gains(glances, usual)
-    misfits = _misfits(glances / gains, usual, inner(usual.shape))[:, 0]
+    count = np.isfinite(thumbnails).sum(axis=0)
+    usual = np.take_along_axis(np.sort(thumbnails, axis=0), np.stack([count - 1, count]) // 2, 0).mean(axis=0)
+    gains = _gains(thumbnails, usual)
+    misfits = _misfits(thumbnails / gains, usual, inner(usual.shape))[:, 0]
     sound = ~(misfits > 3 * np.median(misfits) + 2 * _FAINT)
     return levelled(frames, gains, sound)
 

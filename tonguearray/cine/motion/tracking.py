@@ -1,7 +1,12 @@
 """Matching frames to their speaker's own template, as closely as the noise allows.
 
-This is least squares with a prior. Each voxel pulls by its edge's strength over its noise, so noise alone
-pulls little. The prior fills in uniform tissue smoothly, and holds whatever lies outside the moving region.
+For a frame ``I`` and the template ``T``, the field ``u`` minimises
+
+    Σ w (I(x + u) - T(x) - shading)² + uᵀ (ridge + L + bending L²) u
+
+by Gauss-Newton steps, from coarse to fine. ``w`` is one over the noise's variance, ``L`` is the grid's
+Laplacian, and the ridge grows outside the moving region. That is Horn and Schunck's "Determining optical
+flow" with a bending term, and with the template's gradient for the frame's, so that the Hessian is constant.
 """
 
 from dataclasses import dataclass
@@ -25,10 +30,9 @@ from tonguearray.registration.pyramid import (
 )
 
 # The prior's weights against moving at all and against bending, where that against stretching is 1.
-_HOLD, _BENDING = 0.01, 4.0
+_RIDGE, _BENDING = 0.01, 4.0
 _MISFIT = 0.01  # what interpolation leaves unexplained even without noise, where the brightest tissue is 1
 _ALIASING = 0.15  # voxels: however faint the noise, a sharp edge cannot be placed more exactly
-_OUTLIER = 3.0  # standard deviations
 _SHADING = 3.0  # units: brightness that varies more slowly than this is not taken for motion
 _SOLVER_STEPS = 16
 
@@ -42,13 +46,12 @@ class Tracker:
     nodes: Grid
     block: np.ndarray
     slopes: np.ndarray
-    limit: np.ndarray
     shading: list[np.ndarray]
     system: tuple
     sizes: np.ndarray
 
     @staticmethod
-    def of(template: Image, variance: Image, distance: Image, side: float, unit: float) -> "Tracker":
+    def of(template: Image, variance: float, distance: Image, side: float, unit: float) -> "Tracker":
         """Prepare the level with voxels of ``side`` mm.
 
         ``variance`` is what the template leaves unexplained, and ``distance`` counts the units from the
@@ -58,32 +61,27 @@ class Tracker:
         grid = image.grid
         block = np.rint(nodes.spacing / grid.spacing).astype(np.int64)
         used = grid.size > 1
-        spread = np.nan_to_num(blur(variance.at(side).values, grid, unit), nan=1.0) + _MISFIT**2
-        usual = np.median(spread)
-        # Where frames fit badly they mostly move a lot, so such places are trusted only somewhat less.
-        weight = (np.maximum(spread / usual, 1) ** -0.25 / usual).astype(float32)
         slopes = slopes_of(image.values)
-        weight /= 1 + _ALIASING**2 * blur(np.square(slopes).sum(axis=0), grid, unit) / usual
+        weight = 1 / (variance + _MISFIT**2 + _ALIASING**2 * blur(np.square(slopes).sum(axis=0), grid, unit))
         weight *= np.prod(grid.spacing[used] / template.grid.spacing[used])
         # The field is solved for in units, so that all directions count alike whatever the voxels' shape.
         slopes *= (unit / grid.spacing).astype(float32)[:, None, None, None]
-        stiffness = np.zeros((3, 3, *nodes.shape), float32)
+        hessian = np.zeros((3, 3, *nodes.shape), float32)
         for a in range(used.sum()):
             for b in range(a + 1):
-                stiffness[a, b] = stiffness[b, a] = block_means(weight * slopes[a] * slopes[b], block, nodes)
-        stiffness *= block.prod()
-        stiffness = stiffness.reshape(3, 3, -1)
-        springs, hold, diagonal, bending = _prior(distance.at(2 * side), unit)
-        scaling = 1 / (stiffness[range(3), range(3)] + diagonal)
+                hessian[a, b] = hessian[b, a] = block_means(weight * slopes[a] * slopes[b], block, nodes)
+        hessian *= block.prod()
+        hessian = hessian.reshape(3, 3, -1)
+        edges, ridge, diagonal, bending = _prior(distance.at(2 * side), unit)
+        preconditioner = 1 / (hessian[range(3), range(3)] + diagonal)
         return Tracker(
             side,
             image,
             nodes,
             block,
             -weight * slopes,
-            (_OUTLIER * np.sqrt(spread)).astype(float32),
             gaussians(nodes, max(_SHADING * unit / finest_side(nodes), 1.5)),
-            (stiffness, springs, hold, scaling, bending),
+            (hessian, edges, ridge, preconditioner, bending),
             (nodes.spacing / unit).astype(float32)[:, None, None, None],
         )
 
@@ -102,20 +100,20 @@ class Tracker:
                 shading = block_means(residuals, self.block, self.nodes)
                 shading[np.isnan(shading)] = 0
                 filters.smooth(shading, *self.shading)
-                forces = kernels.pull(residuals, shading, self.slopes, self.limit, self.block)
-                kernels.step(fields[some], forces, *self.system, _SOLVER_STEPS)
+                descents = kernels.gradient(residuals, shading, self.slopes, self.block)
+                kernels.step(fields[some], descents, *self.system, _SOLVER_STEPS)
         return Field(fields / self.sizes, self.nodes)
 
 
 def _prior(distance: Image, unit: float) -> tuple:
-    """Return the springs, hold, diagonal and bending of `kernels.step` on the nodes of ``distance``."""
+    """Return the edges, ridge, diagonal and bending of `kernels.step` on the nodes of ``distance``."""
     nodes = distance.grid
     used, spacing = nodes.size > 1, nodes.spacing / (2 * unit)
     volume, plane = spacing[used].prod(), nodes.shape[1] * nodes.shape[2]
-    strengths, springs = volume / spacing**2 * used, np.zeros((3, *nodes.shape), float32)
+    strengths, edges = volume / spacing**2 * used, np.zeros((3, *nodes.shape), float32)
     for axis, strength in enumerate(strengths):
-        springs[axis].swapaxes(0, 2 - axis)[:-1] = strength
-    hold = (_HOLD * volume * (1 + 2.5 * distance.values**3)).astype(float32).ravel()
+        edges[axis].swapaxes(0, 2 - axis)[:-1] = strength
+    ridge = (_RIDGE * volume * (1 + 2.5 * distance.values**3)).astype(float32).ravel()
     bending, around = _BENDING / volume, 2 * strengths.sum()
-    diagonal = hold + float32(around + bending * (around**2 + 2 * strengths @ strengths))
-    return np.pad(springs.reshape(3, -1), [(0, 0), (plane, plane)]), hold, diagonal, float32(bending)
+    diagonal = ridge + float32(around + bending * (around**2 + 2 * strengths @ strengths))
+    return np.pad(edges.reshape(3, -1), [(0, 0), (plane, plane)]), ridge, diagonal, float32(bending)
