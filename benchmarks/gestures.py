@@ -1,4 +1,4 @@
-"""Gestures against known truth and published landmarks, and the speed of tokens and gestures."""
+"""Gestures against known truth and published landmarks, and their speed."""
 
 import sys
 

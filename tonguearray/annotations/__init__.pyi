@@ -1,3 +1,4 @@
+from .cutting import cut as cut
 from .sampling import tokens as tokens
 from .stimuli import UnmatchedWarning as UnmatchedWarning
 from .stimuli import join as join

@@ -25,6 +25,7 @@ from tonguearray.recordings import (
 
 Pattern = str | Sequence[str] | None
 TOKENS = ("subject", "token")
+_PAUSES = ("sp", "sil", "<sil>", "<eps>", "<p:>")  # as aligners label them
 TOUCHING = 1e-3  # seconds between intervals that still count as neighbours
 
 
@@ -65,7 +66,8 @@ def select(
     if tier is match is previous is following is None:
         table = _whole(found)
     else:
-        table = _in_context(*_tier(data, found, tier, match))
+        own, others = _tier(data, found, tier, match)
+        table = _in_context(_phrases(own, match), others)
         for column, pattern in {"label": match, "previous": previous, "following": following}.items():
             table = narrowed(table, column, pattern)
     first, last = np.array([(each.time[0], each.time[-1]) for each in found])[table["owner"]].T
@@ -124,7 +126,7 @@ def _tier(
             "the tier, or give neither a tier nor a pattern to take whole recordings."
         )
     if tier is None:
-        own = _usual_tier(table, _matches(table["label"], match) & ~table["other"])
+        own = _usual_tier(table, _hits(table["label"], match) & ~table["other"])
         return table[own], table[~own]
     names = list(dict.fromkeys([*roles, *table["tier"].unique()]))
     taken = {name.casefold() for name in names}
@@ -154,6 +156,30 @@ def _usual_tier(table: pd.DataFrame, hits: pd.Series) -> pd.Series:
     chosen = table["imported"].groupby(table["owner"]).transform("any") & (hits & table["imported"]).any()
     one_talker(role, table["role"][~chosen & ~table["other"]].unique(), "The data")
     return table["imported"].where(chosen, table["role"] == role)
+
+
+def _hits(labels: pd.Series, match: Pattern) -> np.ndarray:
+    """Mark the labels that fit a pattern or, if none does, those that are the first word of it."""
+    hits = _matches(labels, match)
+    return _matches(labels, match.split()[:1]) if isinstance(match, str) and not hits.any() else hits
+
+
+def _phrases(own: pd.DataFrame, match: Pattern) -> pd.DataFrame:
+    """Join the intervals that say the words of a phrase in a row, unless the phrase fits a label as it is."""
+    words = plain(match).split() if isinstance(match, str) else []
+    if len(words) < 2 or _matches(own["label"], match).any():
+        return own
+    own = own[~own["label"].isin(_PAUSES)].sort_values(["owner", "start"], ignore_index=True)
+    fits = [
+        (own["label"].shift(-n) == word) & (own["owner"].shift(-n) == own["owner"])
+        for n, word in enumerate(words)
+    ]
+    firsts, inner = np.flatnonzero(np.all(fits, axis=0)), set()
+    for first in firsts:
+        if first not in inner:
+            own.loc[first, ["label", "end"]] = plain(match), own["end"][first + len(words) - 1]
+            inner.update(range(first + 1, first + len(words)))
+    return own.drop(index=list(inner))
 
 
 def _in_context(own: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:

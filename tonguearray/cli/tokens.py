@@ -1,4 +1,4 @@
-"""``tonguearray tokens``."""
+"""``tonguearray tokens`` and ``tonguearray cut``."""
 
 from collections import Counter
 from pathlib import Path
@@ -91,3 +91,34 @@ def print_counts(found: "xr.Dataset", output: str) -> None:
         print(f"{outside:,} more intervals match, but lie outside the frames.")
     names = set(columns(found, ("subject", "token"))) & set(found.coords) - {"token", "start", "end", "time"}
     print(f"Columns to compare by: {listed(sorted(names), 30)}.")
+
+
+@app.add()
+def cut(
+    store: Annotated[str, Argument(help="A store of cine, contours, EMA or measures, with labels.")],
+    output: Output,
+    tier: Annotated[str | None, Option(help="Default: the tier that has these labels.")] = None,
+    match: Match = None,
+    previous: Previous = None,
+    following: Following = None,
+    margin: Annotated[float, Option(help="Seconds to keep before and after each stretch.")] = 0.0,
+    cluster: Cluster = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Cut each matching word or phrase out, as a recording of its own with its labels and sound."""
+    from tonguearray.names import listed
+    from tonguearray.recordings import recordings
+
+    with session(cluster):
+        data = ta.open_store(store)
+        data = ta.annotations.cut(
+            data, tier=tier, match=match, previous=previous, following=following, margin=margin
+        )
+        ta.write_store(data, output, overwrite=overwrite)
+    print(
+        f"Wrote {output}: {len(recordings(data)):,} stretches of {len(set(data.speaker.values)):,} speakers."
+    )
+    if data.attrs["without_stretch"]:
+        print(f"Left out, as nothing matches: {listed(data.attrs['without_stretch'])}.")
+    if missed := data.attrs["tokens_without_frames"]:
+        print(f"{missed:,} more intervals match, but hold under two frames.")

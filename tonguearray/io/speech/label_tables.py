@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tonguearray.errors import InputError
+from tonguearray.io.file_names import composed, name_key
 from tonguearray.io.speech.documents import Entry, Named
 from tonguearray.io.tables import (
     HEAD_ROWS,
@@ -29,13 +30,13 @@ _CLOCK, _TIMECODE = r"(\d+):(\d\d):(\d\d(?:[.,]\d+)?)", r"\d+:\d\d:\d\d[:;]\d\d"
 
 def parse_table(path: Path) -> Named:
     """Read a row for each interval, with or without a header."""
-    cells = read_cells(path)
+    cells = read_cells(path).map(composed)
     heads = [[*map(column_name, row)] for row in cells.to_numpy()[:HEAD_ROWS]]
     heads = [row for row in heads if any(map(_START.search, row)) and any(map(_END.search, row))]
     heads = [row for row in heads if not any(map(_is_time, row)) and sum(map(bool, row)) > 2]
     if not heads:
         return _without_header(cells, path)
-    table = read_table(path, required=[name for name in heads[0] if name])
+    table = read_table(path, required=[name for name in heads[0] if name]).map(composed)
     start, end = (_first_time([*filter(each.search, table)], table, path) for each in (_START, _END))
     times = [_seconds(table[name], 1 if "ss.ms" in name else per_second(name), path) for name in (start, end)]
     if start.startswith("begin time") and not {"tier", "label"} & set(table):
@@ -47,30 +48,33 @@ def parse_table(path: Path) -> Named:
     if not (labels := [name for name in rest if name in ("label", "text")] + named + texts):
         raise InputError(f"{path} is not a table of labels. It needs the columns start, end and label.")
     tiers = table.get(tier, pd.Series(LEVELS[0], table.index))
-    if "speaker" in table and table["speaker"].nunique() > 1:
+    if "speaker" in table and table["speaker"].map(name_key).nunique() > 1:
         tiers = table["speaker"] + " - " + tiers
     return _by_tier(tiers, *times, table[labels[0]], path)
 
 
 def _without_header(cells: pd.DataFrame, path: Path) -> Named:
     """Read ELAN's rows, whose times may each come in several forms, or Audacity's start, end and label."""
-    cells = cells.set_axis(range(cells.shape[1]), axis=1).reindex(
-        columns=range(cells.shape[1] + 1), fill_value=""
+    cells = (
+        cells.set_axis(range(cells.shape[1]), axis=1).assign(last="").rename(columns={"last": cells.shape[1]})
     )
-    timed = cells.map(_is_time)
-    cells = cells[timed.sum(axis=1).ge(2).cummax() & (cells[0] != "\\")]  # titles; Audacity's frequencies
+    below_title = (cells.map(_is_time).any(axis=1) & ((cells != "").sum(axis=1) > 1)).cummax()
+    cells = cells[below_title & (cells[0] != "\\")]  # a backslash starts Audacity's line of frequencies
     forms = [_form(cells[n]) for n in cells]
-    first = next((n for n, form in enumerate(forms) if form), 0)
-    if not len(cells) or not forms[first] or (forms[first] == "whole" and not first and len(forms) < 5):
-        raise InputError(f"{path} is not a table of labels. It needs the columns start, end and label.")
+    first, elan = next((n for n, form in enumerate(forms) if form), 0), len(forms) > 4
     # ELAN gives the start in each form, then the end in each, and then perhaps the duration.
-    count = [*forms[first + 1 :], forms[first]].index(forms[first]) + 1 if len(forms) > 4 else 1
-    at = _first_time(list(range(first, first + count)), cells, path)
-    unit, label = 1000 if forms[at] == "whole" else 1, first + 2 * count
-    if label >= len(forms):
+    count = [*forms[first + 1 :], forms[first]].index(forms[first]) + 1 if elan else 1
+    starts, label = forms[first : first + count], first + 2 * count
+    if not (
+        all(starts)
+        and label < len(forms)
+        and (forms[first + count : label] == starts if elan else starts != ["whole"])
+    ):
         raise InputError(f"{path} is not a table of labels. It needs the columns start, end and label.")
+    at = _first_time(list(range(first, first + count)), cells, path)
+    unit = 1000 if forms[at] == "whole" else 1
     start, end = (_seconds(cells[n], unit, path) for n in (at, at + count))
-    label += count if forms[label : label + count] == forms[first : first + count] and len(forms) > 4 else 0
+    label += count if forms[label : label + count] == forms[first : first + count] and elan else 0
     if first:
         return _by_tier(cells[0], start, end, cells[label], path)
     tracks = _by_tier(
@@ -99,10 +103,10 @@ def _column_a_tier(table: pd.DataFrame, start: pd.Series, end: pd.Series, path: 
 def _by_tier(tiers: pd.Series, start: pd.Series, end: pd.Series, labels: pd.Series, path: Path) -> Named:
     if (wrong := start.index[~(start <= end)]).size:
         raise InputError(f"{path}, line {wrong[0]}: expected a start, a later end and a label. Mend it.")
-    found: dict[str, list[Entry]] = {}
+    found: dict[str, tuple[str, list[Entry]]] = {}
     for tier, *entry in zip(tiers, start, end, labels, strict=True):
-        found.setdefault(str(tier), []).append(tuple(entry))
-    return list(found.items())
+        found.setdefault(name_key(str(tier)), (str(tier), []))[1].append(tuple(entry))
+    return list(found.values())
 
 
 def _is_time(cell: str) -> bool:
