@@ -1,7 +1,7 @@
 """Whole tongue contours from a few landmarks.
 
 In the order of use: `preparation`, `training`, `adaptation`, `prediction` and `evaluation`. `ema` does
-the last steps at once for a speaker of whom there is only EMA.
+the last steps at once for a speaker of whom there is only EMA. docs/contours.md gives the methods.
 """
 
 import lazy_loader

@@ -255,19 +255,19 @@ def _on_all_frames(
 
 def _block_sums(training: Training, values: np.ndarray, span: Span, speaker: int, weight: float) -> list:
     """Return a block's Gram matrices, right-hand sides, count of frames and list of slips."""
-    model, traced = training.model, inputs.measured(values)
-    clean = np.concatenate([without_slips(part) for part in _batches(traced)])
-    frames, points = np.nonzero(present(traced) & ~present(clean))
-    total = [0, 0, 0, [(span.subject, span.start + f, p) for f, p in zip(frames, points, strict=True)]]
-    for contour in _batches(model.to_common(clean[usable(clean, model.landmarks, training.method)], speaker)):
-        rows = _rows(model, contour, np.full(len(contour), weight), training.method)[1]
-        sums = regression.statistics(training.basis.design(rows.inputs), rows.target, rows.weight)
-        total = _added(total, [*sums, len(contour), []])
+    model, total = training.model, [0, 0, 0, []]
+    traced = np.flatnonzero(present(values).any(axis=1))
+    for frames in (traced[start : start + _BATCH] for start in range(0, len(traced), _BATCH)):
+        clean = without_slips(given := inputs.measured(values[frames]))
+        lost = np.argwhere(present(given) & ~present(clean))
+        slips = [(span.subject, span.start + frames[row], point) for row, point in lost]
+        contour = model.to_common(clean[usable(clean, model.landmarks, training.method)], speaker)
+        sums: Sequence = (0, 0)
+        if len(contour):
+            rows = _rows(model, contour, np.full(len(contour), weight), training.method)[1]
+            sums = regression.statistics(training.basis.design(rows.inputs), rows.target, rows.weight)
+        total = _added(total, [*sums, len(contour), slips])
     return total
-
-
-def _batches(contour: np.ndarray) -> list[np.ndarray]:
-    return [contour[start : start + _BATCH] for start in range(0, len(contour), _BATCH)]
 
 
 def _added(first: list, second: list) -> list:
