@@ -51,6 +51,7 @@ class Source:
     dtype: Any
     reach: Any
     run: int = 1
+    exact: Any = False  # whether each reach ends at a value, and not merely after the last
     waits: bool = False  # for other tasks, so that only `piece` can read it
 
     @property
@@ -108,7 +109,12 @@ def lengths(data: xr.Dataset) -> np.ndarray:
         own = {size: np.flatnonzero(recorded < size).max(initial=-1) + 1 for size in set(data.length.values)}
         return np.array([own[size] for size in data.length.values])
     timed = [v for v in data.variables.values() if v.dims[:2] == ("subject", "frame") and v.dtype.kind == "f"]
-    return np.max([np.zeros(data.sizes["subject"], int), *map(filled_lengths, timed)], axis=0)
+    found = np.zeros(data.sizes["subject"], int)
+    for variable in sorted(timed, key=lambda each: each.size):
+        source = source_of(variable, waiting=True)
+        if (found < (source.reach if source else data.sizes["frame"])).any():
+            found = np.maximum(found, filled_lengths(variable))
+    return found
 
 
 def filled_lengths(array: Any) -> np.ndarray:
@@ -116,6 +122,8 @@ def filled_lengths(array: Any) -> np.ndarray:
     data = _data(array)
     if not isinstance(data, da.Array):
         return _last_filled(data, 0)
+    if (source := source_of(data)) and source.exact:
+        return source.reach.copy()
     found = np.zeros(len(data), int)
     boxes = list(filled_boxes(data, data.chunksize))
     ends = compute([task(_last_filled, piece(data, box), box[1].start) for box in boxes])
@@ -126,7 +134,9 @@ def filled_lengths(array: Any) -> np.ndarray:
 
 def _last_filled(values: np.ndarray, start: int) -> np.ndarray:
     filled = is_filled(values).any(axis=tuple(range(2, values.ndim)))
-    return np.where(filled.any(axis=1), start + filled.shape[1] - filled[:, ::-1].argmax(axis=1), 0)
+    filled = np.column_stack([np.ones(len(filled), bool), filled])
+    last = filled.shape[1] - 1 - filled[:, ::-1].argmax(axis=1)
+    return np.where(last, start + last, 0)
 
 
 def spans(counts: Iterable[int], *arrays: Any, most: int | None = None) -> list[Span]:

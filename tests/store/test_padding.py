@@ -2,6 +2,7 @@
 
 import json
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -9,9 +10,10 @@ import xarray as xr
 import tonguearray as ta
 from stores import freeze
 from tests.store.cohorts import cine, contents, traces
-from tonguearray.blocks import lengths
-from tonguearray.store import arrays, fingerprint, layout, merging, reading, seal
+from tonguearray.blocks import lengths, piece
+from tonguearray.store import arrays, fingerprint, layout, merging, reading
 from tonguearray.store.merging import joined
+from tonguearray.tasks import compute
 
 
 @pytest.fixture
@@ -70,7 +72,10 @@ def test_long_tables_of_many_subjects_are_joined_and_stored_without_padding(tmp_
     sources = [make(p) if make else ta.write_store(p, tmp_path / f"{n}.zip") for n, p in enumerate(parts)]
     merged = ta.store.merge(sources, tmp_path / "all.zarr")
     assert len(files_of(tmp_path / "all.zarr", "position")) == 35 + 12
-    assert lengths(merged).tolist() == [7] * 70 + [90]
+    with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
+        assert lengths(merged).tolist() == [7] * 70 + [90]
+    rows = compute([piece(merged.position, (n, slice(7), slice(2))) for n in range(70)])
+    np.testing.assert_array_equal(rows, parts[0].position)
     xr.testing.assert_equal(joined(sources).compute(), merged := merged.compute())
     for part in parts:
         xr.testing.assert_equal(merged.sel(subject=part.subject, frame=part.frame, point=part.point), part)
@@ -82,7 +87,7 @@ def test_a_hole_in_a_shard_is_not_taken_for_padding(tmp_path, labs):
     holed = arrays.encode(labs[0].image.values[:1, :2], plan)
     index = 16 * 2 + 4
     path.write_bytes(path.read_bytes()[:-index] + holed[-index:])
-    assert seal.is_whole(path.read_bytes(), plan)
+    assert arrays.entry_of(path.read_bytes(), plan, (0,) * 5).filled == "2"
     assert (
         json.loads((tmp_path / "0.zarr/manifest.json").read_text())["files"][name]["crc32c"].count("-") == 0
     )

@@ -5,7 +5,7 @@ from typing import Annotated
 import tonguearray as ta
 from tonguearray.cli.app import Cluster, Output, Overwrite, app
 from tonguearray.cli.parsing import Argument, Option
-from tonguearray.cli.selection import Subjects, chosen, with_commas
+from tonguearray.cli.selection import Subjects, chosen
 from tonguearray.cli.session import session
 
 Store = Annotated[str, Argument(help="A folder, a .zip file, or an s3:// or http(s):// address.")]
@@ -39,7 +39,7 @@ def copy(
     subjects: Subjects = None,
     variables: Annotated[
         list[str] | None,
-        Option(help="Of the optional variables and covariates, only these. Sound is audio."),
+        Option(help="Of the optional variables and covariates, only these. Sound is audio.", commas=True),
     ] = None,
     overwrite: Overwrite = False,
     cluster: Cluster = None,
@@ -51,9 +51,7 @@ def copy(
     if subjects and "subject" in (dataset := ta.open_store(store)).coords:
         subjects = chosen(dataset["subject"], subjects, store)
     with session(cluster):
-        result = ta.store.copy(
-            store, target, subjects=subjects, variables=with_commas(variables), overwrite=overwrite
-        )
+        result = ta.store.copy(store, target, subjects=subjects, variables=variables, overwrite=overwrite)
     print(f"Copied to {target}: {result.attrs['kind']}, with {', '.join(map(str, result.data_vars))}.")
 
 

@@ -11,13 +11,16 @@ import numpy as np
 import zarr
 from zarr.storage import MemoryStore, StorePath
 
-from tonguearray.blocks import Box, Source, fill_of, size_of
+from tonguearray.blocks import Box, Source, fill_of, filled_lengths, size_of
 from tonguearray.errors import InputError, StoreError
 from tonguearray.store.layout import MAX_FILE_BYTES, Index, Layout, file_name
 from tonguearray.store.manifest import FORMAT_VERSION, Manifest, blaming, read_file
-from tonguearray.store.seal import NO_CHUNK, Entry, Sealed
+from tonguearray.store.seal import Entry, Sealed, describe
 from tonguearray.store.sources import StoreLocation
 from tonguearray.tasks import Piece
+
+_CACHED_BYTES = 4 << 20  # of one file, whatever a store declares
+_MOST_RATIO = 255  # by which LZ4 packs, which is all that bounds the length of text
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +46,17 @@ class StoredArray(Source):
         """The most bytes that reading the whole array takes."""
         return max(self.layout.nbytes, len(self.entries) * math.prod(self.layout.shard) * self.dtype.itemsize)
 
+    @property
+    def exact(self) -> bool:
+        return all(entry.filled for entry in self.entries.values())
+
     @cached_property
     def reach(self) -> np.ndarray:
-        layout, reach = self.layout, np.zeros(self.shape[0], int)
+        (rows, run, *_), reach = self.layout.shard, np.zeros(self.shape[0], int)
         for index, entry in self.entries.items():
-            held = [number for number, checksum in enumerate(entry.chunks) if checksum != NO_CHUNK]
-            last = np.unravel_index(held or [0], layout.chunks_in_file)[1].max()
-            own = reach[index[0] * layout.shard[0] :][: layout.shard[0]]
-            own[:] = np.maximum(own, index[1] * layout.shard[1] + (last + 1) * layout.chunk[1])
+            filled = np.array(entry.filled.split() or [run] * rows, int)[: len(reach) - index[0] * rows]
+            own = reach[index[0] * rows :][: len(filled)]
+            own[:] = np.maximum(own, np.where(filled, index[1] * run + filled, 0))
         return np.minimum(reach, self.shape[1])
 
     def piece(self, box: Box) -> Piece:
@@ -76,24 +82,26 @@ class StoredArray(Source):
 
     def read(self, box: Box, text_limit: int = MAX_FILE_BYTES) -> np.ndarray:
         """Read the values in a box. Only the chunks that hold them are fetched."""
-        result = None
+        layout, result = self.layout, None
+        shared = not layout.image and len(box) > 1 and size_of(box)[0] == 1 < layout.shard[0]
         for index in self._files(box):
-            edges = zip(box, index, self.layout.shard, strict=True)
-            part = tuple(slice(max(own.start, i * n), min(own.stop, (i + 1) * n)) for own, i, n in edges)
-            name, entry = file_name(self.folder, index), self.entries[index]
-            with blaming(self.source, name):
-                store = Sealed(partial(self.source.read, name, size=entry.size), entry, self.layout)
-                values = np.asarray(_opened(store, self.layout)[part])
+            edges = zip(box, _box_of(index, self.layout), strict=True)
+            part = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in edges)
+            file = self.source, file_name(self.folder, index), self.entries[index], self.layout
+            unpacked = (
+                _MOST_RATIO * self.entries[index].size if self.dtype.kind == "O" else layout.chunk_bytes
+            )
+            if shared and unpacked <= _CACHED_BYTES:
+                values = _whole(*file, index)[_within(part, _box_of(index, self.layout))].copy()
+            else:
+                values = _values(*file, part)
             if self.dtype.kind == "O":  # the length of text is not declared
-                text_limit -= int(np.strings.str_len(values).sum())
+                text_limit -= sum(map(len, set(values.flat)))
                 self._check_size(0, text_limit)
-                values = _as_objects(values)
             if part == box:
                 return values
             result = self._padding(box) if result is None else result
-            result[*(slice(a.start - b.start, a.stop - b.start) for a, b in zip(part, box, strict=True))] = (
-                values
-            )
+            result[_within(part, box)] = values
         return self._padding(box) if result is None else result
 
     def _padding(self, box: Box) -> np.ndarray:
@@ -120,6 +128,39 @@ def encode(values: np.ndarray, layout: Layout) -> bytes:
     files: dict[str, Any] = {}
     _opened(MemoryStore(files), layout)[tuple(map(slice, values.shape))] = values
     return b"".join(content.to_bytes() for content in files.values())
+
+
+def entry_of(content: bytes, layout: Layout, index: Index, values: np.ndarray | None = None) -> Entry:
+    """Describe a file for the manifest. Without its ``values`` it is decoded, and so checked."""
+    entry = describe(content, layout)
+    if values is None:
+        store = Sealed(lambda start, stop: content[start:stop], entry, layout)
+        values = np.asarray(_opened(store, layout)[_box_of(index, layout)])
+    if layout.dims[:1] != ("subject",) or values.ndim < 2:
+        return entry
+    return entry._replace(filled=" ".join(map(str, filled_lengths(values))))
+
+
+def _values(source: StoreLocation, name: str, entry: Entry, layout: Layout, part: Box) -> np.ndarray:
+    with blaming(source, name):
+        store = Sealed(partial(source.read, name, size=entry.size), entry, layout)
+        values = np.asarray(_opened(store, layout)[part])
+    return _as_objects(values) if layout.dtype.kind == "O" else values
+
+
+@lru_cache(maxsize=64)
+def _whole(source: StoreLocation, name: str, entry: Entry, layout: Layout, index: Index) -> np.ndarray:
+    """Read a table's file that several subjects share. It is kept, as they are read one after another."""
+    return _values(source, name, entry, layout, _box_of(index, layout))
+
+
+def _box_of(index: Index, layout: Layout) -> Box:
+    edges = zip(index, layout.shard, layout.shape, strict=True)
+    return tuple(slice(i * n, min((i + 1) * n, size)) for i, n, size in edges)
+
+
+def _within(part: Box, box: Box) -> Box:
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(part, box, strict=True))
 
 
 def _opened(store: Any, layout: Layout) -> zarr.Array:

@@ -64,7 +64,11 @@ def to_json(document: Any) -> bytes:
 
 def manifest_bytes(files: dict[str, Entry], coordinates: list[str]) -> bytes:
     """Return the manifest's content, which starts with a checksum of the rest."""
-    rest = {"coordinates": coordinates, "files": {name: files[name]._asdict() for name in sorted(files)}}
+    listed = {name: files[name]._asdict() for name in sorted(files)}
+    for entry in listed.values():
+        if not entry["filled"]:  # as in format 1
+            del entry["filled"]
+    rest = {"coordinates": coordinates, "files": listed}
     return to_json({"sha256": hashlib.sha256(to_json(rest)).hexdigest()} | rest)
 
 
@@ -161,6 +165,10 @@ def _entries(
         index, layout = tuple(map(int, rest[1:])), layouts[folder]
         inside = all(0 <= i < n for i, n in zip(index, layout.files, strict=True))
         whole = len(files[name].crc32c) == 8 * math.prod(layout.chunks_in_file)
+        counts = [int(number) for number in files[name].filled.split()]
+        whole &= not counts or (
+            len(counts) <= layout.shard[0] and 0 <= min(counts) <= max(counts) <= layout.shard[1]
+        )
         if not (inside and whole and name == file_name(folder, index)):
             raise ValueError(f"it disagrees with {MANIFEST} about {name}")
         entries[folder][index] = files[name]

@@ -22,11 +22,16 @@ _ABSENT = 2**64 - 1  # in a shard's index
 
 
 class Entry(NamedTuple):
-    """What the manifest knows of a file. ``crc32c`` has eight hex digits for each chunk in it."""
+    """What the manifest knows of a file.
+
+    ``crc32c`` has eight hex digits for each chunk in it. ``filled`` has a number for each subject in it: how
+    many of the file's positions along the second dimension come before that subject's padding.
+    """
 
     size: int
     sha256: str
     crc32c: str = ""
+    filled: str = ""
 
     @property
     def chunks(self) -> list[str]:
@@ -38,15 +43,6 @@ def describe(content: bytes, layout: Layout | None = None) -> Entry:
     places = _places(content[-_index_bytes(layout) :], len(content), layout) if layout else []
     checksums = "".join(content[place.stop - 4 : place.stop].hex() or NO_CHUNK for place in places)
     return Entry(len(content), hashlib.sha256(content).hexdigest(), checksums)
-
-
-def is_whole(content: bytes, layout: Layout) -> bool:
-    """Return whether every checksum inside a file of chunks is right."""
-    try:
-        places = _places(content[-_index_bytes(layout) :], len(content), layout)
-    except ValueError:
-        return False
-    return bool(content) and all(_is_sound(content[place.start : place.stop]) for place in places if place)
 
 
 class Sealed(Store):
@@ -92,15 +88,12 @@ def _index_bytes(layout: Layout) -> int:
     return 16 * math.prod(layout.chunks_in_file) + 4
 
 
-def _is_sound(content: bytes) -> bool:
-    return len(content) > 4 and google_crc32c.value(content[:-4]).to_bytes(4, "little") == content[-4:]
-
-
 def _places(index: bytes, size: int, layout: Layout) -> list[range]:
     """List where each chunk lies in a file. The range of an absent one is empty."""
     if not layout.image:
         return [range(size)]
-    if len(index) != _index_bytes(layout) or not _is_sound(index):
+    checksum = google_crc32c.value(index[:-4]).to_bytes(4, "little")
+    if len(index) != _index_bytes(layout) or index[-4:] != checksum:
         raise ValueError("its checksum is wrong")
     table = frombuffer(index[:-4], "<u8").reshape(-1, 2).tolist()
     places = [range(0) if start == _ABSENT else range(start, start + count) for start, count in table]

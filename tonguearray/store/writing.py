@@ -10,8 +10,8 @@ import xarray as xr
 from tonguearray.blocks import source_of
 from tonguearray.errors import InputError
 from tonguearray.schema.records import jsonable
-from tonguearray.store.arrays import encode
-from tonguearray.store.layout import Layout, file_name
+from tonguearray.store.arrays import encode, entry_of
+from tonguearray.store.layout import Index, Layout, file_name
 from tonguearray.store.manifest import (
     FORMAT_VERSION,
     MANIFEST,
@@ -23,7 +23,7 @@ from tonguearray.store.manifest import (
     to_json,
 )
 from tonguearray.store.parts import write_whole
-from tonguearray.store.seal import Entry, describe, is_whole
+from tonguearray.store.seal import Entry, describe
 from tonguearray.store.variables import Array, File, arrays_of, map_files
 from tonguearray.tasks import compute, task
 
@@ -41,7 +41,9 @@ def write_files(dataset: xr.Dataset, run: Path, *, trusted: bool) -> Path:
     trusted = trusted and _holds(store / ROOT, documents[ROOT])
     if not trusted and (store / ROOT).exists() and not _holds(store / ROOT, documents[ROOT]):
         prune(store, set())
-    files = {name: put(run, store / name, content) for name, content in documents.items()}
+    for name, content in documents.items():
+        put(run, store / name, content)
+    files = {name: describe(content) for name, content in documents.items()}
     done: dict[File, Entry | None] = {}
     copies = []
     for folder, array in arrays.items():
@@ -50,8 +52,8 @@ def write_files(dataset: xr.Dataset, run: Path, *, trusted: bool) -> Path:
             path = store / file_name(folder, index)
             if source and (same := source.file(array.layout, index)):
                 content, done[folder, index] = same
-                copies.append(task(_put, run, path, content))
-            elif trusted and (entry := _finished(path, array.layout)):
+                copies.append(task(put, run, path, content))
+            elif trusted and (entry := _finished(path, array.layout, index)):
                 done[folder, index] = entry
     done |= map_files(partial(_write, run, store), arrays, "Writing", done)
     compute(copies, label="Copying")
@@ -62,13 +64,7 @@ def write_files(dataset: xr.Dataset, run: Path, *, trusted: bool) -> Path:
     return store
 
 
-def put(run: Path, path: Path, content: bytes, layout: Layout | None = None) -> Entry:
-    """Write a file, and return its entry for the manifest."""
-    _put(run, path, content)
-    return describe(content, layout)
-
-
-def _put(run: Path, path: Path, content: bytes) -> None:
+def put(run: Path, path: Path, content: bytes) -> None:
     """Write a file, unless an interrupted run already wrote these very bytes."""
     if not _holds(path, content):
         write_whole(run, path, [content])
@@ -89,12 +85,17 @@ def _holds(path: Path, content: bytes) -> bool:
 
 def _write(run: Path, store: Path, layout: Layout, file: File, values: np.ndarray) -> Entry | None:
     content = encode(values, layout)
-    return put(run, store / file_name(*file), content, layout) if content else None
+    if not content:
+        return None
+    put(run, store / file_name(*file), content)
+    return entry_of(content, layout, file[1], values)
 
 
-def _finished(path: Path, layout: Layout) -> Entry | None:
-    content = path.read_bytes() if path.is_file() else b""
-    return describe(content, layout) if is_whole(content, layout) else None
+def _finished(path: Path, layout: Layout, index: Index) -> Entry | None:
+    try:
+        return entry_of(path.read_bytes(), layout, index)
+    except (OSError, ValueError, RuntimeError):
+        return None
 
 
 def _metadata(dataset: xr.Dataset, arrays: dict[str, Array], folders: dict[str, str]) -> dict[str, bytes]:
