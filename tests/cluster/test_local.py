@@ -16,7 +16,7 @@ import tonguearray as ta
 from tests.cluster.jobs import JOBS
 from tests.store.cohorts import contents
 from tonguearray.cluster import connect
-from tonguearray.tasks import compute, reporting, together
+from tonguearray.tasks import compute, reporting, task
 
 
 @pytest.fixture(scope="module")
@@ -117,5 +117,5 @@ def test_blocks_stay_distinct_when_dask_rechunks_peer_to_peer(client):
     blocks = (
         da.from_array(values, chunks=(12, 1)).rechunk((1, 6), method="p2p").to_delayed(optimize_graph=False)
     )
-    sums = compute([dask.delayed(np.sum)(together([[block]])) for block in blocks.flat])
+    sums = compute([task(np.sum, [[block]]) for block in blocks.flat])
     np.testing.assert_allclose(sums, values.sum(axis=1))

@@ -172,6 +172,21 @@ def test_filling_carries_everything_else_through_and_ignores_chunks(speakers, re
     xr.testing.assert_equal(ta.contours.predict(reference, result).filled[..., L], result.filled[..., L])
 
 
+def test_a_dropout_at_the_edge_of_a_run_is_repaired_like_any_other(speakers, reference, monkeypatch):
+    lost = speakers.truth[0, :100].sel(point=L).copy()
+    lost[63:65, 1] = np.nan
+    whole = ta.contours.predict(reference, lost)
+    monkeypatch.setattr(inputs, "BLOCK_VALUES", 48 * 64)
+    xr.testing.assert_allclose(ta.contours.predict(reference, lost), whole)
+
+
+def test_a_pooled_models_band_is_in_each_speakers_own_size(speakers):
+    own = speakers.contour[0, :100].reset_coords(drop=True)
+    both = xr.concat([own, 1.5 * own], "subject").assign_coords(subject=["small", "large"])
+    sd = ta.contours.predict(ta.contours.fit(both, landmarks=L, method="linear"), both).sd.drop_sel(point=L)
+    np.testing.assert_allclose(sd[1], 1.5 * sd[0], rtol=0.02)
+
+
 def test_prediction_is_lazy_and_makes_a_store_with_the_inputs_coordinates(speakers, reference, tmp_path):
     def refuse(*_, **__):
         raise AssertionError("computed")

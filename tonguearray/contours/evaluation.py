@@ -14,7 +14,7 @@ import xarray as xr
 from tonguearray.contours.adaptation.methods import adaptable, adapted_network
 from tonguearray.contours.core import gaps, inputs
 from tonguearray.contours.core.inputs import Sample
-from tonguearray.contours.core.landmarks import choose, presence, spread
+from tonguearray.contours.core.landmarks import given_or_spread, presence, spread
 from tonguearray.contours.model.dataset import ContourModel
 from tonguearray.contours.model.network import Network
 from tonguearray.contours.training.fitting import SAMPLE, mean_errors, pooled, train
@@ -104,7 +104,7 @@ def evaluate(
     for number, sample in enumerate(targets.values()):
         share = np.minimum(presence(sample.contour), presence((source or sample).contour))
         sets = {case.landmark_count: spread(share, case.landmark_count) for case in cases}
-        sets[usual] = sets[usual] if landmarks is None else choose(landmarks, points, sample.contour)
+        sets[usual] = sets[usual] if landmarks is None else given_or_spread(landmarks, points, sample.contour)
         shared, folds = inputs.shared(sample), sample.folds()
         baseline = {
             (fold, k): task(_trained, task(getitem, shared, ~test), chosen)

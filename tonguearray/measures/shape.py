@@ -44,7 +44,9 @@ def measure_contours(contours: xr.Dataset, root_height: float | None) -> dict[st
         palate = piece(contours["palate"], span.subject) if "palate" in contours else None
         tasks[span] = task(_of_frames, habits, specks[span.frames], palate, **given)
     blocks = compute([*tasks.values()], label="Measuring contours")
-    found = {"root_height": np.array([habits.root_height for habits, _ in surveys], np.float32)}
+    found: dict[str, Any] = {
+        "root_height": np.array([habits.root_height for habits, _ in surveys], np.float32)
+    }
     for name, first in blocks[0].items():
         own = {span: block[name] for span, block in zip(tasks, blocks, strict=True)}
         lazy = assembled((*contour.shape[:2], *first.shape[1:]), np.float32, own)

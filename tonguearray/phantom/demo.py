@@ -3,10 +3,8 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -24,7 +22,7 @@ from tonguearray.phantom.speech import EVENTS
 from tonguearray.phantom.truth import AtlasErrors, atlas_errors
 from tonguearray.phantom.voicing import STIMULI, voicing_study
 from tonguearray.store import write_store
-from tonguearray.tasks import compute
+from tonguearray.tasks import compute, task
 
 SUBJECTS, FRAMES, SHAPE = 6, 12, (48, 48, 32)
 _PATIENT = SUBJECTS  # a seed that none of them has
@@ -130,7 +128,7 @@ def _write_study(group: list[Speaker], inputs: Path) -> None:
     structure = structural_atlas(shape=(64, 64, 44))
     for name in ("image", "mask", "muscles"):
         io.write_volume(structure[name], inputs / f"structural/{name}.nii.gz")
-    tasks = [dask.delayed(partial(_write_speaker, speaker, inputs))() for speaker in (*group, patient)]
+    tasks = [task(_write_speaker, speaker, inputs) for speaker in (*group, patient)]
     compute(tasks, label="Simulating speakers")
     io.write_csv(_cohort_table(group), inputs / "cohort.csv")
     io.write_csv(_cohort_table([patient]), inputs / "patients.csv")

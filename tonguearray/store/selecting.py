@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.errors import InputError
+from tonguearray.names import listed
 
 _BLANKS = {"f": np.nan, "b": False, "i": 0, "u": 0}
 
@@ -56,8 +57,7 @@ def check_names(names: xr.DataArray, wanted: Sequence[str]) -> None:
     """Refuse names that a coordinate does not have, and list those that it has."""
     known = dict.fromkeys(filter(None, names.values.ravel().tolist()))
     if unknown := [name for name in wanted if name not in known]:
-        listed = ", ".join([*map(str, known)][:20] + (["..."] if len(known) > 20 else []))
-        raise InputError(f"The data has no {names.name} {unknown[0]!r}. It has {listed}.")
+        raise InputError(f"The data has no {names.name} {unknown[0]!r}. It has {listed([*known], 20)}.")
 
 
 def _named(names: xr.DataArray, wanted: Sequence[str]) -> xr.DataArray:

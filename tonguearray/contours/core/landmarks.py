@@ -40,7 +40,7 @@ def locate(labels: Sequence[int], points: np.ndarray) -> np.ndarray:
     return np.array([known.index(label) for label in labels])
 
 
-def choose(labels: Sequence[int] | None, points: np.ndarray, contour: np.ndarray) -> np.ndarray:
+def given_or_spread(labels: Sequence[int] | None, points: np.ndarray, contour: np.ndarray) -> np.ndarray:
     """Positions of the landmarks asked for, refused if mostly absent; or of the default four."""
     share = presence(contour)
     if labels is None:

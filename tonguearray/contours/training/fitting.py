@@ -11,7 +11,7 @@ from tonguearray.blocks import Span, piece
 from tonguearray.contours.core import inputs
 from tonguearray.contours.core.geometry import columns, regress
 from tonguearray.contours.core.inputs import Sample
-from tonguearray.contours.core.landmarks import choose, presence
+from tonguearray.contours.core.landmarks import given_or_spread, presence
 from tonguearray.contours.model.conditioning import condition, pattern_order
 from tonguearray.contours.model.dataset import ContourModel, growth, to_dataset
 from tonguearray.contours.model.mixture import fit_mixture, moments
@@ -90,7 +90,7 @@ def fit(
     scant = (totals > 0) & (totals < min(_FEWEST_A_SPEAKER, totals.max() / 10))
     sample, totals = sample[~scant[sample.subject]], totals * ~scant
     sample, speakers = pooled(sample, array)
-    training = train(sample, choose(landmarks, points, sample.contour), method, centres)
+    training = train(sample, given_or_spread(landmarks, points, sample.contour), method, centres)
     sources = sources_of(array.isel(subject=totals > 0))
     training = replace(training, model=replace(training.model, speakers=speakers, sources=sources))
     if totals.sum() > len(sample.contour):

@@ -50,7 +50,7 @@ def place_landmarks(
     allowed = (
         landmarks.well_seen(share, count)
         if among is None
-        else landmarks.choose(among, points, sample.contour)
+        else landmarks.given_or_spread(among, points, sample.contour)
     )
     if not 1 <= count <= len(allowed) or len(sample.contour) < 10:
         raise InputError(

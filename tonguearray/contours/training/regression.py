@@ -156,7 +156,7 @@ class Problem:
         return residual
 
 
-def cross_validate(bases: list[Task], rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
+def cross_validate(bases: Sequence[Task], rows: Rows, folds: list[np.ndarray]) -> np.ndarray:
     """Mean held-out distance ``(width, penalty)``. Each fold of each basis is a task."""
     if len(same_gaps(rows.target)) > _SCORED_POINTS:
         seen = rows.traced.sum(axis=0).cumsum()
