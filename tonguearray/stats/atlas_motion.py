@@ -2,15 +2,16 @@
 
 import numpy as np
 import xarray as xr
+from scipy import ndimage
 
-from tonguearray.annotations.recordings import listed
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, Grid, grid_of
+from tonguearray.names import listed
 from tonguearray.schema import require
 from tonguearray.schema.atlas import NODES
 from tonguearray.schema.muscles import MEASURES, measured
 
-ATLASES = ("atlas", "comparison")
+ATLASES = ("atlas", "comparison", "reference")
 _THROUGH = 0.2  # an axis with no more of its length in a slice runs through it
 
 
@@ -27,12 +28,16 @@ def aligned_subjects(atlas: xr.Dataset, notes: list[str]) -> xr.Dataset:
 def quantity(atlas: xr.Dataset, name: str = "position") -> xr.DataArray | None:
     """Each subject's values of a quantity, or None if the name is not one of those made here."""
     name = name.casefold()
-    if name in ("position", "displacement"):
-        return _on_nodes(_displacement(atlas), atlas).rename("position")
+    if name == "reference_displacement":
+        require(atlas, name)
+        return _on_nodes(atlas[name], atlas, _tissue(atlas["reference_image"].values))
+    moving = atlas["moving"].values if "moving" in atlas else None
     if name == "range" and "motion_range" in atlas:  # a comparison holds it, as a share of the normal range
         return atlas["motion_range"].assign_attrs(affine=atlas["affine"].values)
+    if name in ("position", "displacement"):
+        return _on_nodes(_displacement(atlas), atlas, moving).rename("position")
     if name == "range":
-        return _on_nodes(_range(atlas), atlas).rename("range of motion")
+        return _on_nodes(_range(atlas), atlas, moving).rename("range of motion")
     if name == "timing":
         require(atlas, "source_frame")
         own = atlas.get("source_time", atlas["source_frame"].assign_attrs(units="frames"))
@@ -74,17 +79,23 @@ def _range(atlas: xr.Dataset) -> xr.DataArray:
     return motion.var("frame").sum("component", skipna=False) ** 0.5
 
 
-def _on_nodes(values: xr.DataArray, atlas: xr.Dataset) -> xr.DataArray:
-    """A field with its geometry. Only tissue that moves is tested, since each place tested costs power."""
+def _tissue(image: np.ndarray) -> np.ndarray:
+    """Mark what is brighter than air. The root evens out tissue that is near the coil and far from it."""
+    from skimage.filters import threshold_otsu
+
+    root = np.sqrt(image.clip(0))
+    return root > threshold_otsu(root[np.isfinite(root)])
+
+
+def _on_nodes(values: xr.DataArray, atlas: xr.Dataset, region: np.ndarray | None) -> xr.DataArray:
+    """Give a field its geometry. Only ``region`` is tested: elsewhere the images do not show the field."""
     nodes = Grid(tuple(atlas.sizes[dim] for dim in NODES[1:]), atlas["node_affine"].values)
     values = values.assign_attrs(affine=nodes.affine, units="mm")
     tested = xr.Variable(NODES[1:], np.ones(nodes.shape, bool))
-    if "moving" in atlas and atlas["moving"].values.any():
-        from scipy import ndimage
-
+    if region is not None and region.any():
         where = np.moveaxis(grid_of(atlas).to_index(nodes.points())[..., ::-1], -1, 0)
-        moving = atlas["moving"].values.astype(np.float32)
-        tested.values = ndimage.map_coordinates(moving, where, order=1, mode="nearest") > 0
+        share = ndimage.map_coordinates(region.astype(np.float32), where, order=1, mode="nearest")
+        tested.values = share >= 0.5
     if values.sizes.get("component") == 3:  # a single slice shows no motion through it
         in_view = (nodes.affine[:3, :3] / nodes.spacing)[:, nodes.size > 1]
         tested = tested & xr.Variable("component", np.linalg.norm(in_view, axis=1) > _THROUGH)

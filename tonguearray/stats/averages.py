@@ -2,34 +2,33 @@
 
 import itertools
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
-from dask.delayed import Delayed
-from scipy import sparse
 
-BLOCK_VALUES = 2 << 20
-Box = tuple[slice, ...]
+from tonguearray.blocks import Box, piece
+from tonguearray.stats.kernels import measured_sums
+from tonguearray.tasks import Call, Task, compute, task
+
+BLOCK_VALUES = 1 << 20
 
 
 def group_mean(values: np.ndarray, groups: np.ndarray, count: int | None = None) -> np.ndarray:
-    """The mean of the ``(row, place)`` values of each group of rows. NaN where a group has none."""
+    """Return the mean of each group's rows. NaN where a group has no value."""
     count = int(groups.max()) + 1 if count is None else count
-    return mean_of(_sums(groups, np.ones(len(groups)), count, values))
+    return mean_of(_add(groups, np.ones(len(groups)), count, values, None)).reshape(count, *values.shape[1:])
 
 
 def mean_of(sums: np.ndarray) -> np.ndarray:
-    """Weighted sums over their weights."""
+    """Return weighted sums over their weights."""
     with np.errstate(invalid="ignore"):
         return sums[0] / sums[1]
 
 
 def boxes(shape: tuple[int, ...], most: int) -> np.ndarray:
-    """An array of boxes that cover ``shape``. Each has at most ``most`` values, and whole last axes."""
+    """Return an array of boxes that cover ``shape``, each with at most ``most`` values."""
     cuts: list[list[slice]] = []
     for size in reversed(shape):
         step = math.ceil(size / math.ceil(size / max(most, 1)))
@@ -42,59 +41,48 @@ def boxes(shape: tuple[int, ...], most: int) -> np.ndarray:
 
 
 def shape_of(box: Box) -> tuple[int, ...]:
-    """The size of a box along each axis."""
+    """Return the size of a box along each axis."""
     return tuple(part.stop - part.start for part in box)
 
 
-def cell_sums(values: Any, cells: np.ndarray, weights: np.ndarray, box: Box, power: int = 1) -> Delayed:
-    """A task that gives the weighted sums and the weights of each cell's rows, at the places in ``box``.
+def cell_sums(values: Any, cells: np.ndarray, weights: np.ndarray, box: Box) -> Task:
+    """Return the task that gives the weighted sums and the weights of each cell's rows, in a box of places.
 
     ``cells`` and ``weights`` span the leading axes of ``values``, with -1 for rows that are left out. Rows
     are added block by block in a fixed order, so memory does not grow with their number.
     """
     count, total = int(cells.max()) + 1, None
-    for rows in boxes(cells.shape, 2 * BLOCK_VALUES // math.prod(shape_of(box))).flat:
-        if (cells[rows] >= 0).any():
-            block = values[*rows, *box]
-            add = partial(_add, cells[rows].ravel(), weights[rows].ravel(), count, power)
-            if isinstance(block, da.Array):
-                total = dask.delayed(add)(block.rechunk(-1).to_delayed(optimize_graph=False).item(), total)
-            else:
-                total = dask.delayed(partial(add, block))(total)
+    for rows in boxes(cells.shape, 4 * BLOCK_VALUES // math.prod(shape_of(box))).flat:
+        if (used := np.argwhere(cells[rows] >= 0)).size:
+            ends = zip(rows, used.min(axis=0).tolist(), used.max(axis=0).tolist(), strict=True)
+            rows = tuple(slice(part.start + low, part.start + high + 1) for part, low, high in ends)
+            total = task(
+                _add, cells[rows].ravel(), weights[rows].ravel(), count, piece(values, (*rows, *box)), total
+            )
     assert total is not None
     return total
 
 
-def _add(
-    cells: np.ndarray, weights: np.ndarray, count: int, power: int, block: np.ndarray, total: Any
-) -> np.ndarray:
-    rows = block.reshape(len(cells), -1)
-    used = slice(None) if cells.min() >= 0 else cells >= 0
-    sums = _sums(
-        cells[used], weights[used], count, rows[used] if power == 1 else rows[used].astype(float) ** power
-    )
+def _add(cells: np.ndarray, weights: np.ndarray, count: int, block: np.ndarray, total: Any) -> np.ndarray:
+    rows = np.require(block, np.float32 if block.dtype == np.float32 else float, "CW").reshape(len(cells), -1)
+    sums = measured_sums(rows, cells, weights, count)
     return sums if total is None else sums + total
 
 
-def _sums(groups: np.ndarray, weights: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
-    dtype, seen = np.result_type(values.dtype, np.float32), np.isfinite(values)
-    matrix = sparse.csc_array(
-        (weights.astype(dtype), groups, np.arange(len(groups) + 1)), (count, len(groups))
-    )
-    sums = np.empty((2, count, values.shape[1]), dtype)
-    if seen.all():
-        sums[0], sums[1] = matrix @ values, np.bincount(groups, weights, count)[:, None]
-    else:
-        sums[0], sums[1] = matrix @ np.where(seen, values, 0), matrix @ seen
-    return sums
+def run(tasks: Sequence[Task], label: str) -> list[Any]:
+    """Run tasks. Those that read less than a block between them need no scheduler."""
+    calls = [each for each in tasks if isinstance(each, Call)]
+    if len(calls) == len(tasks) and sum(each.nbytes for each in calls) <= 4 * BLOCK_VALUES:
+        return [each() for each in calls]
+    return compute(tasks, label=label)
 
 
-def joined(grid: np.ndarray, piece: Callable[[tuple[int, ...]], Any]) -> Any:
-    """One array from a piece for each index of a grid of boxes, which lie along the pieces' last axes."""
-    pieces = np.full(grid.shape, None)
+def joined(grid: np.ndarray, part: Callable[[tuple[int, ...]], Any]) -> Any:
+    """Join a part for each index of a grid of boxes, which lie along the parts' last axes."""
+    parts = np.full(grid.shape, None)
     for index in np.ndindex(grid.shape):
-        pieces[index] = piece(index)
-    first = pieces.flat[0]
+        parts[index] = part(index)
+    first = parts.flat[0]
     return (
-        first if grid.size == 1 else (da.block if isinstance(first, da.Array) else np.block)(pieces.tolist())
+        first if grid.size == 1 else (da.block if isinstance(first, da.Array) else np.block)(parts.tolist())
     )

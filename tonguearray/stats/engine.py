@@ -1,150 +1,220 @@
-"""Running a design over the places of an array, a block of them in each Dask task."""
+"""Running a design over the places of an array, a block of them in each task."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
-from dask.delayed import Delayed
 
-from tonguearray.stats import permutation
-from tonguearray.stats.averages import Box, joined, shape_of
-from tonguearray.stats.design import Design, Estimates
-from tonguearray.stats.permutation import Pools
-from tonguearray.stats.relabelling import Relabellings, Test
-from tonguearray.tasks import compute, one_thread
+from tonguearray.blocks import Box
+from tonguearray.stats import rotation
+from tonguearray.stats.averages import joined, run, shape_of
+from tonguearray.stats.estimates import Cells, Estimate
+from tonguearray.stats.stages import Stages
+from tonguearray.tasks import delayed, inside, task
 
-Means = np.ndarray | Delayed  # of each cell, in one block of places
+Arrays = dict[str, Any]
+Means = tuple[np.ndarray, np.ndarray]  # of each cell at each place, and how many tokens each is made of
+
+FAMILIES = (
+    "",
+    "simple_",
+)  # what the names of the differences start with, and those at an interaction's levels
 _KEPT_VALUES = 16 << 20  # up to this many, the speakers' own values are held in memory
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # of the values' size
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """What a task needs besides its block. The variance is pooled along ``axes``, and has a ``floor``."""
+    """What a task needs besides its block. ``floors`` are added to each family's variances."""
 
-    design: Design
-    relabellings: Relabellings
-    axes: list[int]
-    floor: float = 0.0
+    stages: Stages
+    draws: rotation.Draws
+    floors: tuple[Any, ...] = (0.0, 0.0)
 
-    def squares(self, wanted: np.ndarray, cells: np.ndarray) -> tuple[float, int]:
-        """The sum and the number of a block's squared values, which no relabelling changes."""
-        tested = self._tests(self.design.estimate(cells), wanted)
-        values = np.concatenate([each[:, pooled.places[0]].ravel() for _, each, pooled, _ in tested])
-        return float(np.nansum(np.square(values), dtype=float)), int(np.isfinite(values).sum())
-
-    def first_pass(self, wanted: np.ndarray, keep: bool, cells: np.ndarray) -> dict[str, Any]:
-        """A block's estimates with their errors, and its largest t under each relabelling."""
-        estimates = self.design.estimate(cells)
-        errors, null = [], []
-        for test, values, pooled, same in self._tests(estimates, wanted):
-            errors.append(np.where(same, np.inf, permutation.standard_error(test, values, pooled)))
-            null.append(permutation.largest_t(test, values, pooled, self.relabellings))
-        own = estimates.speaker_difference
-        across = self.design.by_token or (self.design.numeric and not self.design.paired)
-        counted = np.isfinite(estimates.units.swapaxes(0, 1) if across else own)
-        arrays = {
-            "difference": estimates.difference.astype(cells.dtype),
-            "error": np.array(errors, cells.dtype),
-            "level_mean": estimates.level_mean.astype(cells.dtype),
-            "speakers": counted.sum(axis=0, dtype=np.int32).clip(max=len(own)),
-            "agreeing": (own * estimates.difference > 0).sum(axis=0, dtype=np.int32),
-        }
-        arrays |= {"speaker_difference": own, "speaker_mean": estimates.speaker_mean} if keep else {}
-        return {
-            "arrays": {name: each.reshape(each.shape[:-1] + wanted.shape) for name, each in arrays.items()},
-            "null": np.max(null, axis=0),
-            "digest": hashlib.sha256(np.ascontiguousarray(cells).data).hexdigest(),
-        }
-
-    def second_pass(self, wanted: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """A block's largest t under each relabelling, once the effect has been taken out."""
-        null = [
-            permutation.largest_t(test, _inflation(test) * test.residuals(values), pooled, self.relabellings)
-            for test, values, pooled, _ in self._tests(self.design.estimate(cells), wanted)
+    def variances(self, wanted: np.ndarray, means: Means) -> list[np.ndarray]:
+        """Return the sum and the number of the tested places' variances, for each family and difference."""
+        cells = Cells(self.stages, *means)
+        return [
+            np.array([(each.variance[tested].sum(), tested.sum()) for each, tested, _ in family]).T
+            for family in self._estimates(cells, wanted)
         ]
-        return np.max(null, axis=0)
 
-    def own_differences(self, shape: tuple[int, ...], cells: np.ndarray) -> np.ndarray:
-        """A block of each speaker's own difference."""
-        own = self.design.estimate(cells).speaker_difference
+    def compare(
+        self, wanted: np.ndarray, means: Means, *, described: bool = True, keep: bool = True
+    ) -> Arrays:
+        """Return a block's estimates with their errors, and its largest scores in each draw."""
+        cells, result = Cells(self.stages, *means), {}
+        for prefix, family, floors in zip(
+            FAMILIES, self._estimates(cells, wanted), self.floors, strict=False
+        ):
+            found, tested, least = map(list, zip(*family, strict=True))
+            floors = np.broadcast_to(floors, len(found))
+            errors = np.sqrt([each.variance for each in found])
+            arrays = {
+                "difference": [each.difference for each in found],
+                "se": np.where(np.isnan(least), np.nan, errors),
+                "df": np.where(np.isnan(least), np.nan, [each.freedom for each in found]),
+                "nominal": [each.nominal[cells.pattern] for each in found],
+                # Where no unit shows any difference, t is 0. Where all show just the same one, it is huge.
+                "error": np.where(
+                    tested,
+                    np.maximum(np.hypot(errors, np.sqrt(floors)[:, None]), least),
+                    np.inf * (np.array(least) + 1),
+                ),
+            }
+            result |= {prefix + name: np.array(each) for name, each in arrays.items()}
+            jobs = zip(found, tested, floors, strict=True)
+            null = [rotation.null_scores(e, cells.pattern, t, floor, self.draws) for e, t, floor in jobs]
+            result[prefix + "null"] = np.max(null, axis=0)
+            if described and not prefix:
+                result |= self._described(cells, found, keep)
+        return result
+
+    def own_differences(self, shape: tuple[int, ...], means: Means) -> np.ndarray:
+        """Return a block of each speaker's own difference."""
+        cells = Cells(self.stages, *means)
+        own = self._own([*map(cells.estimate, self.stages.tested[0])])
         return own.reshape(own.shape[:-1] + shape).astype(np.float32)
 
-    def _tests(
-        self, estimates: Estimates, wanted: np.ndarray
-    ) -> Iterator[tuple[Test, np.ndarray, Pools, np.ndarray]]:
-        """For each pair: its test, centred values and pools, and the places where all units are the same."""
-        size = np.fmax.reduce(np.abs(estimates.level_mean), axis=0)
-        size = np.fmax(size, _ROUNDING * np.fmax.reduce(size))  # zero, too, may be off by rounding
-        if self.design.numeric and self.design.paired:
-            size = size / np.ptp(self.design.level)
-        for test, units in zip(self.design.tests, estimates.units, strict=True):
-            values = test.centred(units)
-            tested = permutation.testable(values) & wanted.ravel()
-            same = tested & (np.fmax.reduce(np.abs(values), axis=0) <= _ROUNDING * size)
-            pooled = permutation.pools((tested & ~same).reshape(wanted.shape), self.axes, self.floor)
-            yield test, values, pooled, same
+    def _estimates(
+        self, cells: Cells, wanted: np.ndarray
+    ) -> Iterator[list[tuple[Estimate, np.ndarray, np.ndarray]]]:
+        """Yield each family's estimates, where each varies, and its rounding error, or NaN if untested."""
+        size = np.abs(cells.values).max(axis=0)
+        size = _ROUNDING * np.maximum(size, _ROUNDING * size.max())  # zero, too, may be off by rounding
+        for family in self.stages.tested:
+            found = []
+            for estimand in family:
+                each = cells.estimate(estimand)
+                least = size * np.abs(estimand.within).max() * np.abs(estimand.across).max()
+                least = np.where(wanted.ravel() & each.testable[cells.pattern], least, np.nan)
+                found.append(
+                    (each, np.maximum(np.abs(each.difference), np.sqrt(each.variance)) > least, least / 100)
+                )
+            yield found
+
+    def _own(self, found: list[Estimate]) -> np.ndarray:
+        """Return ``(speaker, pair, place)`` differences. Between groups, they are from the other's mean."""
+        design = self.stages.design
+        if design.alone:
+            return np.array([[each.difference for each in found]])
+        own = np.stack([each.own if design.paired else each.shows for each in found], axis=1)
+        return own * np.nan if design.tokens.by.numeric and not design.paired else own
+
+    def _described(self, cells: Cells, found: list[Estimate], keep: bool) -> Arrays:
+        stages, design = self.stages, self.stages.design
+        level_mean, own = (np.array(each) for each in zip(*map(cells.mean, stages.means), strict=True))
+        shows = np.array([each.shows * each.difference for each in found])
+        across = any(
+            f.numeric and not inner for f, inner in zip(design.tokens.factors, design.inner, strict=True)
+        )
+        result = {
+            "level_mean": level_mean,
+            "speakers": np.isfinite(shows).sum(axis=1, dtype=np.int32),
+            "agreeing": (shows > 0).sum(axis=1, dtype=np.int32) * np.int32(not across),
+        }
+        if design.alone:
+            result["speakers"] = result["agreeing"] = result["speakers"].clip(max=1)
+        if not keep:
+            return result
+        if not design.paired:  # a speaker has one level, or lies on a line with the common slope
+            by, unit = design.tokens.by, design.unit
+            share = np.bincount(unit, by.values) / np.bincount(unit)
+            ends = np.arange(len(own))[:, None]
+            if by.numeric:
+                own = own + (ends - (share - share.min()) / np.ptp(share))[..., None] * np.diff(
+                    level_mean, axis=0
+                )
+            else:
+                own = np.where((ends == share.round())[..., None], own, np.nan)
+        return result | {
+            "speaker_mean": level_mean[None] if design.alone else own.swapaxes(0, 1),
+            "speaker_difference": self._own(found),
+        }
 
 
-def _inflation(test: Test) -> float:
-    """Return the factor that scales residuals up to the size of true errors.
-
-    Residuals scatter less than errors do. A plain t does not depend on the scale, but one with a floor does.
-    """
-    return (len(test.labels) / max(test.freedom - 1, 1)) ** 0.5
+def sides(stages: Stages, pair: int, means: Means) -> np.ndarray:
+    """Return 1 for each unit that goes with the difference at one place, -1 if against it, and else 0."""
+    found = Cells(stages, *means).estimate(stages.tested[0][pair])
+    return np.nan_to_num(np.sign(found.shows * found.difference))[:, 0].astype(np.int8)
 
 
-def _each_block(tasks: Sequence[tuple[Callable[[np.ndarray], Any], Means]], label: str) -> list[Any]:
-    """Call each function on its block's means. Means that are at hand already need no scheduler."""
-    if len(tasks) == 1 and isinstance(tasks[0][1], np.ndarray):
-        with one_thread():
-            return [tasks[0][0](tasks[0][1])]
-    return compute([dask.delayed(function)(means) for function, means in tasks], label=label)
+def judged(arrays: Arrays) -> Arrays:
+    """Turn the errors and null scores of all blocks into t, the band and p-values."""
+    for prefix in [each for each in FAMILIES if f"{each}difference" in arrays]:
+        difference, se = arrays[prefix + "difference"], arrays[prefix + "se"]
+        error, nominal, null = (arrays.pop(prefix + name) for name in ("error", "nominal", "null"))
+        varies = np.isfinite(error)
+        if varies.sum() > 1:
+            p_value, reach = rotation.verdict(difference, error, nominal, null)
+        else:
+            error = np.where(varies & (se > 0), se, error)
+            p_value, reach = rotation.single_verdict(difference, error, arrays[prefix + "df"])
+        reach[np.isinf(error)] = 0
+        with np.errstate(invalid="ignore", divide="ignore"):
+            t = np.where(np.isinf(error), 0, difference / se)
+        found = {"t": t, "low": difference - reach, "high": difference + reach, "p_value": p_value}
+        arrays |= {prefix + name: each.astype(difference.dtype) for name, each in found.items()}
+        if not prefix:
+            arrays["smallest_p"] = 1 / (null.shape[1] + 1) if varies.sum() > 1 else 0.0
+    return arrays
 
 
-def with_floor(job: Job, grid: np.ndarray, means_in: Callable[[Box], Means], wanted: np.ndarray) -> Job:
-    """Add the mean square over all places to each place's variance.
+def with_floors(job: Job, grid: np.ndarray, means_in: Callable[[Box], Any], wanted: np.ndarray) -> Job:
+    """Add the mean variance over all places to each place's own.
 
     Among the thousands of places of an image, the largest plain t is nearly always one whose variance happens
-    to be tiny, and that hides real differences. The floor is blind to the labels, so the test stays exact.
+    to be tiny, and that hides real differences.
     """
-    tasks = [(partial(job.squares, wanted[*box, ...]), means_in(box)) for box in grid.flat]
-    total, count = np.sum(_each_block(tasks, "Measuring the variation"), axis=0)
-    return replace(job, floor=float(total / max(count, 1)))
+    tasks = [task(job.variances, wanted[*box, ...], inside(means_in(box))) for box in grid.flat]
+    totals = [np.sum(family, axis=0) for family in zip(*run(tasks, "Measuring the variation"), strict=True)]
+    return replace(job, floors=tuple(total / np.maximum(count, 1) for total, count in totals))
 
 
-def run(
-    job: Job, grid: np.ndarray, means_in: Callable[[Box], Means], wanted: np.ndarray
-) -> tuple[dict[str, Any], np.ndarray, Callable[[], np.ndarray], list[str]]:
+def over_blocks(
+    job: Job,
+    grid: np.ndarray,
+    means_in: Callable[[Box], Any],
+    wanted: np.ndarray,
+    dtype: Any,
+    *,
+    speakers: bool,
+) -> tuple[Arrays, list[str]]:
     """Test the ``wanted`` places, given the cells' means in each box of ``grid``.
 
-    Returns the estimates as arrays, the largest t under each relabelling, a function that gives the same
-    without the effect, and digests of what was compared.
+    Returns arrays whose last axes are the places, with the ``speakers``' own if asked, and digests of what
+    was compared.
     """
-    design = job.design
-    keep = len(design.speakers) * (len(design.pairs) + len(design.levels)) * wanted.size <= _KEPT_VALUES
-    blocks = {index: (wanted[*box, ...], means_in(box)) for index, box in np.ndenumerate(grid)}
-    tasks = [(partial(job.first_pass, own, keep), means) for own, means in blocks.values()]
-    done = dict(zip(blocks, _each_block(tasks, "Comparing"), strict=True))
+    stages = job.stages
+    own = (1 if stages.design.alone else stages.model.sizes[0], len(stages.tested[0]))
+    keep = speakers and own[0] * (own[1] + len(stages.means)) * wanted.size <= _KEPT_VALUES
+    tasks = [task(_block, job, wanted[*box, ...], dtype, keep, inside(means_in(box))) for box in grid.flat]
+    done = dict(zip(np.ndindex(grid.shape), run(tasks, "Comparing"), strict=True))
+    digests = [each.pop("digest") for each in done.values()]
 
-    def without_effect() -> np.ndarray:
-        tasks = [(partial(job.second_pass, own), means) for own, means in blocks.values()]
-        return np.max(_each_block(tasks, "Finding the band"), axis=0)
+    def gathered(name: str) -> np.ndarray:
+        if name.endswith("null"):
+            return np.max([each.pop(name) for each in done.values()], axis=0)
+        return joined(grid, lambda index: done[index].pop(name))
 
     def lazy_differences(index: tuple[int, ...]) -> da.Array:
-        shape = shape_of(grid[index])
-        call = dask.delayed(partial(job.own_differences, shape))(blocks[index][1])
-        whole = (len(design.speakers), len(design.pairs), *shape)
-        return da.from_delayed(call, whole, meta=np.empty((0,) * len(whole), np.float32))
+        made = task(job.own_differences, shape := shape_of(grid[index]), inside(means_in(grid[index])))
+        return da.from_delayed(delayed(made), (*own, *shape), np.float32)
 
-    names = list(next(iter(done.values()))["arrays"])
-    arrays = {name: joined(grid, lambda at, name=name: done[at]["arrays"].pop(name)) for name in names}  # type: ignore[misc]
-    if not keep:
+    arrays = judged({name: gathered(name) for name in list(next(iter(done.values())))})
+    if speakers and not keep:
         arrays["speaker_difference"] = joined(grid, lazy_differences)
-    null = np.max([each["null"] for each in done.values()], axis=0)
-    return arrays, null, without_effect, [each["digest"] for each in done.values()]
+    return arrays, digests
+
+
+def _block(job: Job, wanted: np.ndarray, dtype: Any, keep: bool, means: Means) -> Arrays:
+    found = job.compare(wanted, means, keep=keep)
+    for name, each in found.items():
+        if not name.endswith("null"):
+            found[name] = each.reshape(each.shape[:-1] + wanted.shape).astype(
+                dtype if each.dtype.kind == "f" else each.dtype
+            )
+    return found | {"digest": hashlib.sha256(np.ascontiguousarray(means[0]).data).hexdigest()}

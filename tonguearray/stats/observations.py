@@ -1,40 +1,64 @@
-"""Any kind of data as one array of rows by places, with a table of the tokens that the rows belong to."""
+"""Any kind of data as one array of rows by places, with the tokens that the rows belong to."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.annotations.recordings import FRAMES, as_label, choose, recordings, spread, with_subject
+from tonguearray.blocks import Box
 from tonguearray.errors import InputError
+from tonguearray.names import as_label, choose, plain
+from tonguearray.recordings import FRAMES, recordings, spread, with_subject
 from tonguearray.schema import KINDS, validate
-from tonguearray.stats import atlas_motion
-from tonguearray.stats.design import combinations
-from tonguearray.stats.variables import Names, as_list, chosen_values, image_dims
-from tonguearray.tasks import compute
+from tonguearray.stats import atlas_motion, averages
+from tonguearray.stats.columns import (
+    Column,
+    Tokens,
+    about_spelling,
+    as_categories,
+    as_factor,
+    as_number,
+    combinations,
+)
+from tonguearray.stats.variables import Names, chosen_values, image_dims
+from tonguearray.tasks import Task, compute
 
 _SPEAKERS = ("speaker", "subject", "participant")
 _REPEATS = ("token", "trial", "repetition", "recording")
+_WORDS = ("word", "words", "parent", "prompt")
+_CLOCK = re.compile(r"\d\d:\d\d:\d\d")  # AAA names a recording by its date and time
+
+
+class Question(NamedTuple):
+    """The columns that a contrast names."""
+
+    by: str
+    levels: Sequence[object] | None
+    within: list[str]
+    adjust_for: list[str]
+    interaction: str | None
+    items: str | bool | None
+    where: Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Observations:
     """``values`` has the dimensions ``rows`` and then the places. ``token`` numbers each row, or is -1.
 
-    ``tokens`` has each token's ``speaker``, ``session`` and ``value``, and ``within`` its other columns.
+    ``unmeasured`` holds the level of each token that has no value at all.
     """
 
     data: xr.Dataset
     values: xr.DataArray
     rows: tuple[str, ...]
     token: np.ndarray
-    tokens: pd.DataFrame
-    by: str
-    within: pd.DataFrame
+    tokens: Tokens
+    unmeasured: Column
     notes: list[str]
 
     @cached_property
@@ -42,54 +66,94 @@ class Observations:
         """One row, for its dimensions and coordinates."""
         return self.values.isel(dict.fromkeys(self.rows, 0), drop=True)
 
-    @property
+    @cached_property
     def weights(self) -> np.ndarray:
         """Each row's share of its token, so that a token counts once however long it is."""
         real = self.token >= 0
         return real / np.bincount(self.token[real])[self.token]
 
-    def of_rows(self, numbers: np.ndarray) -> np.ndarray:
-        """Give each row its token's number, or -1 if it has no token."""
-        return np.where(self.token >= 0, numbers[self.token], -1)
+    def of_rows(self, tokens: Tokens, values: np.ndarray) -> np.ndarray:
+        """Give each row its token's value, or -1 if that is none of these tokens."""
+        found = np.full(len(self.tokens) + 1, -1)
+        found[tokens.number] = values
+        return found[self.token]
+
+    def sums(self, tokens: Tokens, cell: np.ndarray, box: Box | None = None) -> Task:
+        """Return the task that gives the sums and the counts of some tokens' cells, in a box of places."""
+        box = box or tuple(slice(0, size) for size in self.places.shape)
+        return averages.cell_sums(self.values.data, self.of_rows(tokens, cell), self.weights, box)
 
 
 def observe(
-    data: xr.Dataset | xr.DataArray,
-    by: str,
-    within: Names,
-    variable: Names,
-    where: Mapping[str, Any],
-    *,
-    predicted: bool,
+    data: xr.Dataset | xr.DataArray, asked: Question, variable: Names, *, predicted: bool
 ) -> Observations:
     """Choose the variable to compare, and find which of its dimensions are repetitions."""
     notes: list[str] = []
     data, variable = _as_dataset(data, variable, notes)
-    by, factors = _named(data, by), [_named(data, name) for name in as_list(within)]
-    where = {_named(data, name): wanted for name, wanted in where.items()}
-    if by in factors:
-        raise InputError(f"{by} cannot be compared within itself. Leave it out of within.")
-    speaker = _speaker_column(data)
-    described = {dim for name in (by, speaker, *factors, *where) for dim in data.variables[name].dims}
+    factors, within, numbers, where, items = (
+        [_named(data, name) for name in names if isinstance(name, str)]
+        for names in (
+            [asked.by, asked.interaction],
+            asked.within,
+            asked.adjust_for,
+            asked.where,
+            [asked.items],
+        )
+    )
+    if factors[0] in (*factors[1:], *within, *numbers):
+        raise InputError(f"{factors[0]} cannot be compared within itself. Leave it out of the other columns.")
+    within = [name for name in within if name not in factors]  # an interaction's levels count alike anyway
+    named = [_speaker_column(data), *factors, *within, *numbers, *where, *items]
+    described = {dim for name in named for dim in data.variables[name].dims}
     described |= {*_REPEATS, "subject", *["frame"] * _frames_are_repeats(data)}
-    values = chosen_values(data, variable, {by, *factors}, described, predicted, notes)
+    values = chosen_values(data, variable, {*factors, *within, *numbers}, described, predicted, notes)
     rows = tuple(sorted((str(dim) for dim in values.dims if dim in described), key="subject".__ne__))
-    _check_columns(data, [by, speaker, *factors, *where], values, rows)
+    _check_columns(data, named, values, rows)
     values = values.transpose(*rows, ...)
-    table = pd.DataFrame({"value": _column(data, by, rows), **_speakers(data, speaker, values, rows)})
-    others = pd.DataFrame({name: _column(data, name, rows) for name in factors}, table.index)
-    token = _token_numbers(data, rows, table, others, _wanted(data, where, rows))
-    token = _with_values(token, values, rows)
-    numbers, first = np.unique(token, return_index=True)
-    first = first[numbers >= 0]
-    if not len(first):
-        raise InputError(f"No token has both a {by} and a measured {values.name}. Check the selection.")
+    if values.chunks and values.size <= 4 * averages.BLOCK_VALUES:
+        values = values.copy(data=compute([values.data])[0])
+
+    read = {name: _column(data, name, rows) for name in named}
+    speaker, session = _speakers(data, read[named[0]], values, rows)
+    word = read[items[0]] if items else None if asked.items is False else _first_of(data, _WORDS, rows)
+    kept = read[factors[0]].known & _wanted(
+        data, [read[name] for name in where], [*asked.where.values()], rows
+    )
+    alike = [session, *(each.values for each in (*map(read.get, (*factors, *within)), word) if each)]
+    token, there = _token_numbers(data, rows, kept, alike), _measured(values, rows)
+    everything, measured = _firsts(token), np.bincount(token + 1, there)[1:] > 0
+    token = _renumbered(token, there & (token >= 0))
+    if not len(first := _firsts(token)):
+        raise InputError(
+            f"No token has both a {factors[0]} and a measured {values.name}. Check the selection."
+        )
     if len(first) < (token >= 0).sum():
         notes.append("Each token's frames were averaged. To compare moments or time courses, take tokens.")
-    table, others = (each.iloc[first].reset_index(drop=True) for each in (table, others))
-    return Observations(
-        data, values, rows, token.reshape(values.shape[: len(rows)]), table, by, others, notes
+
+    by = as_factor(read[factors[0]].take(everything), asked.levels)
+    tokens = Tokens(
+        np.arange(len(first)),
+        _order(data, rows, first),
+        speaker.take(first),
+        session[first],
+        [by.take(measured), *(as_factor(read[name].take(first)) for name in factors[1:])],
+        [as_categories(read[name].take(first)) for name in within],
+        [_per_token(as_number(read[name]), token) for name in numbers],
+        word and as_categories(word.take(first)),
     )
+    notes += about_spelling(read[factors[0]].take(everything), by.labels)
+    for column in (tokens.speaker, *tokens.factors[1:], *tokens.within):
+        notes += about_spelling(column)
+    for name, wanted in zip(where, asked.where.values(), strict=True):
+        notes += about_spelling(read[name], [*map(as_label, np.atleast_1d(wanted))])
+    if outside := data.attrs.get("tokens_without_frames"):
+        notes.append(
+            f"{outside:,} more intervals matched when the tokens were taken, but lay outside the frames."
+        )
+    if "shared" in data.coords and (shared := int(spread(data, "shared", rows).ravel()[first].sum())):
+        notes.append(f"{shared:,} tokens share their movement with a neighbour, so it counts more than once.")
+    token = token.reshape(values.shape[: len(rows)])
+    return Observations(data, values, rows, token, tokens, by.take(~measured), notes)
 
 
 def _as_dataset(
@@ -144,75 +208,119 @@ def _check_columns(data: xr.Dataset, names: list[str], values: xr.DataArray, row
         raise InputError(f"There is no {values.name} to compare. Check the selection.")
 
 
-def _column(data: xr.Dataset, name: str, rows: tuple[str, ...]) -> pd.Series:
-    """A column's value in every row. Text is made a category before it is spread, which is far quicker."""
+def _column(data: xr.Dataset, name: str, rows: tuple[str, ...]) -> Column:
+    """Return a column's value in every row. Text is numbered before it is spread, which is far quicker."""
     if data.variables[name].dtype.kind in "iuf":
-        return pd.Series(spread(data, name, rows).ravel())
+        return Column(name, spread(data, name, rows).ravel().astype(float))
     own = tuple(map(str, data.variables[name].dims))
     values = spread(data, name, own)
-    codes, known = pd.factorize(values.ravel(), sort=True)
-    codes = xr.Variable(own, codes.reshape(values.shape)).set_dims({dim: data.sizes[dim] for dim in rows})
-    return pd.Series(pd.Categorical.from_codes(codes.values.ravel(), pd.Index(map(str, known), dtype=object)))
+    codes, known = pd.factorize(values.ravel())
+    texts = [plain(as_label(each)) for each in known]
+    labels = sorted(set(texts) - {""})
+    codes = np.append(pd.Index(labels, dtype=object).get_indexer(texts), -1)[codes].reshape(values.shape)
+    return Column(
+        name, xr.Variable(own, codes).set_dims({d: data.sizes[d] for d in rows}).values.ravel(), labels
+    )
 
 
-def _speakers(data: xr.Dataset, speaker: str, values: xr.DataArray, rows: tuple[str, ...]) -> dict[str, Any]:
-    """Each row's speaker, and for traces the session, whose placement of probe or sensors it shares."""
-    names = _column(data, speaker, rows)
-    sessions = _column(data, "subject", rows) if "subject" in rows and speaker != "subject" else names
-    if (unnamed := names.isna() | (names == "")).any():
-        names = names.astype(object).mask(unnamed, sessions.astype(object))
-    return {"speaker": names, "session": names if image_dims(values) else sessions}
+def _first_of(data: xr.Dataset, names: Sequence[str], rows: tuple[str, ...]) -> Column | None:
+    """Return the first of these columns that describes the rows, whatever its letter case."""
+    folded = {str(name).casefold(): str(name) for name in data.variables}
+    for name in (folded[name] for name in names if name in folded):
+        dims = set(data.variables[name].dims)
+        if dims and dims <= set(rows) and (column := _column(data, name, rows)).known.any():
+            return column
+    return None
 
 
-def _wanted(data: xr.Dataset, where: Mapping[str, Any], rows: tuple[str, ...]) -> np.ndarray:
-    """Whether each row is no padding, and has one of the wanted values in each column of ``where``."""
+def _speakers(
+    data: xr.Dataset, speaker: Column, values: xr.DataArray, rows: tuple[str, ...]
+) -> tuple[Column, np.ndarray]:
+    """Return each row's speaker, and the session whose placement of probe or sensors it shares.
+
+    Images are in a frame of the head's own, so all of a speaker's are as one session.
+    """
+    subject = as_categories(_column(data, "subject", rows)) if "subject" in rows else None
+    name, codes, labels = as_categories(speaker)
+    labels = [*(labels or [])]
+    if subject and subject.labels:  # a subject with no speaker's name is a speaker of its own
+        codes, labels = np.where(codes < 0, len(labels) + subject.values, codes), labels + subject.labels
+    codes, used = pd.factorize(codes)
+    names = np.array([*labels, "unnamed"], object)[used]
+    merged, names = pd.factorize(names)
+    session = _first_of(data, ["session"], rows) or subject
+    scanned = image_dims(values) or {data.attrs.get("kind"), data.attrs.get("source_kind")} & {
+        "cine",
+        "components",
+    }
+    own = [] if scanned or session is None else [as_categories(session).values + 1]
+    return Column(name, merged[codes], [*names]), combinations(merged[codes], *own)
+
+
+def _wanted(data: xr.Dataset, columns: list[Column], wanted: list[Any], rows: tuple[str, ...]) -> np.ndarray:
+    """Mark the rows that are no padding, and have one of the wanted values in each column."""
     kept = np.ones([data.sizes[dim] for dim in rows], bool).ravel()
     if rows == ("subject", "token") and "start" in data.coords:
         kept &= np.isfinite(spread(data, "start", rows).ravel())
-    for name, wanted in where.items():
-        codes, known = pd.factorize(_column(data, name, rows))
-        names = [*map(as_label, known)]
-        chosen = [choose(as_label(each), [*filter(None, names)], name) for each in np.atleast_1d(wanted)]
-        kept &= np.isin(codes, [*map(names.index, chosen)])
+    for (name, codes, labels), values in zip(map(as_categories, columns), wanted, strict=True):
+        assert labels is not None
+        kept &= np.isin(
+            codes, [labels.index(choose(as_label(each), labels, name)) for each in np.atleast_1d(values)]
+        )
     return kept
 
 
 def _token_numbers(
-    data: xr.Dataset, rows: tuple[str, ...], table: pd.DataFrame, within: pd.DataFrame, wanted: np.ndarray
+    data: xr.Dataset, rows: tuple[str, ...], kept: np.ndarray, columns: list[np.ndarray]
 ) -> np.ndarray:
     """Number the rows' tokens, with -1 for rows that are left out.
 
-    A token is a run of a recording's frames that the columns describe alike. Without recordings, it is the
-    rows that share a column such as ``trial``, or else each row.
+    A token is a frame that was picked, or a run of a movie's frames that the columns describe alike. Without
+    recordings, it is the rows that share a column such as ``trial``, or else each row.
     """
-    kept = wanted & (table["value"].notna() & (table["value"] != "")).to_numpy()
-    folded = {str(name).casefold(): str(name) for name in data.variables}
-    repeats = [folded[name] for name in _REPEATS if name in folded and not set(_REPEATS) & set(rows)]
-    marks = [_column(data, name, rows) for name in repeats if set(data[name].dims) <= set(rows)]
-    marks = [each for each in marks if (each[kept] != "").any()]
+    repeats = [] if set(_REPEATS) & set(rows) else [_first_of(data, [name], rows) for name in _REPEATS]
+    marks = [each.values for each in repeats if each and each.known[kept].any()]
     found = recordings(data) if rows == FRAMES and {"time", "recording"} & set(data.coords) else []
     if not marks and all(len(each.frames) == 1 for each in found):
         return np.where(kept, np.cumsum(kept) - 1, -1)
-    alike = combinations(kept, table["session"], table["value"], *(within[name] for name in within), *marks)
+    alike = combinations(kept, *columns, *marks)
     if any(each.name or len(each.frames) > 1 for each in found):
         order = np.concatenate([each.frames + each.subject * data.sizes["frame"] for each in found])
-        begins = np.diff(alike[order], prepend=-1) != 0
-        begins[np.cumsum([len(each.frames) for each in found[:-1]], dtype=int)] = True
+        ends = np.concatenate([np.append(np.full(len(each.frames) - 1, each.picked), True) for each in found])
+        begins = (np.diff(alike[order], prepend=-1) != 0) | np.roll(ends, 1)
         alike = np.full(len(kept), -1)
         alike[order] = np.cumsum(begins)
     return _renumbered(alike, kept & (alike >= 0))
 
 
-def _with_values(token: np.ndarray, values: xr.DataArray, rows: tuple[str, ...]) -> np.ndarray:
-    """Leave out the rows in which nothing was measured. Images are too large to be read for this alone."""
+def _measured(values: xr.DataArray, rows: tuple[str, ...]) -> np.ndarray:
+    """Mark the rows in which something was measured. Images are too large to be read for this alone."""
     if image_dims(values) or values.dtype.kind != "f":
-        return token
+        return np.ones(values.shape[: len(rows)], bool).ravel()
     measured = np.isfinite(values.data).any(axis=tuple(range(len(rows), values.ndim)))
-    measured = compute([measured])[0] if values.chunks else measured
-    return _renumbered(token, measured.ravel() & (token >= 0))
+    return (compute([measured])[0] if values.chunks else measured).ravel()
 
 
 def _renumbered(numbers: np.ndarray, kept: np.ndarray) -> np.ndarray:
     result = np.full(len(numbers), -1)
-    result[kept] = pd.factorize(numbers[kept])[0]
+    result[kept] = combinations(numbers[kept])
     return result
+
+
+def _firsts(token: np.ndarray) -> np.ndarray:
+    """Return each token's first row."""
+    numbers, first = np.unique(token, return_index=True)
+    return first[numbers >= 0]
+
+
+def _per_token(column: Column, token: np.ndarray) -> Column:
+    used = token >= 0
+    return column._replace(values=averages.group_mean(column.values[used], token[used]))
+
+
+def _order(data: xr.Dataset, rows: tuple[str, ...], first: np.ndarray) -> np.ndarray:
+    """Rank the tokens in time: by their recordings' time stamps if they have them, or else as stored."""
+    recording = _first_of(data, ["recording"], rows)
+    if recording and recording.labels and all(map(_CLOCK.search, recording.labels)):
+        return combinations(recording.values[first] + 1, first)
+    return first

@@ -1,31 +1,36 @@
 """`contrast`, from any data to a result with its band, p-values and summary."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
 
+from tonguearray.blocks import Box
+from tonguearray.curves import Pose
 from tonguearray.errors import InputError
-from tonguearray.grid import apply_affine
+from tonguearray.grid import AXES, apply_affine
 from tonguearray.schema import validate
-from tonguearray.stats import atlas_motion, averages, engine, permutation, traces, words
+from tonguearray.stats import atlas_motion, averages, engine, speakers, traces, variables, words
+from tonguearray.stats.columns import combinations, one_of_each
 from tonguearray.stats.design import Design, find_design
-from tonguearray.stats.observations import Observations, observe
-from tonguearray.stats.relabelling import Relabellings
-from tonguearray.stats.variables import Names, affine_name, image_dims, is_ordered
+from tonguearray.stats.observations import Observations, Question, observe
+from tonguearray.stats.regression import sums
+from tonguearray.stats.rotation import Draws
+from tonguearray.stats.stages import Stages, set_up
+from tonguearray.stats.variables import Names, affine_name, as_list, image_dims
 from tonguearray.store import provenance
 from tonguearray.store.identity import digest
-from tonguearray.tasks import compute
+from tonguearray.tasks import inside, task
 
-_PERMUTATIONS = (20, 1_000_000)
+_DRAWS = (20, 1_000_000)
 _LEADING = {
     "level_mean": ("level",),
     "speaker_mean": ("speaker", "level"),
     "speaker_difference": ("speaker", "pair"),
 }
+_UNITLESS = ("p_value", "speakers", "agreeing", "t", "df")
 
 
 def contrast(
@@ -34,17 +39,22 @@ def contrast(
     by: str,
     levels: Sequence[object] | None = None,
     within: Names = None,
+    adjust_for: Names = None,
+    interaction: str | None = None,
+    items: str | bool | None = None,
     where: Mapping[str, Any] | None = None,
     variable: Names = None,
     permutations: int = 5000,
     seed: int = 0,
     align: bool | None = None,
+    blocks: bool | None = None,
     predicted: bool = False,
+    speaker_images: bool = False,
 ) -> xr.Dataset:
     """Test whether the data differs between conditions or groups, and find where, when and by how much.
 
-    The speaker is the unit. The test is paired if speakers have both levels, and between groups otherwise.
-    With one speaker, tokens are the unit. Gaps are left out.
+    The test is paired if speakers have both levels, and between groups otherwise. As in a mixed model, both
+    speakers and words count as samples. Gaps are left out.
 
     Parameters
     ----------
@@ -57,26 +67,42 @@ def contrast(
         Which conditions, in order: the difference is the second minus the first. By default all, sorted.
     within
         Columns to balance, such as the vowel. Their values count alike, if they come with every level.
+    adjust_for
+        Numbers of the tokens or the speakers, such as speech rate or age. The levels are compared at equal
+        values of them.
+    interaction
+        Test how the difference itself differs between this column's levels, or changes with this number.
+    items
+        The column that names the words, so that the result holds for new words too. By default it is
+        ``word``, or else the parent word or the prompt. With False, the result holds for these words only.
     where
         Use only the tokens with these values, as in ``{"vowel": ["a", "i"]}``.
     variable
         What to compare, if not the data's main variable or all its measures. For an atlas: "position" (the
         default), "range" of motion, "timing", or a muscle figure such as "muscle_fibre_strain".
     permutations, seed
-        How many relabellings to draw, and which. If the design has no more than that, all are used.
+        How many random draws to judge the data against, and which.
     align
-        Whether to lay speakers' contours or sensors over each other first. By default this is done only if
-        they are plainly in different frames, and the summary says so.
+        By default, different ultrasound sessions are aligned by their palates, or else compared in shape
+        only, and EMA is compared as recorded. True lays EMA sessions over each other too. False says that
+        all data is in one frame already.
+    blocks
+        Whether to compare one speaker's tokens in blocks of time, as a session drifts. By default this is
+        done if the levels follow each other. Give False if the tokens were only sorted after recording.
     predicted
         Also use the points of contours that were predicted and not measured.
+    speaker_images
+        Keep each speaker's own mean images and their difference, which show that person's face.
 
     Returns
     -------
     xarray.Dataset
-        Of kind ``contrast``. ``difference``, its simultaneous 95% band from ``low`` to ``high``, and the
-        corrected ``p_value`` have the data's own dimensions, after ``pair`` if there are over two levels. For
-        a number, ``difference`` is the slope. Also ``overall_p``, ``level_mean``, ``speaker_difference``, the
-        finding in words as ``attrs["summary"]``, and for an atlas ``peak_position`` and ``peak_frame``.
+        Of kind ``contrast``. ``difference``, its simultaneous 95% band from ``low`` to ``high``, the
+        corrected ``p_value``, ``t``, ``se`` and ``df`` have the data's own dimensions, after ``pair`` if
+        there are over two levels. For a number, ``difference`` is the slope. Also ``overall_p``,
+        ``level_mean``, ``speaker_difference``, each speaker's own ``speaker_p``, the finding in words as
+        ``attrs["summary"]``, for an interaction ``simple_difference`` at each of its levels, and for an atlas
+        ``peak_position`` and ``peak_frame``.
 
     Examples
     --------
@@ -85,103 +111,168 @@ def contrast(
     >>> round(float(result["difference"].sel(point=15, space="x"))), float(result["overall_p"]) < 0.01
     (2, True)
     """
-    if not (
-        isinstance(permutations, int | np.integer) and _PERMUTATIONS[0] <= permutations <= _PERMUTATIONS[1]
-    ):
-        raise InputError(
-            f"Give from {_PERMUTATIONS[0]} to {_PERMUTATIONS[1]:,} permutations, not {permutations}."
-        )
+    draws = _draws(permutations, seed)
+    asked = Question(by, levels, as_list(within), as_list(adjust_for), interaction, items, where or {})
+    seen = observe(data, asked, variable, predicted=predicted)
+    stages = set_up(design := find_design(seen.tokens, blocks))
+    if align is not False and not design.alone:
+        variables.check_template(seen.values, seen.data)
+    if align is not False and design.apart:
+        seen = replace(seen, values=variables.across_sessions(seen.values, seen.data, seen.notes))
+    settings = _settings(seen, stages, asked) | {"permutations": draws.size, "seed": draws.seed}
+    settings |= {"align": align, "blocks": blocks, "predicted": predicted, "speaker_images": speaker_images}
+
+    grid = averages.boxes(seen.places.shape, averages.BLOCK_VALUES // len(stages.model.owner))
+    frame, means_in = _cell_means(seen, stages, grid, align)
+    own = speaker_images or not (image_dims(seen.places) == AXES and seen.places.name in ("image", "mask"))
+    result = _compared(seen, engine.Job(stages, draws), grid, means_in, speakers=own)
+    result.attrs |= provenance(settings, result.attrs["inputs"])
+    peak = words.peak_of(result)
+    at_peak = speakers.each_speaker(seen, design, frame, peak, draws, blocks) | _peak_place(
+        result, peak, seen
+    )
+    result = result.assign(at_peak | _agreeing(seen, stages, peak, means_in) | _palates(seen, design, frame))
+    notes = [*design.notes, *seen.notes, *_about_gaps(result, seen, stages, grid, means_in)]
+    summary = words.summary(result, design, peak, notes)
+    return validate(result.assign_attrs(kind="contrast", design=design.name, peak=peak, summary=summary))
+
+
+def _draws(permutations: int, seed: int) -> Draws:
+    if not (isinstance(permutations, int | np.integer) and _DRAWS[0] <= permutations <= _DRAWS[1]):
+        raise InputError(f"Give from {_DRAWS[0]} to {_DRAWS[1]:,} permutations, not {permutations}.")
     if not (isinstance(seed, int | np.integer) and seed >= 0):
         raise InputError(f"The seed must be a whole number from 0, not {seed!r}.")
-    seen = observe(data, by, within, variable, where or {}, predicted=predicted)
-    design, cells = find_design(seen.tokens, seen.by, levels, seen.within)
-    relabellings = Relabellings(design.tests[0], permutations, seed)
-    result, digests = _compared(seen, design, cells, align, relabellings)
-    settings = {
-        "by": seen.by,
-        "levels": design.levels,
-        "numeric": design.numeric,
-        "within": list(seen.within),
+    return Draws(int(permutations), int(seed))
+
+
+def _settings(seen: Observations, stages: Stages, asked: Question) -> dict[str, Any]:
+    design, tokens = stages.design, stages.design.tokens
+    return {
+        "by": tokens.by.name,
+        "levels": stages.levels[0],
+        "numeric": tokens.by.numeric,
+        "within": [each.name for each in tokens.within],
+        "adjust_for": [each.name for each in tokens.covariates],
+        "interaction": tokens.factors[1].name if tokens.factors[1:] else None,
+        "items": tokens.word.name if tokens.word and design.new_words else None,
+        "units": design.units,
+        "variable": seen.places.name,
+        "where": {name: [*map(str, np.atleast_1d(each))] for name, each in asked.where.items()},
     }
-    settings |= {"variable": seen.places.name, "permutations": relabellings.count, "seed": seed}
-    settings["where"] = {name: [*map(str, np.atleast_1d(each))] for name, each in (where or {}).items()}
-    result.attrs |= provenance(settings | {"align": align, "predicted": predicted}, digest(digests))
-    summary = words.summary(result, design, [*design.notes, *seen.notes])
-    return validate(result.assign_attrs(kind="contrast", design=words.name_of(design), summary=summary))
-
-
-def _compared(
-    seen: Observations, design: Design, cells: np.ndarray, align: bool | None, relabellings: Relabellings
-) -> tuple[xr.Dataset, list[str]]:
-    """The labelled result with its peak, and digests of what was compared."""
-    places = seen.places
-    wanted = places.coords.get("tested", xr.DataArray(True)).variable.set_dims(places.sizes).values
-    rows = max(len(design.unit), len(design.speakers) * len(design.pairs))
-    grid = averages.boxes(places.shape, averages.BLOCK_VALUES // rows)
-    means_in, drawn = _cell_means(seen, design, cells, align, grid)
-    if image_dims(places):
-        job = engine.with_floor(engine.Job(design, relabellings, []), grid, means_in, wanted)
-    else:
-        few = design.tests[0].freedom < permutation.FEW
-        axes = [axis for axis, dim in enumerate(places.dims) if few and is_ordered(places, str(dim))]
-        job = engine.Job(design, relabellings, axes)
-    arrays, null, without_effect, digests = engine.run(job, grid, means_in, wanted)
-    t, scalars = _judge(arrays, null, relabellings, without_effect)
-    result = _labelled(arrays, places, design).assign(scalars | drawn)
-    peak = words.peak_of(result, t.reshape(result["difference"].shape))
-    return result.assign(_peak_place(result, peak, seen)).assign_attrs(peak=peak), digests
 
 
 def _cell_means(
-    seen: Observations, design: Design, cells: np.ndarray, align: bool | None, grid: np.ndarray
-) -> tuple[Callable[[averages.Box], engine.Means], dict[str, Any]]:
-    """A function that gives the cells' means in a box of ``grid``, and further variables for the result."""
+    seen: Observations, stages: Stages, grid: np.ndarray, align: bool | None
+) -> tuple[traces.Frame, Callable[[Box], Any]]:
+    """Return the common frame, and a function that gives the cells' means in a box, or a task for them."""
+    tokens, shape = stages.design.tokens, seen.places.shape
+    frame, session = traces.Frame(np.unique(tokens.session)), tokens.session[one_of_each(stages.cell)]
+    if grid.size > 1 and not traces.are_traces(seen.places):
+        return frame, lambda box: task(frame.means, inside(seen.sums(tokens, stages.cell, box)), session, ())
+    (found,) = averages.run([seen.sums(tokens, stages.cell)], "Averaging")
     if traces.are_traces(seen.places):
-        means, drawn = traces.cell_means(seen, design, cells, align)
-        return lambda box: means[:, *box].reshape(len(means), -1), drawn
-    sums = partial(averages.cell_sums, seen.values.data, seen.of_rows(cells), seen.weights)
-    if grid.size == 1:
-        means = averages.mean_of(compute([sums(grid.item())], label="Averaging")[0])
-        return lambda box: means, {}
-    return lambda box: dask.delayed(averages.mean_of)(sums(box)), {}
+        frame = traces.find_frame(seen, stages.design, stages.cell, found, align)
+    whole = [each.reshape(-1, *shape) for each in frame.means(found, session, shape)]
+    return frame, lambda box: tuple(each[:, *box].reshape(len(each), -1) for each in whole)
 
 
-def _judge(
-    arrays: dict[str, Any], null: np.ndarray, relabellings: Relabellings, without_effect: Callable
-) -> tuple[np.ndarray, dict[str, float]]:
-    """Add the band and the p-values to the arrays, and return each |t| and the single figures."""
-    difference, error = arrays["difference"], arrays.pop("error")
-    t = np.abs(difference) / error
-    if np.isnan(t).all():
+def _compared(
+    seen: Observations, job: engine.Job, grid: np.ndarray, means_in: Callable[[Box], Any], *, speakers: bool
+) -> xr.Dataset:
+    """Test every place, and label the result."""
+    places, stages = seen.places, job.stages
+    wanted = np.broadcast_to(True, places.shape)
+    if "tested" in places.coords:
+        wanted = places["tested"].variable.set_dims(places.sizes).values
+    if image_dims(places):
+        job = engine.with_floors(job, grid, means_in, wanted)
+    dtype = np.float32 if image_dims(places) else np.result_type(places.dtype, np.float32)
+    arrays, digests = engine.over_blocks(job, grid, means_in, wanted, dtype, speakers=speakers)
+    if np.isnan(arrays["p_value"]).all():
         raise InputError(
-            "No place is measured in every level in enough speakers to be compared. Check the data for gaps."
+            f"No place is measured in every level in enough {stages.design.units} to be compared. Check the "
+            "data for gaps."
         )
-    overall_p, p_value, width = permutation.verdict(t, null, relabellings, without_effect)
-    error[np.isinf(error)] = 0  # where every unit has the same value
-    error *= width
-    arrays |= {"low": difference - error, "high": difference + error, "p_value": p_value}
-    return t, {"overall_p": overall_p, "smallest_p": relabellings.smallest_p}
-
-
-def _labelled(arrays: dict[str, Any], places: xr.DataArray, design: Design) -> xr.Dataset:
-    units = {"units": places.attrs["units"]} if "units" in places.attrs else {}
-    variables = {
-        name: (
-            (*_LEADING.get(name, ("pair",)), *places.dims),
-            values,
-            {} if name in ("p_value", "speakers", "agreeing") else units,
-        )
-        for name, values in arrays.items()
+    found = {"overall_p": float(np.nanmin(arrays["p_value"])), "smallest_p": arrays.pop("smallest_p")}
+    coords: dict[Any, Any] = {
+        n: each.variable for n, each in places.coords.items() if n != "tested" and each.dims
     }
-    pairs = [f"{design.levels[second]} - {design.levels[first]}" for first, second in design.pairs]
+    coords |= {"level": stages.levels[0], "speaker": _unit_names(stages.design), "pair": stages.pairs[0]}
+    if stages.levels[1:]:
+        coords |= {"interaction_level": stages.levels[1], "simple_pair": stages.pairs[1]}
+    lone = [dim for dim in ("pair", "simple_pair") if len(coords.get(dim, ())) == 1]
+    for name, values in arrays.items():
+        dims = (
+            ("simple_pair", "interaction_level")
+            if name.startswith("simple_")
+            else _LEADING.get(name, ("pair",))
+        )
+        dims = tuple(dim for dim in dims if dim not in lone)
+        units = (
+            {}
+            if name.removeprefix("simple_") in _UNITLESS or "units" not in places.attrs
+            else {"units": places.attrs["units"]}
+        )
+        found[name] = (
+            (*dims, *places.dims),
+            values.reshape((*(len(coords[dim]) for dim in dims), *places.shape)),
+            units,
+        )
     coords = {
-        name: each.variable.compute()
-        for name, each in places.coords.items()
-        if name != "tested" and each.dims
+        name: each.compute() if isinstance(each, xr.Variable) else each
+        for name, each in coords.items()
+        if name not in lone
     }
-    coords |= {"level": design.levels, "speaker": [*map(str, design.speakers)], "pair": pairs}
-    result = xr.Dataset(variables, coords)
-    return result if len(pairs) > 1 else result.isel(pair=0, drop=True)
+    return xr.Dataset(found, coords, {"inputs": digest(digests)})
+
+
+def _unit_names(design: Design) -> list[str]:
+    """Name the speakers, or each set of them that was matched."""
+    if design.alone or design.units == "speakers":
+        return design.tokens.speakers
+    return [" and ".join(design.tokens.take(design.unit == n).speakers) for n in range(design.unit.max() + 1)]
+
+
+def _agreeing(
+    seen: Observations, stages: Stages, peak: dict[str, int], means_in: Callable[[Box], Any]
+) -> dict[str, Any]:
+    """Say whether each speaker goes with the difference at the peak, as 1, or against it, as -1."""
+    if stages.design.alone:
+        return {}
+    box = tuple(slice(peak[str(dim)], peak[str(dim)] + 1) for dim in seen.places.dims)
+    (sides,) = averages.run([task(engine.sides, stages, peak.get("pair", 0), inside(means_in(box)))], "")
+    return {"speaker_agrees": ("speaker", sides)}
+
+
+def _palates(seen: Observations, design: Design, frame: traces.Frame) -> dict[str, Any]:
+    """Return the palate of each speaker's first session, to draw their tongues under."""
+    if not traces.are_traces(seen.places) or not (design.alone or design.units == "speakers"):
+        return {}
+    session = frame.sessions.searchsorted(design.tokens.session)
+    first = np.unique(combinations(design.tokens.speaker.values[one_of_each(session)]), return_index=True)[1]
+    if (palates := traces.palates_of(seen, traces.subjects_of(seen, design, session)[first])) is None:
+        return {}
+    if frame.pose:
+        palates[..., :2] = Pose(frame.pose.matrix[first], frame.pose.shift[first])(palates[..., :2])
+    return {"palate": (("speaker", "palate_point", "space"), palates, {"units": "mm"})}
+
+
+def _about_gaps(
+    result: xr.Dataset, seen: Observations, stages: Stages, grid: np.ndarray, means_in: Callable[[Box], Any]
+) -> list[str]:
+    """Tell of the gaps. Those of an image lie at the edge of the scanner's view, and are left untold."""
+    if image_dims(seen.places):
+        return []
+    by = stages.design.tokens.by
+    level = by.codes[one_of_each(stages.cell)]
+    tasks = [task(_level_counts, level, averages.shape_of(box), inside(means_in(box))) for box in grid.flat]
+    done = dict(zip(np.ndindex(grid.shape), averages.run(tasks, ""), strict=True))
+    counts = averages.joined(grid, done.__getitem__)
+    return words.about_gaps(result, by, counts.reshape(len(counts), -1), seen.unmeasured)
+
+
+def _level_counts(level: np.ndarray, shape: tuple[int, ...], means: engine.Means) -> np.ndarray:
+    return sums(means[1] * np.isfinite(means[0]), level).reshape(-1, *shape)
 
 
 def _peak_place(result: xr.Dataset, peak: dict[str, int], seen: Observations) -> dict[str, Any]:

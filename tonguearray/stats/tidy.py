@@ -6,10 +6,18 @@ import xarray as xr
 
 from tonguearray.grid import apply_affine
 from tonguearray.schema import validate
-from tonguearray.stats.permutation import ALPHA
+from tonguearray.stats.rotation import ALPHA
 from tonguearray.stats.variables import affine_name, image_dims
 
-_TESTED = ["difference", "low", "high", "p_value", "speakers", "agreeing"]
+_TESTED = ["difference", "low", "high", "p_value", "speakers", "agreeing", "t", "se", "df"]
+_OWN = [
+    "speaker_p",
+    "speaker_peak_difference",
+    "speaker_peak_t",
+    "speaker_peak_se",
+    "speaker_peak_df",
+    "speaker_peak_p",
+]
 _MEANS = {
     "level_mean": "means",
     "speaker_difference": "speaker-differences",
@@ -28,14 +36,15 @@ def tables(dataset: xr.Dataset) -> dict[str, pd.DataFrame]:
     Returns
     -------
     dict
-        The tables "differences", "overall", "means", "speaker-differences" and "speaker-means". For images
-        and fields there are only the first two, and only the significant places have a row.
+        The tables "differences", "overall", "means", "speaker-differences" and "speaker-means", then
+        "speakers" if they have tests of their own, and "simple-differences" at each level of an interaction.
+        For images and fields there are no means, and only the significant places have a row.
 
     Examples
     --------
     >>> result = ta.stats.contrast(ta.phantom.voicing_study(), by="voicing")
     >>> list(ta.stats.tables(result)["differences"])
-    ['point', 'space', 'difference', 'low', 'high', 'p_value', 'speakers', 'agreeing']
+    ['point', 'space', 'difference', 'low', 'high', 'p_value', 'speakers', 'agreeing', 't', 'se', 'df']
     """
     dataset = validate(dataset, "contrast")
     overall = {
@@ -43,13 +52,32 @@ def tables(dataset: xr.Dataset) -> dict[str, pd.DataFrame]:
     }
     if "peak_position" in dataset:
         overall |= dict(zip(("peak_x", "peak_y", "peak_z"), dataset["peak_position"].values, strict=True))
-    single = pd.DataFrame([{"design": dataset.attrs["design"], **overall}])
-    if image_dims(dataset["difference"]):
-        return {"differences": _significant(dataset), "overall": single}
-    means = {
-        title: _rows(dataset[[name]]).dropna(subset=name) for name, title in _MEANS.items() if name in dataset
+    images = image_dims(dataset["difference"])
+    rows_of = _significant if images else lambda result: _rows(result[[n for n in _TESTED if n in result]])
+    found = {
+        "differences": rows_of(dataset),
+        "overall": pd.DataFrame([{"design": dataset.attrs["design"], **overall}]),
     }
-    return {"differences": _rows(dataset[_TESTED]), "overall": single, **means}
+    if "speaker_p" in dataset:
+        found["speakers"] = _rows(dataset[_OWN]).rename(columns=lambda name: name.removeprefix("speaker_"))
+    if "simple_difference" in dataset:
+        found["simple-differences"] = rows_of(simple(dataset))
+    means = {
+        title: _rows(dataset[[name]]).dropna(subset=name)
+        for name, title in _MEANS.items()
+        if name in dataset and not images
+    }
+    return found | means
+
+
+def simple(result: xr.Dataset) -> xr.Dataset:
+    """Return the differences at each level of an interaction, under the names of a contrast's own."""
+    names = {
+        name: str(name).removeprefix("simple_")
+        for name in result.variables
+        if str(name).startswith("simple_")
+    }
+    return result.drop_dims("pair", errors="ignore").drop_vars(_TESTED, errors="ignore").rename(names)
 
 
 def _rows(dataset: xr.Dataset) -> pd.DataFrame:
@@ -67,4 +95,4 @@ def _significant(result: xr.Dataset) -> pd.DataFrame:
     if (affine := affine_name(result["p_value"])) in result:
         voxels = table[[*image_dims(result["p_value"])[::-1]]].to_numpy()
         table[["lps_x", "lps_y", "lps_z"]] = apply_affine(result[affine].values, voxels)
-    return table.assign(**{name: result[name].values[found] for name in _TESTED})
+    return table.assign(**{name: result[name].values[found] for name in _TESTED if name in result})

@@ -1,121 +1,215 @@
-"""What contours and EMA need before they are compared: a common frame, and each speaker's own precision."""
+"""The frame of reference in which contours and EMA are compared. It follows from the design, by rule.
+
+Within a session the probe's placement cancels, so speakers are only turned if they lie far askew. Contours of
+different sessions are aligned by their palates, or else by their shapes. EMA is never moved unless asked.
+"""
 
 import math
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
-from tonguearray.stats import averages, common_frame
-from tonguearray.stats.averages import group_mean
-from tonguearray.stats.design import Design, combinations
+from tonguearray import placement
+from tonguearray.curves import Pose, at_places, find_fan, present, procrustes
+from tonguearray.names import listed
+from tonguearray.stats.averages import group_mean, mean_of
+from tonguearray.stats.columns import combinations, one_of_each
+from tonguearray.stats.design import Design
 from tonguearray.stats.observations import Observations
-from tonguearray.tasks import compute
+from tonguearray.stats.regression import sums
 
+_ASKEW = np.radians(30)  # a probe turned further would have its "forward" taken for another's "up"
+_OTHER_LINES = 0.1  # share of a fan by which the tongues' ends must differ for its lines to be matched anew
 _FRAMES_FOR_A_FAN = 200
 _PALATE = ("subject", "palate_point", "space")
 
 
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """How the points of each of the ``sessions`` come into the common frame.
+
+    They are taken at the places ``spread`` over its fan, moved by its ``pose``, and then taken at the places
+    where they pass the ``common`` points, plus an offset. A step that is None is skipped.
+    """
+
+    sessions: np.ndarray
+    spread: np.ndarray | None = None
+    pose: Pose | None = None
+    common: tuple[np.ndarray, np.ndarray] | None = None
+
+    def place(self, values: np.ndarray, session: np.ndarray) -> np.ndarray:
+        """Move ``(row, ..., point, space)`` values, given each row's session."""
+        curves = values.reshape(-1, *values.shape[-2:])
+        own = np.repeat(self.sessions.searchsorted(session), len(curves) // len(values))
+        curves = curves.copy() if self.spread is None else at_places(curves, self.spread[own])
+        if self.pose:
+            curves[..., :2] = Pose(self.pose.matrix[own], self.pose.shift[own])(curves[..., :2])
+        if self.common:
+            curves = at_places(curves, self.common[0][own], smooth=True)
+            curves[..., :2] += self.common[1][own]
+        return curves.reshape(values.shape)
+
+    def means(
+        self, found: np.ndarray, session: np.ndarray, shape: tuple[int, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Turn the sums and counts of cells, whose places have this shape, into means and counts."""
+        means, counts = mean_of(found), found[1]
+        if self.spread is self.pose is None:
+            return means, counts
+        own = self.sessions.searchsorted(session)
+        for places in (each for each in (self.spread, self.common and self.common[0]) if each is not None):
+            at = places.round().astype(int)[own, None, :, None]
+            counts = np.take_along_axis(counts.reshape(len(own), -1, *shape[-2:]), at, axis=2)
+        return self.place(means.reshape(-1, *shape), session).reshape(means.shape), counts.reshape(
+            means.shape
+        )
+
+
 def are_traces(places: xr.DataArray) -> bool:
-    """Whether the values are the positions of a contour's points or of sensors."""
+    """Tell whether the values are the positions of a contour's points or of sensors."""
     named = places.name in ("contour", "position") and places.dims[-2:] == ("point", "space")
     return named and places.sizes["space"] > 1
 
 
-def cell_means(
-    seen: Observations, design: Design, cells: np.ndarray, align: bool | None
-) -> tuple[np.ndarray, dict[str, Any]]:
-    """The ``(cell, ..., point, space)`` means in one frame, and the variables that figures draw with them."""
-    places, speaker = seen.places, design.unit * (not design.by_token)
-    sums, squares = _sums(seen, cells)
-    means, counts = (each.reshape(-1, *places.shape) for each in (averages.mean_of(sums), sums[1]))
-    radius = _radius(sums, squares, design).reshape(-1, *places.shape).sum(axis=-1, keepdims=True) ** 0.5
-    palate, contours = _palates(seen, design), places.name == "contour"
-    seen.notes.extend(_about_sessions(seen, design, cells))
-    if align is not False and not design.by_token:
-        share = (counts.T / np.bincount(cells[cells >= 0])).T
-        frames_of = partial(_some_frames, seen, seen.of_rows(np.where(cells < 0, -1, speaker[cells])))
-        if contours and (spans := common_frame.usual_stretches(share, speaker, frames_of)) is not None:
-            means = common_frame.spread_over(spans, means, speaker)
-            radius = common_frame.spread_over(spans, radius, np.arange(len(radius)) // len(design.levels))
-            seen.notes.append("The fans differ, so the points were spread over each speaker's usual stretch.")
-        options = {"paired": design.paired, "may_turn": contours and places.sizes["point"] > 3}
-        if poses := common_frame.find_poses(means, speaker, forced=bool(align), **options):
-            means = poses.apply(means, speaker)
-            palate = None if palate is None else poses.apply(palate, np.arange(len(palate)))
-            seen.notes.extend(_about_poses(design, turned=bool((poses.turn != 1).any())))
-    radius = radius.reshape(len(design.speakers), len(design.levels), *places.shape[:-1])
-    drawn = {"speaker_radius": (("speaker", "level", *places.dims[:-1]), radius, {"units": "mm"})}
-    if palate is not None:
-        drawn["palate"] = (("speaker", "palate_point", "space"), palate, {"units": "mm"})
-    return means, drawn
+def find_frame(
+    seen: Observations, design: Design, cell: np.ndarray, found: np.ndarray, align: bool | None
+) -> Frame:
+    """Choose the frame from the sums and counts of the tokens' cells, and say what is moved."""
+    tokens, places = design.tokens, seen.places
+    frame, contours = Frame(np.unique(tokens.session)), places.name == "contour"
+    if len(frame.sessions) == 1:
+        return frame
+    if align is False or not (contours or align):
+        if design.apart:
+            seen.notes.append(
+                "Positions are compared as recorded, so any difference in the placement of the "
+                f"{'probe' if contours else 'sensors or of the bite plane'} between sessions counts too."
+            )
+        return frame
+    one, session = one_of_each(cell), frame.sessions.searchsorted(tokens.session)
+    speaker = combinations(tokens.speaker.values[one_of_each(session)])
+    # How often each session shows each point. Only those that it usually shows tell where it lies.
+    shown = sums(found[1], session[one]).reshape(len(speaker), -1, *places.shape[-2:]).mean(axis=(1, 3))
+    usual = shown >= shown.max(axis=1, keepdims=True) / 2
+    if contours and (design.apart or speaker.any()):
+        frame = replace(frame, spread=_spread(seen, design, session, usual))
+    kinds = combinations(
+        session, tokens.by.codes, *tokens.strata, *[tokens.word.values + 1] if tokens.word else []
+    )
+    balanced = group_mean(group_mean(mean_of(found), kinds[one]), session[one_of_each(kinds)])
+    shapes = group_mean(
+        balanced.reshape(-1, *places.shape[-2:]),
+        np.repeat(np.arange(len(speaker)), math.prod(places.shape[:-2])),
+    )
+    shapes = frame.place(np.where(usual[..., None], shapes, np.nan), frame.sessions)[..., :2]
+    turn = contours and places.sizes["point"] > 3
+    if not turn:
+        seen.notes.append(
+            "Each session was shifted onto the others, so the levels are compared in shape only."
+            if design.apart
+            else "The speakers were shifted onto each other."
+        )
+        return replace(
+            frame, pose=placement.lay_over(shapes, np.arange(len(shapes)), sliding=False, turn=False)[1]
+        )
+    if not design.apart:
+        return replace(frame, pose=_upright(seen, shapes, forced=bool(align)))
+
+    knots = "point_name" in places.coords and all(places["point_name"].values)
+    own, common = _by_palates(seen, design, session, speaker) or placement.lay_over(
+        shapes, speaker, sliding=not knots
+    )
+    if design.paired or design.alone:  # each speaker's sessions are laid over each other, and no more
+        upright = _upright(seen, own(shapes)[np.unique(speaker, return_index=True)[1]], forced=bool(align))
+        common = (
+            placement.then(own, Pose(upright.matrix[speaker], upright.shift[speaker])) if upright else own
+        )
+    if knots:
+        return replace(frame, pose=common)
+    shapes, family = common(shapes), speaker * design.paired
+    targets = np.stack([placement.mean_shape(shapes[family == n]) for n in range(family.max() + 1)])
+    seen.notes.append(
+        "A contour's points are no fleshpoints, so only differences across the tongue's surface count."
+    )
+    return replace(frame, pose=common, common=placement.across(shapes, targets[family]))
 
 
-def _sums(seen: Observations, cells: np.ndarray) -> list[np.ndarray]:
-    """For each cell, the sums of its tokens' means and of their squares, each with its counts."""
-    whole = tuple(slice(0, size) for size in seen.places.shape)
-    values, rows = seen.values.data, seen.of_rows(cells)
-    if len(cells) < (seen.token >= 0).sum():  # a token's frames are not independent, so average them first
-        used = np.where(cells < 0, -1, np.cumsum(cells >= 0) - 1)
-        sums = compute([averages.cell_sums(values, seen.of_rows(used), seen.weights, whole)])[0]
-        values, rows = averages.mean_of(sums).reshape(-1, *seen.places.shape), cells[cells >= 0]
-    tasks = [averages.cell_sums(values, rows, np.ones(rows.shape), whole, power) for power in (1, 2)]
-    return compute(tasks, label="Averaging")
+def _upright(seen: Observations, shapes: np.ndarray, *, forced: bool) -> Pose | None:
+    """Turn the tongues alike if any lies far askew. A difference within a session needs no more."""
+    if not forced:
+        mean = placement.mean_shape(shapes)
+        turns = procrustes(shapes, mean).matrix
+        if turns[:, 0, 0].min() > np.cos(_ASKEW):
+            return None
+    seen.notes.append("The speakers' frames were turned to match.")
+    return placement.lay_over(shapes, np.arange(len(shapes)), sliding=False)[1]
 
 
-def _radius(sums: np.ndarray, squares: np.ndarray, design: Design) -> np.ndarray:
-    """The square of the 95% error of each speaker's mean at each level, from how their tokens scatter."""
-    from scipy.special import stdtrit
-
-    count, owners = np.where(sums[1] > 0, sums[1], np.nan), len(design.speakers) * len(design.levels)
-    if design.numeric:
-        return np.full((owners, count.shape[1]), np.nan)
-    scatter, owner = squares[0] - sums[0] ** 2 / count, design.level + len(design.levels) * design.unit
-    if design.by_token:  # each cell is one token, so the scatter is between cells
-        owner, sets = design.level, design.level + len(design.levels) * design.tests[0].strata[design.unit]
-        scatter = (sums[0] / count - group_mean(sums[0] / count, sets)[sets]) ** 2
-        free = 1 - 1 / np.bincount(sets)[sets, None] + 0 * count
-    else:
-        free = count - 1
-    cells = group_mean(np.isfinite(count), owner, owners) * np.bincount(owner, minlength=owners)[:, None]
-    scatter, free, inverse = (group_mean(each, owner, owners) for each in (scatter, free, 1 / count))
-    free = np.where(free > 0, free, np.nan)
-    return stdtrit(free * cells, 0.975) ** 2 * (scatter / free).clip(0) * inverse / cells
-
-
-def _about_poses(design: Design, *, turned: bool) -> list[str]:
-    """What a reader must know if the speakers were laid over each other."""
-    if design.paired:
-        return ["The speakers' frames were turned to match."] * turned
-    return [
-        f"The speakers were in different frames, so their tongues were shifted{' and turned' * turned} to "
-        "match. The groups are compared in shape, and not in place."
-    ]
+def _by_palates(
+    seen: Observations, design: Design, session: np.ndarray, speaker: np.ndarray
+) -> tuple[Pose, Pose] | None:
+    """Lay the sessions' palates over each other, if each has one, and say how they are aligned."""
+    subject = subjects_of(seen, design, session)
+    palates = None if len(np.unique(subject)) < len(subject) else palates_of(seen, subject)
+    if palates is not None and (poses := placement.by_palates(palates, speaker)):
+        seen.notes.append(
+            "The sessions share one trace of the palate, so the probe is taken not to have moved."
+            if np.array_equal(palates, palates[[0] * len(palates)], equal_nan=True)
+            else "The sessions were aligned by their palates, so any error in those traces counts too."
+        )
+        return poses
+    lacking = (
+        [] if palates is None else [*seen.data["subject"].values[subject[present(palates).sum(axis=1) < 3]]]
+    )
+    why = f"there is no palate for {listed(lacking)}" if lacking else "these have no palates of their own"
+    seen.notes.append(
+        f"The levels come from different sessions, and {why}. "
+        "So their tongues were shifted and turned to match, and are compared in shape only. If the probe "
+        "did not move, give them the same value in a column session, or turn align off."
+    )
+    return None
 
 
-def _some_frames(seen: Observations, speakers: np.ndarray, speaker: int) -> np.ndarray:
-    """A sample of one speaker's contours."""
-    rows = np.argwhere(speakers == speaker)
-    rows = rows[:: math.ceil(len(rows) / _FRAMES_FOR_A_FAN)]
-    chosen = seen.values.variable[tuple(xr.Variable("row", index) for index in rows.T)]
-    return chosen.values.reshape(-1, *chosen.shape[-2:])
+def subjects_of(seen: Observations, design: Design, groups: np.ndarray) -> np.ndarray:
+    """Return the position of a subject of each group of tokens, along the first dimension of the rows."""
+    own = seen.of_rows(design.tokens, groups).reshape(len(seen.token), -1)
+    numbers, first = np.unique(own, return_index=True)
+    return first[numbers >= 0] // own.shape[1]
 
 
-def _palates(seen: Observations, design: Design) -> np.ndarray | None:
-    """The palate of each speaker's first session."""
-    if "palate" not in seen.data or not set(_PALATE) <= set(seen.data["palate"].dims):
+def palates_of(seen: Observations, subject: np.ndarray) -> np.ndarray | None:
+    """Return these subjects' palates, if the data has any."""
+    if (
+        "palate" not in seen.data
+        or "subject" not in seen.rows
+        or not set(_PALATE) <= set(seen.data["palate"].dims)
+    ):
         return None
-    sessions = seen.tokens.drop_duplicates("speaker").set_index("speaker")["session"]
-    palates = seen.data["palate"].sel(subject=[sessions[name] for name in design.speakers])
-    values = palates.transpose(*_PALATE, ...).values  # xarray's where() repeats a palate for every token
-    return np.fmax.reduce(values.reshape(*values.shape[:3], -1), axis=-1)
+    values = seen.data.variables["palate"].transpose(*_PALATE, ...).values[subject]
+    return np.fmax.reduce(values.reshape(*values.shape[:3], -1), axis=-1)  # `where` repeats it for each token
 
 
-def _about_sessions(seen: Observations, design: Design, cells: np.ndarray) -> list[str]:
-    used = seen.tokens[cells >= 0]
-    sessions, levels = (combinations(used["session"], *more).max() for more in ([], [used["value"]]))
-    apart = (design.paired or design.by_token) and sessions == levels
-    return [
-        "Each level is another session, so any change in the probe's or sensors' placement counts too."
-    ] * bool(apart)
+def _spread(seen: Observations, design: Design, session: np.ndarray, usual: np.ndarray) -> np.ndarray | None:
+    """Return even places over the stretch of each session's fan that usually meets the tongue.
+
+    It is None if the stretches agree already, or the splines lie on no fan.
+    """
+    spans, points = np.array([*map(_longest_run, usual)]), usual.shape[1]
+    if np.ptp(spans, axis=0).max() <= _OTHER_LINES * points:
+        return None
+    sessions = seen.of_rows(design.tokens, session)
+    for number in range(len(spans)):
+        rows = np.argwhere(sessions == number)
+        rows = rows[:: math.ceil(len(rows) / _FRAMES_FOR_A_FAN)]
+        some = seen.values.variable[tuple(xr.Variable("row", index) for index in rows.T)].values
+        if not find_fan(some.reshape(-1, *some.shape[-2:])):
+            return None
+    seen.notes.append("The fans differ, so the points were spread over each speaker's usual stretch.")
+    return np.linspace(*spans.T, points, axis=1).round(6)
+
+
+def _longest_run(usual: np.ndarray) -> tuple[int, int]:
+    starts, stops = np.flatnonzero(np.diff(usual, prepend=False, append=False)).reshape(-1, 2).T
+    longest = (stops - starts).argmax()
+    return starts[longest], stops[longest] - 1

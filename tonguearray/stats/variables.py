@@ -5,15 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from tonguearray.annotations.recordings import choose, listed
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES
+from tonguearray.names import choose, listed
 from tonguearray.schema.atlas import NODES
 from tonguearray.schema.gestures import LANDMARKS
 from tonguearray.stats import atlas_motion
 
 Names = str | Sequence[str] | None
-_MAIN = ("contour", "position", "image", "displacement")
+PLACED = ("highest_x", "highest_y", "root_advancement")  # the measures that move with the probe
+_MAIN = ("contour", "position", "image", "displacement", "score")
 _UNORDERED = ("space", "component", "principal", "muscle", "mode", "harmonic", "measure")
 
 
@@ -44,6 +45,7 @@ def chosen_values(
 ) -> xr.DataArray:
     """The named variable or the usual one. Several are joined along a new dimension, ``measure``."""
     of_atlas = data.attrs.get("kind") in atlas_motion.ATLASES and len(as_list(variable)) < 2
+    variable = variable or ("reference_displacement" if data.attrs.get("kind") == "reference" else None)
     if of_atlas and (values := atlas_motion.quantity(data, *as_list(variable))) is not None:
         return values
     numbers = [str(name) for name, each in data.variables.items() if each.dtype.kind in "biuf"]
@@ -91,7 +93,9 @@ def _usual(data: xr.Dataset, numbers: list[str], rows: set) -> list[str]:
         if name in data.data_vars
         and data[name].dtype.kind == "f"
         and rows & set(data.dims) <= set(data[name].dims)
-        and not (name.endswith("_sd") or name == "predicted_share" or _is_clock_time(data, name))
+        and not (
+            name.endswith(("_sd", "_aligned")) or name == "predicted_share" or _is_clock_time(data, name)
+        )
     ]
     if not measures:
         raise InputError(f"Name the variable to compare. The data has: {listed(numbers, 20)}.")
@@ -100,19 +104,56 @@ def _usual(data: xr.Dataset, numbers: list[str], rows: set) -> list[str]:
 
 
 def _placed(values: xr.DataArray, data: xr.Dataset) -> xr.DataArray:
-    """An image or field with its ``affine``. Subjects' images can be compared only on one grid."""
+    """Give an image or a field its ``affine``. Subjects' images can be compared only on one grid."""
     if not image_dims(values) or affine_name(values) not in data:
         return values
     affines = data[affine_name(values)].transpose(..., "row", "column").values.reshape(-1, 4, 4)
     affines = affines[np.isfinite(affines).all(axis=(1, 2))]
     if not np.allclose(affines, affines[0], atol=1e-3):
-        tagged = "tagged" in (data.attrs.get("kind"), data.attrs.get("source_kind"))
-        raise InputError(
-            "The subjects' images lie on different grids. Bring them into one space first: "
-            + (
-                "add the tracked tags to an atlas with `atlas strain`, and compare its strain."
-                if tagged
-                else "take tokens with --atlas, or of ta.atlas.transport(atlas, cine)."
-            )
-        )
+        raise InputError(f"The subjects' images lie on different grids. {_to_a_template(data)}")
     return values.assign_attrs(affine=affines[0])
+
+
+def check_template(values: xr.DataArray, data: xr.Dataset) -> None:
+    """Refuse several speakers' images as they were scanned, in which a voxel is another place in each head.
+
+    Whatever was brought onto a template says so, or has the template's ``affine`` among its attributes.
+    """
+    own = data[values.name].attrs if values.name in data else {}
+    scanned = values.name in ("image", "mask") or data.attrs.get("kind") in ("cine", "tagged", "tokens")
+    placed = "template" in data.attrs or "affine" in own or data.attrs.get("kind") in atlas_motion.ATLASES
+    if image_dims(values) and scanned and not placed:
+        raise InputError(
+            "These are images of different heads, so the same voxel is another place in each, even on equal "
+            f"grids. {_to_a_template(data)} If another program has put them on a template, turn align off."
+        )
+
+
+def _to_a_template(data: xr.Dataset) -> str:
+    if "tagged" in (data.attrs.get("kind"), data.attrs.get("source_kind")):
+        return "Add the tracked tags to an atlas with `atlas strain`, and compare its strain."
+    return (
+        "Bring them onto a template first: take tokens with --atlas, or of ta.atlas.transport(atlas, cine)."
+    )
+
+
+def across_sessions(values: xr.DataArray, data: xr.Dataset, notes: list[str]) -> xr.DataArray:
+    """Keep the measures of contours that can be compared between sessions, where the probe lay otherwise."""
+    names = [*values["measure"].values] if "measure" in values.dims else [values.name]
+    placed = [name for name in names if name in PLACED]
+    if not placed:
+        return values
+    if all(f"{name}_aligned" in data for name in placed):
+        notes.append(f"The sessions were aligned by their palates before measuring {listed(placed)}.")
+        aligned = [data[f"{name}_aligned" if name in placed else name].variable for name in names]
+        found = xr.Variable.concat(aligned, "measure") if "measure" in values.dims else aligned[0]
+        return values.copy(data=found.transpose(*values.dims).data)
+    why = "on where the probe lay, and the sessions were not measured with a palate each to align them by"
+    if len(placed) == len(names):
+        raise InputError(
+            f"{listed(placed)} depend{'s' if len(placed) == 1 else ''} {why}. Import and measure them "
+            "together with their palates, or compare a measure of shape, such as mci. If the probe did not "
+            "move, turn align off."
+        )
+    notes.append(f"Only shape is compared. {listed(placed)} are left out, as they depend {why}.")
+    return values.drop_sel(measure=placed)

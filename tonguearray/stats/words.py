@@ -1,123 +1,243 @@
-"""A contrast's finding in plain sentences: whether, where, when, how much, and in how many speakers."""
+"""A contrast's finding in plain sentences: whether, where, when, how much, in whom, and for what it holds."""
 
 import numpy as np
 import xarray as xr
 
-from tonguearray.annotations.recordings import listed
+from tonguearray.names import listed
+from tonguearray.stats.columns import Column, combinations, one_of_each
 from tonguearray.stats.design import Design
-from tonguearray.stats.permutation import ALPHA
+from tonguearray.stats.places import axis_names as axis_names
+from tonguearray.stats.places import direction, place_name, vector_dims
+from tonguearray.stats.rotation import ALPHA
+from tonguearray.stats.tidy import simple
 from tonguearray.stats.variables import image_dims, is_ordered
 
-_SPACE = {"x": ("back", "forward"), "y": ("down", "up"), "z": ("towards -z", "towards +z")}
-_LPS = (("to the right", "to the left"), ("forward", "back"), ("down", "up"))
 _MOST_LINES = 12
+_NAMED = np.sin(np.radians(22.5))  # share of a movement from which a direction is named, as on a compass
+_MORE_GAPS, _CLEARLY = (
+    0.1,
+    3,
+)  # a share of the tokens, and standard errors, by which gaps must differ to be told
 
 
-def name_of(design: Design) -> str:
-    """What kind of design it is."""
-    return "one speaker" if design.by_token else "paired" if design.paired else "between speakers"
+def peak_of(result: xr.Dataset) -> dict[str, int]:
+    """Find the largest of the significant differences, or else the one that comes nearest to being so.
+
+    A point's difference is as large as its whole movement, and the peak is the largest significant part.
+    """
+    difference, significant = result["difference"].values, result["p_value"].values <= ALPHA
+    dims = result["difference"].dims
+    if significant.any() and "measure" not in dims:
+        axes = tuple(dims.index(dim) for dim in vector_dims(result))
+        squares = np.nan_to_num(difference * difference)
+        whole = squares.sum(axis=axes, keepdims=True) * significant.any(axis=axes, keepdims=True)
+        size = squares * significant * (whole == whole.max())
+    else:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            size = np.nan_to_num(np.abs(difference) / (result["high"].values - result["low"].values), nan=0)
+        size = np.where(np.isnan(result["p_value"].values), -1, size)
+    return dict(zip(map(str, dims), map(int, np.unravel_index(size.argmax(), size.shape)), strict=True))
 
 
-def peak_of(result: xr.Dataset, t: np.ndarray) -> dict[str, int]:
-    """Where the largest of the significant differences is, or else the one that comes nearest to being so."""
-    significant = result["p_value"].values <= ALPHA
-    comparable = significant.any() and "measure" not in result.dims
-    size = np.abs(result["difference"].values) * significant if comparable else t
-    index = np.unravel_index(np.nanargmax(size), size.shape)
-    return dict(zip(map(str, result["difference"].dims), map(int, index), strict=True))
-
-
-def summary(result: xr.Dataset, design: Design, notes: list[str]) -> str:
-    """The finding, a sentence or two to a line."""
+def summary(result: xr.Dataset, design: Design, peak: dict[str, int], notes: list[str]) -> str:
+    """Return the finding, a sentence or two to a line."""
     overall, smallest = float(result["overall_p"]), float(result["smallest_p"])
-    verdict = "There is a difference" if overall <= ALPHA else "No difference was found"
-    floor = ", the smallest that this test can give" if overall <= smallest else ""
-    lines = [_question(result, design), f"{verdict} (p = {overall:.2g}{floor}).", _peak(result, design)]
-    if overall <= ALPHA and result["difference"].ndim:
+    found, interaction = overall <= ALPHA, design.tokens.factors[1:]
+    verdict = ("There is a difference", "No difference was found")
+    if interaction:
+        verdict = (f"The difference depends on {interaction[0].name}", "No interaction was found")
+    least = ", the smallest that these draws can give" if overall <= smallest > 0 else ""
+    which = "" if not peak else "largest " if found and "measure" not in peak else "clearest "
+    lines = [
+        _question(result, design),
+        f"{verdict[not found]} (p = {overall:.2g}{least}).",
+        f"The {which}difference is {_amount(result, peak, design.tokens.factors)}{_where(result, peak)}.",
+    ]
+    if found:
+        lines[-1] += _agreement(result, design, peak)
+    if interaction:
+        lines += _at_each_level(result, design, peak)
+    lines += _own_tests(result, design, peak) if found and "speaker_p" in result else []
+    if found and result["difference"].ndim:
         lines += ["It is significant, with correction for all places:", *_stretches(result)]
-    if smallest > ALPHA:
-        units = "tokens" if design.by_token else "speakers"
-        lines[1] = (
-            f"There are too few {units} to tell (p = {overall:.2g}): p cannot fall below {smallest:.2g} with "
-            "so few. The band is a cautious one that assumes normal variation."
-        )
-    elif smallest > 0.001 and not floor:
-        lines.append(f"The smallest p that this test can give is {smallest:.2g}.")
-    if design.by_token:
-        lines.append(f"Tokens are the unit, so the result holds for {design.speakers[0]} alone.")
-    return "\n".join([*lines, *notes])
+    return "\n".join([*lines, _scope(design), *notes])
 
 
 def _question(result: xr.Dataset, design: Design) -> str:
-    settings, levels = result.attrs["settings"], design.levels
-    if design.numeric:
-        what = f"the slope on {settings['by']}, which runs from {levels[0]} to {levels[1]}"
-    elif len(levels) > 2:
-        what = f"every pair of {settings['by']} {listed(levels)}"
+    settings, tokens = result.attrs["settings"], design.tokens
+    by, levels = tokens.by.name, settings["levels"]
+    if tokens.by.numeric:
+        what = f"the slope on {by}, which runs from {levels[0]} to {levels[1]}"
     else:
-        what = f"{settings['by']} {levels[1]} minus {levels[0]}"
-    within = f", within {' and '.join(settings['within'])}" if settings["within"] else ""
-    within += "".join(f", for {name} {' or '.join(each)}" for name, each in settings["where"].items())
-    count, tokens = len(design.speakers), f" ({design.tokens:,} tokens)"
-    if design.by_token:
-        who = "in one speaker"
-    elif design.paired:
-        who = f"paired in {count} speakers"
-    elif design.numeric:
-        who = f"across {count} speakers"
-    else:
-        who = f"between groups of {' and '.join(map(str, np.bincount(design.tests[0].labels)))} speakers"
-    tokens *= design.by_token or design.tokens > count * (len(levels) if design.paired else 1)
-    return f"Compared {settings['variable']}: {what}{within}, {who}{tokens}."
-
-
-def _peak(result: xr.Dataset, design: Design) -> str:
-    peak = result.attrs["peak"]
-    value, low, high, speakers, agreeing = (
-        result[name].variable[peak].values.item()
-        for name in ("difference", "low", "high", "speakers", "agreeing")
+        what = f"every pair of {by} {listed(levels)}" if levels[2:] else f"{by} {levels[1]} minus {levels[0]}"
+    for name, _, labels in tokens.factors[1:]:
+        between = f"between {name} {listed(labels)}" if labels else f"with {name}"
+        what += (
+            f", in {name} {labels[1]} minus in {labels[0]}"
+            if labels and not labels[2:]
+            else f", as it differs {between}"
+        )
+    for words, names in {"within": settings["within"], "at equal": settings["adjust_for"]}.items():
+        what += f", {words} {' and '.join(names)}" if names else ""
+    what += "".join(f", for {name} {' or '.join(each)}" for name, each in settings["where"].items())
+    count, speakers = int(design.unit.max()) + 1, len(tokens.speakers)
+    units = f"{count:,} {design.units}" + (
+        f" of {speakers}" if design.units == "matched sets" and speakers > 1 else ""
     )
+    groups = [
+        _groups(each, design)
+        for each, inner in zip(tokens.factors, design.inner, strict=True)
+        if each.labels and not inner
+    ]
+    who = f"{'paired in' if design.paired else 'across' if tokens.by.numeric else 'between'} {units}"
+    who = f"in one speaker, {who}" if design.alone else who
+    who += f" ({len(tokens):,} tokens)" if len(tokens) > count * (len(levels) if design.paired else 1) else ""
+    return f"Compared {settings['variable']}: {what}, {who}{''.join(groups)}."
+
+
+def _groups(column: Column, design: Design) -> str:
+    sizes = np.bincount(column.values[one_of_each(design.unit)])
+    return ": " + listed(
+        [f"{size:,} {label}" for size, label in zip(sizes, column.labels or (), strict=False)]
+    )
+
+
+def _amount(result: xr.Dataset, peak: dict[str, int], factors: list[Column]) -> str:
+    """Say how large a difference is. That of a point is one movement, with a band for each of its parts."""
     units = result["units"].values[peak["measure"]] if "measure" in peak and "units" in result.coords else ""
     units = f" {units or result['difference'].attrs.get('units', '')}".rstrip()
-    rate = f" per unit of {result.attrs['settings']['by']}" * design.numeric
-    if way := _direction(result, peak, value):
-        value, (low, high) = abs(value), sorted([np.sign(value) * low, np.sign(value) * high])
-    images = image_dims(result["difference"])
-    where = [
-        place_name(result, dim, [n]) for dim, n in peak.items() if dim not in (*images, *vector_dims(result))
+    rate = "".join(f" per unit of {each.name}" for each in factors if each.numeric)
+    others = [peak | {dim: n} for dim in vector_dims(result) for n in range(result.sizes[dim])]
+    parts = [
+        (*(_at(result, name, at) for name in ("difference", "low", "high")), at) for at in others or [peak]
     ]
+    if not others:
+        return "{:.3g}{units}{rate} (95% band {:.3g} to {:.3g})".format(*parts[0], units=units, rate=rate)
+    parts = sorted((each for each in parts if np.isfinite(each[1])), key=lambda each: -abs(each[0]))
+    size = np.linalg.norm([each[0] for each in parts])
+    ways = [direction(result, at, value) for value, *_, at in parts if abs(value) >= _NAMED * size]
+    bands = [
+        "{} {:.3g}, 95% band {:.3g} to {:.3g}".format(
+            direction(result, at, value), abs(value), *sorted([low, high] if value > 0 else [-low, -high])
+        )
+        for value, low, high, at in parts
+    ]
+    return f"{size:.3g}{units} {' and '.join(ways)}{rate} ({'; '.join(bands)})"
+
+
+def _at(result: xr.Dataset, name: str, index: dict[str, int]) -> np.ndarray:
+    variable = result.variables[name]
+    return np.asarray(variable.data[tuple(index.get(str(dim), slice(None)) for dim in variable.dims)])[()]
+
+
+def _where(result: xr.Dataset, peak: dict[str, int]) -> str:
+    unnamed = (*image_dims(result["difference"]), *vector_dims(result))
+    where = [place_name(result, dim, [n]) for dim, n in peak.items() if dim not in unnamed]
     if "peak_position" in result:
         where.append("LPS ({:.0f}, {:.0f}, {:.0f}) mm".format(*result["peak_position"].values + 0))
-    which = "largest" if result["overall_p"] <= ALPHA and "measure" not in peak else "clearest"
+    return f", at {', '.join(where)}" if where else ""
+
+
+def _agreement(result: xr.Dataset, design: Design, peak: dict[str, int]) -> str:
+    """Count the speakers who go with a significant difference, and name those who go against it."""
+    outer = [each for each, inner in zip(design.tokens.factors, design.inner, strict=True) if not inner]
+    if design.alone or any(each.numeric for each in outer):
+        return ""
+    counts = f"{_at(result, 'agreeing', peak)} of {_at(result, 'speakers', peak)} {design.units}"
     text = (
-        f"The {which + ' ' if peak else ''}difference is {value:.3g}{units}{' ' + way if way else ''}{rate}"
+        f" {counts} lie on their own side of the other group's mean."
+        if outer
+        else f" It goes that way in {counts}."
     )
-    text += f" (95% band {low:.3g} to {high:.3g})" + (f", at {', '.join(where)}." if where else ".")
-    if design.paired:
-        return f"{text} It goes that way in {agreeing} of {speakers} speakers."
-    if design.numeric or design.by_token:
-        return text
-    return f"{text} {agreeing} of {speakers} speakers lie on their own side of the other group's mean."
+    against = result["speaker"].values[result["speaker_agrees"].values < 0]
+    return f"{text} It goes the other way in {listed([*against], 20)}." if len(against) else text
 
 
-def vector_dims(result: xr.Dataset) -> tuple[str, ...]:
-    """The dimension along which the values are the parts of a step in space, if there is one."""
-    dims = result["difference"].dims
-    if "space" in dims and set(result["space"].values) <= set(_SPACE):
-        return ("space",)
-    lps = "component" in dims and "along" not in dims and result.sizes["component"] == 3
-    return ("component",) if lps else ()
+def _at_each_level(result: xr.Dataset, design: Design, peak: dict[str, int]) -> list[str]:
+    each, (by, other) = simple(result), design.tokens.factors
+    place, lines = {dim: n for dim, n in peak.items() if dim != "pair"}, []
+    for index in np.ndindex(each.sizes.get("pair", 1), each.sizes["interaction_level"]):
+        at = place | {"pair": index[0], "interaction_level": index[1]}
+        name = f"{other.name} {each['interaction_level'].values[index[1]]}"
+        name += f", {each['pair'].values[index[0]]}" if "pair" in each.dims else ""
+        lines.append(f"  {name}: {_amount(each, at, [by])}")
+    return [f"The difference by {by.name} {'there ' if place else ''}is:", *_few(lines, "simple_difference")]
 
 
-def axis_names(result: xr.Dataset, index: dict[str, int]) -> tuple[str, ...]:
-    """What less and more mean for one part of a step in space, such as back and forward."""
-    for dim in vector_dims(result):
-        return _SPACE[result["space"].values[index[dim]]] if dim == "space" else _LPS[index[dim]]
-    return ()
+def _own_tests(result: xr.Dataset, design: Design, peak: dict[str, int]) -> list[str]:
+    """Say how many speakers show the effect in their own tokens."""
+    p_value, names = result["speaker_peak_p"].values, result["speaker"].values
+    tested, own = np.isfinite(p_value), result["speaker_peak_difference"].values
+    if not tested.any() or not all(design.inner):
+        return []
+    same = own * _at(result, "difference", peak) > 0
+    text = f"In their own tokens, {(same & (p_value <= ALPHA)).sum()} of {tested.sum()} speakers show it significantly there"
+    opposite = names[~same & (p_value <= ALPHA)]
+    return [
+        text + (f", and the opposite is significant in {listed([*opposite], 20)}." if len(opposite) else ".")
+    ]
 
 
-def _direction(result: xr.Dataset, index: dict[str, int], value: float) -> str:
-    return (axis_names(result, index) or ("", ""))[int(value > 0)]
+def _scope(design: Design) -> str:
+    """Say what the result holds for."""
+    tokens, word = design.tokens, design.tokens.word
+    text = (
+        f"The result holds for {tokens.speakers[0]} alone"
+        if design.alone
+        else "The result holds for speakers like these"
+    )
+    if word and word.name != tokens.by.name and design.new_words:
+        count = combinations(word.values).max() + 1
+        text += f", and for other words like these {count:,} (by {word.name}; turn items off to ask about these only)"
+    elif word or tokens.by.labels:
+        text += ", and for these words only"
+    if design.units == "blocks":
+        text += (
+            ". The levels follow each other in time, and a session drifts, so blocks of tokens are compared"
+        )
+    return text + "."
+
+
+def about_gaps(result: xr.Dataset, by: Column, counts: np.ndarray, unmeasured: Column) -> list[str]:
+    """Say which tokens have no value, and where gaps are clearly commoner in one level.
+
+    ``counts`` are the ``(level, place)`` tokens that were measured.
+    """
+    lost = np.bincount(unmeasured.codes[unmeasured.known], minlength=len(counts))
+    each = listed([f"{count:,} in {label}" for count, label in zip(lost, by.labels or (), strict=False)])
+    text = f"{lost.sum():,} tokens are left out, as nothing was measured in them"
+    notes = [f"{text}: {each}." if each else f"{text}."] if lost.any() else []
+    if not by.labels:
+        return notes
+    totals = (np.bincount(by.values) + lost)[:, None]
+    shares, common = 1 - counts / totals, 1 - counts.sum(axis=0) / totals.sum()
+    error = np.sqrt(
+        (common * (1 - common)).clip(0) * (1 / totals[shares.argmax(0), 0] + 1 / totals[shares.argmin(0), 0])
+    )
+    p_value = result["p_value"].transpose(*["pair"] * ("pair" in result.dims), ...)
+    tested = np.isfinite(p_value.values).reshape(-1, counts.shape[1]).any(axis=0)
+    excess = np.ptp(shares, axis=0)
+    excess *= tested & (excess > np.maximum(_MORE_GAPS, _CLEARLY * error))
+    if excess.any():
+        dims, own = [str(dim) for dim in p_value.dims if dim != "pair"], shares[:, excess.argmax()]
+        place = dict(
+            zip(
+                dims,
+                map(int, np.unravel_index(excess.argmax(), [result.sizes[d] for d in dims])),
+                strict=True,
+            )
+        )
+        notes.append(
+            f"Gaps are commoner in {by.labels[own.argmax()]} than in {by.labels[own.argmin()]} "
+            f"({own.max():.0%} against {own.min():.0%} of tokens{_where(result, place)}). "
+            "If they fall where the tongue differs most, they bias the difference."
+        )
+    return notes
+
+
+def _few(lines: list[str], name: str) -> list[str]:
+    rest = len(lines) - _MOST_LINES
+    return lines[:_MOST_LINES] + ([f"  and {rest} more, which {name} shows"] if rest > 0 else [])
 
 
 def _stretches(result: xr.Dataset) -> list[str]:
@@ -137,7 +257,7 @@ def _stretches(result: xr.Dataset) -> list[str]:
             names = [
                 place_name(result, dim, [n]) for dim, n in index.items() if dim not in vector_dims(result)
             ]
-            names.append(_direction(result, index, sign) or ("more" if sign > 0 else "less"))
+            names.append(direction(result, index, sign) or ("more" if sign > 0 else "less"))
             where = [
                 place_name(
                     result, dim, np.flatnonzero(np.moveaxis(own, axis, 0).reshape(own.shape[axis], -1).any(1))
@@ -150,33 +270,4 @@ def _stretches(result: xr.Dataset) -> list[str]:
                 share = own.any(axes).sum() / np.isfinite(p_value[index].values).any(axes).sum()
                 where.append(f"{100 * share:.2g}% of the tissue that was tested")
             lines.append(f"  {', '.join(names)}" + (f": {'; '.join(where)}" if where else ""))
-    rest = len(lines) - _MOST_LINES
-    return lines[:_MOST_LINES] + [f"  and {rest} more, which p_value shows"] * (rest > 0)
-
-
-def place_name(result: xr.Dataset, dim: str, positions: np.ndarray | list[int]) -> str:
-    """Positions along a dimension, as runs of its labels."""
-    runs = np.split(np.asarray(positions), np.flatnonzero(np.diff(positions) > 1) + 1)
-
-    def spans(values: np.ndarray, form: str = "") -> str:
-        ends = [dict.fromkeys(format(values[n], form) for n in (run[0], run[-1])) for run in runs]
-        return listed([" to ".join(each) for each in ends], 4)
-
-    labels = result[dim].values
-    if dim == "step":
-        return f"{spans(labels, '.0%')} of the token"
-    if dim in ("pair", "measure") or labels.dtype.kind not in "iuf":
-        return spans(labels)
-    if dim == "muscle" and "muscle_name" in result.coords:
-        return spans(result["muscle_name"].values)
-    text = f"{dim}{'s' * (len(positions) > 1 and dim in ('point', 'frame'))} "
-    text += spans(labels, ".3g" if labels.dtype.kind == "f" else "")
-    if dim == "frame" and "time" in result.coords:
-        return f"{text} ({spans(result['time'].values, '.2f')} s)"
-    if dim == "point" and "point_name" in result.coords and all(result["point_name"].values):
-        return f"{text} ({spans(result['point_name'].values)})"
-    if dim == "point" and result.attrs["settings"]["variable"] == "contour":
-        thirds = np.array(["front", "middle", "back"])[np.arange(len(labels)) * 3 // len(labels)]
-        parts = " and ".join(dict.fromkeys(thirds[positions]))
-        return text if parts.count("and") == 2 else f"{text} ({parts} of the contour)"
-    return text
+    return _few(lines, "p_value")

@@ -1,0 +1,198 @@
+"""A difference at each place, and the sources of its variance: the units of each group, and the words.
+
+Each unit's own estimate is fitted across units, with a variance for each group as in Welch's test. What
+speakers share by saying the same words is not in their scatter. It is estimated as in two-way clustering
+(Cameron, Gelbach and Miller, "Robust inference with multiway clustering"): the words' scatter, less the part
+of it that is each speaker's own.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tonguearray.stats.columns import combinations, one_of_each
+from tonguearray.stats.regression import Fit, Model, Patterns, inverse, sums
+from tonguearray.stats.stages import Estimand, Stages, Words
+
+_ENOUGH_UNITS = 20  # a place that has this many is tested, though it may lack most of a large cohort
+_ROUNDS, _SETTLED = 100, 1e-7  # of backfitting
+_NOTHING = 1e-9
+
+
+class Sources(NamedTuple):
+    """The rows of a ``model``, with a source of variance for each of its categories.
+
+    ``rows`` are residuals, scaled so that each source's sum of squares is its ``variance`` times its
+    degrees of ``freedom``. ``seen`` and ``freedom`` are for each pattern of gaps, the others for each place.
+    """
+
+    model: Model
+    rows: np.ndarray
+    variance: np.ndarray
+    seen: np.ndarray
+    freedom: np.ndarray
+
+
+class Estimate(NamedTuple):
+    """A ``difference``, each unit's ``own`` estimate, and the difference as each unit alone ``shows`` it.
+
+    ``freedom`` is Satterthwaite's. The ``nominal`` degrees of freedom, and whether a place is ``testable``,
+    follow from its pattern of gaps alone.
+    """
+
+    difference: np.ndarray
+    variance: np.ndarray
+    freedom: np.ndarray
+    own: np.ndarray
+    shows: np.ndarray
+    sources: list[Sources]
+    nominal: np.ndarray
+    testable: np.ndarray
+
+
+class Cells:
+    """The ``(cell, place)`` means of a block of places, fitted within units."""
+
+    def __init__(self, stages: Stages, means: np.ndarray, counts: np.ndarray) -> None:
+        gaps = np.isnan(means)
+        counts = np.where(gaps, 0.0, counts)
+        one, self.pattern = _patterns(counts)
+        self.at: Patterns = self.pattern if len(one) > 1 else slice(None)
+        self.stages, self.fit = stages, stages.fit(counts[:, one])
+        self.values = self.even = np.where(gaps, 0.0, means)
+        if stages.mixes:
+            self.even = self.values - _mix_effects(self.values, self.fit.weight, self.at, *stages.mixes)
+
+    def mean(self, estimand: Estimand) -> tuple[np.ndarray, np.ndarray]:
+        """Return an estimate without its variance, and each unit's own."""
+        _, able, own, _, shares, known = self._fitted(estimand)
+        mean = np.where(known[0, self.at], (shares[:, self.at] * own).sum(axis=0), np.nan)
+        return mean, np.where(able[:, self.at], own, np.nan)
+
+    def estimate(self, estimand: Estimand) -> Estimate:
+        """Return an estimate with its variance."""
+        at, model = self.at, estimand.model
+        weights, able, own, across, shares, known = self._fitted(estimand)
+        difference = np.where(known[0, at], (shares[:, at] * own).sum(axis=0), np.nan)
+        group, groups = model.category, model.sizes[1]
+        # A group's residuals enter with the sign of its mean, which matters where pairs share a group.
+        signs = np.sign(estimand.across[one_of_each(model.categories)])
+        left = across.residuals(own, at) * (signs + (signs == 0))[group, None]
+        scale = sums(shares**2, group, groups)
+        scale *= scale > _NOTHING * scale.max(axis=0)
+        freedom = sums(across.weight - across.leverage(), group, groups).round(6) * (scale > 0)
+        rows = left * np.sqrt(scale)[group][:, at]
+        variance = sums(rows**2, group, groups) * inverse(freedom)[:, at]
+        sources = [Sources(model, rows, variance, across.weight > 0, freedom)]
+        counts, sizes = sums(across.weight, group, groups), np.bincount(group, minlength=groups)[:, None]
+        enough = (counts >= np.clip(sizes / 2, np.minimum(sizes, 3), _ENOUGH_UNITS)) & (freedom > 0.5)
+        testable = known[0] & (enough | (scale == 0)).all(axis=0)
+        nominal = _satterthwaite(scale, freedom).clip(1)
+        if self.stages.words:
+            sources.append(self._words(self.stages.words, weights, across, shares, scale))
+            testable &= sources[1].freedom.any(axis=0)
+        parts = np.concatenate([each.variance for each in sources])
+        found = _satterthwaite(parts, np.concatenate([each.freedom for each in sources])[:, at])
+        counted = ((across.weight > 0) & (signs != 0)[group, None])[:, at]
+        return Estimate(
+            difference,
+            parts.sum(axis=0),
+            np.where(found > 0, found, nominal[at]),
+            np.where(able[:, at], own, np.nan),
+            np.where(counted, difference + left, np.nan),
+            sources,
+            nominal,
+            testable,
+        )
+
+    def _fitted(
+        self, estimand: Estimand
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, Fit, np.ndarray, np.ndarray]:
+        weights, able = self.fit.weights(estimand.within)
+        own = sums(weights[:, self.at] * self.even, self.stages.model.owner, len(able))
+        across = Fit(estimand.model, able * 1.0)
+        return weights, able, own, across, *across.weights(estimand.across)
+
+    @cached_property
+    def _left(self) -> np.ndarray:
+        return self.fit.residuals(self.values, self.at)
+
+    def _words(
+        self, words: Words, weights: np.ndarray, across: Fit, shares: np.ndarray, scale: np.ndarray
+    ) -> Sources:
+        """Estimate the variance that comes from having chosen these words, and not others."""
+        at, one, model = self.at, one_of_each(words.saying), across.model
+        word, unit = words.word[one], self.stages.model.owner[one]
+        # A residual is smaller than its error, by the root of what its own fit leaves free.
+        free = 1 - self.fit.leverage(words.saying)
+        growth = np.sqrt(inverse(free * (free > _NOTHING)))
+        parts = sums(weights[:, at] * self._left, words.saying) * growth[:, at]
+        scores = sums(parts * shares[unit][:, at], word)
+        # A word that is alone in its set shows no scatter, and is taken to vary as the others do.
+        counts = (sums(weights, words.saying) * shares[unit]) ** 2
+        counts += (sums(weights**2, words.saying) * shares[unit] ** 2) * _NOTHING
+        shown = counts * (growth > 0)
+        everything = counts.sum(axis=0) * inverse(shown.sum(axis=0))
+
+        # Each word's part in the units' estimates scatters about their set's mean, with 0 where it is unsaid.
+        pair = combinations(unit, word)
+        parts, first = (
+            sums(parts, pair) * (across.weight > 0)[unit[one_of_each(pair)]][:, at],
+            one_of_each(pair),
+        )
+        sets, group = model.sets[unit[first]], model.category[unit[first]]
+        sizes, together = sums(across.weight, model.sets), combinations(sets, word[first])
+        free = sums(np.maximum(sizes - 1, 0), model.category[model.members], len(scale))
+        factor, leader = (scale * inverse(free))[group], one_of_each(together)
+        common = sums(parts, together) ** 2 * (factor * inverse(sizes)[sets])[leader][:, at]
+        counted = (parts**2 * factor[:, at]).sum(axis=0) - common.sum(axis=0)
+
+        fit = Fit(words.model, (sums(shown, word) > 0) * 1.0)
+        level, levels = words.model.category, words.model.sizes[1]
+        freedom = sums(fit.weight - fit.leverage(), level, levels).round(6)
+        freedom *= freedom > 0.5
+        scores *= (freedom > 0)[level][:, at]
+        variance = sums(scores**2, level, levels)
+        shrink = np.maximum(1 - counted * inverse(variance.sum(axis=0)), 0) * everything[at]
+        rows = scores * np.sqrt(shrink * freedom[level][:, at])
+        return Sources(words.model, rows, variance * shrink, fit.weight > 0, freedom)
+
+
+def _satterthwaite(variances: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    shares = variances * inverse(variances.sum(axis=0))
+    return inverse((shares**2 * inverse(freedom)).sum(axis=0))
+
+
+def _patterns(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a place for each different pattern of gaps, and each place's pattern."""
+    if (counts == counts[:, :1]).all():
+        return np.zeros(1, int), np.zeros(counts.shape[1], int)
+    keys = sums(counts * np.random.default_rng(0).random((len(counts), 1)), np.zeros(len(counts), int))[0]
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+def _mix_effects(
+    values: np.ndarray, weight: np.ndarray, at: Patterns, unit: np.ndarray, kind: np.ndarray
+) -> np.ndarray | float:
+    """Return the effect of each cell's kind, such as its vowel, if some units lack some kinds.
+
+    It minimises Σ (y - unit's mean - kind's effect)² by backfitting, with each unit's kinds counting alike.
+    """
+    pair = combinations(unit, kind)
+    totals, one = sums(weight, pair), one_of_each(pair)
+    if (
+        totals.all()
+        and (np.ptp(np.bincount(unit[one])) == np.ptp(np.bincount(kind[one])) == 0)
+        and (np.bincount(unit[one])[0] * np.bincount(kind[one])[0] == len(one))
+    ):
+        return 0.0
+    means, seen = sums(values * weight[:, at], pair) * inverse(totals)[:, at], (totals > 0) * 1.0
+    by_unit, by_kind = ((seen * inverse(sums(seen, each))[each])[:, at] for each in (unit[one], kind[one]))
+    effects, size = np.zeros((kind.max() + 1, values.shape[1])), np.abs(means).max(axis=0)
+    for _ in range(_ROUNDS):
+        own = sums(by_unit * (means - effects[kind[one]]), unit[one])
+        before, effects = effects, sums(by_kind * (means - own[unit[one]]), kind[one])
+        if (np.abs(effects - before) <= _SETTLED * size).all():
+            break
+    return (effects - effects.sum(axis=0) * inverse((sums(seen, kind[one]) > 0).sum(axis=0) * 1.0)[at])[kind]

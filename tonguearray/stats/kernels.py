@@ -1,0 +1,141 @@
+"""The two loops of a contrast that NumPy cannot do quickly: sums by group, and the rotations."""
+
+import numpy as np
+
+from tonguearray.jit import kernel
+
+_DRAWS = 256  # at a time, so that their rows stay in the processor's cache
+
+
+@kernel
+def group_sum(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """Add up the ``(row, place)`` values of each of ``count`` groups of rows."""
+    sums = np.zeros((count, values.shape[1]))
+    for row in range(len(values)):
+        total, own = sums[groups[row]], values[row]
+        for place in range(len(own)):
+            total[place] += own[place]
+    return sums
+
+
+@kernel
+def measured_sums(values: np.ndarray, groups: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Return each group's weighted sum and its weight, without the gaps and the rows of group -1."""
+    sums = np.zeros((2, count, values.shape[1]))
+    for row in range(len(values)):
+        if groups[row] >= 0:
+            total, weight, own = sums[0, groups[row]], sums[1, groups[row]], values[row]
+            for place in range(len(own)):
+                seen = abs(own[place]) < np.inf
+                total[place] += weights[row] * own[place] if seen else 0.0
+                weight[place] += weights[row] if seen else 0.0
+    return sums
+
+
+@kernel
+def largest_scores(
+    rows: np.ndarray,
+    tops: np.ndarray,
+    floor: np.ndarray,
+    pattern: np.ndarray,
+    seen: np.ndarray,
+    freedom: np.ndarray,
+    nominal: np.ndarray,
+    set_bounds: np.ndarray,
+    source_bounds: np.ndarray,
+    normal: np.ndarray,
+) -> np.ndarray:
+    """Return each draw's largest score over the places: rotated with the estimate, and without it.
+
+    Each place has residual ``rows``, a row in ``tops`` for each source, a ``floor`` and a ``pattern`` of
+    gaps. Each pattern says which rows are ``seen``, each source's degrees of ``freedom``, and the
+    ``nominal`` ones of the score. Rows are sorted into sets, and sets into sources, at the given bounds.
+    ``normal`` has a standard normal number for each row and draw, and then for each source and draw.
+    """
+    sources, one, tiny = tops.shape[1], np.float32(1), np.float32(1e-12)
+    result = np.zeros((2, normal.shape[1]))
+    for start in range(0, normal.shape[1], _DRAWS):
+        z = normal[:, start : start + _DRAWS].copy()
+        size = z.shape[1]
+        scales, work = np.zeros((sources, size), np.float32), np.zeros((7, size), np.float32)
+        dot, kept, kept_variance, without, without_variance = work[0], work[1], work[2], work[3], work[4]
+        best_kept, best_without = work[5], work[6]
+        for place in range(len(rows)):
+            own = pattern[place]
+            if place == 0 or own != pattern[place - 1]:
+                _inverse_lengths(z, seen[own], set_bounds, source_bounds, scales)
+            for draw in range(size):
+                kept[draw] = without[draw] = 0
+                kept_variance[draw] = without_variance[draw] = floor[place]
+            for source in range(sources):
+                if freedom[own, source] > 0:
+                    first, last = set_bounds[source_bounds[source]], set_bounds[source_bounds[source + 1]]
+                    squares = _project(rows[place], z, first, last, dot)
+                    top, share = tops[place, source], one / freedom[own, source]
+                    lead, scale, growth = z[rows.shape[1] + source], scales[source], np.sqrt(one + share)
+                    for draw in range(size):
+                        part = (dot[draw] + top * lead[draw]) * scale[draw]
+                        kept[draw] += part
+                        kept_variance[draw] += (squares + top * top - part * part) * share
+                    for draw in range(size):
+                        part = dot[draw] * scale[draw] * growth
+                        without[draw] += part
+                        without_variance[draw] += (squares * (one + share) - part * part) * share
+            for draw in range(size):
+                ratio = kept[draw] * kept[draw] / max(kept_variance[draw], tiny)
+                best_kept[draw] = max(best_kept[draw], ratio)
+            for draw in range(size):
+                ratio = without[draw] * without[draw] / max(without_variance[draw], tiny)
+                best_without[draw] = max(best_without[draw], ratio)
+            if place + 1 == len(rows) or nominal[pattern[place + 1]] != nominal[own]:
+                for null in range(2):
+                    for draw in range(size):
+                        found = (nominal[own] - 0.5) * np.log1p(work[5 + null, draw] / nominal[own])
+                        result[null, start + draw] = max(result[null, start + draw], found)
+                work[5:] = 0
+    return result
+
+
+@kernel
+def _project(values: np.ndarray, z: np.ndarray, first: int, last: int, dot: np.ndarray) -> np.float32:
+    """Set ``dot`` to ``values @ z`` over these rows, and return the values' sum of squares."""
+    squares = np.float32(0)
+    for row in range(first, last):
+        squares += values[row] * values[row]
+    dot[:] = 0
+    rest = first + (last - first) % 4
+    for row in range(first, rest):
+        a, za = values[row], z[row]
+        for draw in range(len(dot)):
+            dot[draw] += a * za[draw]
+    for row in range(rest, last, 4):
+        a, b, c, d = values[row], values[row + 1], values[row + 2], values[row + 3]
+        za, zb, zc, zd = z[row], z[row + 1], z[row + 2], z[row + 3]
+        for draw in range(len(dot)):
+            dot[draw] += a * za[draw] + b * zb[draw] + c * zc[draw] + d * zd[draw]
+    return squares
+
+
+@kernel
+def _inverse_lengths(
+    z: np.ndarray, seen: np.ndarray, set_bounds: np.ndarray, source_bounds: np.ndarray, scales: np.ndarray
+) -> None:
+    """Find what scales each source's part of each draw to a unit vector in the space of its residuals."""
+    total = np.zeros(z.shape[1], np.float32)
+    for source in range(len(scales)):
+        squares, lead = scales[source], z[len(seen) + source]
+        for draw in range(len(total)):
+            squares[draw] = lead[draw] * lead[draw]
+        for each in range(source_bounds[source], source_bounds[source + 1]):
+            total[:], count = 0, 0
+            for row in range(set_bounds[each], set_bounds[each + 1]):
+                if seen[row]:
+                    own, count = z[row], count + 1
+                    for draw in range(len(total)):
+                        total[draw] += own[draw]
+                        squares[draw] += own[draw] * own[draw]
+            share = np.float32(1 / max(count, 1))
+            for draw in range(len(total)):
+                squares[draw] -= total[draw] * total[draw] * share
+        for draw in range(len(total)):
+            squares[draw] = np.float32(1) / np.sqrt(max(squares[draw], np.float32(1e-12)))

@@ -1,0 +1,246 @@
+"""A design as two regressions: one within each unit, and one across the units.
+
+Tokens that the columns describe alike are first averaged into a *cell*. A factor has two or more levels,
+which for a number are its lowest and highest value. A *condition* is a level of each of a stage's factors,
+and all that is estimated is a weighted sum of the conditions' means.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from tonguearray.errors import InputError
+from tonguearray.stats.columns import Column, combinations, distinct, is_steady, means_by, one_of_each
+from tonguearray.stats.design import SPEAKER_VARIANCE, Design
+from tonguearray.stats.regression import Fit, Model, inverse, sums
+
+_ADVICE = {
+    "speakers": "To compare one speaker's sessions, name that speaker in a column speaker. To set one "
+    "person's MRI against a norm, use `atlas compare`.",
+    "tokens": "The frames of one recording are one token. If each is a repetition of its own, say so in "
+    'a column named repetition: in Python, data.assign_coords(repetition=data["frame"]).',
+}
+
+
+class Estimand(NamedTuple):
+    """Weights on the conditions ``within`` units and ``across`` them, and the model across units."""
+
+    within: np.ndarray
+    across: np.ndarray
+    model: Model
+
+
+class Words(NamedTuple):
+    """Each cell's ``word``, its ``saying`` (that word in one set of one unit), and a model of the words."""
+
+    word: np.ndarray
+    saying: np.ndarray
+    model: Model
+
+
+@dataclass(frozen=True, eq=False)
+class Stages:
+    """Each token's ``cell``, the ``model`` of the cells within units, and what is to be estimated.
+
+    ``tested`` holds the differences, and then those at each level of an interaction: two families, each
+    with its own correction and its ``pairs``' names. ``means`` are the levels'. Where units are compared
+    with each other, ``mixes`` gives each cell's unit and kind, as units may have other mixes of kinds.
+    """
+
+    design: Design
+    cell: np.ndarray
+    model: Model
+    words: Words | None
+    mixes: tuple[np.ndarray, np.ndarray] | None
+    levels: list[list[str]]
+    pairs: list[list[str]]
+    tested: list[list[Estimand]]
+    means: list[Estimand]
+
+    def fit(self, counts: np.ndarray) -> Fit:
+        """Fit within units, given each cell's number of tokens. Where words vary, they count alike."""
+        if self.words:
+            counts = counts * inverse(sums(counts, self.words.saying))[self.words.saying]
+        return Fit(self.model, counts)
+
+
+def set_up(design: Design) -> Stages:
+    """Make the models of a design, or refuse it if they cannot answer its question."""
+    tokens, unit = design.tokens, design.unit
+    factors = [
+        each._replace(values=means_by(each.values, unit)[unit]) if each.numeric and not inner else each
+        for each, inner in zip(tokens.factors, design.inner, strict=True)
+    ]
+    levels = [
+        each.labels or [f"{end:g}" for end in (each.values.min(), each.values.max())] for each in factors
+    ]
+    spans = [float(np.ptp(each.values)) if each.numeric else 1.0 for each in factors]
+    factors = [f._replace(values=_scaled(f.values - f.values.min())) if f.numeric else f for f in factors]
+    inner, outer = (
+        [f for f, own in zip(factors, design.inner, strict=True) if own == side] for side in (1, 0)
+    )
+    steady = [is_steady(each, unit) for each in design.strata]
+    family = combinations(
+        unit,
+        *itertools.compress(design.strata, np.logical_not(steady)),
+        *(f.codes for f in inner[design.paired :]),
+    )
+    numbers = [_scaled(each.values - each.values.mean()) for each in tokens.covariates]
+    own_slope = [design.paired and _slope_is_inner(x, unit, family, factors[0]) for x in numbers]
+    own_numbers = [*itertools.compress(numbers, own_slope)]
+    word = (
+        combinations(tokens.word.values)
+        if tokens.word and design.new_words and design.units != "words"
+        else None
+    )
+    cell = combinations(
+        family, tokens.session, *(f.values for f in inner), *own_numbers, *[word] * (word is not None)
+    )  # type: ignore[list-item]
+    model = _model(one_of_each(cell), unit, family, inner, [x - means_by(x, unit)[unit] for x in own_numbers])
+    stages = Stages(design, cell, model, None, None, levels, [], [], [])
+    stages = replace(stages, words=_words(stages, word, factors, own_numbers), mixes=_mixes(stages, word))
+
+    strata = [*itertools.compress(design.strata, steady)] if not design.paired else []
+    strata += [f.codes for f in outer[not design.paired :]]
+    across = _model(one_of_each(unit), 0 * unit, combinations(0 * unit, *strata), outer, [])
+    shared = [means_by(x, cell) for x in itertools.compress(numbers, np.logical_not(own_slope))]
+    whole = stages.fit(np.bincount(cell)[:, None] * 1.0)
+    _check_groups(design, outer, one_of_each(unit))
+
+    def estimand(*weights: np.ndarray, tested: bool = True) -> Estimand:
+        sides = [[w for w, own in zip(weights, design.inner, strict=True) if own == side] for side in (1, 0)]
+        within, between = (reduce(np.kron, side, np.ones(1)) for side in sides)
+        shares, able = whole.weights(within)
+        columns = [sums(shares[:, 0] * x, model.owner) for x in shared]
+        if outer:  # groups are compared at equal values of each unit's own mean, too
+            columns += [means_by(x, unit) for x in numbers if inner]
+        found = Estimand(within, between, _with_covariates(across, columns))
+        if tested:
+            _check_estimable(design, found, able)
+        return found
+
+    names, differences = zip(*map(_differences, levels, spans), strict=True)
+    tested = [[estimand(*each) for each in itertools.product(*differences)]]
+    if factors[1:]:
+        tested.append([estimand(*each) for each in itertools.product(differences[0], np.eye(len(levels[1])))])
+    evenly = [np.full(len(each), 1 / len(each)) for each in levels[1:]]
+    means = [estimand(level, *evenly, tested=False) for level in np.eye(len(levels[0]))]
+    return replace(
+        stages,
+        pairs=[[", ".join(n) for n in itertools.product(*names)], names[0]],
+        tested=tested,
+        means=means,
+    )
+
+
+def _scaled(values: np.ndarray) -> np.ndarray:
+    return values / (np.ptp(values) or 1)
+
+
+def _differences(levels: list[str], span: float) -> tuple[list[str], list[np.ndarray]]:
+    """Name each pair of levels, and give its weights. Those of a number give its slope."""
+    pairs, each = list(itertools.combinations(range(len(levels)), 2)), np.eye(len(levels)) / span
+    return [f"{levels[b]} - {levels[a]}" for a, b in pairs], [each[b] - each[a] for a, b in pairs]
+
+
+def _slope_is_inner(x: np.ndarray, unit: np.ndarray, family: np.ndarray, by: Column) -> bool:
+    """Tell whether each unit's own tokens show a covariate's slope better than the units' differences do."""
+    sets = combinations(family, by.codes)
+    one = one_of_each(combinations(sets, x))
+    means = means_by(x, sets)[sets]
+    within = np.median(np.bincount(unit[one], (x - means)[one] ** 2))
+    between = means - means_by(means, family)[family]
+    return bool(SPEAKER_VARIANCE * within > max(between.var(), 1e-10))
+
+
+def _model(
+    rows: np.ndarray,
+    owner: np.ndarray,
+    family: np.ndarray,
+    factors: list[Column],
+    numbers: Sequence[np.ndarray],
+) -> Model:
+    """Make the model of the tokens at ``rows``, with a mean for each condition and slopes on numbers."""
+    category, categories, basis = np.zeros(len(rows), int), np.zeros(1, int), np.ones((len(rows), 1))
+    slopes = any(each.numeric for each in factors)
+    for each in factors:
+        values, size = each.values[rows], len(each.labels or "-")
+        category = category * size + each.codes[rows]
+        categories = np.add.outer(categories * size, [0, 0] if each.numeric else range(size)).ravel()
+        if slopes:
+            shares = np.column_stack([1 - values, values]) if each.numeric else np.eye(size)[values]
+            basis = (basis[:, :, None] * shares[:, None]).reshape(len(rows), -1)
+    terms = len(categories) if slopes else 0
+    model = Model(
+        owner[rows], category, family[rows], basis[:, :terms], categories, np.eye(len(categories), terms)
+    )
+    return _with_covariates(model, [x[rows] for x in numbers])
+
+
+def _with_covariates(model: Model, columns: Sequence[np.ndarray]) -> Model:
+    """Add covariates, which every condition is estimated at 0 of."""
+    if not len(columns):
+        return model
+    points = np.pad(model.points, ((0, 0), (0, len(columns))))
+    return replace(model, covariates=np.column_stack([model.covariates, *columns]), points=points)
+
+
+def _words(
+    stages: Stages, word: np.ndarray | None, factors: list[Column], numbers: list[np.ndarray]
+) -> Words | None:
+    """Model the words by whatever is the same throughout each. Those of each level are a source apart."""
+    if word is None:
+        return None
+    lasting = [each for each in factors if is_steady(each.values, word)]
+    family = combinations(0 * word, *(each for each in stages.design.strata if is_steady(each, word)))
+    numbers = [x for x in numbers if is_steady(x, word)]
+    model = _model(
+        one_of_each(word), 0 * word, combinations(family, *(f.codes for f in lasting)), lasting, numbers
+    )
+    own = word[one_of_each(stages.cell)]
+    return Words(own, combinations(stages.model.sets, own), model)
+
+
+def _mixes(stages: Stages, word: np.ndarray | None) -> tuple[np.ndarray, np.ndarray] | None:
+    design, one = stages.design, one_of_each(stages.cell)
+    if design.paired:
+        return None
+    tokens, kinds = design.tokens, [each for each in design.strata if not is_steady(each, design.unit)]
+    if word is not None:  # a word that some group lacks cannot be told from the group's own effect
+        group = combinations(
+            *(f.codes for f, own in zip(tokens.factors, design.inner, strict=True) if not own)
+        )
+        kinds.append((word + 1) * (distinct(group, word) > group.max())[word])
+    kind = combinations(stages.model.category, *(each[one] for each in kinds))
+    return (combinations(stages.model.owner, stages.model.category), kind) if kinds else None
+
+
+def _check_groups(design: Design, outer: list[Column], one: np.ndarray) -> None:
+    units = design.units
+    for name, values, labels in outer:
+        if labels and (sizes := np.bincount(values[one], minlength=len(labels))).min() < 2:
+            few = f"only one {units[:-1]}" if sizes.min() else f"no {units}"
+            raise InputError(
+                f"{name} {labels[sizes.argmin()]!r} has {few}, so its effect cannot be told from how {units} "
+                f"differ anyway. Each group needs at least two {units}. {_ADVICE.get(units, '')}".strip()
+            )
+
+
+def _check_estimable(design: Design, estimand: Estimand, able: np.ndarray) -> None:
+    tokens, fit = design.tokens, Fit(estimand.model, able * 1.0)
+    what = " by ".join(each.name for each in tokens.factors)
+    if not fit.weights(estimand.across)[1].all():
+        others = " and ".join(each.name for each in (*tokens.covariates, *tokens.within))
+        raise InputError(
+            f"The effect of {what} cannot be told"
+            + (f" apart from that of {others}." if others else ":")
+            + f" Each comparison needs {design.units} with all of its levels. Compare fewer levels or columns."
+        )
+    if (fit.weight - fit.leverage()).sum() < 0.5:
+        raise InputError(
+            f"{int(able.sum())} {design.units} are too few to tell the effect of {what} from chance."
+        )
