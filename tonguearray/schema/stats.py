@@ -23,7 +23,9 @@ KINDS = {
         | index("speaker", "Name of the speaker", "text", required=False)
         | {
             "overall_p": Variable((), "float64", "The p-value of there being any difference at all"),
-            "smallest_p": Variable((), "float64", "The smallest p that the draws allow; 0 for one number"),
+            "smallest_p": Variable(
+                (), "float64", "The smallest p that the test could give; 0 if it has no limit"
+            ),
             "peak_position": _optional(
                 ("component",), "float64", "LPS place of the largest difference in an image or field", "mm"
             ),

@@ -58,6 +58,7 @@ class Job:
                 "se": np.where(np.isnan(least), np.nan, errors),
                 "df": np.where(np.isnan(least), np.nan, [each.freedom for each in found]),
                 "nominal": [each.nominal[cells.pattern] for each in found],
+                "least": [each.least[cells.pattern] for each in found],
                 # Where no unit shows any difference, t is 0. Where all show just the same one, it is huge.
                 "error": np.where(
                     tested,
@@ -146,10 +147,10 @@ def judged(arrays: Arrays) -> Arrays:
     """Turn the errors and null scores of all blocks into t, the band and p-values."""
     for prefix in [each for each in FAMILIES if f"{each}difference" in arrays]:
         difference, se = arrays[prefix + "difference"], arrays[prefix + "se"]
-        error, nominal, null = (arrays.pop(prefix + name) for name in ("error", "nominal", "null"))
+        error, *null = (arrays.pop(prefix + name) for name in ("error", "nominal", "least", "null"))
         varies = np.isfinite(error)
         if varies.sum() > 1:
-            p_value, reach = rotation.verdict(difference, error, nominal, null)
+            p_value, reach = rotation.verdict(difference, error, *null)
         else:
             error = np.where(varies & (se > 0), se, error)
             p_value, reach = rotation.single_verdict(difference, error, arrays[prefix + "df"])
@@ -158,8 +159,6 @@ def judged(arrays: Arrays) -> Arrays:
             t = np.where(np.isinf(error), 0, difference / se)
         found = {"t": t, "low": difference - reach, "high": difference + reach, "p_value": p_value}
         arrays |= {prefix + name: each.astype(difference.dtype) for name, each in found.items()}
-        if not prefix:
-            arrays["smallest_p"] = 1 / (null.shape[1] + 1) if varies.sum() > 1 else 0.0
     return arrays
 
 

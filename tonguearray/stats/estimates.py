@@ -25,6 +25,7 @@ class Sources(NamedTuple):
 
     ``rows`` are residuals, scaled so that each source's sum of squares is its ``variance`` times its
     degrees of ``freedom``. ``seen`` and ``freedom`` are for each pattern of gaps, the others for each place.
+    ``shares`` are the rows' weights in the estimate, up to a factor for each source.
     """
 
     model: Model
@@ -32,13 +33,14 @@ class Sources(NamedTuple):
     variance: np.ndarray
     seen: np.ndarray
     freedom: np.ndarray
+    shares: np.ndarray
 
 
 class Estimate(NamedTuple):
     """A ``difference``, each unit's ``own`` estimate, and the difference as each unit alone ``shows`` it.
 
-    ``freedom`` is Satterthwaite's. The ``nominal`` degrees of freedom, and whether a place is ``testable``,
-    follow from its pattern of gaps alone.
+    ``freedom`` is Satterthwaite's. The ``nominal`` degrees of freedom, the ``least`` of any source, and
+    whether a place is ``testable`` follow from its pattern of gaps alone.
     """
 
     difference: np.ndarray
@@ -48,6 +50,7 @@ class Estimate(NamedTuple):
     shows: np.ndarray
     sources: list[Sources]
     nominal: np.ndarray
+    least: np.ndarray
     testable: np.ndarray
 
 
@@ -78,13 +81,14 @@ class Cells:
         group, groups = model.category, model.sizes[1]
         # A group's residuals enter with the sign of its mean, which matters where pairs share a group.
         signs = np.sign(estimand.across[one_of_each(model.categories)])
-        left = across.residuals(own, at) * (signs + (signs == 0))[group, None]
+        sign = (signs + (signs == 0))[group]
+        left = across.residuals(own, at) * sign[:, None]
         scale = sums(shares**2, group, groups)
         scale *= scale > _NOTHING * scale.max(axis=0)
         freedom = sums(across.weight - across.leverage(), group, groups).round(6) * (scale > 0)
         rows = left * np.sqrt(scale)[group][:, at]
         variance = sums(rows**2, group, groups) * inverse(freedom)[:, at]
-        sources = [Sources(model, rows, variance, across.weight > 0, freedom)]
+        sources = [Sources(model, rows, variance, across.weight > 0, freedom, estimand.shares * sign)]
         counts, sizes = sums(across.weight, group, groups), np.bincount(group, minlength=groups)[:, None]
         enough = (counts >= np.clip(sizes / 2, np.minimum(sizes, 3), _ENOUGH_UNITS)) & (freedom > 0.5)
         testable = known[0] & (enough | (scale == 0)).all(axis=0)
@@ -93,7 +97,8 @@ class Cells:
             sources.append(self._words(self.stages.words, weights, across, shares, scale))
             testable &= sources[1].freedom.any(axis=0)
         parts = np.concatenate([each.variance for each in sources])
-        found = _satterthwaite(parts, np.concatenate([each.freedom for each in sources])[:, at])
+        freedom = np.concatenate([each.freedom for each in sources])
+        found = _satterthwaite(parts, freedom[:, at])
         counted = ((across.weight > 0) & (signs != 0)[group, None])[:, at]
         return Estimate(
             difference,
@@ -103,6 +108,7 @@ class Cells:
             np.where(counted, difference + left, np.nan),
             sources,
             nominal,
+            np.where(freedom > 0, freedom, np.inf).min(axis=0),
             testable,
         )
 
@@ -156,7 +162,7 @@ class Cells:
         variance = sums(scores**2, level, levels)
         shrink = np.maximum(1 - counted * inverse(variance.sum(axis=0)), 0) * everything[at]
         rows = scores * np.sqrt(shrink * freedom[level][:, at])
-        return Sources(words.model, rows, variance * shrink, fit.weight > 0, freedom)
+        return Sources(words.model, rows, variance * shrink, fit.weight > 0, freedom, np.ones(len(rows)))
 
 
 def _satterthwaite(variances: np.ndarray, freedom: np.ndarray) -> np.ndarray:

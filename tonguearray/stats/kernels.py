@@ -43,56 +43,57 @@ def largest_scores(
     nominal: np.ndarray,
     set_bounds: np.ndarray,
     source_bounds: np.ndarray,
-    normal: np.ndarray,
+    drawn: np.ndarray,
 ) -> np.ndarray:
-    """Return each draw's largest score over the places: rotated with the estimate, and without it.
+    """Return the largest score over the places, for each of some nulls and each draw.
 
-    Each place has residual ``rows``, a row in ``tops`` for each source, a ``floor`` and a ``pattern`` of
-    gaps. Each pattern says which rows are ``seen``, each source's degrees of ``freedom``, and the
-    ``nominal`` ones of the score. Rows are sorted into sets, and sets into sources, at the given bounds.
-    ``normal`` has a standard normal number for each row and draw, and then for each source and draw.
+    Each place has residual ``rows``, a ``floor``, a ``pattern`` of gaps, and in ``tops`` for each source and
+    null a top row and a factor for all rows. Each pattern says which rows are ``seen``, each source's degrees
+    of ``freedom``, and the ``nominal`` ones of the score. Rows are sorted into sets, and sets into sources,
+    at the given bounds. ``drawn`` has each draw's part along each row, and then along each top row.
     """
-    sources, one, tiny = tops.shape[1], np.float32(1), np.float32(1e-12)
-    result = np.zeros((2, normal.shape[1]))
-    for start in range(0, normal.shape[1], _DRAWS):
-        z = normal[:, start : start + _DRAWS].copy()
+    sources, nulls, tiny = tops.shape[1], tops.shape[2], np.float32(1e-12)
+    result = np.zeros((nulls, drawn.shape[1]))
+    for start in range(0, drawn.shape[1], _DRAWS):
+        z = drawn[:, start : start + _DRAWS].copy()
         size = z.shape[1]
-        scales, work = np.zeros((sources, size), np.float32), np.zeros((7, size), np.float32)
-        dot, kept, kept_variance, without, without_variance = work[0], work[1], work[2], work[3], work[4]
-        best_kept, best_without = work[5], work[6]
+        scales, dot = np.zeros((sources, size), np.float32), np.zeros(size, np.float32)
+        estimates, variances = np.zeros((nulls, size), np.float32), np.zeros((nulls, size), np.float32)
+        largest = np.zeros((nulls, size), np.float32)
         for place in range(len(rows)):
             own = pattern[place]
             if place == 0 or own != pattern[place - 1]:
                 _inverse_lengths(z, seen[own], set_bounds, source_bounds, scales)
-            for draw in range(size):
-                kept[draw] = without[draw] = 0
-                kept_variance[draw] = without_variance[draw] = floor[place]
             for source in range(sources):
                 if freedom[own, source] > 0:
                     first, last = set_bounds[source_bounds[source]], set_bounds[source_bounds[source + 1]]
                     squares = _project(rows[place], z, first, last, dot)
-                    top, share = tops[place, source], one / freedom[own, source]
-                    lead, scale, growth = z[rows.shape[1] + source], scales[source], np.sqrt(one + share)
-                    for draw in range(size):
-                        part = (dot[draw] + top * lead[draw]) * scale[draw]
-                        kept[draw] += part
-                        kept_variance[draw] += (squares + top * top - part * part) * share
-                    for draw in range(size):
-                        part = dot[draw] * scale[draw] * growth
-                        without[draw] += part
-                        without_variance[draw] += (squares * (one + share) - part * part) * share
-            for draw in range(size):
-                ratio = kept[draw] * kept[draw] / max(kept_variance[draw], tiny)
-                best_kept[draw] = max(best_kept[draw], ratio)
-            for draw in range(size):
-                ratio = without[draw] * without[draw] / max(without_variance[draw], tiny)
-                best_without[draw] = max(best_without[draw], ratio)
+                    share = np.float32(1) / freedom[own, source]
+                    lead, scale = z[rows.shape[1] + source], scales[source]
+                    for null in range(nulls):
+                        top, factor = tops[place, source, null, 0], tops[place, source, null, 1]
+                        estimate, variance = estimates[null], variances[null]
+                        total = (squares + top * top) * factor * factor
+                        for draw in range(size):
+                            part = (dot[draw] + top * lead[draw]) * scale[draw] * factor
+                            estimate[draw] += part
+                            variance[draw] += (total - part * part) * share
+            for null in range(nulls):
+                estimate, variance, best, least = (
+                    estimates[null],
+                    variances[null],
+                    largest[null],
+                    floor[place],
+                )
+                for draw in range(size):
+                    best[draw] = max(best[draw], estimate[draw] ** 2 / max(variance[draw] + least, tiny))
+                    estimate[draw] = variance[draw] = 0
             if place + 1 == len(rows) or nominal[pattern[place + 1]] != nominal[own]:
-                for null in range(2):
+                for null in range(nulls):
                     for draw in range(size):
-                        found = (nominal[own] - 0.5) * np.log1p(work[5 + null, draw] / nominal[own])
+                        found = (nominal[own] - 0.5) * np.log1p(largest[null, draw] / nominal[own])
                         result[null, start + draw] = max(result[null, start + draw], found)
-                work[5:] = 0
+                largest[:] = 0
     return result
 
 

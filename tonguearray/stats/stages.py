@@ -27,11 +27,15 @@ _ADVICE = {
 
 
 class Estimand(NamedTuple):
-    """Weights on the conditions ``within`` units and ``across`` them, and the model across units."""
+    """Weights on the conditions ``within`` units and ``across`` them, and the model across units.
+
+    ``shares`` are the units' weights in the estimate, where there are no gaps.
+    """
 
     within: np.ndarray
     across: np.ndarray
     model: Model
+    shares: np.ndarray
 
 
 class Words(NamedTuple):
@@ -118,10 +122,11 @@ def set_up(design: Design) -> Stages:
         columns = [sums(shares[:, 0] * x, model.owner) for x in shared]
         if outer:  # groups are compared at equal values of each unit's own mean, too
             columns += [means_by(x, unit) for x in numbers if inner]
-        found = Estimand(within, between, _with_covariates(across, columns))
+        fit = Fit(_with_covariates(across, columns), able * 1.0)
+        shares, known = fit.weights(between)
         if tested:
-            _check_estimable(design, found, able)
-        return found
+            _check_estimable(design, fit, known=bool(known.all()))
+        return Estimand(within, between, fit.model, shares[:, 0])
 
     names, differences = zip(*map(_differences, levels, spans), strict=True)
     tested = [[estimand(*each) for each in itertools.product(*differences)]]
@@ -230,17 +235,17 @@ def _check_groups(design: Design, outer: list[Column], one: np.ndarray) -> None:
             )
 
 
-def _check_estimable(design: Design, estimand: Estimand, able: np.ndarray) -> None:
-    tokens, fit = design.tokens, Fit(estimand.model, able * 1.0)
+def _check_estimable(design: Design, fit: Fit, *, known: bool) -> None:
+    tokens = design.tokens
     what = " by ".join(each.name for each in tokens.factors)
-    if not fit.weights(estimand.across)[1].all():
+    if not known:
         others = " and ".join(each.name for each in (*tokens.covariates, *tokens.within))
         raise InputError(
             f"The effect of {what} cannot be told"
             + (f" apart from that of {others}." if others else ":")
-            + f" Each comparison needs {design.units} with all of its levels. Compare fewer levels or columns."
+            + f" Each comparison needs {design.units} with all of its levels. Name fewer levels or columns."
         )
     if (fit.weight - fit.leverage()).sum() < 0.5:
         raise InputError(
-            f"{int(able.sum())} {design.units} are too few to tell the effect of {what} from chance."
+            f"{int(fit.weight.sum())} {design.units} are too few to tell the effect of {what} from chance."
         )

@@ -13,6 +13,7 @@ from tonguearray.stats.tidy import simple
 from tonguearray.stats.variables import image_dims, is_ordered
 
 _MOST_LINES = 12
+_SMALLEST_TOLD = 0.0001
 _NAMED = np.sin(np.radians(22.5))  # share of a movement from which a direction is named, as on a compass
 _MORE_GAPS, _CLEARLY = (
     0.1,
@@ -41,16 +42,15 @@ def peak_of(result: xr.Dataset) -> dict[str, int]:
 
 def summary(result: xr.Dataset, design: Design, peak: dict[str, int], notes: list[str]) -> str:
     """Return the finding, a sentence or two to a line."""
-    overall, smallest = float(result["overall_p"]), float(result["smallest_p"])
+    overall = float(result["overall_p"])
     found, interaction = overall <= ALPHA, design.tokens.factors[1:]
     verdict = ("There is a difference", "No difference was found")
     if interaction:
         verdict = (f"The difference depends on {interaction[0].name}", "No interaction was found")
-    least = ", the smallest that these draws can give" if overall <= smallest > 0 else ""
     which = "" if not peak else "largest " if found and "measure" not in peak else "clearest "
     lines = [
         _question(result, design),
-        f"{verdict[not found]} (p = {overall:.2g}{least}).",
+        f"{verdict[not found]} (p {f'= {overall:.2g}' if overall >= _SMALLEST_TOLD else f'< {_SMALLEST_TOLD}'}).",
         f"The {which}difference is {_amount(result, peak, design.tokens.factors)}{_where(result, peak)}.",
     ]
     if found:
@@ -80,18 +80,18 @@ def _question(result: xr.Dataset, design: Design) -> str:
     for words, names in {"within": settings["within"], "at equal": settings["adjust_for"]}.items():
         what += f", {words} {' and '.join(names)}" if names else ""
     what += "".join(f", for {name} {' or '.join(each)}" for name, each in settings["where"].items())
-    count, speakers = int(design.unit.max()) + 1, len(tokens.speakers)
-    units = f"{count:,} {design.units}" + (
-        f" of {speakers}" if design.units == "matched sets" and speakers > 1 else ""
-    )
+    count, number = int(design.unit.max()) + 1, len(tokens)
+    way = "paired in" if design.paired else "across" if tokens.by.numeric else "between"
+    who = f"{way} {count:,} {design.units}"
+    if design.alone:
+        who = "in one speaker" if design.units == "tokens" else f"in one speaker, {who}"
+    if design.alone or number > count * (len(levels) if design.paired else 1):
+        who += f" ({number:,} tokens)"
     groups = [
-        _groups(each, design)
-        for each, inner in zip(tokens.factors, design.inner, strict=True)
-        if each.labels and not inner
+        _groups(f, design)
+        for f, inner in zip(tokens.factors, design.inner, strict=True)
+        if f.labels and not inner
     ]
-    who = f"{'paired in' if design.paired else 'across' if tokens.by.numeric else 'between'} {units}"
-    who = f"in one speaker, {who}" if design.alone else who
-    who += f" ({len(tokens):,} tokens)" if len(tokens) > count * (len(levels) if design.paired else 1) else ""
     return f"Compared {settings['variable']}: {what}, {who}{''.join(groups)}."
 
 
