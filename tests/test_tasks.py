@@ -1,3 +1,4 @@
+import logging
 import threading
 import time
 
@@ -5,10 +6,11 @@ import dask
 import dask.array as da
 import pytest
 import SimpleITK as sitk
+from distributed import Client, LocalCluster
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import tonguearray as ta
-from tonguearray.tasks import compute, reporting
+from tonguearray.tasks import compute, reporting, task
 
 
 def test_results_come_in_order_and_progress_is_reported():
@@ -29,6 +31,17 @@ def test_a_task_has_one_thread_and_the_limits_return_afterwards():
         before = threads(), itk()
         assert compute([dask.delayed(threads)(), dask.delayed(itk, name="itk", pure=False)()]) == [{1}, 1]
         assert (threads(), itk()) == before
+
+
+def test_a_task_has_one_thread_on_a_users_cluster_and_leaves_no_limit_there():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        client.run(lambda: [da.ones(1).size, bool(threadpool_limits(2))])  # BLAS loads with NumPy
+        assert compute([task(threads)]) == [{1}]
+        assert client.submit(threads).result() == {2}
 
 
 def test_after_an_error_no_task_is_left_running():

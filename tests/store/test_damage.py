@@ -40,6 +40,17 @@ def test_a_sound_file_in_the_wrong_place_is_noticed(stored):
         ta.open_store(stored).image[1, 2].load()
 
 
+def test_files_of_one_size_that_changed_places_are_noticed(tmp_path):
+    data = cine()
+    data["mask"] = (data.mask * 0 + data.age).astype(np.uint8)
+    opened = ta.write_store(data, tmp_path / "cine.zarr")
+    first, second = (tmp_path / f"cine.zarr/mask/c/{subject}/0/0/0/0" for subject in (0, 1))
+    assert first.stat().st_size == second.stat().st_size
+    shutil.copy(first, second)
+    with pytest.raises(ta.StoreError, match="not the file that was sealed"):
+        opened.mask[1, 2].load()
+
+
 def test_a_dataset_opened_before_an_overwrite_does_not_read_the_new_store(stored):
     earlier = ta.open_store(stored)
     ta.write_store(cine(seed=1), stored, overwrite=True)

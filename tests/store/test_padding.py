@@ -101,4 +101,6 @@ def test_a_store_of_format_1_is_written_anew_with_the_same_values(tmp_path, kind
     new = ta.write_store(old, tmp_path / "new.zarr")
     xr.testing.assert_identical(new, old)
     assert fingerprint(new) == fingerprint(old)
+    ta.write_store(old.compute(), tmp_path / "whole.zarr")  # format 1 pads with zeros, so no file is copied
+    assert contents(tmp_path / "new.zarr") == contents(tmp_path / "whole.zarr")
     assert "format 2" in ta.store.summary(tmp_path / "new.zarr")
