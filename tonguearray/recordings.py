@@ -146,7 +146,7 @@ def _is_movie(recording: Recording, labels: np.ndarray) -> bool:
     if recording.timed and len(labels) >= _MANY and np.mean(errors <= _EXACT * recording.step) > 0.9:
         return True
     quick = recording.step <= _SLOWEST or not recording.timed
-    return quick and 2 * np.count_nonzero(labels[1:] == labels[:-1]) >= len(errors) > 0
+    return quick and 2 * int(np.sum(labels[1:] == labels[:-1])) >= len(errors) > 0
 
 
 def _token_columns(data: xr.Dataset) -> list[str]:

@@ -88,7 +88,7 @@ def cut(
     result = result.assign_coords(speaker=("subject", speakers.values)).isel(subject=sources)
     result = result.assign_coords(subject=np.array(names, object)) if apart else result
     result = _with_frames(result, data, [[stretches[n] for n in own] for own in groups.values()])
-    described = {"said": [each.label for each in stretches], "cut_from": origins}
+    described: dict[str, list] = {"said": [each.label for each in stretches], "cut_from": origins}
     described |= {"cut_start": [each.start for each in stretches]} | ({} if apart else {"recording": names})
     result = result.assign_coords(_columns(described, stretches, groups, apart))
     speech = _speech(data, tokens.found, stretches)

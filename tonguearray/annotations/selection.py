@@ -174,7 +174,7 @@ def _phrases(own: pd.DataFrame, match: Pattern) -> pd.DataFrame:
         (own["label"].shift(-n) == word) & (own["owner"].shift(-n) == own["owner"])
         for n, word in enumerate(words)
     ]
-    firsts, inner = np.flatnonzero(np.all(fits, axis=0)), set()
+    firsts, inner = np.flatnonzero(np.all(fits, axis=0)), set[int]()
     for first in firsts:
         if first not in inner:
             own.loc[first, ["label", "end"]] = plain(match), own["end"][first + len(words) - 1]

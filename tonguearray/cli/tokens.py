@@ -70,11 +70,6 @@ def tokens(
     print_counts(found, output)
 
 
-def several(given: list[str] | None) -> list[str] | None:
-    """The values of an option that is repeated, or given once with commas."""
-    return [each.strip() for each in given[0].split(",")] if given and len(given) == 1 else given
-
-
 def print_counts(found: "xr.Dataset", output: str) -> None:
     """Say how many tokens were written, and by what they can be compared."""
     from tonguearray.names import listed

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -134,8 +134,8 @@ def gestures(
         unit = units.pop() if len(units) == 1 else ""
         for name, spec in (GESTURE | CURVES).items():
             result[name].attrs["units"] = spec.units.replace("mm", unit or "1")
-    settings = {"signal": signal, "tier": tier, "match": match, "previous": previous, "following": following}
-    settings |= {"direction": direction, "threshold": threshold, "tangential": tangential}
+    settings: dict[str, Any] = {"tier": tier, "match": match, "previous": previous, "following": following}
+    settings |= {"signal": signal, "direction": direction, "threshold": threshold, "tangential": tangential}
     result.attrs = {
         **measures.attrs,
         **result.attrs,
@@ -202,9 +202,9 @@ def _searched(
         tasks.append(task(_of_batch, tracks, jobs, signals, smoothing, threshold))
     values = _blank(len(chosen))
     for jobs, found in zip(batches.values(), compute(tasks, label="Finding gestures"), strict=True):
-        rows = np.concatenate([job.rows for job in jobs])
+        own = np.concatenate([job.rows for job in jobs])
         for name, column in found.items():
-            values[name][rows] = column
+            values[name][own] = column
     return values
 
 

@@ -54,7 +54,8 @@ def parse_eaf(text: str, path: Path, notes: list[str]) -> Named:
             e.get("TIME_SLOT_ID"): float(e.get("TIME_VALUE", "nan")) / 1000 for e in root.iter("TIME_SLOT")
         }
         tiers = {tier.attrib["TIER_ID"]: tier.findall("ANNOTATION/*") for tier in root.iter("TIER")}
-        spans, children, divided = {}, defaultdict(list), set()
+        spans: dict[str | None, tuple[float, float]] = {}
+        children, divided = defaultdict(list), set()
         for name, own in tiers.items():
             ends = {e.get("ANNOTATION_ID"): [e.get(f"TIME_SLOT_REF{n}") for n in "12"] for e in own}
             times = pd.Series(

@@ -13,7 +13,7 @@ from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed, name_key, speaker_key
 from tonguearray.io.speech.labels import LABEL_SUFFIXES, Tiers, choose_tier
 from tonguearray.io.speech.recording import files_of_subjects, read_speech
-from tonguearray.io.tables import column_name, is_number, per_second, read_cells, read_table, to_numbers
+from tonguearray.io.tables import is_number, per_second, read_table, to_numbers
 from tonguearray.suffixes import has_suffix
 
 Events = list[tuple[str, float]]  # a label may come more than once
@@ -67,14 +67,13 @@ def _from_table(path: Path, sources: dict[str, EventSource], assumed: list[str])
     """Read a row for each event (subject, event, and time or frame), or a column for each event."""
     table = read_table(path, required=("subject",))
     if "event" not in table:
-        cells = read_cells(path)  # the header as it was typed, since case matters in phonetic labels
-        header = cells[cells.index < min(table.index, default=np.inf)].iloc[-1]
+        typed = table.attrs["typed"]  # letter case matters in phonetic labels
         numeric = [name for name in table if name != "subject" and table[name].map(is_number).any()]
         table = (
             table[["subject"]].assign(**{name: to_numbers(table[name], path) for name in numeric}).astype(str)
         )
         table = table.fillna("").melt("subject", var_name="event", value_name="time", ignore_index=False)
-        table["event"] = table["event"].map({column_name(cell): cell for cell in header})
+        table["event"] = table["event"].map(typed)
     unit = next(filter(_TIME.fullmatch, table), "frame" if "frame" in table else None)
     if unit is None:
         raise InputError(f"{path} has an event column but no time column. Add time (s), or frame (from 0).")

@@ -38,19 +38,21 @@ def parse_table(path: Path) -> Named:
         return _without_header(cells, path)
     table = read_table(path, required=[name for name in heads[0] if name]).map(composed)
     start, end = (_first_time([*filter(each.search, table)], table, path) for each in (_START, _END))
-    times = [_seconds(table[name], 1 if "ss.ms" in name else per_second(name), path) for name in (start, end)]
+    starts, ends = (
+        _seconds(table[name], 1 if "ss.ms" in name else per_second(name), path) for name in (start, end)
+    )
     if start.startswith("begin time") and not {"tier", "label"} & set(table):
-        return _column_a_tier(table[[name for name in table if not _NO_TIER.match(name)]], *times, path)
+        return _column_a_tier(table[[name for name in table if not _NO_TIER.match(name)]], starts, ends, path)
     tier = "type" if {"begin", "type", "speaker"} <= set(table) else "tier"
     rest = [name for name in table if name not in (start, end, tier, "speaker")]
-    texts = [name for name in rest if not table[name].map(_is_time).any()]
+    texts = [name for name in rest if not any(map(_is_time, table[name]))]
     named = [name for name in (*texts, *rest) if _LABEL.search(name)]  # phone, rather than phone_duration
     if not (labels := [name for name in rest if name in ("label", "text")] + named + texts):
         raise InputError(f"{path} is not a table of labels. It needs the columns start, end and label.")
     tiers = table.get(tier, pd.Series(LEVELS[0], table.index))
     if "speaker" in table and table["speaker"].map(name_key).nunique() > 1:
         tiers = table["speaker"] + " - " + tiers
-    return _by_tier(tiers, *times, table[labels[0]], path)
+    return _by_tier(tiers, starts, ends, table[labels[0]], path)
 
 
 def _without_header(cells: pd.DataFrame, path: Path) -> Named:
@@ -115,7 +117,7 @@ def _is_time(cell: str) -> bool:
 
 def _form(cells: pd.Series) -> str:
     """How most of a column's times are written, or "" if it holds none."""
-    if not cells.map(_is_time).mean() > 0.5:
+    if 2 * sum(map(_is_time, cells)) <= len(cells):
         return ""
     marks = {"timecode": _TIMECODE, "clock": _CLOCK, "decimal": r".*[.,].*"}
     return next((form for form, mark in marks.items() if cells.str.fullmatch(mark).any()), "whole")

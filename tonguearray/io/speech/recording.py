@@ -129,7 +129,7 @@ def speech_variables(subjects: Sequence[Mapping[str, Speech]]) -> dict[str, tupl
     sounds = [{name: s.sound for name, s in one.items() if s.sound and s.sound.count} for one in subjects]
     takes = [[(name, take.count, take.rate, take.start) for name, take in one.items()] for one in sounds]
     variables = _columns(intervals, list(INTERVALS)) | _columns(takes, list(AUDIO)[1:])
-    blocks = {}
+    blocks: dict[Span, Any] = {}
     for subject, one in enumerate(sounds):
         ends = np.cumsum([take.count for take in one.values()]).tolist()
         blocks |= {

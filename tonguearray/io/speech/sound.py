@@ -43,17 +43,6 @@ def open_sound(path: Path, first_frame: float = 0.0) -> Sound:
     return Sound(partial(_load, path.absolute(), voice), len(channels), rate, start - first_frame, (*notes,))
 
 
-open_wav = open_sound
-
-
-def open_track(path: Path, _: object, first_frame: float) -> Sound | None:
-    """Open a video's sound track, if it has one."""
-    try:
-        return open_sound(path, first_frame)
-    except InputError:
-        return None
-
-
 def _load(path: Path, channel: int) -> np.ndarray:
     return _decode(path)[0][:, channel]
 
@@ -62,7 +51,8 @@ def _decode(path: Path, **options: str) -> tuple[np.ndarray, float, float, list[
     """Return the (sample, channel) values, their rate, the time stamp of the first, and notes."""
     import av
 
-    pieces, jumps, end, last = [], [], 0, 0
+    pieces: list[tuple[int, np.ndarray]] = []
+    jumps, end, last = [], 0, 0
     try:
         settings = {"format_whitelist": _FORMATS, "max_size": str(2**18)} | options
         with path.open("rb") as file, av.open(file, "r", container_options=settings) as source:

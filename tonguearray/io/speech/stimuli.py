@@ -101,9 +101,7 @@ def _read(table: Table, known: list[str]) -> tuple[pd.DataFrame, str]:
     if isinstance(table, pd.DataFrame):
         table = table.reset_index(drop=not any(table.index.names)).rename(columns=str)
         return table.astype(object).where(table.notna(), "").map(_text), "The table"
-    head = {tables.column_name(cell) for cell in tables.read_cells(table).to_numpy()[: tables.HEAD_ROWS].flat}
-    required = [name for name in _KEYS if name in head and name in known][:1]
-    return tables.read_table(table, required=required).map(plain), str(table)
+    return tables.read_table(table, one_of=[*_KEYS, *map(str.casefold, known)]).map(plain), str(table)
 
 
 def _text(value: object) -> str:
@@ -227,7 +225,7 @@ def _check_names(data: xr.Dataset, added: pd.DataFrame, known: list[str], source
 
 def _typed(column: pd.Series) -> np.ndarray:
     """A column as numbers if all of it is numbers, and otherwise as text."""
-    given = [cell for cell in column if not tables.is_missing(cell)]
-    if given and all(map(tables.is_number, given)) and column.name not in _KEYS:
-        return tables.to_numbers(column, "The table")
-    return column.where(~column.isin(["NA", "N/A", "n/a", "#N/A"]), "").to_numpy(object)
+    values = column.to_numpy(object) if column.name in _KEYS else tables.typed(column, "The table")
+    return (
+        np.where(column.isin(["NA", "N/A", "n/a", "#N/A"]), "", values) if values.dtype == object else values
+    )
