@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import xarray as xr
 from matplotlib.quiver import Quiver
+from scipy import stats
 
 import tonguearray as ta
+from tests.report.test_statements import Page
 from tests.stats import samples
-from tonguearray.report.pages.contrast_curves import figures_of
 
 
 def drawn(axes, values):
@@ -34,5 +36,57 @@ def test_the_longest_arrow_is_at_the_planted_place_and_points_down():
 def test_any_array_has_its_figures(shape):
     data = samples.tokens(np.random.default_rng(0).random((8, 12)), speaker=range(8), age=range(8))
     data = data.coarsen(point=3).construct(point=("step", "point")) if shape else data[:, 0]
-    figures = [draw() for _, _, draw in figures_of(ta.stats.contrast(data, by="age"))]
+    figures = ta.report.figures(ta.stats.contrast(data, by="age")).values()
     assert [len(figure.axes) for figure in figures] == [1, 1]
+
+
+def test_each_speaker_has_their_effect_in_a_table_and_a_figure(tmp_path):
+    random, speaker, level = np.random.default_rng(0), np.repeat(np.arange(17), 12), np.tile([0, 1], 102)
+    values = random.normal(size=204) + level * np.where(speaker == 3, -4, 4)
+    data = samples.tokens(values, speaker=[f"s{n:02d}" for n in speaker], sound=np.array(["d", "t"])[level])
+    result = ta.stats.contrast(data[:, 0], by="sound")
+    own = [stats.ttest_ind(*(values[(speaker == n) & (level == k)] for k in (1, 0))) for n in range(17)]
+    table = Page(result, tmp_path).table("Each speaker")
+    assert table["t"].astype(float).tolist() == pytest.approx([each.statistic for each in own], rel=0.01)
+    assert table.index[table["goes"] == "against"].tolist() == ["s03"]
+    (axes,) = ta.report.speaker_effects(result).axes
+    intervals = np.array(axes.collections[0].get_segments())[..., 0]
+    np.testing.assert_allclose(intervals, [each.confidence_interval() for each in own], atol=0.15)
+
+
+def test_an_interaction_shows_each_levels_difference_and_claims_no_band_for_the_means():
+    speaker, level = np.repeat(np.arange(12), 2), np.tile([0, 1], 12)
+    values = np.random.default_rng(0).normal(0, 0.1, (24, 3)) + (level * (1 + 2 * (speaker % 2)))[:, None]
+    columns = {"sound": np.array(["d", "t"])[level], "language": np.array(["en", "nl"])[speaker % 2]}
+    result = ta.stats.contrast(
+        samples.tokens(values, speaker=speaker, **columns), by="sound", interaction="language"
+    )
+    figures = ta.report.figures(result)
+    assert [line.get_ydata().mean() for line in figures["Interaction"].axes[0].lines[1:]] == pytest.approx(
+        [1, 3], abs=0.1
+    )
+    assert [text.get_text() for text in figures["Interaction"].legends[0].texts] == [
+        "language en",
+        "language nl",
+    ]
+    assert figures["Difference"].axes[0].get_ylabel() == "difference of differences"
+    assert not figures["Conditions"].axes[0].collections
+
+
+def test_twenty_measures_have_twenty_panels():
+    data = samples.tokens(np.random.default_rng(0).random((8, 20)), speaker=range(8), age=range(8))
+    figure = ta.report.difference(
+        ta.stats.contrast(data.assign_coords(point=[f"m{n}" for n in range(20)]), by="age")
+    )
+    assert len(figure.axes) == 20 and not figure.get_suptitle()
+
+
+def test_a_speakers_mean_image_leaves_only_on_request(tmp_path):
+    noise = np.random.default_rng(0).random((6, 8, 8, 1))
+    images = xr.DataArray(
+        noise, {"age": ("subject", range(6))}, ("subject", "z", "y", "x"), "image", {"affine": np.eye(4)}
+    )
+    result = ta.stats.contrast(images, by="age", speaker_images=True, align=False)
+    assert not any("speaker_" in path.name for path in ta.export.write_files(result, tmp_path / "a"))
+    own = ta.export.write_files(result, tmp_path / "b", only=["speaker-images"])
+    assert any(path.name.startswith("speaker_mean") for path in own)

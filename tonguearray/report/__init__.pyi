@@ -10,7 +10,9 @@ from .pages.comparison import motion_range_maps as motion_range_maps
 from .pages.comparison import peaks as peaks
 from .pages.contrast_curves import condition_means as condition_means
 from .pages.contrast_curves import difference as difference
+from .pages.contrast_curves import interaction as interaction
 from .pages.contrast_maps import difference_map as difference_map
+from .pages.contrast_speakers import speaker_effects as speaker_effects
 from .pages.gestures import gesture_landmarks as gesture_landmarks
 from .pages.measures import kymograph as kymograph
 from .pages.measures import measures_over_time as measures_over_time

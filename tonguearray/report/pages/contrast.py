@@ -9,13 +9,15 @@ import xarray as xr
 
 from tonguearray.cine.movies import evenly
 from tonguearray.grid import AXES
-from tonguearray.report.pages import contrast_curves, contrast_maps
+from tonguearray.report.pages import contrast_curves as curves
+from tonguearray.report.pages import contrast_maps
+from tonguearray.report.pages.contrast_speakers import speaker_section
 from tonguearray.report.pages.section import SIDES, Section
 from tonguearray.report.style import COLOURS, Scale, signed_scale
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, viewer
 from tonguearray.report.viewer.shapes import contour_series, shapes_scene
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, still
-from tonguearray.stats.permutation import ALPHA
+from tonguearray.stats.rotation import ALPHA
 from tonguearray.stats.tidy import tables
 from tonguearray.stats.variables import image_dims, is_ordered
 
@@ -24,26 +26,48 @@ _MOST_VOXELS = 40_000_000  # of all the frames' maps together
 
 
 def contrast_sections(result: xr.Dataset) -> Iterator[Section]:
-    """Yield the finding in words, its figures, its course over time, and its numbers."""
-    finding = str(result.attrs.get("summary", f"p = {float(result['overall_p']):.2g}"))
-    alone = result.sizes.get("speaker") == 1 and "x" in result["difference"].dims
-    yield Section("Finding", finding=finding, personal=alone)
-    for title, note, draw in contrast_curves.figures_of(result):
-        yield Section(title, note, draw)
+    """Yield the finding in words, its figures, each speaker's part, its course over time, and its numbers."""
     dims, places = set(result["difference"].dims) - {"pair"}, image_dims(result["difference"])
-    if places and "peak_position" in result and dims - {"frame", "step", "component"} == set(places):
+    finding = str(result.attrs.get("summary", f"p = {float(result['overall_p']):.2g}"))
+    yield Section("Finding", finding=finding, personal=result.sizes.get("speaker") == 1 and places == AXES)
+    if mapped := bool(places) and "peak_position" in result:
+        note = (
+            "At the frame of the largest difference, in slices through it. A ring marks its place. Red "
+            "arrows or outlined patches are significant, with correction for all places and frames."
+        )
+        yield Section("Map of the difference", note, partial(contrast_maps.difference_map, result))
+    note = "The mean of each condition."
+    if curves.as_tongues(result):
+        note += (
+            " A speaker's bands are 95% intervals from their own tokens. Dots mark the significant points."
+        )
+    if curves.is_plain(result) and dims and not places:
+        note += " Over all speakers, each mean has half of the difference's band, so two that part differ."
+    yield Section("Conditions", note, partial(curves.condition_means, result))
+    if "simple_difference" in result:
+        note = "The difference at each level, with its 95% band. Whether these differ is tested below."
+        yield Section("Interaction", note, partial(curves.interaction, result))
+    note = (
+        "The band holds the whole true difference with 95% confidence, so the difference is significant "
+        "wherever the band leaves out zero."
+    )
+    yield Section("Difference", note, partial(curves.difference, result))
+    yield from speaker_section(result)
+    if mapped and dims - {"frame", "step", "component"} == set(places):
         note = f"Colour marks where the difference is significant, drawn on the mean image. {SIDES}"
         yield Section("Every slice and frame", note, viewer=partial(_maps, result))
     elif dims == {"step", "point", "space"} and is_ordered(result, "point") and "speaker_mean" in result:
         note = "Each condition's mean through the token. Dots mark where the difference is significant."
         yield Section("Over time", note, viewer=partial(_tongues, result))
-    note = "The places with the smallest p come first." + " Only significant ones are listed." * bool(places)
+    note = "The places with the smallest p come first." + (
+        " Only significant ones are listed." if places else ""
+    )
     yield Section("Differences", note, table=partial(_differences, result))
 
 
 def _differences(result: xr.Dataset) -> pd.DataFrame:
     table = tables(result)["differences"].sort_values("p_value", kind="stable").dropna(axis=1, how="all")
-    return table.rename(columns={"p_value": "p", "low": "95% band from", "high": "to"})
+    return table.rename(columns={"p_value": "p", "low": "95% band from", "high": "to", "time": "time (s)"})
 
 
 def _tongues(result: xr.Dataset) -> Json:
@@ -53,16 +77,16 @@ def _tongues(result: xr.Dataset) -> Json:
         result["p_value"].values.reshape(-1, *result["level_mean"].shape[1:]), axis=(0, 3)
     )
     shares = [f"{step:.0%}" for step in steps]
-    timeline = xr.Dataset(coords={"frame": np.arange(len(steps)), "label": ("frame", shares)})
+    timeline = xr.Dataset(coords={"frame": np.arange(len(steps)), "share": ("frame", shares)})
     peak = {"peak": [min(result.attrs["peak"]["step"], len(steps) - 1)]}
     everyone = _levels(result["level_mean"], None, [("significant", _INK, p_value <= ALPHA)])
-    curves = [curve("significant points", {"": (p_value <= ALPHA).sum(axis=1)})]
-    clips = [clip("all speakers", timeline, everyone, marks=peak, curves=curves)]
+    counts = curve("significant points", {"": (p_value <= ALPHA).sum(axis=1)})
+    clips = [clip("all speakers", timeline, everyone, marks=peak, curves=[counts])]
     for number in evenly(result.sizes["speaker"], MOST_CLIPS) if result.sizes["speaker"] > 1 else ():
         own = result.isel(speaker=number)
         scene = _levels(own["speaker_mean"], own["palate"].values if "palate" in own else None, [])
         clips.append(clip(own["speaker"].item(), timeline, scene, marks=peak))
-    return viewer([each | {"unit": "step"} for each in clips])
+    return viewer([each | {"unit": "step"} for each in clips], of=result.sizes["speaker"])
 
 
 def _levels(means: xr.DataArray, palate: np.ndarray | None, dots: list) -> Json:

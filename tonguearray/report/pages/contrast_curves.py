@@ -1,7 +1,6 @@
-"""Figures of a contrast: each condition's mean, the difference with its band, and a map of it on an image."""
+"""Figures of a contrast: each condition's mean, the difference with its band, and an interaction's parts."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 import xarray as xr
@@ -12,43 +11,25 @@ from matplotlib.patches import Ellipse, Patch
 from matplotlib.ticker import PercentFormatter
 
 from tonguearray.curves import band_edge
-from tonguearray.report.pages.contrast_maps import difference_map, level_images
-from tonguearray.report.style import BLUE, COLOURS, GREY, RED, legend, panels, plain, whole_ticks
-from tonguearray.schema import validate
-from tonguearray.stats.permutation import ALPHA
+from tonguearray.report.pages.contrast_maps import level_images
+from tonguearray.report.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    MOST_PANELS,
+    RED,
+    left_out,
+    legend,
+    panels,
+    plain,
+    whole_ticks,
+)
+from tonguearray.schema import require, validate
+from tonguearray.stats.places import axis_names, place_name, vector_dims
+from tonguearray.stats.rotation import ALPHA
 from tonguearray.stats.variables import image_dims, is_ordered
-from tonguearray.stats.words import axis_names, place_name, vector_dims
 
-_MOST_PANELS, _MOST_SPEAKERS, _MOST_LINES = 9, 11, 60
 _TIMES = ("step", "frame", "time")
-
-
-def figures_of(result: xr.Dataset) -> Iterator[tuple[str, str, Callable[[], Figure]]]:
-    """The heading, the note and the drawing function of each figure that suits this contrast."""
-    if image_dims(result["difference"]) and "peak_position" in result:
-        yield (
-            "Map of the difference",
-            "At the frame of the largest difference, in slices through it. A ring marks its place. Red "
-            "arrows or outlined patches are significant, with correction for all places and frames.",
-            partial(difference_map, result),
-        )
-    if _as_tongues(result):
-        note = (
-            "From the side, facing right, at the moment of the largest difference. A speaker's bands are 95% "
-            "intervals from their own tokens. Over all speakers, each mean has half of the difference's "
-            "band, and dots mark the points that differ significantly."
-        )
-    else:
-        note = "The mean of each condition."
-        if _along(result) and not result.attrs["settings"]["numeric"]:
-            note += " Where two curves' bands do not overlap, their difference is significant."
-    yield "Conditions", note, partial(condition_means, result)
-    note = (
-        "The band holds the whole true difference with 95% confidence, so the difference is significant "
-        "wherever the band leaves out zero."
-    )
-    note += " This is the place of the largest difference." * bool(image_dims(result["difference"]))
-    yield "Difference", note, partial(difference, result)
 
 
 def condition_means(result: xr.Dataset) -> Figure:
@@ -71,11 +52,11 @@ def condition_means(result: xr.Dataset) -> Figure:
     result = validate(result, "contrast")
     if "affine" in result and result["level_mean"].dims == ("level", "z", "y", "x"):
         return level_images(result)
-    if _as_tongues(result):
+    if as_tongues(result):
         figure = _tongues(result)
     else:
-        result = _at_peak(result, ["pair", *image_dims(result["difference"])])
-        result = _at_peak(result, _along(result)[1:])
+        result = at_peak(result, ["pair", *image_dims(result["difference"])])
+        result = at_peak(result, _along(result)[1:])
         figure = _each_place(result, _mean_curves if _along(result) else _mean_dots)
     levels = result["level"].values
     legend(figure, [Line2D([], [], color=_colour(n)) for n in range(len(levels))], [*levels])
@@ -100,8 +81,8 @@ def difference(result: xr.Dataset) -> Figure:
     >>> ta.report.difference(result).savefig("difference.pdf")
     """
     result = validate(result, "contrast")
-    result = _at_peak(result, [*image_dims(result["difference"])])
-    result = _at_peak(result, _along(result)[2:])
+    result = at_peak(result, [*image_dims(result["difference"])])
+    result = at_peak(result, _along(result)[2:])
     if len(_along(result)) == 2:
         return _each_place(result, _difference_sheet)
     figure = _each_place(result, draw_difference if _along(result) else _difference_dot)
@@ -113,7 +94,58 @@ def difference(result: xr.Dataset) -> Figure:
     return figure
 
 
-def _as_tongues(result: xr.Dataset) -> bool:
+def interaction(result: xr.Dataset) -> Figure:
+    """Draw the difference at each level of an interaction, each with its own band.
+
+    Parameters
+    ----------
+    result
+        A result of `contrast` with ``interaction``. Of images, the place of the largest difference is drawn.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> result = ta.stats.contrast(ta.phantom.voicing_study(), by="voicing", interaction="vowel")
+    >>> ta.report.interaction(result).savefig("interaction.pdf")
+    """
+    require(result := validate(result, "contrast"), "simple_difference")
+    result = at_peak(result, ["pair", *image_dims(result["difference"])])
+    result = at_peak(result, _along(result)[1:])
+    levels = [
+        f"{result.attrs['settings']['interaction']} {level}" for level in result["interaction_level"].values
+    ]
+    pairs = [f", {pair}" for pair in result["simple_pair"].values] if "simple_pair" in result.dims else [""]
+    names = [level + pair for pair in pairs for level in levels]
+    figure = _each_place(result, _simple_differences)
+    legend(figure, [Line2D([], [], color=_colour(n)) for n in range(len(names))], names)
+    return figure
+
+
+def _simple_differences(axes: Axes, one: xr.Dataset) -> None:
+    x = _x_axis(axes, one, along[0]) if (along := _along(one)) else np.zeros(1)
+    parts = (one[f"simple_{name}"].values.reshape(-1, len(x)) for name in ("difference", "low", "high"))
+    axes.axhline(0, color="black", linewidth=0.6)
+    for number, (middle, low, high) in enumerate(zip(*parts, strict=True)):
+        if along:
+            axes.fill_between(x, low, high, color=_colour(number), alpha=0.2, linewidth=0)
+            axes.plot(x, middle, color=_colour(number))
+        else:
+            axes.plot([number] * 3, [*low, *middle, *high], "o-", color=_colour(number), markevery=[1])
+            axes.set(xticks=[], xlim=(-0.6, number + 0.6))
+    each = one.drop_vars("simple_difference")
+    axes.set_ylabel(
+        difference_label(
+            each.assign_coords(pair="")
+            if "simple_pair" in one.dims
+            else each.drop_vars("pair", errors="ignore")
+        )
+    )
+
+
+def as_tongues(result: xr.Dataset) -> bool:
     """Contours are drawn in space, and so are sensors unless they have a course over time."""
     drawn = "speaker_radius" in result and "speaker_mean" in result
     whole = "point" in result.dims and result.sizes.get("space", 0) > 1
@@ -124,9 +156,23 @@ def _colour(level: int) -> str:
     return COLOURS[level % len(COLOURS)]
 
 
-def _at_peak(result: xr.Dataset, dims: list[str]) -> xr.Dataset:
+def at_peak(result: xr.Dataset, dims: Iterable[Hashable]) -> xr.Dataset:
+    """Keep only the place of the largest difference along ``dims``, and name it in ``attrs["at"]``."""
     peak = result.attrs["peak"]
-    return result.isel({dim: min(peak[dim], result.sizes[dim] - 1) for dim in dims if dim in result.dims})
+    index = {str(dim): min(peak[dim], result.sizes[dim] - 1) for dim in dims if dim in result.dims}
+    names = [place_name(result, dim, [n]) for dim, n in index.items() if result.sizes[dim] > 1]
+    return result.isel(index).assign_attrs(at=[*result.attrs.get("at", ()), *names])
+
+
+def _placed(figure: Figure, result: xr.Dataset) -> Figure:
+    if result.attrs["at"]:
+        figure.suptitle(plain(f"At the peak: {', '.join(result.attrs['at'])}", 90), fontsize="medium")
+    return figure
+
+
+def is_plain(result: xr.Dataset) -> bool:
+    """Whether the difference is that between two means, and neither a slope nor an interaction."""
+    return not result.attrs["settings"]["numeric"] and "simple_difference" not in result
 
 
 def _along(result: xr.Dataset) -> list[str]:
@@ -141,15 +187,22 @@ def _each_place(result: xr.Dataset, draw: Callable[[Axes, xr.Dataset], None]) ->
     varies = (result["high"] > result["low"]).any(_along(result))  # leaves out what was not tested
     clearest = result["p_value"].fillna(2).min(_along(result)).where(varies, 3).values
     shown = np.sort(
-        np.argsort(clearest, axis=None, kind="stable")[: np.clip(varies.values.sum(), 1, _MOST_PANELS)]
+        np.argsort(clearest, axis=None, kind="stable")[
+            : np.clip(tested := varies.values.sum(), 1, MOST_PANELS)
+        ]
     )
-    figure, found = panels(len(shown), columns=2 if len(shown) in (2, 4) else 3)
+    figure, found = panels(len(shown), columns=2 if len(shown) in (2, 4) else 3 if len(shown) < 10 else 4)
     for axes, number in zip(found, shown, strict=True):
         index = dict(zip(apart, map(int, np.unravel_index(number, clearest.shape)), strict=True))
         names = [place_name(result, dim, [n]) for dim, n in index.items() if dim not in vector_dims(result)]
         axes.set_title(plain(", ".join([*names, *axis_names(result, index)[1:]]), 50), size=10)
         draw(axes, result.isel(index))
-    return figure
+    remedy = (
+        "The others could not be tested."
+        if tested <= MOST_PANELS
+        else f"These differ most clearly. For others, use .sel({apart[0]}=...)."
+    )
+    return left_out(_placed(figure, result), len(shown), clearest.size, "panels", remedy)
 
 
 def _value_label(one: xr.Dataset, what: str, *, slope: bool = False) -> str:
@@ -158,7 +211,12 @@ def _value_label(one: xr.Dataset, what: str, *, slope: bool = False) -> str:
     return plain(f"{what} ({units.strip()})" if units else what, 50)
 
 
-def _difference_label(one: xr.Dataset) -> str:
+def difference_label(one: xr.Dataset) -> str:
+    """Name what the difference is, with its units."""
+    if "simple_difference" in one:
+        return _value_label(
+            one, "difference of slopes" if one.attrs["settings"]["numeric"] else "difference of differences"
+        )
     if one.attrs["settings"]["numeric"]:
         return _value_label(one, "slope", slope=True)
     return _value_label(one, "difference" if "pair" in one.coords else " − ".join(one["level"].values[::-1]))
@@ -183,9 +241,9 @@ def _dim_label(one: xr.Dataset, dim: str) -> str:
 
 
 def _own_differences(one: xr.Dataset) -> xr.DataArray:
-    """Those of some speakers, if each was compared with themselves."""
-    count = _MOST_LINES * (one.attrs["design"] == "paired")
-    return one["speaker_difference"][:count] if "speaker_difference" in one else xr.DataArray([])
+    """Those of the speakers, if each was compared with themselves in the same way."""
+    own = one.attrs["design"] == "paired" and "speaker_difference" in one and "simple_difference" not in one
+    return one["speaker_difference"] if own else xr.DataArray([])
 
 
 def draw_difference(axes: Axes, one: xr.Dataset) -> None:
@@ -196,7 +254,7 @@ def draw_difference(axes: Axes, one: xr.Dataset) -> None:
     axes.fill_between(x, one["low"], one["high"], color=BLUE, alpha=0.2, linewidth=0)
     axes.plot(x, one["difference"], color=BLUE)
     axes.plot(x, one["difference"].where(significant), ".-", color=RED, linewidth=3)
-    axes.set_ylabel(_difference_label(one))
+    axes.set_ylabel(difference_label(one))
 
 
 def _difference_dot(axes: Axes, one: xr.Dataset) -> None:
@@ -206,7 +264,7 @@ def _difference_dot(axes: Axes, one: xr.Dataset) -> None:
     axes.plot([0, 0], [one["low"], one["high"]], color=BLUE, alpha=0.2, linewidth=12, solid_capstyle="butt")
     axes.plot(0, one["difference"], "o", color=RED if one["p_value"] <= ALPHA else BLUE)
     axes.set(
-        xlim=(-0.5, 0.7), xticks=[], xlabel=f"p = {float(one['p_value']):.2g}", ylabel=_difference_label(one)
+        xlim=(-0.5, 0.7), xticks=[], xlabel=f"p = {float(one['p_value']):.2g}", ylabel=difference_label(one)
     )
 
 
@@ -221,13 +279,13 @@ def _difference_sheet(axes: Axes, one: xr.Dataset) -> None:
     axes.scatter(x[columns], y[rows], s=min(12, 6000 / values.size), color="#111111", linewidth=0)
     axes.set_ylabel(_dim_label(one, up))
     axes.set_title(f"{axes.get_title()} (dots: significant)".strip(), size=10)
-    axes.figure.colorbar(sheet, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=_difference_label(one))
+    axes.figure.colorbar(sheet, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=difference_label(one))
 
 
 def _mean_curves(axes: Axes, one: xr.Dataset) -> None:
     x, reach = _x_axis(axes, one, _along(one)[0]), (one["high"] - one["low"]).values / 4
     for number, mean in enumerate(one["level_mean"].values):
-        if not one.attrs["settings"]["numeric"]:  # two such bands part where the difference is significant
+        if is_plain(one):  # two such bands part where the difference is significant
             axes.fill_between(x, mean - reach, mean + reach, color=_colour(number), alpha=0.2, linewidth=0)
         axes.plot(x, mean, color=_colour(number))
     axes.set_ylabel(_value_label(one, one.attrs["settings"]["variable"]))
@@ -236,7 +294,7 @@ def _mean_curves(axes: Axes, one: xr.Dataset) -> None:
 def _mean_dots(axes: Axes, one: xr.Dataset) -> None:
     x = np.arange(one.sizes["level"])
     if "speaker_mean" in one:
-        axes.plot(x, one["speaker_mean"].values[:_MOST_LINES].T, ".-", color=GREY, linewidth=0.5, alpha=0.6)
+        axes.plot(x, one["speaker_mean"].values.T, ".-", color=GREY, linewidth=0.5, alpha=0.6)
     axes.scatter(x, one["level_mean"], c=[*map(_colour, x.tolist())], s=60, zorder=3)
     axes.set_xticks(x, [plain(level, 12) for level in one["level"].values])
     what = "mean" if axes.get_title() else f"mean {one.attrs['settings']['variable']}".replace("_", " ")
@@ -244,21 +302,21 @@ def _mean_dots(axes: Axes, one: xr.Dataset) -> None:
 
 
 def _tongues(result: xr.Dataset) -> Figure:
-    result = _at_peak(result, [str(dim) for dim in result["difference"].dims[:-2]]).isel(space=[0, 1])
-    count, several = min(result.sizes["speaker"], _MOST_SPEAKERS), result.sizes["speaker"] > 1
+    result = at_peak(result, [str(dim) for dim in result["difference"].dims[:-2]]).isel(space=[0, 1])
+    count, several = min(result.sizes["speaker"], MOST_PANELS - 1), result.sizes["speaker"] > 1
     figure, found = panels(count + several, columns=3 if count < 9 else 4, height=2.7 if several else 4.5)
     for number, axes in enumerate(found[several:]):
         draw_tongues(axes, result, number)
     if several:
         draw_tongues(found[0], result)
-    return figure
+    return left_out(_placed(figure, result), count, result.sizes["speaker"], "speakers")
 
 
 def draw_tongues(axes: Axes, result: xr.Dataset, speaker: int | None = None) -> None:
     """Draw each condition's mean tongue at one moment, for the speaker at that position or for all."""
     if speaker is None:
         means, title = result["level_mean"].values, f"all {result.sizes['speaker']} speakers"
-        reach = (result["high"] - result["low"]).values / 4 * (not result.attrs["settings"]["numeric"])
+        reach = (result["high"] - result["low"]).values / 4 * is_plain(result)
         reach = np.broadcast_to(reach, means.shape)
     else:
         own = result.isel(speaker=speaker)

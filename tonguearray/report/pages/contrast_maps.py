@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from tonguearray.cine.planes import Plane, planes_of, window
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, scaling
-from tonguearray.report.slices import show
+from tonguearray.report.slices import ring, show
 from tonguearray.report.style import panels, plain
 from tonguearray.schema import validate
-from tonguearray.stats.permutation import ALPHA
+from tonguearray.stats.places import place_name, vector_dims
+from tonguearray.stats.rotation import ALPHA
 from tonguearray.stats.variables import affine_name, image_dims
-from tonguearray.stats.words import place_name, vector_dims
 
 _ARROWS = 26  # at most, across a slice
 _LONGEST = 0.07  # of a slice's width
@@ -76,8 +76,7 @@ def draw_map(axes: Axes, result: xr.Dataset, plane: Plane) -> None:
         _arrows(axes, plane, values, np.fmin.reduce(p_value, axis=0), units)
     else:
         _colours(axes, np.where(np.isnan(p_value), np.nan, values), p_value <= ALPHA, units)
-    centre = plane.grid.to_index(result["peak_position"].values)[:2]
-    axes.plot(*centre, "o", markersize=16, markerfacecolor="none", markeredgecolor="#38B6FF")
+    ring(axes, plane, result["peak_position"].values)
     names = [place_name(result, dim, [n]) for dim, n in peak.items()]
     axes.set_title(plain(", ".join([plane.name, *names]), 60), size=10)
 
