@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib._pylab_helpers import Gcf
 
 import tonguearray as ta
-from tonguearray.blocks import assembled, spans
+from tonguearray.blocks import assembled, source_of, spans
 from tonguearray.report.pages.atlas import moments
 from tonguearray.report.pages.speakers import quality_table
 from tonguearray.report.pages.traces import sample
@@ -89,6 +89,7 @@ def test_ten_million_frames_are_sampled_without_their_padding():
     lazy = assembled(
         (2, 10**7, 3, 2), float, {span: partial(block, span) for span in spans(counts, most=2**17)}
     )
+    source_of(lazy).exact = True  # as a store knows where each subject ends
     coords = {"subject": ["a", "b"], "frame": range(10**7), "point": [0, 1, 2], "space": ["x", "y"]}
     long, short = sample(xr.Dataset({"contour": (list(coords), lazy)}, coords, {"kind": "contours"}))
     assert (long["contour"].min(), long["contour"].max(), short["contour"].max()) == (0, 10**7 - 1, 123_455)

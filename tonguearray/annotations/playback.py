@@ -123,16 +123,29 @@ def _split(own: xr.Dataset) -> list[Recording]:
 def own_traces(dataset: xr.Dataset, subjects: Iterable[int]) -> list[xr.Dataset]:
     """Return the subjects at these positions of contours, EMA or measures, without the padding."""
     main = next((name for name in ("contour", "position", "time") if name in dataset.variables), None)
-    counts, found = lengths(dataset), []
+    counts, found, named = lengths(dataset), [], "frame" in dataset.get("recording", xr.DataArray()).dims
+    # A choice of recordings blanks the other frames. A store's names are read only if it starts blank.
+    chosen = bool(main and named) and bool(
+        not source_of(dataset[main]) or (dataset["recording"].isel(frame=0) == "").any()
+    )
     for subject in subjects:
         own = dataset.isel(subject=subject, frame=slice(max(counts[subject], 1)))
-        # A choice of recordings blanks the other frames. A store's names are read only if it starts blank.
-        if main and "recording" in own.coords and (not source_of(dataset[main]) or own["recording"][0] == ""):
+        if chosen:
             blank = own["recording"].values == ""
             if blank.any() and not blank[-1] and own[main][blank].isnull().all():
                 own = own.isel(frame=~blank)
         found.append(own)
     return found
+
+
+def with_frames(own: xr.Dataset, frames: slice | np.ndarray) -> xr.Dataset:
+    """Take the frames at these positions and load them in one go, but leave the sound where it is."""
+    own = own.isel(frame=frames)
+    return (
+        own.drop_vars("audio", errors="ignore")
+        .compute()
+        .assign({name: own[name].variable for name in {"audio"} & set(own)})
+    )
 
 
 def side_view(positions: xr.DataArray) -> np.ndarray:

@@ -160,7 +160,8 @@ def at_peak(result: xr.Dataset, dims: Iterable[Hashable]) -> xr.Dataset:
     """Keep only the place of the largest difference along ``dims``, and name it in ``attrs["at"]``."""
     peak = result.attrs["peak"]
     index = {str(dim): min(peak[dim], result.sizes[dim] - 1) for dim in dims if dim in result.dims}
-    names = [place_name(result, dim, [n]) for dim, n in index.items() if result.sizes[dim] > 1]
+    places = [dim for dim in index if result.sizes[dim] > 1 and dim not in vector_dims(result)]
+    names = [place_name(result, dim, [index[dim]]) for dim in places]
     return result.isel(index).assign_attrs(at=[*result.attrs.get("at", ()), *names])
 
 

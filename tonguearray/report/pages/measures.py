@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from tonguearray.annotations.playback import own_traces, side_view
+from tonguearray.annotations.playback import own_traces, side_view, with_frames
 from tonguearray.blocks import lengths
 from tonguearray.cine.movies import evenly
 from tonguearray.io.speech.recording import interval_table
@@ -59,7 +59,7 @@ def measure_sections(measures: xr.Dataset) -> Iterator[Section]:
         note = "The distance across the airway in the first recording, from the lips (top) to the larynx. "
         note += "Dark is a constriction. Grey was not measured, as a wall is missing from the mask."
         yield Section("The airway over time", note, partial(kymograph, measures))
-    if frame_measures(measures) or "position" in measures:
+    if frame_measures(measures.isel(subject=[0], frame=[0])) or "position" in measures:
         note = "In the first recording."
         yield Section("Measures over time", note, partial(measures_over_time, measures))
     yield Section("Summary", table=partial(summary, measures))
@@ -94,10 +94,8 @@ def measure_clip(own: xr.Dataset, among: int) -> Json:
         points, palate = side_view(own["position"]), side_view(own["palate"]) if "palate" in own else None
         scene = shapes_scene([sensor_series(own["point"].values, points)], points, palate)
     trust, marks = confidence_of(own)
-    notes, curves = (
-        [note, BORROWED if own.get("borrowed", False) else ""],
-        curves + [each | {"always": True} for each in trust],
-    )
+    curves += [each | {"always": True} for each in trust]
+    notes = [note, BORROWED if own.get("borrowed", False) else ""]
     return clip(own["subject"].item(), own, scene, among=among, notes=notes, marks=marks, curves=curves)
 
 
@@ -130,7 +128,7 @@ def kymograph(measures: xr.Dataset, *, subject: str | None = None, recording: st
     own, shown = _one_recording(measures, subject, recording)
     name = "curvature" if "curvature" in own else "airway"
     require(own, name)
-    values, (figure, (axes,)) = own[name].values[0, shown.frames].T, panels(1, height=3.6)
+    values, (figure, (axes,)) = own[name].values[0].T, panels(1, height=3.6)
     figure.set_figwidth(0.8 * WIDTH)  # time needs room for its labels
     axes.set_facecolor(GREY)  # or what was not measured would pass for the widest or the flattest
     limit = float(np.nanpercentile(np.abs(values), 98)) if np.isfinite(values).any() else 1.0
@@ -192,10 +190,10 @@ def measures_over_time(
     figure, rows = panels(len(names[:_MOST]), columns=1, height=1.5)
     for axes, name in zip(rows, names, strict=False):
         values = (series | heights)[name]
-        line = values.values[0, shown.frames]
+        line = values.values[0]
         axes.plot(shown.time, line, color=BLUE, marker="." if len(line) < 60 else None)
         if f"{name}_sd" in own:
-            sd = own[f"{name}_sd"].values[0, shown.frames]
+            sd = own[f"{name}_sd"].values[0]
             axes.fill_between(shown.time, line - sd, line + sd, color=BLUE, alpha=0.25, linewidth=0)
         words = f"{plain(name)} height" if name in heights and up else plain(name).replace("_", " ")
         axes.set_ylabel(f"{words}\n({values.attrs['units']})" if "units" in values.attrs else words)
@@ -266,18 +264,16 @@ def _one_recording(
         found = [each for each in found if each.name == name]
     first = next((each for each in found if len(each.frames) > 1), None)
     if first is None:
-        frames = np.concatenate([each.frames for each in found[:200]])
-        return own.assign_attrs(frames=sum(len(each.frames) for each in found)), Recording(
-            0, "", frames, frames.astype(float), False
-        )
-    kept = first.time <= first.time[0] + (_SECONDS if first.timed else 200)
-    own.attrs = own.attrs | {"frames": len(first.frames)}
-    return own, Recording(0, first.name, first.frames[kept], first.time[kept], first.timed)
+        frames = np.concatenate([each.frames for each in found])
+        first = Recording(0, "", frames, frames.astype(float), False)
+    time = first.time[first.time <= first.time[0] + (_SECONDS if first.timed else 200)]
+    own = with_frames(own, first.frames[: len(time)]).assign_attrs(frames=len(first.frames))
+    return own, Recording(0, first.name, np.arange(len(time)), time, first.timed)
 
 
 def _titled(figure: Figure, own: xr.Dataset, shown: Recording) -> Figure:
     """Name the speaker, the word and the recording above a figure, and say if that is cut short."""
-    names = own["subject"].values[0], spread(own, "word", FRAMES)[0, shown.frames[0]], shown.name
+    names = own["subject"].values[0], spread(own, "word", FRAMES)[0, 0], shown.name
     figure.suptitle(", ".join(plain(each) for each in names if each), fontsize="medium")
     return left_out(figure, len(shown.frames), own.attrs["frames"], "frames")
 
@@ -317,7 +313,7 @@ def _labels(own: xr.Dataset, shown: Recording) -> list[tuple[float, float, str]]
     if tiers := [tier for _, tier in rows.groupby("tier") if len(tier) <= _MOST_LABELS]:
         tier = max(tiers, key=len)
         return list(zip(tier["start"].clip(first), tier["end"].clip(upper=last), tier["label"], strict=True))
-    labels = spread(own, "label", FRAMES)[0, shown.frames]
+    labels = spread(own, "label", FRAMES)[0]
     starts = np.flatnonzero(np.insert(labels[1:] != labels[:-1], 0, True))
     edges = [first, *(shown.time[starts[1:]] + shown.time[starts[1:] - 1]) / 2, last]
     return list(zip(edges, edges[1:], labels[starts], strict=False))

@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from tonguearray.annotations.playback import in_order, own_traces, side_view, study_columns
+from tonguearray.annotations.playback import in_order, own_traces, side_view, study_columns, with_frames
 from tonguearray.cine.movies import evenly
 from tonguearray.curves import band_edge
 from tonguearray.report.pages.section import Section
@@ -110,15 +110,17 @@ def trace_clip(own: xr.Dataset, among: int) -> Json:
 
 
 def first_recordings(own: xr.Dataset, most: int) -> tuple[xr.Dataset, str]:
-    """Return at most ``most`` frames, in whole recordings if possible, and a note on how to see the rest."""
-    if (total := own.sizes["frame"]) <= most:
-        return in_order(own), ""
-    names = own["recording"][: most + 1].values if "recording" in own.coords else np.zeros(1)
-    stop = int(np.flatnonzero(names[1:] != names[:-1]).max(initial=-1)) + 1 or most
-    return in_order(own.isel(frame=slice(stop))), (
+    """Load at most ``most`` frames, in whole recordings if possible, with a note on how to see the rest."""
+    stop = total = own.sizes["frame"]
+    own = with_frames(own, slice(most + 1))
+    if total > most:
+        names = own["recording"].values if "recording" in own.coords else np.zeros(1)
+        stop = int(np.flatnonzero(names[1:] != names[:-1]).max(initial=-1)) + 1 or most
+    note = (
         f"The page holds the first {stop:,} of this speaker's {total:,} frames. To see others, make the "
         "report again with --subjects NAME, and with --recordings NAME or --frames FIRST-LAST."
     )
+    return in_order(own.isel(frame=slice(stop))), note if stop < total else ""
 
 
 def sample(dataset: xr.Dataset) -> list[xr.Dataset]:
