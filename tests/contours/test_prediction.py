@@ -46,6 +46,8 @@ def test_a_stranger_whose_landmarks_fit_is_told_by_name(speakers, reference, cal
     named, unnamed = (ta.contours.predict(model, given) for given in (other, other.drop_vars("subject")))
     assert named.attrs["strangers"] == ["s02"] and "strangers" not in unnamed.attrs
     assert calibration(unnamed, other, L)[0] < 0.3 and calibration(named, other, L)[0] > 0.85
+    with pytest.raises(ta.InputError, match="not made for s02"):
+        ta.contours.fill(model, other, repair=True)
 
 
 def test_only_the_frames_of_another_session_get_a_strangers_band(speakers):

@@ -15,6 +15,7 @@ from tonguearray.contours.model.completion import Completion
 from tonguearray.contours.model.dataset import ContourModel, credit_of, from_dataset
 from tonguearray.contours.model.strangers import is_stranger, sources_of
 from tonguearray.errors import InputError
+from tonguearray.names import listed
 from tonguearray.store import provenance
 from tonguearray.tasks import compute, task
 
@@ -84,7 +85,8 @@ def fill(
     contour
         (..., point, space) in mm, with the model's points.
     repair
-        Whether to replace the mistracked points too. By default every traced point is kept.
+        Whether to replace the mistracked points too. By default every traced point is kept. It is an error
+        if the data names another subject or session than the model's.
     use_time
         Whether to use the frames before and after, where there is a ``time`` coordinate. Frames that are
         lost altogether for up to 60 ms are then filled as well.
@@ -172,16 +174,21 @@ def completed(
     outputs: dict[str, Output] = {"contour": positions, "sd": positions, "filled": ({"point": points}, bool)}
     if filling:
         outputs["surprise"] = {"point": points}, np.float32
+    models = {name: job.model for name, job in zip(inputs.subjects(array), jobs, strict=True)}
+    others = [each for each in sources_of(array) if is_stranger(models[each[0]], *each)]
+    strangers = [f"{name} (session {session})" if session else name for name, session in others]
+    if strangers and jobs[0].repair:
+        raise InputError(
+            f"the model was not made for {listed(strangers)}, so a repair would take true anatomy for "
+            "mistracking: fit or adapt a model to each, or choose the model's own speaker with --subject"
+        )
     made = over_runs([job.fill if filling else job.predict for job in jobs], array, [*outputs.values()])
     kept = source if isinstance(source, xr.Dataset) else source.coords.to_dataset()
     result = _in_axes(kept.drop_dims("point", errors="ignore"), space).assign(
         dict(zip(outputs, made, strict=True))
     )
     result = result.assign_coords(point=model["point"].values, space=list("xyz"[:space]))
-    result.attrs = {"kind": "contours", **credit_of(model)}
-    models = {name: job.model for name, job in zip(inputs.subjects(array), jobs, strict=True)}
-    if strangers := [each for each in sources_of(array) if is_stranger(models[each[0]], *each)]:
-        result.attrs["strangers"] = [f"{name} (session {at})" if at else name for name, at in strangers]
+    result.attrs = {"kind": "contours", **credit_of(model)} | ({"strangers": strangers} if strangers else {})
     if "frame" in result.dims:  # bare arrays get the labels that a store needs
         subjects = np.arange(result.sizes.get("subject", 1)).astype(str)
         if "subject" not in result.coords:
