@@ -293,3 +293,8 @@ def test_two_words_of_one_prompt_and_levels_in_two_cases_are_named():
         ta.annotations.join(prompted(), pd.DataFrame({"word": ["pa", "again"], "x": [1, 2]}))
     with pytest.warns(ta.annotations.UnmatchedWarning, match="both 'Slow' and 'slow'"):
         ta.annotations.join(clocks(), pd.DataFrame({"subject": ["A", "B"], "rate": ["Slow", "slow"]}))
+
+
+def test_the_course_of_a_recording_takes_its_isolated_frames_as_they_are():
+    data = picked(([0, 0.5, 1], ["", "", ""]))
+    np.testing.assert_array_equal(ta.annotations.tokens(data, steps=3)["contour"][:, 0], data["contour"])

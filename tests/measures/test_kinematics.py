@@ -181,3 +181,12 @@ def test_short_slow_clips_give_a_gesture_or_nan(seed):
     found = ta.measures.gestures(ema)
     marks = np.array([found[name].values[found["found"].values] for name in LANDMARKS])
     assert (np.diff(marks, axis=0) >= 0).all() and found.sizes["token"] == 40
+
+
+def test_a_components_score_is_a_signal_in_its_own_units(study):
+    tracks = ta.measures.measure(study)
+    score = tracks["position"].sel(space="y", drop=True).rename(point="component").drop_attrs() / 1000
+    scores = tracks.assign(score=score.assign_coords(component=[1, 2, 3, 4]))
+    found, tip = (ta.measures.gestures(scores, signal=name, match="t") for name in ("component_1", "TT"))
+    np.testing.assert_allclose(found["onset"], tip["onset"], atol=1e-5)
+    assert (found["peak_speed"].units, tip["peak_speed"].units) == ("1/s", "mm/s")

@@ -87,7 +87,7 @@ def tokens(
     data = with_frames(data)
     data = shift(data, time_offset) if time_offset else data
     options: dict[str, Any] = {"tier": tier, "match": match, "previous": previous, "following": following}
-    chosen = select(data, **options)
+    chosen = select(data, **options, courses=shares.size > 1)
     described, counts = chosen.described, chosen.counts
     time, places = _places(chosen, np.atleast_1d(shares))
     if not shares.ndim:

@@ -57,6 +57,7 @@ def select(
     previous: Pattern = None,
     following: Pattern = None,
     found: list[Recording] | None = None,
+    courses: bool = False,
 ) -> Tokens:
     """Find the tokens of a dataset of subjects' frames. The options are those of `tokens`.
 
@@ -64,7 +65,7 @@ def select(
     """
     found = found or recordings(data)
     if tier is match is previous is following is None:
-        table = _whole(found)
+        table = _whole(found, courses)
     else:
         own, others = _tier(data, found, tier, match)
         table = _in_context(_phrases(own, match), others)
@@ -92,11 +93,11 @@ def select(
     return chosen._replace(table=table.assign(label=values["label"]), described=described)
 
 
-def _whole(found: list[Recording]) -> pd.DataFrame:
-    """Each movie as one token, and each frame that was picked on its own."""
+def _whole(found: list[Recording], courses: bool) -> pd.DataFrame:
+    """Each recording as one token. Picked frames stand alone, unless ``courses`` over time are wanted."""
     rows = []
     for owner, each in enumerate(found):
-        if each.picked:
+        if each.picked and not courses:
             rows += [(owner, time, time, place) for place, time in enumerate(each.time)]
         else:
             rows.append((owner, each.time[0], each.time[-1], -1))
