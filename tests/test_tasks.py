@@ -1,6 +1,7 @@
 import logging
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
@@ -34,14 +35,19 @@ def test_a_task_has_one_thread_and_the_limits_return_afterwards():
 
 
 def test_a_task_has_one_thread_on_a_users_cluster_and_leaves_no_limit_there():
-    def threads():
+    def threads(seconds):
+        time.sleep(seconds)
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
+    def allow_two():  # in a thread that ends, as the one that sets a limit owns it
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: (da.ones(1), threadpool_limits(2)))
+
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
-    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
-        client.run(lambda: [da.ones(1).size, bool(threadpool_limits(2))])  # BLAS loads with NumPy
-        assert compute([task(threads)]) == [{1}]
-        assert client.submit(threads).result() == {2}
+    with LocalCluster(n_workers=1, threads_per_worker=2, **options) as cluster, Client(cluster) as client:
+        client.run(allow_two)
+        assert compute([task(threads, n / 50) for n in range(1, 4)]) == [{1}] * 3
+        assert client.submit(threads, 0).result() == {2}
 
 
 def test_after_an_error_no_task_is_left_running():

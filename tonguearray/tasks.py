@@ -1,5 +1,6 @@
 """Making tasks, and running them on the current Dask client or on threads, with one thread a task."""
 
+import operator
 import os
 import sys
 import threading
@@ -35,6 +36,7 @@ Listener = Callable[[str, int, int], None]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _thread = threading.local()
 _limits, _limit_lock, _limited = ExitStack(), threading.Lock(), 0
+_keeper = ThreadPoolExecutor(1)  # starts its thread only on first use
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +156,9 @@ def compute(objects: Sequence[Any], *, label: str = "") -> list[Any]:
             listener(label, done, total)
 
     get = dask.base.get_scheduler() or dask.threaded.get
-    if _inside_task():
+    if (
+        getattr(_thread, "pooled", False) or _on_worker()
+    ):  # a task must not wait for workers that wait likewise
         results = list(dask.local.get_sync(graph, keys))
     elif hasattr(client := getattr(get, "__self__", None), "scheduler_info"):
         results = _on_cluster(client, graph, keys, report)
@@ -234,10 +238,8 @@ def reporting(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
-def _inside_task() -> bool:
-    """Whether a task is asking. It must not wait for the workers, which may all be waiting likewise."""
-    worker = sys.modules.get("distributed.worker")
-    return getattr(_thread, "pooled", False) or hasattr(getattr(worker, "thread_state", None), "key")
+def _on_worker() -> bool:
+    return hasattr(getattr(sys.modules.get("distributed.worker"), "thread_state", None), "key")
 
 
 def _on_this_machine(get: Any, graph: Any, keys: list, report: Callable[[int, int], None]) -> list[Any]:
@@ -295,9 +297,11 @@ def one_thread() -> Iterator[None]:
     The limits belong to the process, so the first task to start sets them and the last to end lifts them.
     """
     global _limited
+    # Only the thread that limited OpenBLAS can lift that, so a worker's threads leave both to one thread.
+    run = (lambda job: _keeper.submit(job).result()) if _on_worker() else operator.call
     with _limit_lock:
         if not _limited:
-            _limit(_limits)
+            run(partial(_limit, _limits))
         _limited += 1
     try:
         yield
@@ -305,7 +309,7 @@ def one_thread() -> Iterator[None]:
         with _limit_lock:
             _limited -= 1
             if not _limited:
-                _limits.close()
+                run(_limits.close)
 
 
 def _limit(stack: ExitStack) -> None:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from tonguearray import schema
 from tonguearray.errors import InputError
+from tonguearray.schema.kinds import KINDS
 from tonguearray.schema.records import with_records
 from tonguearray.schema.spec import Variable
 
@@ -49,7 +49,7 @@ def validate(dataset: xr.Dataset, kind: str | None = None, *, any_axes: bool = F
     if not isinstance(dataset, xr.Dataset):
         raise InputError(f"Expected a whole dataset (xarray.Dataset), but got a {type(dataset).__name__}.")
     kind = _kind_of(dataset, kind)
-    declared = schema.KINDS[kind].variables
+    declared = KINDS[kind].variables
     missing = [name for name, spec in declared.items() if spec.required and name not in dataset.variables]
     if missing:
         raise InputError(f"A {kind} dataset needs {', '.join(missing)}, but has only {_names(dataset)}.")
@@ -98,9 +98,9 @@ def require(dataset: xr.Dataset, *names: str) -> None:
 
 def _kind_of(dataset: xr.Dataset, wanted: str | None) -> str:
     kind = dataset.attrs.get("kind", wanted)
-    if not isinstance(kind, str) or kind not in schema.KINDS:
+    if not isinstance(kind, str) or kind not in KINDS:
         raise InputError(
-            f'The dataset\'s attrs["kind"] is {kind!r}. It must be one of {", ".join(schema.KINDS)}. '
+            f'The dataset\'s attrs["kind"] is {kind!r}. It must be one of {", ".join(KINDS)}. '
             "Set it with assign_attrs(kind=...)."
         )
     if wanted not in (None, kind):
