@@ -124,9 +124,9 @@ def own_traces(dataset: xr.Dataset, subjects: Iterable[int]) -> list[xr.Dataset]
     """Return the subjects at these positions of contours, EMA or measures, without the padding."""
     main = next((name for name in ("contour", "position", "time") if name in dataset.variables), None)
     counts, found, named = lengths(dataset), [], "frame" in dataset.get("recording", xr.DataArray()).dims
-    # A choice of recordings blanks the other frames. A store's names are read only if it starts blank.
+    # A choice of recordings blanks the other frames. A store's names are read only if it may start blank.
     chosen = bool(main and named) and bool(
-        not source_of(dataset[main]) or (dataset["recording"].isel(frame=0) == "").any()
+        not source_of(dataset[main]) or dataset.get("time", dataset[main]).isel(frame=0).isnull().any()
     )
     for subject in subjects:
         own = dataset.isel(subject=subject, frame=slice(max(counts[subject], 1)))

@@ -33,12 +33,11 @@ from tonguearray.report.style import (
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, viewer
 from tonguearray.report.viewer.shapes import contour_series, sensor_series, shapes_scene
 from tonguearray.schema import require, validate
-from tonguearray.tasks import compute
 
 PAGE_VALUES = 4_000_000  # numbers that a page's traces may hold, at about two bytes each
 MOST_POINTS, MOST_TRACES = 100, 60
 _RUNS, _RUN = 8, 250  # a sample is runs of frames, so that it touches few chunks of a long store
-_TRACK_FRAMES, _TRACK_SECONDS, _TRACK_POINTS = 50_000, 8, 800
+_TRACK_FRAMES, _TRACK_SECONDS, _TRACK_POINTS = 10_000, 8, 800
 _SENSOR_MARKS, _SENSOR_DOTS = "o^svDP*", 2400  # the dots of a sensor in a whole figure
 AXES = {"xlabel": "forward (mm)", "ylabel": "up (mm)"}
 BAND = Patch(color=BLUE, alpha=0.25, linewidth=0)
@@ -130,16 +129,17 @@ def sample(dataset: xr.Dataset) -> list[xr.Dataset]:
         length = own.sizes["frame"]
         starts = evenly(length - _RUN + 1, _RUNS) if length > _RUNS * _RUN else np.arange(0, length, _RUN)
         frames = (starts[:, None] + np.arange(_RUN)).ravel()
-        samples.append(own.isel(frame=frames[frames < length]).assign_attrs(length=length))
-    return list(compute(samples))
+        own = own.drop_vars([name for name in own.coords if own[name].dims == ("frame",) and name != "frame"])
+        samples.append(with_frames(own, frames[frames < length]).assign_attrs(length=length))
+    return samples
 
 
 def _subjects(dataset: xr.Dataset) -> list[xr.Dataset]:
     dataset = validate(checked(dataset, "contours", "ema"))
     dataset = dataset.drop_dims(["audio_sample", "take", "interval"], errors="ignore")
-    dataset = dataset.isel(point=evenly(dataset.sizes["point"], MOST_POINTS))
-    dataset.attrs = dataset.attrs | {"subjects": dataset.sizes["subject"]}
-    return own_traces(dataset, evenly(dataset.sizes["subject"], MOST_PANELS))
+    count, points = dataset.sizes["subject"], evenly(dataset.sizes["point"], MOST_POINTS)
+    some = own_traces(dataset, evenly(count, MOST_PANELS))
+    return [own.isel(point=points).assign_attrs(subjects=count) for own in some]
 
 
 def traces(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
@@ -255,7 +255,7 @@ def tracks(ema: xr.Dataset) -> Figure:
     samples = _subjects(validate(ema, "ema"))
     figure, found = _subject_panels(samples)
     for axes, own in zip(found, samples, strict=True):
-        own = own.isel(frame=slice(_TRACK_FRAMES))
+        own = with_frames(own, slice(_TRACK_FRAMES))
         if "recording" in own.coords:
             own = own.isel(frame=own["recording"].values == own["recording"].values[0])
         timed = "time" in own.coords and bool(own["time"].notnull().any())
