@@ -16,6 +16,7 @@ from tonguearray.errors import InputError
 from tonguearray.grid import Grid, apply_affine, scaling
 from tonguearray.io.images.movie import MovieFile, digest_of, frame_times, readable
 
+_HELD_BYTES = 32 << 20
 _RAS_TO_LPS = scaling([-1, -1, 1])
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
 _SECONDS = {"msec": 1e-3, "usec": 1e-6}
@@ -140,9 +141,14 @@ def write_nifti(values: np.ndarray, grid: Grid, step: float, path: Path) -> None
     """Write ``(z, y, x)`` or ``(frame, z, y, x)`` values, with frames ``step`` seconds apart."""
     affine = _RAS_TO_LPS @ grid.affine
     kind = nibabel.Nifti1Image if max(values.shape) < 2**15 else nibabel.Nifti2Image
-    image = kind(values.T, affine, dtype=values.dtype)
+    image = kind(np.broadcast_to(np.zeros((), values.dtype), values.shape).T, affine, dtype=values.dtype)
     image.set_sform(affine, code="scanner")
     image.set_qform(affine, code="scanner")  # ITK falls back on this one when the grid is sheared
     image.header.set_xyzt_units("mm", "sec")
     image.header["pixdim"][4] = step
-    nibabel.save(image, path)
+    run = max(_HELD_BYTES * len(values) // values.nbytes, 1)
+    image.header.set_slope_inter(1, 0)
+    with ImageOpener(str(path), "wb") as file:  # nibabel would load all of a long movie
+        image.header.write_to(file)
+        for start in range(0, len(values), run):
+            file.write(np.asarray(values[start : start + run]).tobytes())

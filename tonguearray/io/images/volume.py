@@ -2,12 +2,13 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from tonguearray.errors import InputError
-from tonguearray.grid import grid_of, on_grid, voxels
+from tonguearray.grid import AXES, grid_of, on_grid, voxels
 from tonguearray.io.images.movie import MovieFile, lossless
 from tonguearray.io.images.nifti import open_nifti, write_nifti
 from tonguearray.outputs import writing
@@ -82,6 +83,8 @@ def write_volume(volume: xr.DataArray, path: str | os.PathLike) -> None:
         write = write_nifti
     else:
         from tonguearray.io.images.itk import write_itk as write  # type: ignore[no-redef]
+
+        volume = volume.compute()
     with writing(path, overwrite=True) as scratch:
         write(_storable(volume), grid_of(volume), _frame_step(volume), scratch)
 
@@ -91,16 +94,17 @@ def _check_suffix(path: Path) -> None:
         raise InputError(f"{path} is not named as an image file. Its suffix must be {', '.join(IMAGES)}.")
 
 
-def _storable(volume: xr.DataArray) -> np.ndarray:
-    """Return the values in a type that viewers read."""
-    volume = volume.compute()
-    if "frame" in volume.dims:
-        values = np.stack([voxels(frame) for frame in volume.transpose("frame", ...)])
-    else:
+def _storable(volume: xr.DataArray) -> Any:
+    """Return the values in a type that viewers read. A lazy movie stays lazy."""
+    if "frame" not in volume.dims:
         values = voxels(volume)
+    else:
+        voxels(volume.isel(frame=0))  # which refuses any further dimension
+        values = volume.variable.set_dims(("frame", *AXES)).data
     if values.dtype == np.int64 and np.abs(values).max() < 2**31:
         return values.astype(np.int32)
-    return values.astype({"bool": "uint8", "float16": "float32"}.get(values.dtype.name, values.dtype.name))
+    name = values.dtype.name
+    return values.astype({"bool": "uint8", "float16": "float32"}.get(name, name), copy=False)
 
 
 def _frame_step(volume: xr.DataArray) -> float:

@@ -118,7 +118,7 @@ def read_headerless(cells: pd.DataFrame, path: Path, options: Options) -> Traces
     listed = [*map(column_name, options.columns)]
     start = _spline_start(cells, len(listed), path)
     leading, spline = cells.iloc[:, :start], cells.iloc[:, start:]
-    if count := (start - max(_numbers_start(cells), len(listed))) // (2 * FAN_LINES):
+    if (count := (start - max(_numbers_start(cells), len(listed))) // (2 * FAN_LINES)) > 0:
         place = int(choose_curve([str(n + 1) for n in range(count + 1)], options, path)) - 1
         start -= count * 2 * FAN_LINES
         leading = cells.iloc[:, :start]

@@ -155,8 +155,6 @@ def describe_frames(traces: Traces, table: pd.DataFrame, path: Path) -> None:
                 f"{names[codes[near] if other == code else other]!r}. Spell one person's name alike, or "
                 "give two people a file each."
             )
-        if other != code:
-            traces.notes.append(f"{name!r} and {names[other]!r} are two speakers")
 
 
 def confidences(

@@ -12,7 +12,7 @@ import pandas as pd
 from tonguearray.errors import InputError
 from tonguearray.io.traces.columns import TOKEN, roles
 
-_ABSENT = ("", "NA", "NaN", "nan")
+_ABSENT = ("", "NA", "NaN", "nan", "n/a", "N/A", "#N/A")
 _NEAR, _FAR = 2.5, 5.0  # usual steps along a contour: to its next point, and back to its other end
 
 

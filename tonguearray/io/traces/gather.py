@@ -14,7 +14,7 @@ import xarray as xr
 from tonguearray.blocks import Span, assembled, fill_of, padded, source_of, spans
 from tonguearray.curves import collapsed
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import stem
+from tonguearray.io.file_names import speaker_key, stem
 from tonguearray.io.speech.recording import Speech, speech_variables
 from tonguearray.io.speech.stimuli import join
 from tonguearray.io.traces.base import Traces, as_text
@@ -180,6 +180,10 @@ def _notes(parts: list[Part]) -> list[str]:
     notes = [
         note if len(own) == total else f"{listed([*own.values()], 3)}: {note}" for note, own in files.items()
     ]
+    spellings: dict[str, str] = {}
+    for name in dict.fromkeys(name for part in parts for name in part.speakers - {""} or [part.subject]):
+        if (other := spellings.setdefault(speaker_key(name), name)) != name:
+            notes.append(f"{name!r} and {other!r} are two speakers")
     if spoilt := [part for part in parts if part.traces.impossible[0]]:
         count, first = sum(part.traces.impossible[0] for part in spoilt), spoilt[0]
         notes.append(

@@ -37,7 +37,7 @@ def read(sheet: Sheet, header: int) -> Traces:
             positions.iloc[bad, 3 * sensor : 3 * sensor + 3], failed = "", failed + bad.sum()
     values = to_numbers(positions, path)
     values[values < -1e28] = float("nan")  # how NDI's own programs mark a missing value
-    numbers = [re.search(r"\d+", " ".join(names[start - 2 : start])) for start in starts]
+    numbers = [re.search(r"(?<!q)\d+", " ".join(names[start - 2 : start])) for start in starts]
     sensors = [f"Sensor{number[0] if number else place + 1}" for place, number in enumerate(numbers)]
     clock = next((place for place, name in enumerate(names) if "time" in name), 0)
     frames = {"time": to_numbers(rows.iloc[:, clock], path)}

@@ -15,7 +15,16 @@ from tonguearray.io.file_names import composed, natural, stem
 from tonguearray.io.options import Options
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES
 from tonguearray.io.table_files import check_file
-from tonguearray.io.tables import TABLES, FilePath, column_name, read_sheet, read_table, read_text, to_numbers
+from tonguearray.io.tables import (
+    TABLES,
+    FilePath,
+    column_name,
+    is_missing,
+    read_sheet,
+    read_table,
+    read_text,
+    to_numbers,
+)
 from tonguearray.io.traces import long
 from tonguearray.io.traces.base import OtherTable, Traces
 from tonguearray.io.traces.columns import find_header, frame_columns, identifier, roles
@@ -169,7 +178,9 @@ def _cohort(path: Path, options: Options) -> list[TraceFile]:
     columns = frame_columns(table.drop(columns=[file_column, *settings]), path)
     sources = []
     for place, (line, row) in enumerate(table.iterrows()):
-        own: dict[str, Any] = {name: row[name] for name in [file_column, *settings] if row[name]}
+        own: dict[str, Any] = {
+            name: row[name] for name in [file_column, *settings] if not is_missing(row[name])
+        }
         if file_column not in own or not columns["subject"][place]:
             raise InputError(f"{path}, line {line}: the subject or the {file_column} is missing. Fill it in.")
         for name in own.keys() & {file_column, "palate", "textgrid", "audio"}:
