@@ -2,6 +2,7 @@
 
 Run as ``python -m benchmarks.tables``. Times are the best of five in CPU seconds. Memory is how far the
 resident size of a fresh process rises during one import, after a small one has loaded the libraries.
+Parquet is set beside the same rows as CSV.
 """
 
 import gzip
@@ -28,6 +29,8 @@ def tables(folder: Path) -> Iterator[tuple[str, Path, dict]]:
         with gzip.open(real) as file:
             (folder / "real.csv").write_bytes(b"".join(islice(file, 1 + ROWS // 11 * 11)))
         yield "Coretta's DeepLabCut knots", folder / "real.csv", {}
+        pd.read_csv(folder / "real.csv").to_parquet(folder / "real.parquet")
+        yield "the same as Parquet", folder / "real.parquet", {}
     rows = ta.io.long_table(ta.phantom.contour_cohort(3, frames=ROWS // 72, points=24))
     ta.io.write_csv(rows, folder / "own.csv")
     yield "our own export", folder / "own.csv", {}
@@ -61,7 +64,7 @@ def _words() -> pd.DataFrame:
 def memory(path: Path) -> int:
     """Return the bytes that importing adds to this process's peak. Linux only."""
     small = path.with_name("small.csv")
-    with path.open("rb") as file:
+    with path.with_suffix(".csv").open("rb") as file:
         small.write_bytes(b"".join(islice(file, 265)))
     ta.io.read_contours(small, units="mm")
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from the present size
@@ -78,10 +81,13 @@ def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for name, path, options in tables(Path(folder)):
-            jobs = partial(ta.io.read_contours, path), partial(pd.read_csv, path, **options)
+            jobs = (
+                partial(ta.io.read_contours, path),
+                partial(pd.read_csv, path.with_suffix(".csv"), **options),
+            )
             ours, theirs = np.min([[cpu_time(job)[1] for job in jobs] for _ in range(5)], axis=0)
             used = int(subprocess.check_output([sys.executable, "-m", "benchmarks.tables", path]))
-            size = path.stat().st_size
+            size = path.with_suffix(".csv").stat().st_size
             rows.append(
                 {"table": name, "MB": size / 1e6, "import, s": ours, "read_csv, s": theirs}
                 | {"times read_csv": ours / theirs, "memory, times the file": used / size}

@@ -98,7 +98,7 @@ class Options:
 
 def parameters(kind: str) -> list[tuple[inspect.Parameter, str]]:
     """List the options that the import of a kind takes, each with its description."""
-    declared = [(field, *get_args(field.type)) for field in fields(Options)]
+    declared: list[Any] = [(field, *get_args(field.type)) for field in fields(Options)]
     return [
         (inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=type_), text)
         for f, type_, kinds, text in declared

@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 import zlib
+from codecs import BOM_UTF8
 from collections import defaultdict
 from itertools import islice
 from pathlib import Path
@@ -26,6 +27,7 @@ MAX_COLUMNS = 100_000
 HEAD_ROWS = 50  # the header, and enough rows to tell the separator, lie within these
 NUMBER = re.compile(r"[-+−]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?|[nN][aA][nN])")
 
+_CODED = pa.dictionary(pa.int32(), pa.string())
 _START_BYTES = 2**16
 _DAMAGE = (ValueError, TypeError, LookupError, OSError, EOFError, SyntaxError, NotImplementedError)
 
@@ -62,22 +64,30 @@ def check_file(path: str | Path) -> None:
 
 def read_text(path: Any, *, start_only: bool = False) -> str:
     """Return the text of a file in UTF-8, UTF-16 or Windows-1252, gzipped or not, with plain line ends."""
-    import ftfy  # slow to import, and many commands read no text
+    return _utf8(Path(path), start_only).decode()
 
+
+def _utf8(path: Path, start_only: bool) -> bytes:
     check_file(path)
-    packed = Path(path).suffix.lower() == ".gz"
+    packed = path.suffix.lower() == ".gz"
     try:
-        with gzip.open(path) if packed else Path(path).open("rb") as file:
+        with gzip.open(path) if packed else path.open("rb") as file:
             content = file.read(_START_BYTES if start_only else MAX_BYTES + 1 if packed else -1)
         _check_size(path, size=len(content))
         while start_only and content[-1:] >= b"\x80":  # stop between characters, in any encoding
             content = content[:-2]
-        text = ftfy.guess_bytes(content)[0]
+        try:
+            content.decode()  # UTF-8 stays as it is, since ftfy would take longer than the parser
+        except UnicodeDecodeError:
+            import ftfy
+
+            content = ftfy.guess_bytes(content)[0].encode()
     except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from error
-    if "\0" in text:
+    if b"\0" in content:
         raise InputError(f"{path} is not a text file. Save it as UTF-8 text, such as CSV, or as .xlsx.")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    content = content.removeprefix(BOM_UTF8)
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
 
 
 def _check_size(path: object, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
@@ -90,18 +100,21 @@ def _check_size(path: object, *, size: int = 0, rows: int = 0, columns: int = 0)
 
 def _delimited(path: Path, start_only: bool) -> Rows:
     """Parse with Arrow, which takes rows of one width at a time."""
-    text = read_text(path, start_only=start_only)
-    separator, count = _separator(_head(text)), text.count("\n") + 1
+    data = _utf8(path, start_only) or b"\n"
+    separator = _separator(head := _head(data))
     if separator == " ":
-        text = "\n".join(" ".join(line.partition("# ")[0].split()) for line in text.split("\n"))
-    elif f'{separator} "' in text:
-        text = re.sub(f'(?<=[{separator}]) +(?="[^"])', "", text)
-    width = 1 + mode(re.sub('"[^"]*"', "", line).count(separator) for line in _head(text))
-    data = text.encode() or b"\n"
-    del text
+        data = b"\n".join(b" ".join(line.partition(b"# ")[0].split()) for line in data.split(b"\n")) or b"\n"
+        head = _head(data)
+    elif b'"' in data:
+        data = re.sub(f'([{separator}]) +(?="[^"])'.encode(), rb"\1", data) if b' "' in data else data
+    count = data.count(b"\n") + 1
     # AAA writes a prompt's quotes as they are, even a lone one. So quotes count only if all of them pair up.
     paired = f'^((?:"(?:[^"]|"")*" *|[^"{separator}\\n][^{separator}\\n]*|)([{separator}\\n]|$))*$'
     quoted = b'"' in data and pc.match_substring_regex(pa.array([data]), paired)[0].as_py()
+    block = 2**18 + 8 * max(map(len, head))  # it must hold a row, and a small one saves memory
+    # Text that repeats down a long table is held once.
+    cells = zip(*(line.split(separator) for line in head[len(head) // 2 :]), strict=False)
+    repeats = {place for place, own in enumerate(cells) if len(set(own)) < len(own) / 2 and len(data) > block}
     others: dict[int, dict[int, str]] = defaultdict(dict)
 
     def set_aside(row: Any) -> str:
@@ -110,10 +123,10 @@ def _delimited(path: Path, start_only: bool) -> Rows:
 
     def parse(data: bytes, width: int) -> pa.Table:
         _check_size(path, rows=count, columns=width)
-        names = [*map(str, range(width))]
+        types = {str(place): _CODED if place in repeats else pa.string() for place in range(width)}
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=2**22, column_names=names),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=block, column_names=[*types]),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
                 quote_char='"' if quoted else False,
@@ -121,28 +134,28 @@ def _delimited(path: Path, start_only: bool) -> Rows:
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            pyarrow.csv.ConvertOptions(column_types=types, check_utf8=False),
             pa.system_memory_pool(),  # Arrow's own keeps what it frees, and NumPy could not reuse that
         )
 
-    usual = parse(data, width)
+    usual = parse(data, 1 + mode(re.sub('"[^"]*"', "", line).count(separator) for line in head))
     odd = np.array([line for rows in others.values() for line in rows], int)
     lines = np.delete(np.arange(1, 1 + len(usual) + len(odd)), odd - 1)
     if not others:
         return Rows(usual, lines, [])
     pieces = [parse("\n".join([*rows.values(), ""]).encode(), width) for width, rows in others.items()]
-    cells = pa.concat_tables([usual, *pieces], promote_options="default").take(np.argsort(np.r_[lines, odd]))
-    return Rows(cells, np.arange(1, 1 + len(cells)), [])
+    rows = pa.concat_tables([usual, *pieces], promote_options="default").take(np.argsort(np.r_[lines, odd]))
+    return Rows(rows, np.arange(1, 1 + len(rows)), [])
 
 
-def _head(text: str) -> list[str]:
-    lines = (match[0] for match in re.finditer(".+", text))
+def _head(data: bytes) -> list[str]:
+    lines = (match[0].decode() for match in re.finditer(b".+", data))
     return [*islice(filter(str.strip, lines), HEAD_ROWS)] or [""]
 
 
 def _separator(head: list[str]) -> str:
     """Choose the separator that sets most numbers free, and then the one that splits most lines."""
-    lines = [re.sub(r'"[^"]*[^"\d.,+-][^"]*"', "text", line[:600]).replace('"', "") for line in head]
+    lines = [re.sub(r'"[^"]*[^"\d.,+-][^"]*"', "text", line[:300]).replace('"', "") for line in head]
     numeric = [len(line.split()) > 1 and all(map(NUMBER.fullmatch, line.split())) for line in lines]
     spaced = sum(bool(re.search(r"[\t;|,]", line)) for line in lines) <= len(lines) / 2
 
@@ -161,18 +174,18 @@ def _separator(head: list[str]) -> str:
 
 def _parquet(path: Path, count: int | None) -> Rows:
     """Numbers stay numbers, and other values become text."""
-    from pyarrow.parquet import ParquetFile
+    from pyarrow.parquet import ParquetFile, read_schema
 
     def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
         if pa.types.is_floating(column.type):
             column = column.cast(pa.float64())
-        elif not (pa.types.is_integer(column.type) or column.type in (pa.string(), pa.large_string())):
+        elif not (pa.types.is_integer(column.type) or column.type in (pa.string(), _CODED)):
             coded = column.combine_chunks().dictionary_encode()
             texts = pa.array([*map(_text, coded.dictionary.to_pylist())], pa.string())
             column = pa.chunked_array([texts.take(coded.indices)])
         return pa.chunked_array([pa.nulls(1, column.type), *column.chunks])
 
-    with ParquetFile(path) as file:
+    with ParquetFile(path, read_dictionary=read_schema(path).names) as file:
         _check_size(path, rows=file.metadata.num_rows, columns=file.metadata.num_columns)
         table = file.read(use_threads=False) if count is None else file.schema_arrow.empty_table()
         table = pa.Table.from_batches(islice(file.iter_batches(count), 1), table.schema) if count else table

@@ -57,11 +57,16 @@ class Sheet:
             raise InputError(f"{self.path} has two columns named {repeated[0]!r}. Rename or delete one.")
         return names
 
+    def distinct(self, place: int) -> int:
+        """Count a column's different cells."""
+        return len(self.rows.column(place).unique())
+
     def table(
         self, header: int, numbers: Collection[str] = (), ignored: Collection[str] = ()
     ) -> pd.DataFrame:
-        """Return the rows below the header: ``numbers`` as floats, and the rest as categories of text."""
+        """Hand over the rows below the header: ``numbers`` as floats, and the rest as categories of text."""
         names, rows, lines = self.names(header), self.rows.slice(header + 1), self.lines[header + 1 :]
+        self.rows = rows.schema.empty_table()  # so that their memory is free once they are converted
         beyond = rows.select(range(max(place for place, name in enumerate(names) if name) + 1, len(names)))
         if (spilt := (_grid(beyond) != "").any(axis=1)).any():
             raise InputError(
@@ -174,19 +179,21 @@ def typed(cells: pd.Series, path: FilePath) -> np.ndarray:
 
 def _floats(cells: pa.Array, lines: pd.Index, names: list, path: FilePath) -> np.ndarray:
     """Convert the cells of these lines and columns, which are given row by row."""
-    values = cells
-    if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
-        values = pc.utf8_trim_whitespace(cells)
+    try:
+        cells[:HEAD_ROWS].cast(pa.float64(), safe=False)  # a cast that fails is slow, so try a few first
+        values = cells.cast(pa.float64(), safe=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        values = _stripped(cells)
         values = pc.if_else(pc.is_in(values, _MISSING), _NULL, values)
         if pc.any(pc.match_substring(values, ",")).as_py():
             if pc.any(pc.match_substring(values, ".")).as_py():  # then the comma of 1,234 may group thousands
                 values = pc.replace_substring_regex(values, r"^\D?[1-9]\d{0,2},\d{3}$", "?")
             values = pc.replace_substring(values, ",", ".")
-    try:
-        values = values.cast(pa.float64(), safe=False)
-    except pa.ArrowInvalid:
-        values = pc.if_else(pc.match_substring_regex(values, f"^({NUMBER.pattern})$"), values, "inf")
-        values = pc.utf8_ltrim(pc.replace_substring(values, "−", "-"), "+").cast(pa.float64())
+        try:
+            values = values.cast(pa.float64())
+        except pa.ArrowInvalid:
+            values = pc.if_else(pc.match_substring_regex(values, f"^({NUMBER.pattern})$"), values, "inf")
+            values = pc.utf8_ltrim(pc.replace_substring(values, "−", "-"), "+").cast(pa.float64())
     numbers = np.array(values.to_numpy(zero_copy_only=False))
     if (bad := np.flatnonzero(np.isinf(numbers))).size:
         row, column = divmod(int(bad[0]), len(names))
@@ -204,10 +211,13 @@ def _stripped(cells: pa.Array) -> pa.Array:
 
 def _categories(column: pa.ChunkedArray) -> pd.Categorical:
     """Make a Python string of each distinct cell only."""
-    coded = column.dictionary_encode(null_encoding="encode").combine_chunks()
-    texts = _stripped(coded.dictionary).dictionary_encode()
-    names = pd.Index(texts.dictionary.to_numpy(zero_copy_only=False), object)
-    return pd.Categorical.from_codes(texts.indices.to_numpy()[coded.indices.to_numpy()], names)
+    coded = column.dictionary_encode().combine_chunks()
+    texts = pa.concat_arrays(
+        [_stripped(coded.dictionary), _MISSING[:1] if coded.null_count else _MISSING[:0]]
+    ).dictionary_encode()
+    places = coded.indices.fill_null(-1) if coded.null_count else coded.indices
+    codes, used = pd.factorize(texts.indices.to_numpy()[places.to_numpy()], size_hint=1024)
+    return pd.Categorical.from_codes(codes, pd.Index(texts.dictionary.take(used).to_pylist(), object))
 
 
 def _grid(rows: pa.Table) -> np.ndarray:

@@ -57,7 +57,9 @@ def test_a_cohort_is_read_whole_and_padded(table):
     np.testing.assert_array_equal(cine.age, [31, np.nan])
 
 
-def test_images_are_read_lazily_and_decoded_once(table, decoded):
+@pytest.mark.parametrize("long", [0, 10**6])
+def test_images_are_read_lazily_and_decoded_once(table, decoded, monkeypatch, long):
+    monkeypatch.setattr("tonguearray.io.images.cine_import._LONG", long)
     ta.io.read_cine(table)
     assert decoded == ["a_mask.nii.gz"]
     stored, _ = ta.io.import_cine(table, table.parent / "out.zarr")
@@ -251,12 +253,12 @@ def test_all_tiers_are_kept_whatever_each_subject_says(table):
     textgrid(table.parent / "a.TextGrid", {"words": [(0, 0.1, "see")], "phones": [(0, 0.05, "s")]})
     (table.parent / "b.lab").write_text("0 1000000 k\n")
     rows = [
-        ["007", "", "words", "see", 1, 1.1],
-        ["007", "", "phones", "s", 1, 1.05],
-        ["B", "", "phones", "k", 1, 1.1],
+        ["007", "", "words", "see", -0.03125, 0.06875],
+        ["007", "", "phones", "s", -0.03125, 0.01875],
+        ["B", "", "phones", "k", -0.03125, 0.06875],
     ]
-    assert interval_table(ta.io.read_cine(table, time_offset=1)).to_numpy().tolist() == rows
-    (table.parent / "said.csv").write_text("Letter;Timestamp start;Timestamp end\nA;0,1;0,2\n")
+    assert interval_table(ta.io.read_cine(table, time_offset=-0.03125)).round(9).to_numpy().tolist() == rows
+    (table.parent / "said.csv").write_text("Letter;Timestamp start;Timestamp end\nA;0,0;0,2\n")
     cine = ta.io.read_cine(table, textgrid=table.parent / "said.csv")
     assert (cine.interval_label.values.tolist(), cine.interval_end.max()) == ([["A"], ["A"]], 0.2)
     files = [table.parent / name for name in ("a.nii.gz", "b.lab")]

@@ -301,3 +301,10 @@ def test_carstens_raw_sweeps_are_no_second_speaker(tmp_path):
             and "rawpos is left out for ann, bob" in dataset.attrs["assumed"][-1]
         )
     assert "not corrected for head movement" in read_ema(tmp_path / "ann/rawpos").attrs["assumed"][-1]
+
+
+def test_a_long_table_of_one_sensor(tmp_path):
+    rows = [[word, n / 100, "TT", *SPEECH[4 * k + n, 0, :2]] for k, word in enumerate("ab") for n in range(4)]
+    dataset = read_ema(save(tmp_path / "a.csv", [["word", "time", "sensor", "x", "y"], *rows], ","))
+    assert_allclose(dataset["position"][0], SPEECH[:8, :1, :2])
+    assert dataset["word"].values.tolist() == [[*"aaaabbbb"]]

@@ -197,8 +197,9 @@ def test_other_ways_to_save_it(tmp_path, name):
 
 def test_a_large_table_needs_under_four_times_its_size(tmp_path):
     rows = ta.io.long_table(ta.io.contours_from_arrays({"Zoé": fan(1500, 24)[2].round(4)}, frame_rate=100))
-    rows.to_csv(path := tmp_path / "a.csv", index=False)
-    read_contours(path)
+    rows.assign(filled=rows["point"] == 3).to_csv(path := tmp_path / "a.csv", index=False)
+    assert read_contours(path)["filled"].sum() == 1500
+    rows.to_csv(path, index=False)
     tracemalloc.start()
     dataset, peak = read_contours(path), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

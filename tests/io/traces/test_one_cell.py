@@ -10,7 +10,8 @@ import tonguearray as ta
 from tests.trace_files import aaa_rows, fan
 
 FRAMES, POINTS = 12, 7
-TRUTH = fan(FRAMES, POINTS)[2].round(2)
+RADIUS, ANGLE, TRUTH = fan(FRAMES, POINTS)
+TRUTH = TRUTH.round(2)
 
 
 def long():
@@ -42,6 +43,9 @@ TABLES = {
     "told apart by the word": long()
     .drop(columns="frame")
     .assign(time=lambda rows: (rows.time * 20).round() % 3),
+    "polar": long()
+    .drop(columns=["point", "x", "y"])
+    .assign(r=RADIUS.ravel().round(2), theta=ANGLE.ravel().round(4)),
     "wide": wide([f"{axis}{n}" for n in range(POINTS) for axis in "xy"]),
     "AAA": pd.DataFrame(aaa_rows(fan(FRAMES)[2].round(2))),
     "sensors, long": long().query("point < 3").assign(point=["TT", "TB", "TD"] * FRAMES),

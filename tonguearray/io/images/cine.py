@@ -168,7 +168,7 @@ def cine_dataset(names: list[str], movies: list[MovieFile], masks: list[Mask | N
     time = padded([*map(_times, movies)], dtype=np.float64)
     cine = xr.Dataset(
         {
-            "image": (("subject", "frame", *AXES), _stack(movies, shape, dtype)),
+            "image": (("subject", "frame", *AXES), stacked(movies, shape, dtype)),
             "affine": (("subject", "row", "column"), np.stack([movie.grid.affine for movie in movies])),
             "extent": (("subject", "axis"), sizes[:, 1:]),
             "length": ("subject", sizes[:, 0]),
@@ -178,13 +178,13 @@ def cine_dataset(names: list[str], movies: list[MovieFile], masks: list[Mask | N
         | {dim: np.arange(size) for dim, size in zip(("frame", *AXES), shape[1:], strict=True)},
     )
     if any(masks):
-        cine["mask"] = cine.image.dims, _stack([mask and mask[0] for mask in masks], shape, np.uint8)
+        cine["mask"] = cine.image.dims, stacked([mask and mask[0] for mask in masks], shape, np.uint8)
         traced = padded([mask[1] if mask else () for mask in masks], shape[1:2], bool)
         cine["has_mask"] = ("subject", "frame"), traced
     return cine
 
 
-def _stack(movies: Iterable[MovieFile | None], shape: tuple[int, ...], dtype: Any) -> da.Array:
+def stacked(movies: Iterable[MovieFile | None], shape: tuple[int, ...], dtype: Any) -> da.Array:
     """Stack movies lazily, in blocks of one subject's frames. A compressed file is decoded only once."""
     blocks: dict[Span, Any] = {}
     for row, movie in enumerate(movies):

@@ -1,20 +1,24 @@
 """Write image files to a ``cine`` store, in a way that an interrupted run can resume."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask
 import dask.system
 import xarray as xr
 
-from tonguearray.io.images.cine import open_cohort
+from tonguearray.io.images.cine import open_cohort, stacked
 from tonguearray.io.images.movie import MovieFile
 from tonguearray.io.options import Options, settings_of, takes_options
 from tonguearray.io.tables import FilePath
 from tonguearray.store import fingerprint, provenance, staging
 from tonguearray.store.identity import digest
+from tonguearray.store.stage import Stage
 from tonguearray.tasks import compute, task
 
+_LONG = 2**23  # voxels; a shorter movie is decoded and written by one task
 _DECODED_BYTES = 2**28  # that threads may hold together; a larger subject is alone in memory
 _PRIVATE = ("subject", "series", "tier", "events", "textgrid", "stimuli")  # these might name a person
 
@@ -57,8 +61,31 @@ def import_cine(
             inputs = digest([contents, [movie.stored.affine for movie in movies], tables])
             settings = {name: value for name, value in settings_of(options).items() if name not in _PRIVATE}
             stage.resume({"inputs": inputs})
+            images = _in_parts(movies[: cine.sizes["subject"]], stage)
+            cine["image"] = cine["image"].copy(data=stacked(images, cine["image"].shape, cine["image"].dtype))
             stored = stage.seal(cine.assign_attrs(provenance(settings, inputs)))
     return stored, {name: movie.source for name, movie in zip(cine.subject.values, movies, strict=False)}
+
+
+def _in_parts(movies: list[MovieFile], stage: Stage) -> list[MovieFile]:
+    """Decode each long movie that cannot be read from its middle, once, so that many tasks can write it."""
+    long = {
+        f"movie/{n}": m
+        for n, m in enumerate(movies)
+        if not m.seekable and m.length * m.grid.size.prod() > _LONG
+    }
+    stage.run("Decoding long movies", {name: partial(_decoded, movie) for name, movie in long.items()})
+    parts = {
+        movie: replace(
+            movie, stored=movie.grid, load=partial(stage.parts.rows, name, "frames"), seekable=True
+        )
+        for name, movie in long.items()
+    }
+    return [parts.get(movie, movie) for movie in movies]
+
+
+def _decoded(movie: MovieFile) -> dict[str, Any]:
+    return {"frames": movie.read(0, movie.length)}
 
 
 def _threads(movies: list[MovieFile]) -> int:

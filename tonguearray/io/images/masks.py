@@ -41,7 +41,7 @@ def placed_mask(placed: _Placed, image: MovieFile) -> Mask:
         dtype=labels.dtype,
         load=load,
         digest=partial(str, hashlib.sha256(labels.data).hexdigest()),
-        seekable=all(file.seekable for _, file in placed),
+        seekable=all(file.seekable or file.length == 1 for _, file in placed),
         assumed=tuple(note for _, file in placed for note in file.assumed if not note.startswith("a frame ")),
     )
     return mask, traced

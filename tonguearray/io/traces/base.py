@@ -125,9 +125,9 @@ def fullest(palates: Traces) -> dict[tuple[str, str], np.ndarray]:
     keys = [
         *zip(*(as_text(palates.frames.get(name, unnamed)) for name in ("subject", "session")), strict=True)
     ]
-    order = np.argsort(-measured(palates.values).sum(axis=1), kind="stable")
+    counts = measured(palates.values).sum(axis=1)
     chosen: dict[tuple, np.ndarray] = {}
-    for row in order[measured(palates.values).any(axis=1)[order]]:
+    for row in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
         chosen.setdefault(keys[row], palates.values[row].copy())
     return chosen
 
@@ -172,7 +172,7 @@ def from_polar(radius: np.ndarray, angle: np.ndarray) -> tuple[np.ndarray, str]:
     A tongue lies above the probe, so angles centred near zero start from the vertical.
     """
     sample = angle[np.isfinite(angle)] if np.isfinite(angle).any() else np.zeros(1)
-    degrees = max(sample.max(), -sample.min()) > 2 * np.pi
+    degrees = np.quantile(abs(sample), 0.8) > 2 * np.pi
     angle = np.radians(angle) if degrees else angle
     vertical = abs(np.median(sample)) < (45 if degrees else np.pi / 4)
     axes = (np.sin(angle), np.cos(angle)) if vertical else (np.cos(angle), np.sin(angle))

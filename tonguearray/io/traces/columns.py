@@ -56,7 +56,7 @@ _UNIT_NAMES = {"µm": "um", "pixel": "px", "pixels": "px"}
 _TEXT = ("subject", "speaker", "recording", "prompt", "label")
 TOKEN = re.compile(r"(trial|token|tok|take|rep|repetition|item|block)(_?(id|no|nr|num|number|index))?")
 PALATE = re.compile(r"(?<![a-z])(pal|palate|roof)(?![a-z])", re.IGNORECASE)
-_TELLING_CELLS = 30  # of a row, which is no header if most of them are numbers
+_TELLING = 16  # cells that show a row to be of numbers, and such rows that show there is no header below
 _ROUNDING = 1e-3  # by which a confidence may pass its maximum
 
 
@@ -113,6 +113,9 @@ def frame_columns(table: pd.DataFrame, path: Path) -> dict[str, np.ndarray]:
     for name, cells in table.items():
         if not (role := role_of.get(name, identifier(name))):
             continue
+        if role == "time" and cells.dtype.kind == "f":
+            frames[role] = cells.to_numpy() / per_second(name)
+            continue
         codes = pd.factorize(cells)[0]
         distinct = cells[np.diff(np.maximum.accumulate(codes), prepend=-1) > 0].astype(object)
         if role == "time":
@@ -141,7 +144,8 @@ def describe_frames(traces: Traces, table: pd.DataFrame, path: Path) -> None:
         line = table.index[names[codes] == ""][0]
         raise InputError(f"{path}, line {line}: the speaker is missing. Fill it in.")
     sizes, starts = np.bincount(codes), np.flatnonzero(np.diff(codes, prepend=-1))
-    runs, recording, spellings = codes[starts], traces.frames.get("recording"), {}
+    runs, recording = codes[starts], traces.frames.get("recording")
+    spellings: dict[str, int] = {}
     for code, name in enumerate(names):
         other, at = spellings.setdefault(speaker_key(name), code), np.argmax(runs == code)
         row, near = starts[at], abs(starts[at] - 1)
@@ -172,9 +176,13 @@ def confidences(
 
 def find_header(cells: pd.DataFrame, test: Callable[[list[str]], object]) -> int | None:
     """Return the position of the first row whose lower-case cells pass the test."""
-    for place, row in enumerate(cells.iloc[:HEAD_ROWS].to_numpy()):
-        start = [cell for cell in row[:_TELLING_CELLS] if cell]
-        if 2 * sum(map(_is_value, start)) <= len(start) and test([*map(column_name, row)]):
+    numeric = 0
+    for place, row in enumerate(cells.to_numpy()[:HEAD_ROWS]):
+        start = [cell for cell in row[:_TELLING] if cell]
+        if 2 * sum(map(_is_value, start)) > len(start):
+            if (numeric := numeric + 1) == _TELLING:
+                break
+        elif test([*map(column_name, row)]):
             return place
     return None
 

@@ -93,7 +93,11 @@ def split_repeats(
     # A contour that starts again has several of the points of the one before it.
     places = pd.MultiIndex.from_arrays([curve, run + twin, point])
     again = pd.MultiIndex.from_arrays([curve, run + twin - 1, point]).isin(places)
-    if (wrong := wrong if wrong.any() else (run + twin > 0) & (np.bincount(parted, again) < 2)[parted]).any():
+    if (
+        wrong := wrong
+        if wrong.any()
+        else (run + twin > 0) & (np.bincount(parted, again) < min(2, 1 + np.ptp(point)))[parted]
+    ).any():
         raise InputError(
             f"{path}, line {lines[wrong.argmax()]}: its contour has a point twice. Correct its number, "
             "or say which column tells the contours apart, as in --columns frame=NAME."
@@ -177,10 +181,9 @@ def _further_keys(
             continue
         finer = _grouped(curve, table, [name])
         now = left if point is None else _repeats(finer, point)
-        # Each contour that a column sets apart must end a repeat of some point.
-        if curve.max() < finer.max() < len(curve) / 2 and (
-            point is None or left - now >= finer.max() - curve.max()
-        ):
+        added = finer.max() - curve.max()
+        # A contour that a column sets apart must end a repeat of some point or else have several rows.
+        if added and (finer.max() < len(curve) / 2 if point is None else left - now >= added):
             curve, left = finer, now
             further.append(name)
     for name in further[:-1]:  # a later column may have made an earlier one needless, such as one of remarks

@@ -213,7 +213,7 @@ def _read_wide(sheet: Sheet, header: int) -> Traces:
     columns = [sensors[name][axis] for name in names for axis in space]
     given, prefixes = [*map(column_name, head.iloc[header])], [*map(str.lower, sensors)]
     angles = [name for name in given if re.split("[_. ]", name)[0] in prefixes and name not in columns]
-    table = sheet.table(header, columns, angles)
+    table = sheet.table(header, [*columns, roles(given).get("time", "")], angles)
     values = table[columns].to_numpy(copy=True).reshape(-1, len(names), len(space))
     if numbered:
         traces = carstens.from_channels(values, [int(name[2:]) for name in names])

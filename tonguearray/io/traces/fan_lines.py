@@ -50,7 +50,7 @@ def _angles(points: np.ndarray, curve: np.ndarray) -> np.ndarray:
 def _lines(angle: np.ndarray, curve: np.ndarray) -> np.ndarray | None:
     order = np.lexsort((angle, curve))
     steps = np.diff(angle[order])[np.diff(curve[order]) == 0]
-    if not (steps > 0).any() or np.isnan(angle).any():
+    if not (steps > 0).any() or not (abs(angle) <= 720).all():
         return None
     distinct = np.unique(angle)
     step = np.ptp(distinct) / max(np.round(np.diff(distinct) / np.median(steps[steps > 0])).sum(), 1)

@@ -105,8 +105,8 @@ class _Subject:
 def assemble(parts: list[Part], kind: str, points: np.ndarray, sources: Sources) -> Gathered:
     """Make the dataset of converted parts that all have these points. A subject's files follow each other."""
     if len(sizes := {part.traces.values.shape[2]: part.source.path for part in parts}) > 1:
-        facts = " and ".join(f"{path} has {size}D points" for size, path in sizes.items())
-        raise InputError(f"{facts}. Import them into separate stores.")
+        clash = " and ".join(f"{path} has {size}D points" for size, path in sizes.items())
+        raise InputError(f"{clash}. Import them into separate stores.")
     markers = list(dict.fromkeys(name for part in parts for name in part.traces.markers))
     groups, finder = by_subject(parts), SpeechFinder(parts, sources.speech)
     subjects = [_Subject(own, kind, markers, finder) for own in groups.values()]
@@ -115,7 +115,7 @@ def assemble(parts: list[Part], kind: str, points: np.ndarray, sources: Sources)
     coords |= {"frame": np.arange(max(one.length for one in subjects)), "point": points}
     if any(part.speakers for part in parts):
         coords["speaker"] = ("subject", np.array([_speaker(*group) for group in groups.items()], object))
-    variables = speech_variables([one.speech for one in subjects])
+    variables: dict[str, Any] = speech_variables([one.speech for one in subjects])
     if any(len(one.palate) for one in subjects):
         shape = (max(len(one.palate) for one in subjects), len(coords["space"]))
         variables["palate"] = (

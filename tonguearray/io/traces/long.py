@@ -37,7 +37,7 @@ def is_header(names: list[str]) -> bool:
 
 def read(sheet: Sheet, header: int, options: Options, *, sensors: bool = False) -> Traces:
     """Gather rows into curves. With ``sensors``, points are names rather than places along a curve."""
-    path, (table, traces) = sheet.path, _read_rows(sheet, header, options)
+    path, (table, traces) = sheet.path, _read_rows(sheet, header, options, sensors)
     _fill_down(table, traces)
     role, palate = roles(list(table)), _is_palate(table, traces)
     if "spline" in table and not palate.all():
@@ -87,7 +87,7 @@ def _coordinates(names: list[str]) -> dict[str, str]:
     return {axis: plain[name] for name, axis in _COORDINATES.items() if name in plain}
 
 
-def _read_rows(sheet: Sheet, header: int, options: Options) -> tuple[pd.DataFrame, Traces]:
+def _read_rows(sheet: Sheet, header: int, options: Options, sensors: bool) -> tuple[pd.DataFrame, Traces]:
     """Read the table's text columns, and traces whose values are still ``(row, space)``."""
     names = sheet.names(header)
     others = _coordinates([name for name in names if name != "t"]).keys()
@@ -99,7 +99,17 @@ def _read_rows(sheet: Sheet, header: int, options: Options) -> tuple[pd.DataFram
     ignored = [
         name for name in names if not identifier(name) or name in {*axes.values()} - {*wanted.values()}
     ]
-    table = sheet.table(header, [*wanted.values(), sure or ""], ignored)
+    # A column whose cells mostly differ cannot describe contours, and would take long to read as text.
+    own = [
+        name
+        for place, name in enumerate(names)
+        if name not in (*ignored, *axes.values(), *roles(names).values())
+        and sheet.head[place].is_unique
+        and not sensors
+        and sheet.distinct(place) > max(len(sheet.lines) / 2, MAX_POINTS)
+    ]
+    table = sheet.table(header, [*wanted.values(), sure or ""], ignored + own)
+    table.attrs["left out"] = own
     if polar:
         table = table.dropna(subset=axes["angle"])  # with no angle, a row cannot say which point is missing
     if not len(table):
@@ -226,7 +236,7 @@ def _describe(
     traces: Traces, table: pd.DataFrame, curve: np.ndarray, first: np.ndarray, point: np.ndarray, path: Path
 ) -> None:
     """Keep the columns that describe whole curves, and take the points' names from one that has them."""
-    frames, left_out = {}, []
+    frames, left_out = {}, table.attrs["left out"]
     for name in table:
         column, group = table[name], curve
         rows, odd = curve_rows.shared_cells(column, curve, first)

@@ -185,7 +185,7 @@ def _cohort(path: Path, options: Options) -> list[TraceFile]:
             raise InputError(f"{path}, line {line}: the subject or the {file_column} is missing. Fill it in.")
         for name in own.keys() & {file_column, "palate", "textgrid", "audio"}:
             own[name] = _on_disk(path.parent, own[name])
-            if not own[name].exists():
+            if not os.path.exists(own[name]):  # noqa: PTH110 (Path raises for a name that is too long)
                 raise InputError(
                     f"{path}, line {line}: {own[name]} does not exist. Paths start at the table."
                 )
@@ -205,7 +205,7 @@ def _cohort(path: Path, options: Options) -> list[TraceFile]:
 def _on_disk(folder: Path, typed: str) -> Path:
     """Follow a path from a table, whose accents may be in another Unicode form than the files' names."""
     for name in Path(typed.replace("\\", "/")).parts:
-        alike = folder.iterdir() if folder.is_dir() and not (folder / name).exists() else ()
+        alike = folder.iterdir() if not name.isascii() and os.path.isdir(folder) else ()  # noqa: PTH112
         folder = next((path for path in alike if composed(path.name) == composed(name)), folder / name)
     return folder
 
