@@ -37,7 +37,7 @@ def find(
     """Return the affine from fixed to moving LPS points. A ``wide`` search tries larger rotations."""
     level, flat = _finest_within(ladder[1:] or ladder, _SEARCH_VOXELS), fixed.grid.shape[0] == 1
     edges = [_edges(image.at(level.side), metric != "mi") for image in (fixed, moving)]
-    starts = _search(*edges, _poses(fixed.grid, moving.grid, wide))[: 12 if wide else 3]
+    starts = _search(edges[0], edges[1], _poses(fixed.grid, moving.grid, wide))[: 12 if wide else 3]
     if not flat:
         starts.append(np.eye(4))  # the headers may be right, as they are for two scans of one sitting
     matrices, similarity = _refine(level, fixed, moving, starts, metric)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -134,7 +135,8 @@ def transform(result: xr.Dataset, subject: str, frame: int) -> Transform:
 
 def _find(name: str, movies: Sequence[Movie], frames: np.ndarray, correct: bool) -> dict[str, np.ndarray]:
     """Return a subject's tags as a table, the grid for tracking, and each movie's correction."""
-    each = [{"matrix": np.eye(4), "shift": 0.0, "lag": 0, "likeness": np.nan}] * len(movies)
+    uncorrected: dict[str, Any] = {"matrix": np.eye(4), "shift": 0.0, "lag": 0, "likeness": np.nan}
+    each = [uncorrected] * len(movies)
 
     def survey() -> tuple[list[np.ndarray], list[Grid], list[list[Tags]], Grid]:
         images, grids = _corrected(movies, frames, *([own[key] for own in each] for key in ("matrix", "lag")))

@@ -169,7 +169,7 @@ class _Subject:
     ) -> dict[str, np.ndarray]:
         """Return the strain at the atlas's nodes in each frame, and the means of its ``count`` muscles."""
         points, owner, fibres = parts.load("points", "points", "owner", "fibres").values()
-        movie = steps[..., *self.box], np.isfinite(known[:, *self.box])
+        movie = steps[:, :, *self.box], np.isfinite(known[:, *self.box])
         first = self._motion(movie, self.moments[self.start])
         origins = Transform((first[0],)).inverse.map_points(self.there.map_points(points))
         weights = _interpolation(first[0].grid, origins)
