@@ -16,7 +16,8 @@ from tonguearray.registration.field import Field
 from tonguearray.registration.pyramid import Image, working_order
 from tonguearray.registration.transform import Transform
 from tonguearray.schema import KINDS, validate
-from tonguearray.store import Parts, provenance, staging
+from tonguearray.store import provenance, staging
+from tonguearray.store.parts import Parts
 from tonguearray.tagged.agreement import agreement
 from tonguearray.tagged.following import follow, nodes_for
 from tonguearray.tagged.inputs import match, tags_in

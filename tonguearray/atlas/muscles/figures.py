@@ -14,7 +14,7 @@ from tonguearray.grid import Grid
 from tonguearray.registration.pyramid import runs_of
 from tonguearray.registration.transform import Transform
 from tonguearray.schema.muscles import MEASURES
-from tonguearray.store import Stage
+from tonguearray.store.stage import Stage
 from tonguearray.tasks import task
 
 _MOST_POINTS = 1000  # in each muscle

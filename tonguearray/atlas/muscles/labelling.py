@@ -25,7 +25,9 @@ from tonguearray.registration.pyramid import Image
 from tonguearray.registration.transform import Transform, blank
 from tonguearray.schema import require, validate
 from tonguearray.schema.atlas import NODES
-from tonguearray.store import Parts, Stage, fingerprint, provenance, staging
+from tonguearray.store import fingerprint, provenance, staging
+from tonguearray.store.parts import Parts
+from tonguearray.store.stage import Stage
 from tonguearray.tasks import one_thread, task
 
 LEAST_DICE = 0.8

@@ -24,7 +24,8 @@ from tonguearray.registration.field import Field
 from tonguearray.registration.pyramid import Image
 from tonguearray.registration.transform import Transform
 from tonguearray.schema import muscles, require, validate
-from tonguearray.store import Parts, fingerprint, provenance, staging
+from tonguearray.store import fingerprint, provenance, staging
+from tonguearray.store.parts import Parts
 from tonguearray.tagged.strain import (
     axes_of,
     cofactors,
