@@ -1,0 +1,161 @@
+"""Principal components of all frames on a template, with only a run of frames in memory.
+
+A sample of frames gives a first basis Q. One pass over all frames X sums ``Y = XᵀX Q``, and the components
+are the eigenvectors of Nyström's approximation ``XᵀX ≈ Y (QᵀY)⁻¹ Yᵀ`` (Halko et al., "Finding structure with
+randomness"). Even and odd frames are summed apart, which gives each half its own components.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from tonguearray.atlas.modes.pca import decompose
+from tonguearray.cine.movies import Movie, evenly
+from tonguearray.errors import InputError
+from tonguearray.store.parts import Parts
+from tonguearray.store.stage import Stage
+from tonguearray.tasks import task
+
+_SAMPLE, _SPARE = 256, 36  # frames for the first basis, and its vectors beyond those that are asked for
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Speaker:
+    """A speaker's movies on the template, and the part that holds their `survey`."""
+
+    movies: Sequence[Movie]
+    parts: Parts
+    part: str
+
+    def frames(self, step: int = 1) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Yield runs of every ``step``-th measured frame: the movie's number, positions, and flat frames.
+
+        Each frame is given the template's brightness, since a scan's first second is brighter.
+        """
+        tissue, level = self.parts.load("template", "tissue", "level").values()
+        each = [(n, at) for n, movie in enumerate(self.movies) for at in np.flatnonzero(movie.measured)]
+        numbers, positions = np.reshape(each, (-1, 2))[::step].T
+        for n in np.unique(numbers):
+            own, run = positions[numbers == n], self.movies[n].run
+            for some in np.split(own, range(run, len(own), run)):
+                values = self.movies[n].read(some).reshape(len(some), -1)
+                bright = np.ma.masked_invalid(np.abs(values[:, tissue])).mean(axis=1, keepdims=True)
+                yield n, some, values * (level / bright).filled(np.nan).astype(np.float32)
+
+    def survey(self) -> Arrays:
+        """Return each voxel's mean and variance, and the part of that which persists to the next frame."""
+        sums, last = np.zeros((5, np.prod(self.movies[0].grid.shape))), {}
+        for n, _, values in self.frames():
+            steps = np.diff(np.concatenate([last.get(n, values[:0]), values]), axis=0)
+            terms, last = (
+                (np.isfinite(values), values, np.square(values, dtype=float), np.isfinite(steps), steps**2),
+                {n: values[-1:]},
+            )
+            sums += [np.nansum(term, axis=0, dtype=float) for term in terms]
+        count, total, squares, pairs, changes = sums
+        mean = total / count.clip(1)
+        variance = (squares - total * mean).clip(0) / (count - 1).clip(1)
+        return {
+            "mean": mean.astype(np.float32),
+            "variance": variance,
+            "lasting": variance - changes / 2 / pairs.clip(1),
+        }
+
+    def departures(
+        self, step: int = 1, *, alike: bool = False
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Yield `frames` less their mean, where tissue moves. ``alike`` gives all speakers one variance."""
+        moving = self.parts.load("moving")["where"]
+        mean, variance = (each[moving] for each in self.parts.load(self.part, "mean", "variance").values())
+        scale = np.float32(np.sqrt(variance.sum()) if alike and variance.any() else 1)
+        for n, positions, values in self.frames(step):
+            yield n, positions, np.nan_to_num(values[:, moving] - mean) / scale
+
+    def products(self) -> Arrays:
+        """Return ``XᵀX Q`` of the even frames and of the odd, and the trace of ``XᵀX``."""
+        basis = self.parts.load("basis")["basis"]
+        halves, total = np.zeros((2, *basis.shape), np.float32), 0.0
+        for _, positions, values in self.departures(alike=True):
+            for half in (0, 1):
+                own = values[positions % 2 == half]
+                halves[half] += (basis @ own.T) @ own
+            total += np.square(values).sum(dtype=float)
+        return {"halves": halves, "total": np.array(total)}
+
+    def scores(self) -> Arrays:
+        """Return each movie's ``(frame, component)`` multiples of the patterns; NaN in blank frames."""
+        patterns = self.parts.load("model", "patterns")["patterns"]
+        weights = patterns.T / np.square(patterns).sum(axis=1)
+        found = [np.full((len(movie.measured), len(patterns)), np.nan, np.float32) for movie in self.movies]
+        for n, positions, values in self.departures():
+            found[n][positions] = values @ weights
+        return {str(n): own for n, own in enumerate(found)}
+
+
+def fit(stage: Stage, speakers: Sequence[Speaker], count: int) -> None:
+    """Save the parts "moving" and "model". Each speaker's survey must be finished."""
+    stage.run("", {"moving": task(_moving, speakers)})
+    stage.run("Sampling frames", {"basis": task(_basis, speakers, count + _SPARE)})
+    stage.run("Finding the components", {f"{one.part}/products": task(one.products) for one in speakers})
+    stage.run("", {"model": task(_model, speakers, count)})
+
+
+def _moving(speakers: Sequence[Speaker]) -> Arrays:
+    """Return the voxels whose lasting change is above the mean. Noise and scanners' counters do not last."""
+    lasting = np.zeros(())
+    for one in speakers:
+        lasting = lasting + one.parts.load(one.part, "lasting")["lasting"]
+    where = lasting > max(lasting.clip(0).mean(), 1e-9)
+    if not where.any():
+        raise InputError(
+            "Nothing moves in these recordings. Components need movies of speech, of many frames."
+        )
+    return {"where": where}
+
+
+def _basis(speakers: Sequence[Speaker], count: int) -> Arrays:
+    speakers = [speakers[n] for n in evenly(len(speakers), _SAMPLE // 4)]
+    steps = (
+        -(-sum(int(m.measured.sum()) for m in one.movies) * len(speakers) // _SAMPLE) for one in speakers
+    )
+    runs = (one.departures(max(step, 1), alike=True) for one, step in zip(speakers, steps, strict=True))
+    sample = np.concatenate([values for run in runs for *_, values in run])
+    found = decompose(sample.__getitem__, sample.shape[1], np.full((1, len(sample)), 1 / len(sample)), count)
+    basis = found["mixtures"][0][:, found["variances"][0] > 0].T @ sample
+    return {"basis": (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(np.float32)}
+
+
+def _model(speakers: Sequence[Speaker], count: int) -> Arrays:
+    basis = speakers[0].parts.load("basis")["basis"]
+    halves, total = np.zeros((2, *basis.shape)), 0.0
+    for one in speakers:
+        part = one.parts.load(f"{one.part}/products")
+        halves, total = halves + part["halves"], total + part["total"]
+    variances, patterns = _nystrom(basis, halves.sum(axis=0), count)
+    patterns *= np.sign(np.take_along_axis(patterns, np.abs(patterns).argmax(axis=1)[:, None], 1))
+    # Components of like size may swap ranks in a half, so each is paired with its nearest.
+    matched = np.zeros((2, *patterns.shape))
+    for half, products in zip(matched, halves, strict=True):
+        own = _nystrom(basis, products, count)[1]
+        rows, columns = linear_sum_assignment(np.abs(patterns @ own.T), maximize=True)
+        half[rows] = own[columns]
+    reliability = np.abs(np.einsum("cv,cv->c", *matched))
+    return {
+        "patterns": patterns.astype(np.float32),
+        "explained_variance": variances / total,
+        "reliability": reliability,
+    }
+
+
+def _nystrom(basis: np.ndarray, products: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the leading eigenvalues of a matrix and its eigenvectors as rows, from ``basis @ matrix``."""
+    sizes, turns = np.linalg.eigh(products @ basis.T)
+    real = sizes > 1e-5 * sizes[-1]  # the sums are float32
+    _, roots, vectors = np.linalg.svd(
+        (turns[:, real] / np.sqrt(sizes[real])).T @ products, full_matrices=False
+    )
+    return roots[:count] ** 2, vectors[:count]
