@@ -59,6 +59,7 @@ def test_a_margin_is_kept_and_lone_stretches_keep_their_names(cine):
     found = ta.annotations.cut(cine, match="so,no", margin=0.1)
     assert found["subject"].values.tolist() == ["A", "C"] and found["length"].values.tolist() == [3, 3]
     assert ta.annotations.tokens(found, match="so", at="onset")["time"][0, 0] == pytest.approx(0.1)
+    assert "say" not in found["interval_label"]  # only half of it lies in the margin
 
 
 def test_stretches_of_ema_give_the_same_tokens_as_the_whole():

@@ -91,18 +91,11 @@ def cut(
     described: dict[str, list] = {"said": [each.label for each in stretches], "cut_from": origins}
     described |= {"cut_start": [each.start for each in stretches]} | ({} if apart else {"recording": names})
     result = result.assign_coords(_columns(described, stretches, groups, apart))
-    speech = _speech(data, tokens.found, stretches)
+    speech = _speech(data, tokens.found, stretches, margin)
     result = result.assign(
         speech_variables([{"" if apart else names[n]: speech[n] for n in own} for own in groups.values()])
     )
-    if "event_time" in result:
-        start, end = (
-            xr.Variable("subject", [getattr(e, name) for e in stretches]) for name in ("start", "end")
-        )
-        times = result["event_time"]
-        result["event_time"] = (times - start).where((start <= times) & (times <= end))
-        result = result.isel(event=result["event_time"].notnull().any("subject").values)
-        result = result if result.sizes["event"] else result.drop_dims("event")
+    result = _with_events(result, stretches) if "event_time" in result else result
     result.attrs = data.attrs | provenance(options | {"margin": margin}, data.attrs.get("inputs", ""))
     result.attrs["without_stretch"] = np.delete(subjects, sources).tolist()
     missed = tokens.described.attrs["tokens_without_frames"] + len(tokens.table) - len(stretches)
@@ -161,6 +154,15 @@ def _with_frames(result: xr.Dataset, data: xr.Dataset, groups: list[list[_Stretc
     return result.assign(length=("subject", counts)) if "extent" in result else result
 
 
+def _with_events(result: xr.Dataset, stretches: list[_Stretch]) -> xr.Dataset:
+    """Put the events on each stretch's clock, and drop those that lie in none."""
+    start, end = (xr.Variable("subject", own) for own in np.array([(e.start, e.end) for e in stretches]).T)
+    times = result["event_time"]
+    result = result.assign(event_time=(times - start).where((start <= times) & (times <= end)))
+    kept = result["event_time"].notnull().any("subject").values
+    return result.isel(event=kept) if kept.any() else result.drop_dims("event")
+
+
 def _columns(values: dict[str, list], stretches: list[_Stretch], groups: dict, apart: bool) -> dict:
     """Each stretch's values, as columns of the subjects if these are ``apart``, or else of the frames."""
     sizes = np.array([len(each.part.frames) for each in stretches])
@@ -174,7 +176,9 @@ def _columns(values: dict[str, list], stretches: list[_Stretch], groups: dict, a
     }
 
 
-def _speech(data: xr.Dataset, found: list[Recording], stretches: list[_Stretch]) -> list[Speech]:
+def _speech(
+    data: xr.Dataset, found: list[Recording], stretches: list[_Stretch], margin: float
+) -> list[Speech]:
     """Each stretch's share of every tier and of the sound, on its own clock."""
     table = all_intervals(data, found) if "interval_start" in data else pd.DataFrame(columns=["owner"])
     rows, takes, result = table.groupby("owner").indices, {}, []
@@ -189,7 +193,9 @@ def _speech(data: xr.Dataset, found: list[Recording], stretches: list[_Stretch])
             own = table.iloc[rows[owner]]
             ends = own[["start", "end"]].to_numpy()
             kept = ends.clip(start, end)
-            inside = (np.diff(kept)[:, 0] > TOUCHING) | (kept == ends).all(axis=1)
+            # A sound of which a margin holds only a part would pass for a shorter token.
+            inside = np.diff(ends.clip(start + margin, end - margin))[:, 0] > TOUCHING
+            inside |= (np.abs(kept - ends) < _ROUNDING).all(axis=1)
             own = pd.DataFrame((kept - start).round(9), own.index, ["start", "end"]).assign(
                 label=own["label"]
             )[inside]
