@@ -30,7 +30,9 @@ def _swings(data: xr.Dataset) -> Json:
     model, clips = data[["pattern", "reference_image", "affine"]].compute(), []
     scores = xr.DataArray(_SWING, {"frame": np.arange(len(_SWING))})
     limits, room = window([model["reference_image"].values]), PAGE_BYTES // model.sizes["component"]
-    for number, pattern in zip(model["component"].values, model["pattern"], strict=True):
+    for number, pattern in zip(
+        model["component"].values, model["pattern"].drop_vars("component"), strict=True
+    ):
         movie = xr.Dataset({"image": scores * pattern + model["reference_image"], "affine": model["affine"]})
         view = View(grid_of(movie), centre_of(movie))
         held = view.hold(movie, room, limits=limits)
