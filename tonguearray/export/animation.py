@@ -179,7 +179,8 @@ def _stretched(samples: np.ndarray, speed: float) -> np.ndarray:
     """Return the sound at ``speed`` but at its own pitch."""
     import av
 
-    frame, parts = _sound_frame(samples), [np.zeros(1)]
+    frame = _sound_frame(samples)
+    parts: list[np.ndarray] = [np.zeros(1)]
     graph = av.filter.Graph()
     stages = int(np.ceil(abs(np.log2(speed))))  # each can at most halve the speed
     tempos = [graph.add("atempo", str(speed ** (1 / stages))) for _ in range(stages)]

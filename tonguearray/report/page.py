@@ -100,14 +100,11 @@ def write_page(
     'contours.html'
     """
     path, checked = Path(path), validate(dataset)
-    checked.encoding = dataset.encoding  # which names the store that it was read from
+    cine = cine if isinstance(cine, xr.Dataset) else None  # False means none too
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: a report is one HTML page. Name a file that ends in .html.")
     with writing(path, overwrite=overwrite) as partial:
-        partial.write_text(
-            _page(checked, cine if isinstance(cine, xr.Dataset) else None, title or path.stem),
-            encoding="utf-8",
-        )
+        partial.write_text(_page(checked, cine, title or path.stem), encoding="utf-8")
     return path
 
 
@@ -141,11 +138,7 @@ def _template(name: str) -> str:
 
 
 def _rendered(section: Section) -> dict[str, Any]:
-    return {
-        "title": section.title,
-        "personal": section.personal,
-        "finding": section.finding,
-        "note": section.note,
+    return vars(section) | {
         "viewer": section.viewer() if section.viewer else None,
         "figure": _figure(section.figure()) if section.figure else None,
         "table": _table(section.table()) if section.table else None,

@@ -130,7 +130,7 @@ def _modes(atlas: xr.Dataset, view: View) -> Json:
 
 def _mode(mode: xr.Dataset, field: np.ndarray) -> Json:
     share = float(mode.get("explained_variance", np.nan))
-    remarks = [f"{share:.0%} of variance"] * bool(np.isfinite(share))
+    remarks = [f"{share:.0%} of variance"] if np.isfinite(share) else []
     if not field.any():
         remarks.append("left blank")
     elif mode.get("mode_reliability", 1) < RELIABLE:

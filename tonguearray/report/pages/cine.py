@@ -16,7 +16,7 @@ from tonguearray.grid import grid_of
 from tonguearray.report.pages.section import BORROWED, SIDES, Section, confidence_of, more_frames
 from tonguearray.report.slices import show
 from tonguearray.report.style import MOST_PANELS, WIDTH, left_out, panels, plain
-from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, viewer
+from tonguearray.report.viewer.clips import Json, clip, each_subject
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, loaded
 from tonguearray.schema import validate
 from tonguearray.tasks import compute, task
@@ -24,23 +24,10 @@ from tonguearray.tasks import compute, task
 
 def cine_sections(cine: xr.Dataset) -> Iterator[Section]:
     """Yield each subject's movie, and the cohort at a glance."""
-    cine = loaded(cine)
-    yield Section(
-        "Movies",
-        f"Each subject is shown on its own grid. {SIDES}",
-        viewer=partial(_movies, cine),
-        personal=True,
-    )
+    cine, note = loaded(cine), f"Each subject is shown on its own grid. {SIDES}"
+    yield Section("Movies", note, viewer=partial(each_subject, cine, movie_clip), personal=True)
     note = "Every head should be upright and, from the side, face left."
     yield Section("Subjects", note, partial(first_frames, cine), partial(cohort_table, cine))
-
-
-def _movies(cine: xr.Dataset) -> Json:
-    subjects = evenly(cine.sizes["subject"], MOST_CLIPS)
-    return viewer(
-        [movie_clip(own_movie(cine, subject), len(subjects)) for subject in subjects],
-        of=cine.sizes["subject"],
-    )
 
 
 def movie_clip(movie: xr.Dataset, among: int) -> Json:

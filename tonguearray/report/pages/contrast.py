@@ -59,9 +59,7 @@ def contrast_sections(result: xr.Dataset) -> Iterator[Section]:
     elif dims == {"step", "point", "space"} and is_ordered(result, "point") and "speaker_mean" in result:
         note = "Each condition's mean through the token. Dots mark where the difference is significant."
         yield Section("Over time", note, viewer=partial(_tongues, result))
-    note = "The places with the smallest p come first." + (
-        " Only significant ones are listed." if places else ""
-    )
+    note = f"The {'significant ' if places else ''}places, with the smallest p first."
     yield Section("Differences", note, table=partial(_differences, result))
 
 
@@ -77,7 +75,9 @@ def _tongues(result: xr.Dataset) -> Json:
         result["p_value"].values.reshape(-1, *result["level_mean"].shape[1:]), axis=(0, 3)
     )
     shares = [f"{step:.0%}" for step in steps]
-    timeline = xr.Dataset(coords={"frame": np.arange(len(steps)), "share": ("frame", shares)})
+    timeline = xr.Dataset(
+        coords={"frame": np.arange(len(steps)), "share": ("frame", shares)}, attrs={"unit": "step"}
+    )
     peak = {"peak": [min(result.attrs["peak"]["step"], len(steps) - 1)]}
     everyone = _levels(result["level_mean"], None, [("significant", _INK, p_value <= ALPHA)])
     counts = curve("significant points", {"": (p_value <= ALPHA).sum(axis=1)})
@@ -86,7 +86,7 @@ def _tongues(result: xr.Dataset) -> Json:
         own = result.isel(speaker=number)
         scene = _levels(own["speaker_mean"], own["palate"].values if "palate" in own else None, [])
         clips.append(clip(own["speaker"].item(), timeline, scene, marks=peak))
-    return viewer([each | {"unit": "step"} for each in clips], of=result.sizes["speaker"])
+    return viewer(clips, of=result.sizes["speaker"])
 
 
 def _levels(means: xr.DataArray, palate: np.ndarray | None, dots: list) -> Json:

@@ -6,21 +6,19 @@ from functools import partial
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from tonguearray.cine.movies import evenly
 from tonguearray.measures.tables import summary
 from tonguearray.report.pages.measures import title
 from tonguearray.report.pages.section import Section
 from tonguearray.report.pages.tokens import as_frames, token_table
 from tonguearray.report.pages.traces import PAGE_VALUES
 from tonguearray.report.style import COLOURS, GREY, MOST_PANELS, left_out, legend, panels, plain
-from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, viewer
+from tonguearray.report.viewer.clips import Json, clip, curve, each_subject
 from tonguearray.schema import validate
 from tonguearray.schema.gestures import GESTURE, LANDMARKS
 
 _PHASES = {"closing": ("onset", "target"), "plateau": ("target", "release"), "release": ("release", "offset")}
-_MARKERS = dict(zip(LANDMARKS, "o^s*svo", strict=True))
+_MARKERS = "o^s*svo"
 
 
 def gesture_sections(gestures: xr.Dataset) -> Iterator[Section]:
@@ -29,7 +27,7 @@ def gesture_sections(gestures: xr.Dataset) -> Iterator[Section]:
     table = token_table(gestures, GESTURE)
     finding = f"{int(table['found'].sum()):,} of the {len(table):,} tokens have a clear gesture."
     shown = "movement" in gestures and "speed" in gestures
-    playable = partial(_gestures, gestures) if shown and len(table) else None
+    playable = partial(each_subject, gestures, _gesture_clip) if shown and len(table) else None
     note = (
         "A gesture is shown from its onset to its offset, and a token without one from its start to its end."
     )
@@ -41,19 +39,9 @@ def gesture_sections(gestures: xr.Dataset) -> Iterator[Section]:
     yield Section("List", table=table.copy)
 
 
-def _gestures(gestures: xr.Dataset) -> Json:
-    present = np.flatnonzero(gestures["start"].notnull().values.any(axis=1))
-    subjects = present[evenly(len(present), MOST_CLIPS)]
-    return viewer(
-        [_gesture_clip(gestures.isel(subject=n), len(subjects)) for n in subjects],
-        recordings="Token",
-        of=len(present),
-    )
-
-
 def _gesture_clip(own: xr.Dataset, among: int) -> Json:
-    real, most = np.flatnonzero(own["start"].notnull().values), PAGE_VALUES // among // 6 // own.sizes["step"]
-    own = own.isel(token=real[:most])
+    count, most = own.sizes["token"], PAGE_VALUES // among // 6 // own.sizes["step"]
+    own = own.isel(token=slice(most))
     start, end = (
         own[mark].where(own["found"], own[edge]) for mark, edge in (("onset", "start"), ("offset", "end"))
     )
@@ -72,14 +60,8 @@ def _gesture_clip(own: xr.Dataset, among: int) -> Json:
     }
     frames = frames.assign({f"interval_{name}": ("interval", values) for name, values in columns.items()})
     curves = [curve(title(own[name]), {"": frames[name].values}) for name in ("movement", "speed")]
-    notes = (
-        [f"The page holds the first {most:,} of this speaker's {len(real):,} tokens."]
-        if len(real) > most
-        else []
-    )
-    return clip(own["subject"].item(), frames, None, among=among, notes=notes, curves=curves) | {
-        "unit": "step"
-    }
+    note = f"The page holds the first {most:,} of this speaker's {count:,} tokens." if count > most else ""
+    return clip(own["subject"].item(), frames, None, among=among, notes=[note], curves=curves)
 
 
 def gesture_landmarks(gestures: xr.Dataset) -> Figure:
@@ -114,17 +96,10 @@ def gesture_landmarks(gestures: xr.Dataset) -> Figure:
             movement = gestures["movement"].values[place]
             for axes, values in (moves, movement - movement[0]), (speeds, gestures["speed"].values[place]):
                 axes.plot(time, values, color=GREY, linewidth=0.7)
-                for mark, marker, colour in zip(marks, _MARKERS.values(), COLOURS, strict=False):
+                for mark, marker, colour in zip(marks, _MARKERS, COLOURS, strict=False):
                     axes.plot(mark, np.interp(mark, time, values), marker, color=colour, markersize=4)
         for axes, label in (moves, "since the onset (mm)"), (speeds, "speed (mm/s)"):
             axes.set(title=plain(name), xlabel="from the greatest constriction (ms)", ylabel=label)
-    keys = [
-        Line2D([], [], marker=m, color=c, linestyle="")
-        for m, c in zip(_MARKERS.values(), COLOURS, strict=False)
-    ]
-    legend(
-        figure,
-        keys,
-        [f"{n}. {name.removesuffix('_time').replace('_', ' ')}" for n, name in enumerate(LANDMARKS, 1)],
-    )
+    words = [f"{n}. {name.removesuffix('_time').replace('_', ' ')}" for n, name in enumerate(LANDMARKS, 1)]
+    legend(figure, cells[0].lines[1 : 1 + len(LANDMARKS)], words)
     return left_out(figure, drawn, found.sum(), "gestures", "For others, select subjects or tokens first.")

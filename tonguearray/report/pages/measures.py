@@ -10,9 +10,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from tonguearray.annotations.playback import own_traces, side_view, with_frames
+from tonguearray.annotations.playback import side_view, with_frames
 from tonguearray.blocks import lengths
-from tonguearray.cine.movies import evenly
 from tonguearray.io.speech.recording import interval_table
 from tonguearray.measures.tables import frame_measures, summary
 from tonguearray.names import choose
@@ -33,7 +32,7 @@ from tonguearray.report.style import (
     plain,
     signed_scale,
 )
-from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, colour_strip, curve, viewer
+from tonguearray.report.viewer.clips import Json, clip, colour_strip, curve, each_subject
 from tonguearray.report.viewer.shapes import sensor_series, shapes_scene
 from tonguearray.schema import require, validate
 from tonguearray.schema.gestures import LANDMARKS
@@ -48,7 +47,7 @@ def measure_sections(measures: xr.Dataset) -> Iterator[Section]:
     note = "Choose a curve, and play or drag along the timeline."
     note += " A band is ± 1 SD." if any(str(name).endswith("_sd") for name in measures) else ""
     basis = f"Measures of {measures.attrs['rests_on']}." if "rests_on" in measures.attrs else ""
-    yield Section("Recordings", note, viewer=partial(_recordings, measures), finding=basis)
+    yield Section("Recordings", note, viewer=partial(each_subject, measures, measure_clip), finding=basis)
     if "roof" in measures and "floor" in measures:
         note = "Check that each zone lies where you expect it. To move one, measure again with --marks."
         yield Section("Where the airway is measured", note, partial(tract_zones, measures))
@@ -69,12 +68,6 @@ def title(measure: xr.DataArray, name: object = None) -> str:
     """Return a measure's name in words, with its units."""
     words, units = str(name or measure.name).replace("_", " "), measure.attrs.get("units")
     return f"{words} ({units})" if units else words
-
-
-def _recordings(measures: xr.Dataset) -> Json:
-    subjects = evenly(measures.sizes["subject"], MOST_CLIPS)
-    clips = [measure_clip(own, len(subjects)) for own in own_traces(measures, subjects)]
-    return viewer(clips, of=measures.sizes["subject"])
 
 
 def measure_clip(own: xr.Dataset, among: int) -> Json:

@@ -1,6 +1,6 @@
 """The page of motion and strain from tagged MRI, and its figures."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -9,13 +9,13 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tonguearray.cine.movies import evenly, own_movie
+from tonguearray.cine.movies import evenly
 from tonguearray.cine.planes import Plane, planes_of, window
 from tonguearray.grid import AXES, Grid, grid_of
 from tonguearray.report.pages.section import SIDES, Section, more_frames
 from tonguearray.report.slices import colour, colour_key, show
 from tonguearray.report.style import Scale, left_out, over_frames, panels, plain, signed_scale
-from tonguearray.report.viewer.clips import Json, clip, curve, viewer
+from tonguearray.report.viewer.clips import Json, clip, curve, each_subject
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, loaded, still
 from tonguearray.schema import validate
 from tonguearray.tagged.pattern import described
@@ -32,12 +32,7 @@ _MOST_FRAMES = 60
 
 def tagged_sections(result: xr.Dataset) -> Iterator[Section]:
     """Yield the tracked grid on the tags, the strain in each slice, and how well the tags could be read."""
-    subjects = evenly(result.sizes["subject"], _MOST_SUBJECTS)
-    movies = [loaded(own_movie(result, subject)) for subject in subjects]
-
-    def offered(describe: Callable[[xr.Dataset, int], Json]) -> Json:
-        return viewer([describe(movie, len(movies)) for movie in movies], of=result.sizes["subject"])
-
+    offered = partial(each_subject, result, most=_MOST_SUBJECTS)
     note = "The grid is straight in the first frame, and is carried along by the motion that was found. "
     note += "It should bend as the tags do, and it stops where they cannot be read."
     yield Section("Tags", note, viewer=partial(offered, _tags), personal=True)
@@ -54,6 +49,7 @@ def tagged_sections(result: xr.Dataset) -> Iterator[Section]:
 
 
 def _tags(movie: xr.Dataset, among: int) -> Json:
+    movie = loaded(movie)
     picture, room = movie["picture"].values, PAGE_BYTES // 5 // among
     rows, columns = (
         np.flatnonzero(np.isfinite(picture).any(axis=(0, 1, axis))).max(initial=0) for axis in (3, 2)
@@ -77,6 +73,7 @@ def _tags(movie: xr.Dataset, among: int) -> Json:
 
 
 def _strain(movie: xr.Dataset, among: int) -> Json:
+    movie = loaded(movie)
     grid, strain, room = grid_of(movie), movie["principal_strain"], PAGE_BYTES // 5 // among
     view = View(grid, grid.centre)
     maps = {"lengthening": strain[:, 0], "shortening": strain[:, -1], "volume_change": movie["volume_change"]}

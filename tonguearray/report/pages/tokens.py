@@ -17,24 +17,12 @@ from tonguearray.report.pages.measures import measure_clip, title
 from tonguearray.report.pages.section import Section
 from tonguearray.report.pages.traces import trace_clip
 from tonguearray.report.style import BLUE, GREY, MOST_PANELS, MOST_POINTS, left_out, panels, plain
-from tonguearray.report.viewer.clips import MOST_CLIPS, Json, viewer
+from tonguearray.report.viewer.clips import Json, each_subject
 from tonguearray.schema import validate
 
 _IN_SECONDS = {name: f"{name} (s)" for name in ("start", "end", "duration", "time")}
 _MOST_LEVELS, _MOST_NUMBERS = 40, 6  # of a column of text, or of numbers, that is taken for a condition
-_NO_CONDITIONS = (
-    "subject",
-    "speaker",
-    "token",
-    "recording",
-    "prompt",
-    "previous",
-    "following",
-    "start",
-    "end",
-    "duration",
-    "time",
-)
+_NO_CONDITIONS = ("speaker", "previous", "following")
 
 
 def token_sections(tokens: xr.Dataset) -> Iterator[Section]:
@@ -42,17 +30,19 @@ def token_sections(tokens: xr.Dataset) -> Iterator[Section]:
     table, source = token_table(tokens), tokens.attrs.get("source_kind")
     if len(table) and source != "gestures" and any("token" in each.dims for each in tokens.values()):
         note = "Each token is shown at the moments that were taken from it."
-        yield Section("Tokens", note, viewer=partial(_tokens, tokens), personal="image" in tokens)
+        yield Section(
+            "Tokens", note, viewer=partial(each_subject, tokens, _token_clip), personal="image" in tokens
+        )
     if len(table) and _numbers(tokens):
         note = "Grey dots are tokens. Blue marks each label's median, and the middle half of its tokens."
         yield Section(
             "Coordination" if source == "gestures" else "Values", note, partial(token_values, tokens)
         )
     conditions = _conditions(tokens, table)
-    yield Section("Conditions", "How many tokens each has.", table=partial(_by_condition, conditions))
-    yield Section(
-        "Speakers", "How many tokens each has in each condition.", table=partial(_by_speaker, conditions)
-    )
+    note = f"How many tokens each has. A column with over {_MOST_LEVELS} values is not counted."
+    yield Section("Conditions", note, table=partial(_by_condition, conditions))
+    note = "How many tokens each has in each condition."
+    yield Section("Speakers", note, table=partial(_by_speaker, conditions))
     yield Section("List", table=table.copy)
 
 
@@ -118,7 +108,8 @@ def token_table(tokens: xr.Dataset, order: Iterable[str] = ()) -> pd.DataFrame:
 
 def _conditions(tokens: xr.Dataset, table: pd.DataFrame) -> pd.DataFrame:
     """Return a row for each token and each of its conditions. Columns with few levels come first."""
-    levels = table[[name for name in table if name in tokens.coords and name not in _NO_CONDITIONS]].nunique()
+    own = [*study_columns(tokens, "subject", "token"), *study_columns(tokens, "subject")]
+    levels = table[[name for name in own if name in table and name not in _NO_CONDITIONS]].nunique()
     most = [_MOST_NUMBERS if table[name].dtype.kind in "iuf" else _MOST_LEVELS for name in levels.index]
     names = (
         levels[(levels > 1) & (levels <= most) | (levels.index == "label")].sort_values(kind="stable").index
@@ -129,8 +120,8 @@ def _conditions(tokens: xr.Dataset, table: pd.DataFrame) -> pd.DataFrame:
     }
     parts = [pd.DataFrame(known | {"condition": "all tokens"})]
     for name in names:
-        own = pd.DataFrame(known | {"condition": f"{name}: " + table[name].astype(str)})
-        parts.append(own[table[name].notna() & (table[name] != "")].sort_values("condition"))
+        rows = pd.DataFrame(known | {"condition": f"{name}: " + table[name].astype(str)})
+        parts.append(rows[table[name].notna() & (table[name] != "")].sort_values("condition"))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -144,31 +135,17 @@ def _by_condition(conditions: pd.DataFrame) -> pd.DataFrame:
 
 
 def _by_speaker(conditions: pd.DataFrame) -> pd.DataFrame:
-    return pd.crosstab(conditions["speaker"], conditions["condition"])[
-        conditions["condition"].unique()
-    ].reset_index()
+    counts = pd.crosstab(conditions["speaker"], conditions["condition"])
+    return counts[conditions["condition"].unique()].reset_index()
 
 
-def _tokens(tokens: xr.Dataset) -> Json:
-    present = np.flatnonzero(np.isfinite(tokens["start"].values).any(axis=1))
-    subjects, unit = (
-        present[evenly(len(present), MOST_CLIPS)],
-        "step" if tokens.sizes.get("step", 1) > 1 else "token",
-    )
-    describe = (
-        movie_clip
-        if "image" in tokens
-        else trace_clip
-        if tokens.attrs.get("source_kind") in ("contours", "ema")
-        else measure_clip
-    )
-    clips = [describe(as_frames(tokens.isel(subject=n)), len(subjects)) | {"unit": unit} for n in subjects]
-    return viewer(clips, recordings="Token", of=len(present))
+def _token_clip(own: xr.Dataset, among: int) -> Json:
+    describe = {"cine": movie_clip, "contours": trace_clip, "ema": trace_clip}
+    return describe.get(own.attrs.get("source_kind", ""), measure_clip)(as_frames(own), among)
 
 
 def as_frames(own: xr.Dataset) -> xr.Dataset:
     """Lay one subject's tokens end to end as frames, so that each token is a recording of its steps."""
-    own = own.isel(token=np.flatnonzero(np.isfinite(own["start"].values)))
     sizes = {"token": own.sizes["token"], "step": own.sizes.get("step", 1)}
     described = zip(*(own[name].values for name in ("token", "label", "recording")), strict=True)
     names = np.array([f"{number}: {' in '.join(filter(None, texts))}" for number, *texts in described])
@@ -180,7 +157,6 @@ def as_frames(own: xr.Dataset) -> xr.Dataset:
             values = variable.data.reshape(-1, *variable.shape[2:])
             variable = xr.Variable(("frame", *variable.dims[2:]), values, variable.attrs)
         variables[name] = variable
-    frames = xr.Dataset(variables, attrs=own.attrs).set_coords(
-        [name for name in own.coords if name in variables]
-    )
+    frames = xr.Dataset(variables, attrs=own.attrs | {"unit": "step" if sizes["step"] > 1 else "token"})
+    frames = frames.set_coords([name for name in own.coords if name in variables])
     return frames.assign_coords(frame=np.arange(frames.sizes["frame"]))

@@ -30,7 +30,7 @@ from tonguearray.report.style import (
     plain,
     whole_ticks,
 )
-from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, viewer
+from tonguearray.report.viewer.clips import Json, clip, curve, each_subject
 from tonguearray.report.viewer.shapes import contour_series, sensor_series, shapes_scene
 from tonguearray.schema import require, validate
 
@@ -51,7 +51,9 @@ def trace_sections(dataset: xr.Dataset) -> Iterator[Section]:
     """Yield each recording over time, and each subject's traces and gaps."""
     samples = sample(dataset)
     yield Section(
-        "Recordings", "From the side, facing right. Gaps are left open.", viewer=partial(_recordings, dataset)
+        "Recordings",
+        "From the side, facing right. Gaps are left open.",
+        viewer=partial(each_subject, dataset, trace_clip),
     )
     note = "A sample of frames from all of each subject's recordings."
     if dataset.sizes["space"] > 1:
@@ -67,13 +69,6 @@ def trace_sections(dataset: xr.Dataset) -> Iterator[Section]:
         f"Counted in up to 2,000 frames from across the recordings, for up to {MOST_PANELS} subjects.",
         partial(gaps, samples) if table["missing points (%)"].any() else None,
         table.copy,
-    )
-
-
-def _recordings(dataset: xr.Dataset) -> Json:
-    subjects = evenly(dataset.sizes["subject"], MOST_CLIPS)
-    return viewer(
-        [trace_clip(own, len(subjects)) for own in own_traces(dataset, subjects)], of=dataset.sizes["subject"]
     )
 
 

@@ -1,6 +1,6 @@
 """What all clips share: frames and their times, recordings with tiers and sound, marks and curves."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from numpy.typing import ArrayLike
 
-from tonguearray.annotations.playback import Playable, recordings_of, study_columns
+from tonguearray.annotations.playback import Playable, own_traces, recordings_of, study_columns
+from tonguearray.cine.movies import evenly, own_movie
 from tonguearray.report.style import COLOURS, Scale
 from tonguearray.report.viewer.packing import pack_bytes, pack_numbers
 
@@ -36,6 +37,23 @@ def viewer(
     }
 
 
+def each_subject(
+    dataset: xr.Dataset, describe: Callable[[xr.Dataset, int], Json], most: int = MOST_CLIPS
+) -> Json:
+    """Offer subjects, spread evenly. ``describe`` gets one without its padding, and how many are offered."""
+    count = dataset.sizes["subject"]
+    if "token" in dataset.dims:
+        real = dataset["start"].notnull().values
+        count = len(present := np.flatnonzero(real.any(axis=1)))
+        some = [dataset.isel(subject=n, token=real[n]) for n in present[evenly(count, most)]]
+    elif "extent" in dataset:
+        some = [own_movie(dataset, n) for n in evenly(count, most)]
+    else:
+        some = own_traces(dataset, evenly(count, most))
+    clips = [describe(own, len(some)) for own in some]
+    return viewer(clips, recordings="Token" if "token" in dataset.dims else "Recording", of=count)
+
+
 def clip(
     name: object,
     own: xr.Dataset,
@@ -57,7 +75,7 @@ def clip(
     return {
         "name": str(name),
         "columns": _columns(study_columns(own)),
-        "unit": "frame",  # or what else the frames stand for: "step" or "token"
+        "unit": own.attrs.get("unit", "frame"),  # or what else the frames stand for: "step" or "token"
         "notes": [note for note in (*notes, lost_sound, lost_tiers) if note],
         "frames": pack_numbers(own["frame"].values, 1),
         "times": pack_numbers(np.concatenate([each.times for each in recordings]), 1e-5),

@@ -37,10 +37,9 @@ _QUALITIES = 92, 75
 
 @dataclass(frozen=True, eq=False)
 class Held:
-    """A movie's layers by variable, the positions of the frames that they hold, and what is left out."""
+    """A movie's layers by variable, and a note on what they leave out."""
 
     layers: dict[str, Json]
-    positions: np.ndarray
     note: str
 
 
@@ -112,7 +111,7 @@ class View:
                 "home": self.home,
                 "still": total == 1,
             }
-        return Held(layers, frames, _left_out(total, len(frames), len(whole), step))
+        return Held(layers, _left_out(total, len(frames), len(whole), step))
 
     def field(self, steps: np.ndarray, nodes: np.ndarray) -> Json:
         """Describe ``(n, 3, z, y, x)`` LPS steps in mm, which lie on the nodes of the affine ``nodes``."""
@@ -227,7 +226,7 @@ def _chosen(total: int, most: int, first: np.ndarray) -> np.ndarray:
 
 
 def _left_out(total: int, frames: int, whole: int, step: int) -> str:
-    parts = [f"{frames:,} of the {total:,} frames"] * (frames < total)
+    parts = [f"{frames:,} of the {total:,} frames"] if frames < total else []
     if whole < frames or step > 1:
         detail = " in less detail" if step > 1 else ""
         parts.append(f"the other slices{detail} for {whole:,} frame{'s' * (whole > 1)}")
