@@ -15,3 +15,8 @@ def test_from_a_store_to_a_finding(tmp_path, cli, monkeypatch):
     status, said = cli(*command, "voiced", "--levels", "voiceless")
     found = ta.open_store("found.zarr")
     assert status == 0 and found.attrs["summary"] in said and found["high"][15, 0] < -0.5
+    command = (
+        "contrast stops.zarr --by voicing --where vowel=a --where Vowel=i --within vowel --within following"
+    )
+    status, said = cli(*split(f"{command} --adjust-for duration --no-items -o more.zarr"))
+    assert status == 0 and "within vowel and following, at equal duration, for vowel a or i" in said

@@ -21,6 +21,7 @@ def test_the_planted_advance_of_the_root_is_found_and_told(stops):
     assert root["low"] < 2 < root["high"] and (found["p_value"].sel(point=slice(8)) > 0.05).all()
     assert ((found["low"] > 0) | (found["high"] < 0)).equals(found["p_value"] <= 0.05)
     assert all(said in found.attrs["summary"] for said in ("mm forward", "point 15", "8 of 8 speakers"))
+    assert f"is {np.hypot(*found['difference'].sel(point=15)):.3g} mm forward (forward" in found.summary
     table = ta.stats.tables(found)["speaker-differences"].query("point == 15 and space == 'x'")
     assert table["speaker_difference"].mean() == pytest.approx(float(root["difference"]))
 
@@ -38,13 +39,13 @@ def test_a_token_counts_once_however_many_frames_it_has():
     longer = study.isel(frame=[*range(16)] * 5 + [*range(16, 192)]).assign_coords(frame=range(256))
     plain, repeated = (ta.stats.contrast(each, by="voicing") for each in (study, longer))
     xr.testing.assert_allclose(plain, repeated)
-    assert plain["smallest_p"] == 2 / 924
+    assert "(12 tokens)" in repeated.summary
 
 
 def test_rows_of_one_trial_are_one_token():
     rows = np.arange(80)
     data = samples.tokens(rows // 10 % 2 + rows / 99, speaker="A" * 80, c=rows // 10 % 2, trial=rows // 10)
-    assert ta.stats.contrast(data.rename(token="row"), by="c")["smallest_p"] == 2 / 70
+    assert "(8 tokens)" in ta.stats.contrast(data.rename(token="row"), by="c").summary
 
 
 def test_a_selection_by_where_is_that_by_xarray(stops):
@@ -122,6 +123,26 @@ def test_the_band_of_an_image_is_as_wide_as_its_known_noise_needs():
     found = ta.stats.contrast(data, by="c")
     needed = stats.norm.isf((1 - 0.95 ** (1 / 36)) / 2) * values[:, 1].std() / np.sqrt(10)
     assert needed < (found["high"] - found["difference"]).mean() < 1.2 * needed
+
+
+def test_anatomy_is_tested_in_tissue_only():
+    atlas = samples.atlas()
+    atlas["reference_image"] = (atlas["moving"] * 0.8 + 0.02).astype(np.float32)
+    atlas["reference_displacement"] = atlas["displacement"].isel(frame=[1, 2]).sum("frame")
+    found = ta.stats.contrast(atlas, by="group", variable="reference_displacement")
+    np.testing.assert_allclose(found["peak_position"], samples.PLANTED)
+    assert found["p_value"][1, 7, 0, 0].isnull() and found["difference"][1, 7, 0, 0] > 8
+
+
+def test_images_of_different_heads_need_a_template_and_keep_no_face():
+    cine = ta.phantom.cohort(4, frames=4, shape=(24, 24, 1))
+    cine = cine.assign_coords(c=(("subject", "frame"), np.tile([*"aabb"], (4, 1))))
+    for data in (cine, cine["image"]):
+        with pytest.raises(ta.InputError, match="different heads"):
+            ta.stats.contrast(data, by="c")
+    placed = cine.assign(affine=cine["affine"] * 0 + cine["affine"][0].variable).assign_attrs(template="one")
+    assert not {"speaker_mean", "speaker_difference"} & set(ta.stats.contrast(placed, by="c"))
+    assert "speaker_mean" in ta.stats.contrast(placed, by="c", speaker_images=True)
 
 
 def test_an_atlas_compares_range_and_timing_without_those_who_failed_to_align():

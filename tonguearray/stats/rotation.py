@@ -83,7 +83,7 @@ def _directions(sources: Sources, random: np.random.Generator, count: int) -> tu
     """Draw directions, and return their parts along the residual rows and along each source's top row.
 
     A direction turns each row's sign at random, as in the wild bootstrap, which is right even if some
-    speakers scatter far more than others. Few rows have too few signs, so noise blurs them into all directions.
+    speakers scatter far more than others. Few rows have too few signs, so noise blurs them.
     """
     model, source, blur = sources.model, sources.model.category, _blur(sources)
     along = (sources.shares / np.sqrt(np.bincount(source, sources.shares**2).clip(1e-300))[source])[:, None]

@@ -29,14 +29,14 @@ _PALATE = ("subject", "palate_point", "space")
 class Frame:
     """How the points of each of the ``sessions`` come into the common frame.
 
-    They are taken at the places ``spread`` over its fan, moved by its ``pose``, and then taken at the places
-    where they pass the ``common`` points, plus an offset. A step that is None is skipped.
+    They are taken at the places ``spread`` over its fan, moved by its ``pose``, and then taken where they
+    pass the ``common`` curve's points, on its normals. A step that is None is skipped.
     """
 
     sessions: np.ndarray
     spread: np.ndarray | None = None
     pose: Pose | None = None
-    common: tuple[np.ndarray, np.ndarray] | None = None
+    common: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def place(self, values: np.ndarray, session: np.ndarray) -> np.ndarray:
         """Move ``(row, ..., point, space)`` values, given each row's session."""
@@ -46,8 +46,9 @@ class Frame:
         if self.pose:
             curves[..., :2] = Pose(self.pose.matrix[own], self.pose.shift[own])(curves[..., :2])
         if self.common:
-            curves = at_places(curves, self.common[0][own], smooth=True)
-            curves[..., :2] += self.common[1][own]
+            places, tangents, points = (each[own] for each in self.common)
+            curves = at_places(curves, places, smooth=True)
+            curves[..., :2] -= tangents * ((curves[..., :2] - points) * tangents).sum(axis=-1, keepdims=True)
         return curves.reshape(values.shape)
 
     def means(
@@ -92,8 +93,8 @@ def find_frame(
     # How often each session shows each point. Only those that it usually shows tell where it lies.
     shown = sums(found[1], session[one]).reshape(len(speaker), -1, *places.shape[-2:]).mean(axis=(1, 3))
     usual = shown >= shown.max(axis=1, keepdims=True) / 2
-    if contours and (design.apart or speaker.any()):
-        frame = replace(frame, spread=_spread(seen, design, session, usual))
+    if contours and (spread := _spread(seen, design, session, sums(usual, speaker) > 0)) is not None:
+        frame = replace(frame, spread=spread[speaker])
     kinds = combinations(
         session, tokens.by.codes, *tokens.strata, *[tokens.word.values + 1] if tokens.word else []
     )
@@ -132,7 +133,7 @@ def find_frame(
     seen.notes.append(
         "A contour's points are no fleshpoints, so only differences across the tongue's surface count."
     )
-    return replace(frame, pose=common, common=placement.across(shapes, targets[family]))
+    return replace(frame, pose=common, common=(*placement.across(shapes, targets[family]), targets[family]))
 
 
 def _upright(seen: Observations, shapes: np.ndarray, *, forced: bool) -> Pose | None:
@@ -191,7 +192,7 @@ def palates_of(seen: Observations, subject: np.ndarray) -> np.ndarray | None:
 
 
 def _spread(seen: Observations, design: Design, session: np.ndarray, usual: np.ndarray) -> np.ndarray | None:
-    """Return even places over the stretch of each session's fan that usually meets the tongue.
+    """Return even places over the stretch of each speaker's fan that usually meets the tongue.
 
     It is None if the stretches agree already, or the splines lie on no fan.
     """
@@ -199,7 +200,7 @@ def _spread(seen: Observations, design: Design, session: np.ndarray, usual: np.n
     if np.ptp(spans, axis=0).max() <= _OTHER_LINES * points:
         return None
     sessions = seen.of_rows(design.tokens, session)
-    for number in range(len(spans)):
+    for number in range(session.max() + 1):
         rows = np.argwhere(sessions == number)
         rows = rows[:: math.ceil(len(rows) / _FRAMES_FOR_A_FAN)]
         some = seen.values.variable[tuple(xr.Variable("row", index) for index in rows.T)].values
