@@ -1,12 +1,11 @@
-"""Contrasts: real findings, false alarms, the band, a planted difference in real MRI, speed and memory.
+"""Contrasts on real data: findings, false alarms, sessions, a planted difference in MRI, speed and memory.
 
-Name the parts to run, as in ``python -m benchmarks.contrasts shuffles band``. "speed" needs mne and nilearn
-(``pip install mne nilearn``) and R with mgcv (Debian's r-cran-mgcv), and leaves out those that it lacks.
+Name the parts to run, as in ``python -m benchmarks.contrasts shuffles halves``. "speed" needs mne and nilearn
+(``pip install mne nilearn``), and leaves out those that it lacks.
 """
 
 import importlib.util
 import os
-import shutil
 import subprocess
 import sys
 from functools import partial
@@ -21,21 +20,12 @@ import xarray as xr
 import tonguearray as ta
 from benchmarks import studies
 from benchmarks.common import DATA, cpu_time, table
+from benchmarks.designs import without_own_tests
 from tonguearray.tasks import one_thread
 
 RUNS = 1000
-DESIGNS = [("paired", 8), ("paired", 20), ("between", 15), ("slope", 15), ("image", 10)]
 NEEDED = ("displacement", "included", "weight", "moving", "image", "reference_image", "affine", "node_affine")
 WORDS = {"by": "word", "levels": ["tent", "tenth"]}
-# The model of Wieling's tutorial, with the fitting method that is quickest.
-BAM = """
-suppressMessages(library(mgcv))
-d <- read.csv(commandArgs(TRUE)[1], stringsAsFactors = TRUE)
-d$start <- c(TRUE, diff(d$Time) < 0)
-took <- system.time(bam(Pos ~ Word + s(Time, by = Word) + s(Time, Speaker, by = Word, bs = "fs", m = 1),
-                        data = d, rho = 0.912, AR.start = start, discrete = TRUE))
-cat(took[[1]] + took[[2]])
-"""
 
 
 def findings(folder):
@@ -84,7 +74,6 @@ def shuffles(folder):
         for each in (fans, knots)
     )
     ema = studies.wieling(studies.wieling_table()).rename(word="c")
-    # Two groups of four allow no rate between 2.9 and 5.7%, so speakers are shuffled in the set of ten.
     cases = [("fan splines", fans, "token"), ("DeepLabCut knots", knots, "speaker")]
     table([_false_alarms(*case) for case in [*cases, ("EMA", ema, "token"), ("EMA", ema, "speaker")]])
 
@@ -101,7 +90,10 @@ def _false_alarms(name, data, unit):
         else:
             drawn = (random.permutation(owner.max() + 1) % 2)[owner]
         shuffled = data.assign_coords(c=(data["c"].dims, drawn.reshape(data["c"].shape)))
-        significant += ta.stats.contrast(shuffled, by="c", seed=seed)["overall_p"].item() <= 0.05
+        with without_own_tests():
+            significant += (
+                ta.stats.contrast(shuffled, by="c", seed=seed, permutations=1000)["overall_p"].item() <= 0.05
+            )
     return {"data": name, "shuffled by": unit, "significant, %": 100 * significant / RUNS}
 
 
@@ -119,18 +111,66 @@ def atlas_shuffles(folder):
     table([_false_alarms("atlas", atlas, unit) for unit in ("token", "speaker")])
 
 
-def band(folder, designs=DESIGNS):
-    """How often the band holds the whole true difference."""
-    random, rows = np.random.default_rng(1), []
-    for design, speakers in designs:
-        held = 0
-        for seed in range(RUNS):
-            data, truth = studies.simulated(random, speakers, "paired" if design == "image" else design)
-            data = data.rename(point="x").expand_dims(["z", "y"], [1, 2]) if design == "image" else data
-            found = ta.stats.contrast(data, by="condition", seed=seed)
-            held += not ((found["low"].values > truth) | (found["high"].values < truth)).any()
-        rows.append({"design": design, "speakers": speakers, "held, %": 100 * held / RUNS})
-    table(rows)
+def _each_session():
+    """Each real session's tokens in order of time, and the points that it usually shows."""
+    for study in (studies.closures().load(), ta.annotations.tokens(studies.knots()).load()):
+        for name in study["subject"].values:
+            own = study.sel(subject=[name]).dropna("token", subset=["start"])
+            yield own, np.flatnonzero(np.isfinite(own["contour"].values[0, ..., 0]).mean(axis=0) > 0.5)
+
+
+def halves(folder):
+    """The first against the second half of each session, as it is and with the tip raised by 5 mm."""
+    found = {(blocks, mm): [] for blocks in (None, False) for mm in (0, 5)}
+    for own, usual in _each_session():
+        late = (own["token"] >= own.sizes["token"] / 2).rename("half")
+        tip = np.exp(-0.5 * ((own["point"] - usual[0]) / (0.15 * len(usual))) ** 2) * (own["space"] == "y")
+        for (blocks, mm), each in found.items():
+            data = own.assign(contour=own["contour"] + mm * tip * late).assign_coords(half=late)
+            each.append(ta.stats.contrast(data, by="half", blocks=blocks)["overall_p"].item() <= 0.05)
+    table(
+        [
+            {
+                "units": "blocks" if blocks is None else "tokens",
+                "mm": mm,
+                "significant": sum(each),
+                "of": len(each),
+            }
+            for (blocks, mm), each in found.items()
+        ]
+    )
+
+
+def sessions(folder):
+    """Each session's even against its odd repetitions, as two sessions with the probe turned by 3°."""
+    palate = ta.io.read_contours(DATA / "formats/aaa/it01.tsv", palate=DATA / "formats/aaa/it01-palate.tsv")[
+        "palate"
+    ].values[0]
+    cos, sin = np.cos(np.radians(3)), np.sin(np.radians(3))
+    turn, found = np.array([[cos, sin], [-sin, cos]]), {"palates": [], "shape": [], "not aligned": []}
+    for own, _ in _each_session():
+        words = own["word" if "word" in own.coords else "prompt"].values[0]
+        odd = pd.Series(words).groupby(words).cumcount().to_numpy() % 2 == 1
+        both = xr.concat(
+            [
+                own.isel(token=part).drop_vars("token")
+                for part in (~odd, odd)
+                for part in [np.flatnonzero(part)[: odd.sum()]]
+            ],
+            "subject",
+        )
+        both = both.assign_coords(
+            subject=["a", "b"], speaker=("subject", ["one"] * 2), token=range(odd.sum())
+        )
+        probe = np.nanmean(own["contour"].values, axis=(0, 1, 2)) - (0, 50)
+        both["contour"][1] = (both["contour"].values[1] - probe) @ turn + probe
+        both = both.drop_dims("palate_point", errors="ignore").assign_coords(when=("subject", [1, 2]))
+        traced = both.assign(
+            palate=(("subject", "palate_point", "space"), [palate, (palate - probe) @ turn + probe])
+        )
+        for name, data, align in zip(found, (traced, both, both), (None, None, False), strict=True):
+            found[name].append(ta.stats.contrast(data, by="when", align=align)["overall_p"].item() <= 0.05)
+    table([{"by": name, "significant": sum(each), "of": len(each)} for name, each in found.items()])
 
 
 def planted(folder, sentences=(391, 392, 393, 394, 397)):
@@ -163,7 +203,7 @@ def speed(folder):
     """CPU seconds on one core. Ours start from the tokens; mne and nilearn get each speaker's difference."""
     words = studies.wieling_table()
     noise = np.random.default_rng(0).standard_normal((22, 2, 20_000), np.float32)
-    noise[:, 1, :50] += 2  # once there is a finding, the band takes a second round of relabelling
+    noise[:, 1, :50] += 2
     fields = xr.DataArray(
         noise, {"word": ["tent", "tenth"], "speaker": range(22)}, ("speaker", "word", "place")
     )
@@ -177,13 +217,6 @@ def speed(folder):
         with dask.config.set(num_workers=1), one_thread():
             took = {peer: min(cpu_time(job)[1] for _ in range(repeats)) for peer, job in jobs.items()}
         rows.append({"speakers × places": name, "permutations": count} | took)
-    if shutil.which("Rscript"):
-        words.to_csv(folder / "words.csv", index=False)
-        (folder / "bam.R").write_text(BAM)
-        with one_thread():
-            rows[0]["mgcv"] = float(
-                subprocess.check_output(["Rscript", folder / "bam.R", folder / "words.csv"])
-            )
     table(rows)
 
 
@@ -216,7 +249,10 @@ def memory(folder):
     table([{"22 × 26 × 96×96×64: CPU s": used.ru_utime + used.ru_stime, "peak MB": used.ru_maxrss / 1024}])
 
 
-PARTS = {each.__name__: each for each in (findings, shuffles, atlas_shuffles, band, planted, speed, memory)}
+PARTS = {
+    each.__name__: each
+    for each in (findings, shuffles, atlas_shuffles, halves, sessions, planted, speed, memory)
+}
 
 if __name__ == "__main__":
     # Memory comes first, as a child's peak includes that of its parent.

@@ -124,6 +124,11 @@ DESIGNS = {
 }
 
 
+def without_own_tests():
+    """Skip each speaker's own test, which takes most of the time and has no part in the study's p-value."""
+    return mock.patch("tonguearray.stats.speakers.each_speaker", return_value={})
+
+
 def errors(name, runs):
     """The share of studies with no effect that are significant, and that of bands that hold a large one."""
     random, alarms, held, make = np.random.default_rng(1), 0, 0, DESIGNS[name]
@@ -146,5 +151,5 @@ if __name__ == "__main__":
     parser.add_argument("designs", nargs="*", default=[*DESIGNS])
     parser.add_argument("--runs", type=int, default=1000)
     given = parser.parse_args()
-    with mock.patch("tonguearray.stats.speakers.each_speaker", return_value={}):  # not judged here, and slow
+    with without_own_tests():
         table([errors(name, given.runs) for name in given.designs])

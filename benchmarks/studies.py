@@ -17,21 +17,24 @@ PLANTED_MM, PLANTED_SECONDS, PLANTED_WIDTH = 3.0, 0.3, 10.0
 
 
 @cache
-def wieling_table() -> pd.DataFrame:
-    """Wieling's front-back position of a tongue sensor in "tent" and "tenth", over normalised time."""
+def wieling_table(words: tuple[str, ...] | None = ("tent", "tenth")) -> pd.DataFrame:
+    """Wieling's front-back position of a tongue sensor in some words, or in all, over normalised time."""
     table = pd.read_csv(DATA / "ema/wieling/full.csv.gz")
-    return table[table["Word"].isin(["tent", "tenth"])]
+    return table[table["Word"].isin(words)] if words else table
 
 
-def wieling(table: pd.DataFrame) -> xr.DataArray:
-    """That table as tokens by 101 moments."""
-    time = np.linspace(0, 1, 101)
-    trials = table.groupby(["Speaker", "Word", "Trial"], sort=False).indices
-    moments, positions = table["Time"].to_numpy(), table["Pos"].to_numpy()
-    values = [np.interp(time, moments[rows], positions[rows]) for rows in trials.values()]
-    speaker, word, _ = map(list, zip(*trials, strict=True))
-    coords = {"speaker": ("token", speaker), "word": ("token", word), "time": time}
-    return xr.DataArray(values, coords, ("token", "time"), "position")
+def wieling(table: pd.DataFrame, moments: int = 101) -> xr.DataArray:
+    """That table as tokens by moments. A token's ``samples`` measure its duration."""
+    time = np.linspace(0, 1, moments)
+    trials = [*table.groupby(["Speaker", "Word", "Trial"], sort=False).indices.values()]
+    times, positions = table["Time"].to_numpy(), table["Pos"].to_numpy()
+    first = table.iloc[[rows[0] for rows in trials]].assign(Samples=[*map(len, trials)])
+    coords = {
+        name.lower(): ("token", [*first[name]])
+        for name in ("Speaker", "Word", "Lang", "Sound", "Loc", "Samples")
+    }
+    values = [np.interp(time, times[rows], positions[rows]) for rows in trials]
+    return xr.DataArray(values, coords | {"time": time}, ("token", "time"), "position")
 
 
 @cache
@@ -53,31 +56,6 @@ def closures() -> xr.Dataset:
         "voicing": ["voiced" if word[2] in "dg" else "voiceless" for word in words],
     }
     return ta.annotations.tokens(splines, match="closure_", table=pd.DataFrame(stimuli))
-
-
-def simulated(random: np.random.Generator, speakers: int, design: str, size: float = 2.0) -> tuple:
-    """Curves with gaps and unequal token counts, and the true difference between the levels 0 and 1.
-
-    The ``design`` is "paired", "between" (groups of unequal size and spread) or "slope" (on a number).
-    """
-    along = np.linspace(0, 1, 24)
-    truth = size * np.exp(-(((along - 0.7) / 0.2) ** 2))
-    shapes = np.exp(-(((along - np.linspace(0, 1, 8)[:, None]) / 0.15) ** 2))
-    if design == "paired":
-        speaker, level = np.repeat(np.arange(speakers), 2), np.tile([0, 1], speakers)
-    else:
-        speaker = np.arange(speakers)
-        level = random.uniform(0, 2, speakers) if design == "slope" else (speaker % 5 < 2).astype(int)
-    spread = 1 + 0.3 * level * (design == "between")
-    means = level[:, None] * truth + 0.6 * spread[:, None] * random.normal(size=(len(level), 8)) @ shapes
-    cell = np.repeat(np.arange(len(level)), random.integers(2, 13, len(level)))
-    values = means[cell] + random.normal(size=(len(cell), 8)) @ shapes
-    values += random.normal(0, 0.3, values.shape)
-    shadows = random.uniform(0, 0.1, (2, speakers, 1))[:, speaker[cell]]
-    first, last = shadows + random.uniform(-0.3, 0.25, shadows.shape)
-    values[(along < first) | (along > 1 - last) | (random.random(values.shape) < 0.1)] = np.nan
-    coords = {"speaker": ("token", speaker[cell]), "condition": ("token", level[cell])}
-    return xr.DataArray(values, coords, ("token", "point")), truth
 
 
 def speech(sentence: int) -> xr.Dataset:

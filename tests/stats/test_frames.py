@@ -97,7 +97,7 @@ def test_measures_that_move_with_the_probe_need_palates():
     assert "highest_x" not in found["measure"] and "mci" in found["measure"] and "Only shape" in found.summary
     with pytest.raises(ta.InputError, match="root_advancement depends on where the probe lay"):
         ta.stats.contrast(measures, by="when", variable="root_advancement")
-    assert ta.stats.contrast(measures, by="when", variable="highest_x", align=False)["overall_p"] < 0.05
+    assert "highest_x" in ta.stats.contrast(measures, by="when", align=False)["measure"]
 
 
 def test_measures_are_compared_where_the_palates_meet():

@@ -6,7 +6,6 @@ import xarray as xr
 from tonguearray.names import listed
 from tonguearray.stats.columns import Column, combinations, one_of_each
 from tonguearray.stats.design import Design
-from tonguearray.stats.places import axis_names as axis_names
 from tonguearray.stats.places import direction, place_name, vector_dims
 from tonguearray.stats.rotation import ALPHA
 from tonguearray.stats.tidy import simple

@@ -1,3 +1,0 @@
-"""The level of significance."""
-
-from tonguearray.stats.rotation import ALPHA as ALPHA
