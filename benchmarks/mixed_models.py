@@ -52,7 +52,7 @@ def coded(data, **columns):
 
 
 def cases():
-    """Yield each study's name, its tokens, and the slopes that vary between its speakers in an interaction."""
+    """Yield each study's name, its tokens, and the slopes that vary by speaker in an interaction."""
     knots = ta.annotations.tokens(studies.knots())["contour"].load().stack(row=("subject", "token"))
     knots = knots.dropna("row", how="all").reset_index("row").drop_vars("token").rename(row="token")
     columns = {"a": "place", "b": "voicing", "w": "vowel", "x": "duration"}

@@ -149,7 +149,7 @@ def test_each_speaker_has_their_own_test_and_dissenters_are_named():
 
 def test_a_speaker_has_the_p_value_that_they_would_have_alone():
     data = tokens(NOISE + 0.7 * (np.arange(64) % 2)[:, None], speaker=np.arange(64) // 16, c="ab" * 32)
-    alone = ta.stats.contrast(data[16:32], by="c", permutations=1000)
+    alone = ta.stats.contrast(data[16:32], by="c", permutations=500)
     assert ta.stats.contrast(data, by="c")["speaker_p"][1] == alone["overall_p"]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tonguearray.errors import InputError
 from tonguearray.names import as_label, choose, listed, plain
+from tonguearray.stats.kernels import paired_codes
 
 _MOSTLY_NUMBERS = 5  # with one word among this many values, a column of numbers was mistyped
 _MAX_LEVELS = 30
@@ -86,18 +87,11 @@ class Tokens:
 
 def combinations(first: np.ndarray, *others: np.ndarray) -> np.ndarray:
     """Number the combinations of the columns' values from 0, in sorted order."""
-    codes = _numbered(first)
-    for column in others:
-        own = _numbered(column)
-        if own.any():
-            codes = _numbered(codes * (own.max() + 1) + own)
+    codes = np.zeros(len(first), int)
+    for column in (first, *others):
+        own = np.unique(column, return_inverse=True)[1] if column.dtype.kind == "f" else column
+        codes = paired_codes(codes, own.astype(int, copy=False))
     return codes
-
-
-def _numbered(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind in "bi" and len(values) and 0 <= values.min() <= values.max() < 16 * len(values):
-        return (np.cumsum(np.bincount(values) > 0) - 1)[values.astype(int, copy=False)]  # needs no sorting
-    return np.unique(values, return_inverse=True)[1]
 
 
 def one_of_each(groups: np.ndarray) -> np.ndarray:

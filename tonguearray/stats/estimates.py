@@ -63,9 +63,13 @@ class Cells:
         one, self.pattern = _patterns(counts)
         self.at: Patterns = self.pattern if len(one) > 1 else slice(None)
         self.stages, self.fit = stages, stages.fit(counts[:, one])
-        self.values = self.even = np.where(gaps, 0.0, means)
-        if stages.mixes:
-            self.even = self.values - _mix_effects(self.values, self.fit.weight, self.at, *stages.mixes)
+        self.values = np.where(gaps, 0.0, means)
+        self.even = self._evened(self.values, self.at)
+        self.shared = [self._evened(np.outer(x, np.ones(len(one))), slice(None)) for x in stages.shared]
+
+    def _evened(self, values: np.ndarray, at: Patterns) -> np.ndarray:
+        mixes = self.stages.mixes
+        return values - _mix_effects(values, self.fit.weight, at, *mixes) if mixes else values
 
     def mean(self, estimand: Estimand) -> tuple[np.ndarray, np.ndarray]:
         """Return an estimate without its variance, and each unit's own."""
@@ -117,7 +121,9 @@ class Cells:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, Fit, np.ndarray, np.ndarray]:
         weights, able = self.fit.weights(estimand.within)
         own = sums(weights[:, self.at] * self.even, self.stages.model.owner, len(able))
-        across = Fit(estimand.model, able * 1.0)
+        across = Fit(
+            estimand.model, able * 1.0, [sums(weights * x, self.stages.model.owner) for x in self.shared]
+        )
         return weights, able, own, across, *across.weights(estimand.across)
 
     @cached_property
@@ -136,8 +142,7 @@ class Cells:
         parts = sums(weights[:, at] * self._left, words.saying) * growth[:, at]
         scores = sums(parts * shares[unit][:, at], word)
         # A word that is alone in its set shows no scatter, and is taken to vary as the others do.
-        counts = (sums(weights, words.saying) * shares[unit]) ** 2
-        counts += (sums(weights**2, words.saying) * shares[unit] ** 2) * _NOTHING
+        counts = sums(np.abs(weights), words.saying) ** 2 * shares[unit] ** 2
         shown = counts * (growth > 0)
         everything = counts.sum(axis=0) * inverse(shown.sum(axis=0))
 

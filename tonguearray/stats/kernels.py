@@ -1,10 +1,24 @@
-"""The two loops of a contrast that NumPy cannot do quickly: sums by group, and the rotations."""
+"""The loops of a contrast that NumPy cannot do quickly: grouping, sums by group, and the rotations."""
 
 import numpy as np
 
 from tonguearray.jit import kernel
 
 _DRAWS = 256  # at a time, so that their rows stay in the processor's cache
+
+
+@kernel
+def paired_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Number the pairs of whole numbers from 0, in sorted order. The first are never negative."""
+    if not len(first):
+        return first
+    low = second.min()
+    keys = first * (second.max() - low + 1) + (second - low)
+    if keys.max() > 16 * len(keys):
+        return np.searchsorted(np.unique(keys), keys)
+    ranks = np.zeros(keys.max() + 1, np.int64)  # few enough to count without sorting
+    ranks[keys] = 1
+    return (np.cumsum(ranks) - 1)[keys]
 
 
 @kernel

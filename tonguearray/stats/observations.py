@@ -212,8 +212,8 @@ def _column(data: xr.Dataset, name: str, rows: tuple[str, ...]) -> Column:
     """Return a column's value in every row. Text is numbered before it is spread, which is far quicker."""
     if data.variables[name].dtype.kind in "iuf":
         return Column(name, spread(data, name, rows).ravel().astype(float))
-    own = tuple(map(str, data.variables[name].dims))
-    values = spread(data, name, own)
+    own = data.variables[name].dims
+    values = data.variables[name].values
     codes, known = pd.factorize(values.ravel())
     texts = [plain(as_label(each)) for each in known]
     labels = sorted(set(texts) - {""})

@@ -5,6 +5,7 @@ the slopes β need a solve (Frisch, Waugh and Lovell). Every estimate is returne
 which its variance follows.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -64,9 +65,12 @@ def inverse(values: np.ndarray) -> np.ndarray:
 
 
 class Fit:
-    """A model with the rows' ``(row, pattern)`` weights, which are 0 in the gaps."""
+    """A model with the rows' ``(row, pattern)`` weights, which are 0 in the gaps.
 
-    def __init__(self, model: Model, weight: np.ndarray) -> None:
+    ``varying`` are ``(row, pattern)`` values that take the place of the model's last covariates.
+    """
+
+    def __init__(self, model: Model, weight: np.ndarray, varying: Sequence[np.ndarray] = ()) -> None:
         self.model, one, (owners, categories) = model, model.members, model.sizes
         totals = sums(weight, model.sets, len(one))
         if not totals.all():
@@ -79,7 +83,9 @@ class Fit:
         self._balanced = self._in_set * inverse(strata)[own]
         self._centred = None
         if model.covariates.size:
-            x = model.covariates[:, None]
+            self._x = x = np.repeat(model.covariates[:, None], weight.shape[1] if varying else 1, axis=1)
+            for term, values in enumerate(varying, -len(varying)):
+                x[..., term] = values
             self._centred = x - sums(self._in_set[..., None] * x, model.sets)[model.sets]
             weighted = self._centred * weight[..., None]
             scatter = np.stack([sums(weighted * c[..., None], model.owner) for c in self._centred.T.mT], -1)
@@ -94,7 +100,7 @@ class Fit:
         weights = self._balanced * np.bincount(model.categories, target)[model.category, None]
         able = ~self._lacking[:, model.categories[target != 0]].any(axis=1)
         if self._centred is not None:
-            short = target @ model.points - sums(weights[..., None] * model.covariates[:, None], model.owner)
+            short = target @ model.points - sums(weights[..., None] * self._x, model.owner)
             weights = weights + np.einsum("rpi,rpi->rp", self._to_slopes, short[model.owner])
             able &= (
                 np.abs(short[..., None, :] @ self._unseen).sum(axis=(-2, -1)) < 1e-6 * np.abs(target).max()

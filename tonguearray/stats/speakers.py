@@ -19,7 +19,7 @@ from tonguearray.stats.traces import Frame, are_traces
 from tonguearray.stats.variables import image_dims
 from tonguearray.tasks import inside, task
 
-_MOST_DRAWS = 1000  # for each speaker, whose p-value needs fewer digits than the study's
+_MOST_DRAWS = 500  # for each speaker, whose p-value needs fewer digits than the study's
 _AT_PEAK = ("difference", "t", "se", "df", "p")
 
 
@@ -78,7 +78,7 @@ def _own_test(
     """Return a speaker's p-value for any difference in these words, and their t-test at the study's peak."""
     tokens = replace(tokens, number=np.arange(len(tokens)), word=None)
     try:
-        stages = set_up(find_design(tokens, blocks))
+        stages = set_up(find_design(tokens, blocks), with_means=False)
     except InputError:  # too few tokens for a test of their own
         return np.full(1 + len(_AT_PEAK), np.nan)
     values = values[stages.design.tokens.number]

@@ -8,12 +8,13 @@ and all that is estimated is a weighted sum of the conditions' means.
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from tonguearray.errors import InputError
+from tonguearray.names import listed
 from tonguearray.stats.columns import Column, combinations, distinct, is_steady, means_by, one_of_each
 from tonguearray.stats.design import SPEAKER_VARIANCE, Design
 from tonguearray.stats.regression import Fit, Model, inverse, sums
@@ -29,12 +30,13 @@ _ADVICE = {
 class Estimand(NamedTuple):
     """Weights on the conditions ``within`` units and ``across`` them, and the model across units.
 
-    ``shares`` are the units' weights in the estimate, where there are no gaps.
+    Where there are no gaps, these units are ``able`` to give their own estimate, and have these ``shares``.
     """
 
     within: np.ndarray
     across: np.ndarray
     model: Model
+    able: np.ndarray
     shares: np.ndarray
 
 
@@ -53,6 +55,7 @@ class Stages:
     ``tested`` holds the differences, and then those at each level of an interaction: two families, each
     with its own correction and its ``pairs``' names. ``means`` are the levels'. Where units are compared
     with each other, ``mixes`` gives each cell's unit and kind, as units may have other mixes of kinds.
+    ``shared`` are the cells' values of the covariates that are fitted across units.
     """
 
     design: Design
@@ -60,6 +63,7 @@ class Stages:
     model: Model
     words: Words | None
     mixes: tuple[np.ndarray, np.ndarray] | None
+    shared: list[np.ndarray]
     levels: list[list[str]]
     pairs: list[list[str]]
     tested: list[list[Estimand]]
@@ -72,83 +76,106 @@ class Stages:
         return Fit(self.model, counts)
 
 
-def set_up(design: Design) -> Stages:
+def set_up(design: Design, *, with_means: bool = True) -> Stages:
     """Make the models of a design, or refuse it if they cannot answer its question."""
-    tokens, unit = design.tokens, design.unit
+    unit, inner = design.unit, design.inner
     factors = [
-        each._replace(values=means_by(each.values, unit)[unit]) if each.numeric and not inner else each
-        for each, inner in zip(tokens.factors, design.inner, strict=True)
+        each._replace(values=means_by(each.values, unit)[unit]) if each.numeric and not own else each
+        for each, own in zip(design.tokens.factors, inner, strict=True)
     ]
-    levels = [
-        each.labels or [f"{end:g}" for end in (each.values.min(), each.values.max())] for each in factors
-    ]
-    spans = [float(np.ptp(each.values)) if each.numeric else 1.0 for each in factors]
+    levels = [f.labels or [f"{end:g}" for end in (f.values.min(), f.values.max())] for f in factors]
+    names, differences = zip(*map(_differences, factors, levels), strict=True)
     factors = [f._replace(values=_scaled(f.values - f.values.min())) if f.numeric else f for f in factors]
-    inner, outer = (
-        [f for f, own in zip(factors, design.inner, strict=True) if own == side] for side in (1, 0)
+    numbers = [_scaled(each.values - each.values.mean()) for each in design.tokens.covariates]
+    stages = _within_units(design, factors, numbers, levels)
+    estimand = partial(
+        _estimand,
+        design,
+        stages.fit(np.bincount(stages.cell)[:, None] * 1.0),
+        *_across_units(design, factors, numbers),
+        stages.shared,
     )
-    steady = [is_steady(each, unit) for each in design.strata]
-    family = combinations(
-        unit,
-        *itertools.compress(design.strata, np.logical_not(steady)),
-        *(f.codes for f in inner[design.paired :]),
-    )
-    numbers = [_scaled(each.values - each.values.mean()) for each in tokens.covariates]
-    own_slope = [design.paired and _slope_is_inner(x, unit, family, factors[0]) for x in numbers]
-    own_numbers = [*itertools.compress(numbers, own_slope)]
-    word = (
-        combinations(tokens.word.values)
-        if tokens.word and design.new_words and design.units != "words"
-        else None
-    )
-    cell = combinations(
-        family, tokens.session, *(f.values for f in inner), *own_numbers, *[word] * (word is not None)
-    )  # type: ignore[list-item]
-    model = _model(one_of_each(cell), unit, family, inner, [x - means_by(x, unit)[unit] for x in own_numbers])
-    stages = Stages(design, cell, model, None, None, levels, [], [], [])
-    stages = replace(stages, words=_words(stages, word, factors, own_numbers), mixes=_mixes(stages, word))
 
-    strata = [*itertools.compress(design.strata, steady)] if not design.paired else []
-    strata += [f.codes for f in outer[not design.paired :]]
-    across = _model(one_of_each(unit), 0 * unit, combinations(0 * unit, *strata), outer, [])
-    shared = [means_by(x, cell) for x in itertools.compress(numbers, np.logical_not(own_slope))]
-    whole = stages.fit(np.bincount(cell)[:, None] * 1.0)
-    _check_groups(design, outer, one_of_each(unit))
-
-    def estimand(*weights: np.ndarray, tested: bool = True) -> Estimand:
-        sides = [[w for w, own in zip(weights, design.inner, strict=True) if own == side] for side in (1, 0)]
-        within, between = (reduce(np.kron, side, np.ones(1)) for side in sides)
-        shares, able = whole.weights(within)
-        columns = [sums(shares[:, 0] * x, model.owner) for x in shared]
-        if outer:  # groups are compared at equal values of each unit's own mean, too
-            columns += [means_by(x, unit) for x in numbers if inner]
-        fit = Fit(_with_covariates(across, columns), able * 1.0)
-        shares, known = fit.weights(between)
-        if tested:
-            _check_estimable(design, fit, known=bool(known.all()))
-        return Estimand(within, between, fit.model, shares[:, 0])
-
-    names, differences = zip(*map(_differences, levels, spans), strict=True)
-    tested = [[estimand(*each) for each in itertools.product(*differences)]]
+    tested = [[*map(estimand, itertools.product(*differences))]]
     if factors[1:]:
-        tested.append([estimand(*each) for each in itertools.product(differences[0], np.eye(len(levels[1])))])
+        tested.append([*map(estimand, itertools.product(differences[0], np.eye(len(levels[1]))))])
     evenly = [np.full(len(each), 1 / len(each)) for each in levels[1:]]
-    means = [estimand(level, *evenly, tested=False) for level in np.eye(len(levels[0]))]
-    return replace(
-        stages,
-        pairs=[[", ".join(n) for n in itertools.product(*names)], names[0]],
-        tested=tested,
-        means=means,
+    means = [estimand([level, *evenly], tested=False) for level in np.eye(len(levels[0])) if with_means]
+    if not design.alone and not (used := np.any([each.able for each in tested[0]], axis=0)).all():
+        unable = design.tokens.take(~used[unit]).speakers
+        design.notes.append(f"Left out, as their tokens cannot show this difference: {listed(unable)}.")
+    pairs = [[", ".join(each) for each in itertools.product(*names)], names[0]]
+    return replace(stages, pairs=pairs, tested=tested, means=means)
+
+
+def _within_units(
+    design: Design, factors: list[Column], numbers: list[np.ndarray], levels: list[list[str]]
+) -> Stages:
+    """Sort the tokens into cells, and model those."""
+    tokens, unit, inner = design.tokens, design.unit, [*itertools.compress(factors, design.inner)]
+    strata = [each for each in design.strata if not is_steady(each, unit)]
+    family = combinations(unit, *strata, *(each.codes for each in inner[design.paired :]))
+    is_own = [design.paired and _slope_is_inner(x, unit, family, factors[0]) for x in numbers]
+    own, word = [*itertools.compress(numbers, is_own)], None
+    cell = combinations(family, tokens.session, *(each.values for each in inner), *numbers)
+    if tokens.word and design.new_words and design.units != "words":
+        word = combinations(tokens.word.values)
+        cell = combinations(cell, word)
+    model = _model(one_of_each(cell), unit, family, inner, [x - means_by(x, unit)[unit] for x in own])
+    shared = [means_by(x, cell) for x, done in zip(numbers, is_own, strict=True) if not done]
+    stages = Stages(design, cell, model, None, None, shared, levels, [], [], [])
+    return replace(stages, words=_words(stages, word, factors, own), mixes=_mixes(stages, word))
+
+
+def _across_units(
+    design: Design, factors: list[Column], numbers: list[np.ndarray]
+) -> tuple[Model, list[np.ndarray]]:
+    """Model the units. If their own differences are compared, also return their means of the covariates."""
+    unit, outer = design.unit, [each for each, inner in zip(factors, design.inner, strict=True) if not inner]
+    _check_groups(design, outer, one := one_of_each(unit))
+    strata = [] if design.paired else [each for each in design.strata if is_steady(each, unit)]
+    family = combinations(0 * unit, *strata, *(each.codes for each in outer[not design.paired :]))
+    means = [means_by(x, unit) for x in numbers if outer and any(design.inner)]
+    return _model(one, 0 * unit, family, outer, []), means
+
+
+def _estimand(
+    design: Design,
+    cells: Fit,
+    model: Model,
+    means: list[np.ndarray],
+    shared: list[np.ndarray],
+    weights: Sequence[np.ndarray],
+    *,
+    tested: bool = True,
+) -> Estimand:
+    """Turn weights on each factor's levels into weights on each stage's conditions.
+
+    What is estimated in each unit is also taken of the ``shared`` covariates, and then adjusted for that.
+    """
+    within, across = (
+        reduce(
+            np.kron, [w for w, inner in zip(weights, design.inner, strict=True) if inner == side], np.ones(1)
+        )
+        for side in (True, False)
     )
+    shares, able = cells.weights(within)
+    own = [sums(shares[:, 0] * x, cells.model.owner) for x in shared]
+    fit = Fit(_with_covariates(model, [*means, *own]), able * 1.0)
+    shares, known = fit.weights(across)
+    if tested:
+        _check_estimable(design, fit, known=bool(known.all()))
+    return Estimand(within, across, fit.model, able[:, 0], shares[:, 0])
 
 
 def _scaled(values: np.ndarray) -> np.ndarray:
     return values / (np.ptp(values) or 1)
 
 
-def _differences(levels: list[str], span: float) -> tuple[list[str], list[np.ndarray]]:
+def _differences(factor: Column, levels: list[str]) -> tuple[list[str], list[np.ndarray]]:
     """Name each pair of levels, and give its weights. Those of a number give its slope."""
-    pairs, each = list(itertools.combinations(range(len(levels)), 2)), np.eye(len(levels)) / span
+    pairs = list(itertools.combinations(range(len(levels)), 2))
+    each = np.eye(len(levels)) / (np.ptp(factor.values) if factor.numeric else 1)
     return [f"{levels[b]} - {levels[a]}" for a, b in pairs], [each[b] - each[a] for a, b in pairs]
 
 
@@ -212,7 +239,7 @@ def _words(
 
 def _mixes(stages: Stages, word: np.ndarray | None) -> tuple[np.ndarray, np.ndarray] | None:
     design, one = stages.design, one_of_each(stages.cell)
-    if design.paired:
+    if design.paired or stages.model.covariates.size:  # a unit's own difference or slope ignores its mix
         return None
     tokens, kinds = design.tokens, [each for each in design.strata if not is_steady(each, design.unit)]
     if word is not None:  # a word that some group lacks cannot be told from the group's own effect

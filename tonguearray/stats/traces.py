@@ -163,11 +163,12 @@ def _by_palates(
     lacking = (
         [] if palates is None else [*seen.data["subject"].values[subject[present(palates).sum(axis=1) < 3]]]
     )
+    remedy = "turn align off" if speaker.any() and not design.paired else "give them one value of session"
     why = f"there is no palate for {listed(lacking)}" if lacking else "these have no palates of their own"
     seen.notes.append(
         f"The levels come from different sessions, and {why}. "
         "So their tongues were shifted and turned to match, and are compared in shape only. If the probe "
-        "did not move, give them the same value in a column session, or turn align off."
+        f"did not move, {remedy}."
     )
     return None
 
@@ -202,8 +203,8 @@ def _spread(seen: Observations, design: Design, session: np.ndarray, usual: np.n
     sessions = seen.of_rows(design.tokens, session)
     for number in range(session.max() + 1):
         rows = np.argwhere(sessions == number)
-        rows = rows[:: math.ceil(len(rows) / _FRAMES_FOR_A_FAN)]
-        some = seen.values.variable[tuple(xr.Variable("row", index) for index in rows.T)].values
+        rows = tuple(rows[:: math.ceil(len(rows) / _FRAMES_FOR_A_FAN)].T)
+        some = np.asarray((seen.values.data.vindex if seen.values.chunks else seen.values.data)[rows])
         if not find_fan(some.reshape(-1, *some.shape[-2:])):
             return None
     seen.notes.append("The fans differ, so the points were spread over each speaker's usual stretch.")
