@@ -127,7 +127,7 @@ def _slid(curves: np.ndarray, targets: np.ndarray, pose: Pose) -> tuple[Pose, np
         )
         step = -(np.linalg.pinv(hessian) @ gradient)[..., 0]
         cos, sin = np.cos(step[:, 0]), np.sin(step[:, 0])
-        pose = then(pose, Pose(np.moveaxis([[cos, sin], [-sin, cos]], -1, 0), step[:, 1:]))
+        pose = then(pose, Pose(np.array([[cos, -sin], [sin, cos]]).T, step[:, 1:]))
     overlap = used.sum(axis=1).clip(1e-9)
     return pose, (np.abs(misses).sum(axis=1) / overlap + _EXACT) / overlap
 

@@ -82,7 +82,7 @@ def test_speakers_are_turned_only_if_their_probes_lie_far_askew(degrees, turned)
 
 @pytest.mark.parametrize("lower", [9, 10, 30])
 def test_ema_is_aligned_only_if_asked(lower):
-    values = np.random.default_rng(0).normal(size=(12, 3, 2)) + [[40, 0], [20, 8], [0, 5]]
+    values = np.random.default_rng(0).normal(size=(12, 3, 2)) + np.array([[40, 0], [20, 8], [0, 5]])
     values[6:, :, 1] -= lower
     coords = {"group": ("speaker", [*"aaaaaabbbbbb"]), "point": ["TT", "TB", "TD"], "space": ["x", "y"]}
     data = xr.DataArray(values, coords, ("speaker", "point", "space"), "position")

@@ -64,7 +64,9 @@ def cell_sums(values: Any, cells: np.ndarray, weights: np.ndarray, box: Box) -> 
 
 
 def _add(cells: np.ndarray, weights: np.ndarray, count: int, block: np.ndarray, total: Any) -> np.ndarray:
-    rows = np.require(block, np.float32 if block.dtype == np.float32 else float, "CW").reshape(len(cells), -1)
+    rows = np.require(block, np.float32 if block.dtype == np.float32 else float, ("C", "W")).reshape(
+        len(cells), -1
+    )
     sums = measured_sums(rows, cells, weights, count)
     return sums if total is None else sums + total
 

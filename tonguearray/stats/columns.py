@@ -1,7 +1,7 @@
 """The columns that describe each token, as numbers that a design can be worked out from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -76,13 +76,11 @@ class Tokens:
         """Return the tokens that are marked."""
         if kept.all():
             return self
-        return replace(
-            self,
-            **{name: getattr(self, name)[kept] for name in ("number", "order", "session")},  # type: ignore[arg-type]
-            **{n: [c.take(kept) for c in getattr(self, n)] for n in ("factors", "within", "covariates")},  # type: ignore[arg-type]
-            speaker=self.speaker.take(kept),
-            word=self.word and self.word.take(kept),
-        )
+        lists = ([each.take(kept) for each in own] for own in (self.factors, self.within, self.covariates))
+        factors, within, covariates = lists
+        number, order, session = self.number[kept], self.order[kept], self.session[kept]
+        word = self.word and self.word.take(kept)
+        return Tokens(number, order, self.speaker.take(kept), session, factors, within, covariates, word)
 
 
 def combinations(first: np.ndarray, *others: np.ndarray) -> np.ndarray:

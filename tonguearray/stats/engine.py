@@ -46,7 +46,8 @@ class Job:
         self, wanted: np.ndarray, means: Means, *, described: bool = True, keep: bool = True
     ) -> Arrays:
         """Return a block's estimates with their errors, and its largest scores in each draw."""
-        cells, result = Cells(self.stages, *means), {}
+        cells = Cells(self.stages, *means)
+        result: Arrays = {}
         for prefix, family, floors in zip(
             FAMILIES, self._estimates(cells, wanted), self.floors, strict=False
         ):

@@ -193,7 +193,7 @@ def _compared(
             f"No place is measured in every level in enough {stages.design.units} to be compared. Check the "
             "data for gaps."
         )
-    found = {"overall_p": float(np.nanmin(arrays["p_value"])), "smallest_p": 0.0}
+    found: dict[str, Any] = {"overall_p": float(np.nanmin(arrays["p_value"])), "smallest_p": 0.0}
     coords: dict[Any, Any] = {
         n: each.variable for n, each in places.coords.items() if n != "tested" and each.dims
     }

@@ -119,7 +119,7 @@ def _tops(
         error += np.sqrt(variance) * np.outer(_blur(sources).clip(max=2), places / len(found.variance) - 0.5)
     squares = variance * sources.freedom[:, pattern]
     factor = np.sqrt((squares + variance) * inverse(squares + error**2))
-    return np.moveaxis([(own, np.ones(own.shape)), (error, factor)], 2, 0)
+    return np.moveaxis(np.array([(own, np.ones(own.shape)), (error, factor)]), 2, 0)
 
 
 class Verdict(NamedTuple):

@@ -37,7 +37,8 @@ def each_speaker(
         return {}
     at, box, shape = tuple(peak[str(dim)] for dim in places.dims), None, places.shape
     if image_dims(places):
-        at, box, shape = (), tuple(slice(n, n + 1) for n in at), ()
+        box = tuple(slice(n, n + 1) for n in at)
+        at, shape = (), ()
     pair = peak.get("pair", 0)
     if not all(
         design.inner

@@ -8,7 +8,7 @@ and all that is estimated is a weighted sum of the conditions' means.
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -153,12 +153,10 @@ def _estimand(
 
     What is estimated in each unit is also taken of the ``shared`` covariates, and then adjusted for that.
     """
-    within, across = (
-        reduce(
-            np.kron, [w for w, inner in zip(weights, design.inner, strict=True) if inner == side], np.ones(1)
-        )
-        for side in (True, False)
-    )
+    sides: dict[bool, np.ndarray] = {True: np.ones(1), False: np.ones(1)}
+    for each, inner in zip(weights, design.inner, strict=True):
+        sides[inner] = np.outer(sides[inner], each).ravel()
+    within, across = sides.values()
     shares, able = cells.weights(within)
     own = [sums(shares[:, 0] * x, cells.model.owner) for x in shared]
     fit = Fit(_with_covariates(model, [*means, *own]), able * 1.0)

@@ -203,12 +203,12 @@ def _spread(seen: Observations, design: Design, session: np.ndarray, usual: np.n
     sessions = seen.of_rows(design.tokens, session)
     for number in range(session.max() + 1):
         rows = np.argwhere(sessions == number)
-        rows = tuple(rows[:: math.ceil(len(rows) / _FRAMES_FOR_A_FAN)].T)
-        some = np.asarray((seen.values.data.vindex if seen.values.chunks else seen.values.data)[rows])
-        if not find_fan(some.reshape(-1, *some.shape[-2:])):
+        some = tuple(rows[:: math.ceil(len(rows) / _FRAMES_FOR_A_FAN)].T)
+        curves = np.asarray((seen.values.data.vindex if seen.values.chunks else seen.values.data)[some])
+        if not find_fan(curves.reshape(-1, *curves.shape[-2:])):
             return None
     seen.notes.append("The fans differ, so the points were spread over each speaker's usual stretch.")
-    return np.linspace(*spans.T, points, axis=1).round(6)
+    return np.linspace(spans[:, 0], spans[:, 1], points, axis=1).round(6)
 
 
 def _longest_run(usual: np.ndarray) -> tuple[int, int]:

@@ -1,5 +1,7 @@
 """A contrast's finding in plain sentences: whether, where, when, how much, in whom, and for what it holds."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -46,10 +48,11 @@ def summary(result: xr.Dataset, design: Design, peak: dict[str, int], notes: lis
     verdict = ("There is a difference", "No difference was found")
     if interaction:
         verdict = (f"The difference depends on {interaction[0].name}", "No interaction was found")
+    size = f"= {overall:.2g}" if overall >= _SMALLEST_TOLD else f"< {_SMALLEST_TOLD}"
     which = "" if not peak else "largest " if found and "measure" not in peak else "clearest "
     lines = [
         _question(result, design),
-        f"{verdict[not found]} (p {f'= {overall:.2g}' if overall >= _SMALLEST_TOLD else f'< {_SMALLEST_TOLD}'}).",
+        f"{verdict[not found]} (p {size}).",
         f"The {which}difference is {_amount(result, peak, design.tokens.factors)}{_where(result, peak)}.",
     ]
     if found:
@@ -107,7 +110,7 @@ def _amount(result: xr.Dataset, peak: dict[str, int], factors: list[Column]) -> 
     units = f" {units or result['difference'].attrs.get('units', '')}".rstrip()
     rate = "".join(f" per unit of {each.name}" for each in factors if each.numeric)
     others = [peak | {dim: n} for dim in vector_dims(result) for n in range(result.sizes[dim])]
-    parts = [
+    parts: list[Any] = [
         (*(_at(result, name, at) for name in ("difference", "low", "high")), at) for at in others or [peak]
     ]
     if not others:
@@ -170,7 +173,8 @@ def _own_tests(result: xr.Dataset, design: Design, peak: dict[str, int]) -> list
     if not tested.any() or not all(design.inner):
         return []
     same = own * _at(result, "difference", peak) > 0
-    text = f"In their own tokens, {(same & (p_value <= ALPHA)).sum()} of {tested.sum()} speakers show it significantly there"
+    shown = (same & (p_value <= ALPHA)).sum()
+    text = f"In their own tokens, {shown} of {tested.sum()} speakers show it significantly there"
     opposite = names[~same & (p_value <= ALPHA)]
     return [
         text + (f", and the opposite is significant in {listed([*opposite], 20)}." if len(opposite) else ".")
@@ -187,7 +191,7 @@ def _scope(design: Design) -> str:
     )
     if word and word.name != tokens.by.name and design.new_words:
         count = combinations(word.values).max() + 1
-        text += f", and for other words like these {count:,} (by {word.name}; turn items off to ask about these only)"
+        text += f", and for other words like these {count:,} (by {word.name}; turn items off for these only)"
     elif word or tokens.by.labels:
         text += ", and for these words only"
     if design.units == "blocks":
