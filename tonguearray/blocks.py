@@ -104,7 +104,7 @@ def source_of(array: Any, *, waiting: bool = False) -> Source | None:
 
 def lengths(data: xr.Dataset) -> np.ndarray:
     """Count each subject's frames up to the last one that is not padding."""
-    if "length" in data and "extent" in data:
+    if "extent" in data and "length" in data and data["length"].dims == ("subject",):
         recorded = data["frame"].values
         own = {size: np.flatnonzero(recorded < size).max(initial=-1) + 1 for size in set(data.length.values)}
         return np.array([own[size] for size in data.length.values])
@@ -125,7 +125,7 @@ def filled_lengths(array: Any) -> np.ndarray:
     if (source := source_of(data)) and source.exact:
         return source.reach.copy()
     found = np.zeros(len(data), int)
-    boxes = list(filled_boxes(data, data.chunksize))
+    boxes = list(filled_boxes(data, [int(size) for size in data.chunksize]))
     ends = compute([task(_last_filled, piece(data, box), box[1].start) for box in boxes])
     for box, own in zip(boxes, ends, strict=True):
         found[box[0]] = np.maximum(found[box[0]], own)
@@ -133,7 +133,7 @@ def filled_lengths(array: Any) -> np.ndarray:
 
 
 def _last_filled(values: np.ndarray, start: int) -> np.ndarray:
-    filled = is_filled(values).any(axis=tuple(range(2, values.ndim)))
+    filled = np.asarray(is_filled(values).any(axis=tuple(range(2, values.ndim))))
     filled = np.column_stack([np.ones(len(filled), bool), filled])
     last = filled.shape[1] - 1 - filled[:, ::-1].argmax(axis=1)
     return np.where(last, start + last, 0)
@@ -249,7 +249,8 @@ def padded(arrays: Sequence[Any], shape: Sequence[int] | None = None, dtype: Any
     dtype = np.result_type(*{array.dtype for array in arrays}) if dtype is None else dtype
     result = np.full((len(arrays), *shape), fill_of(dtype), dtype)
     for number, array in enumerate(arrays):
-        result[number, *map(slice, array.shape)] = array
+        place: Any = (number, *map(slice, array.shape))
+        result[place] = array
     return result
 
 
@@ -291,7 +292,8 @@ def _bounded(key: Any, shape: tuple[int, ...]) -> tuple[Box, tuple]:
             box.append(slice(low, high + 1))
             rest.append(slice(None, None, chosen.step))
         else:
-            places = np.asarray(part, int) + shape[len(box)] * (np.asarray(part, int) < 0)
+            whole = range(shape[len(box)])
+            places = np.array([whole[each] for each in np.ravel(part)], int).reshape(np.shape(part))
             low, high = (int(places.min()), int(places.max())) if places.size else (0, -1)
             box.append(slice(low, high + 1))
             rest.append(places - low if places.ndim else 0)

@@ -54,7 +54,9 @@ class StoredArray(Source):
     def reach(self) -> np.ndarray:
         (rows, run, *_), reach = self.layout.shard, np.zeros(self.shape[0], int)
         for index, entry in self.entries.items():
-            filled = np.array(entry.filled.split() or [run] * rows, int)[: len(reach) - index[0] * rows]
+            filled = np.array([*map(int, entry.filled.split())] or [run] * rows, int)[
+                : len(reach) - index[0] * rows
+            ]
             own = reach[index[0] * rows :][: len(filled)]
             own[:] = np.maximum(own, np.where(filled, index[1] * run + filled, 0))
         return np.minimum(reach, self.shape[1])

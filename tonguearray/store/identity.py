@@ -43,7 +43,7 @@ def digest(document: Any) -> str:
     return hashlib.sha256(json.dumps(document, sort_keys=True, default=jsonable).encode()).hexdigest()
 
 
-def _digests(layout: Layout, file: File, values: np.ndarray) -> list[tuple[list[int], str]]:
+def _digests(layout: Layout, file: File, values: Any) -> list[tuple[list[int], str]]:
     """Return the corner and the checksum of each chunk that holds more than padding."""
     boxes = boxes_in(tuple(slice(0, size) for size in values.shape), layout.chunk)
     chunks = (([part.start for part in box], values[*box, ...]) for box in boxes)

@@ -205,7 +205,7 @@ def _placed(shape: Index, dtype: np.dtype, blocks: list[tuple[int, np.ndarray]])
     """Put each block at its row, and pad the rest."""
     result = np.full(shape, fill_of(dtype), dtype)
     for row, values in blocks:
-        place = result[row:] if row else result
+        place: Any = result[row:] if row else result
         place[*map(slice, values.shape), ...] = as_text(values) if dtype.kind == "O" else values
     return result
 

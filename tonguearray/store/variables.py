@@ -29,7 +29,7 @@ class Array:
     """One variable, with the type and layout that it has in a store."""
 
     layout: Layout
-    values: np.ndarray | da.Array
+    values: Any  # of NumPy or Dask
     attrs: dict[str, Any]
 
     def files(self) -> Iterator[Index]:
@@ -80,7 +80,7 @@ def map_files(
             if source:
                 tasks.append(task(on_box, box, piece(values, box)))
             else:
-                results.append(on_box(box, values[*box, ...]))
+                results.append(on_box(box, array.values[*box, ...]))
     return {file: found for own in results + compute(tasks, label=label) for file, found in own.items()}
 
 
