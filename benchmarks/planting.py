@@ -73,6 +73,16 @@ def drifting(cine, n, mm, degrees):
     return planted
 
 
+def noisier(cine, shares):
+    """Return the cine with Gaussian noise whose SD is a share, for each subject, of its brightest tissue."""
+    images = cine.image.values
+    sizes = np.reshape(shares, (-1, 1, 1, 1, 1)) * np.nanpercentile(
+        images, 99.5, axis=(1, 2, 3, 4), keepdims=True
+    )
+    noise = sizes * np.random.default_rng(0).standard_normal(images.shape)
+    return cine.assign(image=cine.image + noise.astype(np.float32))
+
+
 def weakened(cine, how):
     """Return the cine with every speaker's motion changed.
 

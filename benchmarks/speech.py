@@ -1,12 +1,12 @@
 """Is an atlas's statistical model signal? Checks on real speech that need no labels.
 
-python -m benchmarks.speech [model|head|patients|screening ...] [--sentences 394 397] [--motion independent]
+python -m benchmarks.speech [model|head|template|patients|screening ...] [--sentences 394 397]
 """
 
 import argparse
 import warnings
 from functools import partial
-from itertools import count
+from itertools import count, permutations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -158,59 +158,99 @@ def head(sentences, build):
     table(rows)
 
 
+def mixed(*cines):
+    cines = [each.drop_vars(["mask", "has_mask"], errors="ignore") for each in cines]
+    return xr.concat(cines, "subject", data_vars="minimal", join="outer", fill_value=np.nan)
+
+
+def template(sentences, build):
+    """Each sentence on the next one's template: as recorded, moved, under other names, and of strangers."""
+    rows = []
+    for sentence, other in zip(sentences, np.roll(sentences, -1), strict=True):
+        cine, space, five = (
+            cohort(sentence),
+            build(cohort(other)),
+            build(cohort(other).isel(subject=slice(5))),
+        )
+        names, row = cine.subject.values, {"sentence": sentence}
+        for name, (reference, movies) in {
+            "r": (space, cine),
+            "4 pixels off": (space, cine.assign(image=cine.image.shift(y=4))),
+            "other names": (space, cine.assign_coords(subject=np.roll(names, 1))),
+            "strangers": (five, cine.isel(subject=slice(5, None))),
+        }.items():
+            means = ta.atlas.transport(reference, movies).image.compute().mean("frame")
+            row[name] = xr.corr(means, reference.reference_image, ["z", "y"]).mean().item()
+        for name, atlas in {"own": build(cine), "other": build(cine, reference=space)}.items():
+            steps = at_points(atlas, atlas.displacement.values, grid_of(atlas).points()[atlas.moving.values])
+            row[f"constant, {name}"] = (
+                steps.mean(axis=1).var(axis=0).sum() / steps.var(axis=0).mean(axis=0).sum()
+            )
+            masks = ta.atlas.aligned(atlas, cine, name="mask").values
+            row[f"Dice, {name}"] = np.mean([scoring.dice(own, atlas["mask"]) for own in masks])
+        rows.append(row)
+    table(rows)
+
+
 def patients(sentences, build):
-    """Each speaker against an atlas of the other nine, as recorded and with less motion."""
-    kinds, chances = ("frozen", "halved", "faded", "motionless"), []
-    for cine in map(cohort, sentences):
-        changed = [cine, *(planting.weakened(cine, how) for how in kinds)]
-        for n in range(cine.sizes["subject"]):
-            new = xr.concat([each.isel(subject=[n]) for each in changed], "subject", data_vars="minimal")
-            new = new.drop_vars(["mask", "has_mask"]).assign_coords(subject=["healthy", *kinds])
-            chances.append(build.compare(build(cine.drop_isel(subject=n)), new).p_value.to_series())
-    chances = pd.DataFrame(chances).fillna(1)
+    """Each speaker against the other nine: as recorded, noisier, with less motion, and misused."""
+    chances = []
+    for sentence, other in zip(sentences, np.roll(sentences, -1), strict=True):
+        cine = cohort(sentence)
+        count = cine.sizes["subject"]
+        changed = {"healthy": cine} | {f"{n}% noise": planting.noisier(cine, n / 100) for n in (4, 10)}
+        changed |= {how: planting.weakened(cine, how) for how in ("frozen", "halved", "faded", "motionless")}
+        changed |= {"another sentence": cohort(other), "a member": cine.roll(subject=1)}
+        noisy = planting.noisier(cine, 0.08)
+        for n in range(count):
+            new = mixed(
+                *(each.isel(subject=[n]).assign_coords(subject=[name]) for name, each in changed.items())
+            )
+            usual, rough = (build(mixed(each.drop_isel(subject=n))) for each in (cine, noisy))
+            chances.append(build.compare(usual, new).p_value.to_series())
+            chances[-1]["a noisier norm"] = build.compare(rough, new.isel(subject=[0])).p_value.item()
+    chances = pd.DataFrame(chances)
     table(
         [
             {
                 "speaker": name,
-                "AUC": float(mannwhitneyu(chances.healthy, own).statistic / len(own) ** 2),
+                "AUC": float(
+                    mannwhitneyu(chances.healthy.fillna(1), own.fillna(1)).statistic / len(own) ** 2
+                ),
                 "flagged at 5%": f"{(own < 0.05).sum()} of {len(own)}",
+                "no p-value": own.isna().sum(),
             }
             for name, own in chances.items()
         ]
     )
 
 
-def screening(sentences, build):
-    """Each speaker in turn says the next sentence in the list. Then come the other kinds of spoilt cohort."""
-    cohorts = [cohort(sentence).drop_vars(["mask", "has_mask"]) for sentence in sentences]
+def screening(sentences, build, turns=3):
+    """In every pair of five sentences, some speakers in turn say the other. Then come other faults."""
+    cohorts = {sentence: cohort(sentence) for sentence in (391, 392, 393, 394, 397)}
 
-    def mixed(*cines):
-        return xr.concat(cines, "subject", data_vars="minimal", join="outer", fill_value=np.nan)
-
-    def outcome(cine):
+    def outcome(*cines):
         try:
-            return build(cine).exclusion.to_series()
+            return build(mixed(*cines), frames=3).exclusion.to_series()
         except ta.InputError:
             return None
 
     caught, lost, rows = [], [], []
-    for sentence, cine, other in zip(sentences, cohorts, np.roll(np.arange(len(cohorts)), -1), strict=True):
-        for n, name in enumerate(cine.subject.values):
-            out = outcome(mixed(cine.drop_isel(subject=n), cohorts[other].sel(subject=[name])))
+    for first, (cine, other) in enumerate(permutations(cohorts.values(), 2)):
+        for name in cine.subject.values.take(range(turns * first, turns * (first + 1)), mode="wrap"):
+            out = outcome(cine.drop_sel(subject=name), other.sel(subject=[name]))
             caught.append(out is not None and bool(out[name]))
             lost.extend([True] * 9 if out is None else out.drop(name) != "")
-        still = planting.weakened(cohort(sentence), "motionless").drop_vars(["mask", "has_mask"])
-        three = mixed(
-            cine.isel(subject=slice(4)),
-            cohorts[other].isel(subject=slice(4, 7)),
-            cohort(393).drop_vars(["mask", "has_mask"]).isel(subject=slice(7, None)),
-        )
+    for sentence in sentences:
+        cine, others = cohorts[sentence], [own for key, own in cohorts.items() if key != sentence]
+        still = planting.weakened(cine, "motionless").isel(subject=[9])
+        three = (own.isel(subject=slice(n, None, 3)) for n, own in enumerate([cine, *others[-2:]]))
         rows.append(
             {
                 "sentence": sentence,
-                "motionless": outcome(mixed(cine.isel(subject=slice(9)), still.isel(subject=[9]))).iloc[9],
-                "copy": outcome(mixed(cine, cine.isel(subject=[0]).assign_coords(subject=["copy"])))["copy"],
-                "three sentences": "refused" if outcome(three) is None else "built",
+                "motionless": outcome(cine.isel(subject=slice(9)), still).iloc[9],
+                "copy": outcome(cine, cine.isel(subject=[0]).assign_coords(subject=["copy"]))["copy"],
+                "three sentences": "refused" if outcome(*three) is None else "built",
             }
         )
     print(
@@ -220,7 +260,7 @@ def screening(sentences, build):
 
 
 def main(arguments=None):
-    jobs = {each.__name__: each for each in (model, head, patients, screening)}
+    jobs = {each.__name__: each for each in (model, head, template, patients, screening)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(jobs))
     parser.add_argument("--sentences", nargs="+", type=int, default=[394, 397])

@@ -3,10 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 
 import tonguearray as ta
 from benchmarks.speech import concentration, stillness
+from tonguearray.atlas.reference.placement import place
+from tonguearray.io.speech.recording import Speech, speech_variables
 from tonguearray.phantom import LESION, Speaker
 
 SIZE = {"shape": (48, 48, 1), "frames": 24, "realistic": True, "drift": 0, "nod": 0}
@@ -88,8 +92,94 @@ def test_another_utterance_is_built_in_the_same_space(atlas, group, tmp_path):
     cine["affine"].values[:, :3, 3] += shifts
     built = ta.atlas.build(cine, tmp_path / "a", reference=atlas).load()
     assert built.reference_image.equals(atlas.reference_image)
-    np.testing.assert_allclose(built.head_motion[:, 0, :3, 3], shifts, atol=1)
+    skull = [[0, y, z] for y in range(-40, 41, 20) for z in (30, 50)]
+    places = [
+        ta.atlas.transform(each, name).map_points(skull).mean(axis=0)
+        for each in (built, atlas)
+        for name in built.subject.values
+    ]
+    np.testing.assert_allclose(np.subtract(places[:4], places[4:]), shifts, atol=1)
+    steps = built.displacement.values
+    assert steps.mean(axis=1).var(axis=0).sum() < 0.1 * steps.var(axis=0).mean(axis=0).sum()
     assert built.head_movement.max() < 0.5
+
+
+def test_a_template_places_each_recording_by_its_images(atlas, cine):
+    """The first head lies four pixels off, two names are swapped, and the last subject is a stranger."""
+    names = cine.subject.values
+    own = ta.atlas.transport(atlas, cine.isel(subject=slice(4), frame=slice(None, None, 3)))
+    other = cine.isel(subject=[0, 2, 1, 3, 3], frame=slice(None, None, 3)).copy(deep=True)
+    other["affine"].values[0, 1, 3] += 17
+    other["image"].values[4] = np.random.default_rng(0).random(other.image.shape[1:])
+    with pytest.warns(ta.atlas.AlignmentWarning, match="noise could not be aligned"):
+        moved = ta.atlas.transport(atlas, other.assign_coords(subject=[*names[:3], "stranger", "noise"]))
+    assert (moved.attrs["template"], moved.attrs["not_placed"]) == (own.attrs["template"], ["noise"])
+    fits = [
+        xr.corr(each.image.mean("frame").compute(), atlas.reference_image, ["z", "y"]).values
+        for each in (own, moved)
+    ]
+    assert (fits[1] > fits[0][[0, 2, 1, 3]] - 0.02).all()
+
+
+def test_a_speakers_recordings_share_one_deformation(atlas):
+    """Otherwise a posture that is held in one recording would be aligned away."""
+    held = movies([Speaker(30, **SIZE | {"frames": 6})]).isel(subject=[0, 0]).copy(deep=True)
+    held["image"].values[1] = held.image.values[1, 2]
+    held = held.assign_coords(subject=["moving", "held"])
+    for speakers, same in (["a", "a"], True), (["a", "b"], False):
+        fields = place(atlas, held.assign_coords(speaker=("subject", speakers))).reference_displacement
+        assert np.array_equal(*fields.values) == same
+
+
+def test_a_p_value_is_given_only_where_it_means_something(atlas, group, tmp_path):
+    healthy = Speaker(20, **SIZE)
+    new = movies([healthy, replace(healthy, utterance=2), group[3], replace(group[4], motion=0.9), healthy])
+    images = new["image"].values
+    images[2] *= 2
+    images[4] += np.random.default_rng(0).normal(0, 0.12 * np.percentile(images[4], 99), images.shape[1:])
+    new = new.assign_coords(subject=["S00", "other", "renamed", "S04", "noisy"])
+    with pytest.warns(
+        ta.atlas.AlignmentWarning, match="other .*something else.* renamed .*in the atlas.* S04 .*in the"
+    ):
+        result = ta.atlas.compare(atlas, new, tmp_path / "c")
+    assert (result.p_value > 0.05).values.tolist() == [True, False, False, False, True]
+    assert result.p_value[1:4].isnull().all()
+    assert result.least_range[4] > 0.75 * result.least_range[0]
+
+
+def test_labels_decide_the_words_and_anchor_the_timing(cine, tmp_path):
+    few, labels = cine.isel(subject=slice(4)), []
+    ends = few.time.values[:, -1:] * np.array([[0, 0.3, 0.8], [0, 0.5, 0.7], [0.1, 0.4, 0.9], [0, 0.4, 0.8]])
+    for (start, middle, end), word, phone in zip(
+        ends, ["Geese.", "geese", "geese", "goose"], "iiiu", strict=True
+    ):
+        tiers = {
+            "words": [(start, end, word)],
+            "phones": [(start, middle, "g"), (middle, end, phone), (end, end + 0.01, "sil")],
+        }
+        tables = {name: pd.DataFrame(rows, columns=["start", "end", "label"]) for name, rows in tiers.items()}
+        labels.append({"": Speech(tiers=tables)})
+    few = few.assign(speech_variables(labels))
+    with pytest.warns(ta.atlas.AlignmentWarning, match='S03 .* says "goose", where the others say "geese"'):
+        built = ta.atlas.build(few, tmp_path / "a", frames=70)
+    falls = [
+        np.interp(own[1:], time, built.frame)
+        for own, time in zip(ends[:3], built.source_time.values, strict=False)
+    ]
+    assert built.phones.item() == "g i"
+    assert np.ptp(falls, axis=0).max() < 1
+    relabelled = few.isel(subject=[3]).assign_coords(subject=["new"])
+    with pytest.warns(ta.atlas.AlignmentWarning, match='says "goose"'):
+        assert ta.atlas.compare(built, relabelled, tmp_path / "c").p_value.isnull().all()
+
+
+def test_a_repeated_syllable_is_not_taken_for_different_words(cine, tmp_path):
+    there_and_back = [6, 12, 12, 6] * 6
+    again = cine.isel(subject=slice(4), frame=there_and_back).assign_coords(
+        frame=cine.frame, time=cine.time[:4]
+    )
+    built = ta.atlas.build(again, tmp_path / "a", frames=3)
+    assert (built.repetitive.item(), built.included.all().item()) == (True, True)
 
 
 def test_spoilt_recordings_are_named_and_left_out(cine, group, tmp_path):
@@ -100,9 +190,7 @@ def test_spoilt_recordings_are_named_and_left_out(cine, group, tmp_path):
     with pytest.warns(ta.atlas.AlignmentWarning, match=said):
         atlas = ta.atlas.build(spoilt, tmp_path / "a", frames=4)
     assert atlas.included.all("frame").values.tolist() == [False] * 2 + [True] * 6 + [False]
-    kept = ta.atlas.build(
-        spoilt, tmp_path / "b", reference=atlas.assign(weight=atlas.weight + 1), frames=4, keep_all=True
-    )
+    kept = ta.atlas.build(spoilt, tmp_path / "b", reference=atlas, frames=4, keep_all=True)
     assert kept.included.all()
 
 

@@ -1,7 +1,7 @@
 """Across speakers: the reference space, timing, the atlas of every frame, its modes, and its uses.
 
-Start with `pipeline`, which runs the steps in `reference`, `screening`, `timing`, `frames` and `modes`.
-`maps` takes points and images between an atlas and its speakers.
+Start with `pipeline`, which runs the stages in `core`, `reference`, `screening`, `timing`, `frames` and
+`modes`. `maps` takes points and images between an atlas and its speakers.
 """
 
 import lazy_loader

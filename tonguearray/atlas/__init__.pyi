@@ -1,4 +1,6 @@
+from .articulation.pipeline import components as components
 from .comparison.pipeline import compare as compare
+from .core.registered import AlignmentWarning as AlignmentWarning
 from .maps import aligned as aligned
 from .maps import transform as transform
 from .maps import transport as transport
@@ -10,7 +12,6 @@ from .muscles.labelling import label as label
 from .muscles.labelling import motion as motion
 from .muscles.strain import strain as strain
 from .muscles.subjects import subject_muscles as subject_muscles
-from .pipeline import AlignmentWarning as AlignmentWarning
 from .pipeline import align_time as align_time
 from .pipeline import build as build
 from .pipeline import compare_timing as compare_timing

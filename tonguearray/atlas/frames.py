@@ -43,12 +43,19 @@ def tracked(
     average(stage, "Atlas frames", own, result, members, settings.metric)
     moving = _moving(reference, space, result)
     covered = moving if moving.any() else np.ones_like(moving)
-    noise = _noise_variance(stage, reference, result, _picked(space, covered))
+    noise = _noise_mode(stage, reference, result, _picked(space, covered))
     modes = _modes(stage, space, result, covered, settings.modes, noise)
     motion = in_files(
         "mean_motion", partial(_motions, result, space), (result.frames,), (3, *space.nodes.shape)
     )
-    return _labelled(subjects, space, result, moving).merge(modes).assign(mean_motion=motion)
+    usual = np.median(
+        [stage.parts.load(f"speaker/{n}", "variance")["variance"] for n in np.flatnonzero(reference.weight)]
+    )
+    return (
+        _labelled(subjects, space, result, moving)
+        .merge(modes)
+        .assign(mean_motion=motion, noise_variance=usual)
+    )
 
 
 def independent(
@@ -136,7 +143,7 @@ def _fields(result: Pass, picked: np.ndarray, frames: range, subject: int) -> np
     return _in_mm(result, picked, result.load("fields", frames, subject))
 
 
-def _noise_variance(stage: Stage, reference: xr.Dataset, result: Pass, picked: np.ndarray) -> float:
+def _noise_mode(stage: Stage, reference: xr.Dataset, result: Pass, picked: np.ndarray) -> float:
     """Return the variance of the strongest mode that the speakers' image noise alone would give."""
     load, weights = partial(_noise_fields, result, picked), np.tile(reference.weight.values, (NOISE_DRAWS, 1))
     tasks = {"modes/noise": partial(decompose, load, 3 * len(picked), weights, 1)}

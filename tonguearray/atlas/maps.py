@@ -1,5 +1,7 @@
 """The maps that an atlas holds, and a cohort seen through them."""
 
+import warnings
+
 import numpy as np
 import xarray as xr
 from numpy import float32
@@ -7,6 +9,8 @@ from numpy import float32
 from tonguearray.atlas.core.cohort import checked, per_block
 from tonguearray.atlas.core.own_motion import whole_map
 from tonguearray.atlas.core.probes import artefact_frames, check_same_movies
+from tonguearray.atlas.core.registered import AlignmentWarning
+from tonguearray.atlas.reference.placement import place
 from tonguearray.blocks import assembled, lengths, piece, spans
 from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.errors import InputError
@@ -15,6 +19,7 @@ from tonguearray.registration.averages import blended, neighbours
 from tonguearray.registration.field import Field
 from tonguearray.registration.transform import Transform, blank
 from tonguearray.schema import require, validate
+from tonguearray.store.identity import fingerprint
 from tonguearray.tasks import task
 
 _MAP = ("subject", "reference_displacement", "to_scanner", "scanner_affine", "scanner_shape")
@@ -100,26 +105,37 @@ def aligned(
     (3, 4, 40, 40, 1)
     """
     require(atlas, *_MAP, "displacement", "source_frame")
-    atlas, cine = _in_common(atlas, cine)
+    atlas, cine = validate(atlas.drop_attrs(deep=False), "atlas"), checked(cine)
+    names = atlas.subject.values[np.isin(atlas.subject.values, cine.subject.values)].tolist()
+    if not names:
+        raise InputError("The atlas has none of these subjects. To place new speakers, use ta.atlas.compare.")
+    atlas, cine = (
+        own if names == list(own.subject.values) else own.sel(subject=names) for own in (atlas, cine)
+    )
     check_same_movies(atlas, cine)
     values = _resampled(atlas, cine, name, atlas.source_frame.values, normalise)
     return values.assign_coords(atlas.source_frame.coords)
 
 
 def transport(reference: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
-    """Move every frame and mask into the reference space, by its subject's one map (eq. 7).
+    """Move every frame and mask into the reference space, by one map for each recording (eq. 7).
+
+    Each recording is placed by its images. If it shows the head of the reference's subject or speaker of the
+    same name, it keeps that map, moved to where the head lies now. So do the recordings of one new speaker.
 
     Parameters
     ----------
     reference
         A reference space, or an atlas.
     cine
-        Any movies of its subjects.
+        Any movies, of anyone who says anything.
 
     Returns
     -------
     xarray.Dataset
         A lazy cine dataset in which all subjects have the reference's grid, and their own frames.
+        ``attrs["template"]`` identifies the reference image. Recordings that cannot be aligned are left
+        out, and named in an `AlignmentWarning` and in ``attrs["not_placed"]``.
 
     Examples
     --------
@@ -127,10 +143,23 @@ def transport(reference: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
     >>> ta.atlas.transport(atlas, cine).image.shape
     (3, 4, 40, 40, 1)
     """
-    require(reference, *_MAP)
-    reference, cine = _in_common(reference.drop_dims("frame", errors="ignore"), cine)
-    moved = {name: _resampled(reference, cine, name) for name in ("image", "mask") if name in cine}
-    like, subjects = _blank(reference), cine.sizes["subject"]
+    require(reference, "reference_image", "node_affine")
+    cine = checked(cine)
+    maps = place(reference, cine)
+    lost = cine.subject.values[~maps.placed.values].tolist()
+    cine = cine.assign_attrs(
+        template=fingerprint(reference.reference_image.reset_coords(drop=True)), not_placed=lost
+    )
+    if lost:
+        said = (
+            f"{', '.join(lost)} could not be aligned to the template. Check that they show the same anatomy."
+        )
+        if not maps.placed.any():
+            raise InputError(said)
+        warnings.warn(f"{said} They are left out.", AlignmentWarning, stacklevel=2)
+        cine, maps = (each.isel(subject=maps.placed.values) for each in (cine, maps))
+    moved = {name: _resampled(maps, cine, name) for name in ("image", "mask") if name in cine}
+    like, subjects = _blank(maps), cine.sizes["subject"]
     return (
         cine.drop_dims(AXES)
         .assign(moved)
@@ -154,21 +183,6 @@ def _blank(atlas: xr.Dataset) -> xr.DataArray:
 def _field(grid: Grid, nodes: Grid, base: np.ndarray, step: np.ndarray | None) -> Field:
     reference = Field.from_mm(base, nodes, grid)
     return reference if step is None else whole_map(Field.from_mm(step, nodes, grid), reference)
-
-
-def _in_common(atlas: xr.Dataset, cine: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
-    atlas, cine = (
-        validate(atlas.drop_attrs(deep=False), "atlas" if "frame" in atlas.coords else "reference"),
-        checked(cine),
-    )
-    held = set(cine.subject.values)
-    names = [name for name in atlas.subject.values if name in held]
-    if not names:
-        raise InputError("The atlas has none of these subjects. To place new speakers, use ta.atlas.compare.")
-    atlas, cine = (
-        each if names == list(each.subject.values) else each.sel(subject=names) for each in (atlas, cine)
-    )
-    return atlas, cine
 
 
 def _resampled(

@@ -14,26 +14,24 @@ import xarray as xr
 from tonguearray.atlas.core.cohort import checked, covariates
 from tonguearray.atlas.core.intake import follow_subjects
 from tonguearray.atlas.core.probes import record_of
-from tonguearray.atlas.core.registered import with_maps, without
+from tonguearray.atlas.core.registered import NOT_ALIGNED, AlignmentWarning, with_maps, without
 from tonguearray.atlas.core.subject import Subject
 from tonguearray.atlas.frames import independent, tracked
-from tonguearray.atlas.reference.template import find_reference
+from tonguearray.atlas.reference.placement import place_subjects
+from tonguearray.atlas.reference.template import check_enough, find_reference
 from tonguearray.atlas.screening import copies_in, left_out, screened
 from tonguearray.atlas.settings import FEATURES, Settings
 from tonguearray.atlas.timing.alignment import find_timing, given_timing, positions_of
+from tonguearray.atlas.timing.labels import labels_of
 from tonguearray.atlas.timing.signals import mostly_traced
 from tonguearray.cine.movies import movies_of
 from tonguearray.elastic import MOST_FRAMES
-from tonguearray.errors import InputError, TongueArrayWarning
-from tonguearray.schema import KINDS, require, validate
+from tonguearray.errors import InputError
+from tonguearray.schema import KINDS
 from tonguearray.store.identity import fingerprint, provenance
 from tonguearray.store.stage import Stage, staging
 
 Folder = str | os.PathLike[str]
-
-
-class AlignmentWarning(TongueArrayWarning):
-    """A subject or a frame is left out of the means and modes. The message says which, and why."""
 
 
 def build(
@@ -61,11 +59,12 @@ def build(
         Where to store the atlas. After an interruption, the same call goes on from the finished work.
     reference
         The image from which each subject's one map is learnt: the "mean" over time, the "first" frame as in
-        the paper, or a frame number. Or a result of `reference_space`, which gives the atlases of several
-        utterances one template.
+        the paper, or a frame number. Or any result of `reference_space` or atlas, which gives the atlases of
+        several utterances one template. Each recording is placed on it by its images.
     timing
         What aligns the subjects in time: principal shape "scores"; the paper's "fourier", "deformation" or
-        "lipschitz"; the cohort's "events"; or "linear". Or your own ``source_frame(subject, frame)``.
+        "lipschitz"; the cohort's "events"; or "linear". Or your own ``source_frame(subject, frame)``. Where
+        everyone's labels have the same phones, their boundaries anchor the "scores".
     frames
         Number of atlas frames. By default the subjects' median.
     roi
@@ -111,11 +110,12 @@ def build(
         stage.resume(attrs | given)
         subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
         subjects, space = _placed(stage, subjects, cine, template, settings)
-        space = screened(stage, subjects, space, settings)
+        said = labels_of(cine, subjects)
+        space = screened(stage, subjects, space, said, settings)
         if isinstance(timing, xr.DataArray):
             times = given_timing(timing, subjects, space.weight.values, cine)
         else:
-            times = find_timing(stage, subjects, space, cine, settings)
+            times = find_timing(stage, subjects, space, cine, said, settings)
         positions = positions_of(subjects, times)
         movie = (tracked if motion == "tracked" else independent)(stage, subjects, space, positions, settings)
         steps = [space, times, record_of(subjects, space, positions), movie]
@@ -179,7 +179,7 @@ def align_time(
     Parameters
     ----------
     reference
-        A reference space or an atlas, of the same subjects as ``cine``.
+        A reference space or an atlas.
     cine, timing, frames
         As for `build`.
     scratch
@@ -200,7 +200,8 @@ def align_time(
     cine = cohort_of(cine, settings)
     with scratch_stage(scratch) as stage:
         subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
-        return find_timing(stage, *_placed(stage, subjects, cine, reference, settings), cine, settings)
+        subjects, space = _placed(stage, subjects, cine, reference, settings)
+        return find_timing(stage, subjects, space, cine, labels_of(cine, subjects), settings)
 
 
 def compare_timing(
@@ -236,10 +237,10 @@ def compare_timing(
     with scratch_stage(scratch) as stage:
         subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
         subjects, space = _placed(stage, subjects, cine, reference, settings)
-        traced = all(map(mostly_traced, subjects))
+        traced, said = all(map(mostly_traced, subjects)), labels_of(cine, subjects)
         names = list(timings or ["linear", *(name for name in FEATURES if traced or name != "fourier")])
         falls = [
-            find_timing(stage, subjects, space, cine, replace(settings, timing=name)).event_frame
+            find_timing(stage, subjects, space, cine, said, replace(settings, timing=name)).event_frame
             for name in names
         ]
     events = xr.concat(falls, "timing").assign_coords(timing=names)
@@ -297,13 +298,16 @@ def _placed(
     if template is None:
         space = _own_space(stage, subjects, cine, settings)
         return with_maps(stage, subjects, space, settings, fitted=settings.reference == "mean"), space
-    made_from = template.attrs.get("settings", {}).get("reference"), template.attrs.get("inputs")
-    declared = sorted(KINDS["reference"].variables.keys() - {"subject", "exclusion", "duplicate_of"})
-    require(template, "subject", *declared)
-    if unknown := sorted(set(cine.subject.values) - set(template.subject.values)):
-        raise InputError(f"The reference does not know {', '.join(unknown)}. Make it from the same cohort.")
-    space = validate(template[declared].drop_attrs(deep=False).sel(subject=cine.subject.values), "reference")
     originals, reasons = copies_in(subjects, settings)
-    # Columns such as a speaker's group come from this cohort's own table.
+    image, fitted = template.attrs.get("settings", {}).get("reference"), True
+    whole = "exclusion" in template and template.sizes.get("subject") == len(subjects)
+    if whole and image != "given" and template.attrs.get("inputs") == fingerprint(cine):
+        # The template was made from these very images, and has their maps.
+        template = template.assign(weight=1.0 * (template.exclusion != NOT_ALIGNED)).drop_attrs(deep=False)
+        names = sorted(KINDS["reference"].variables.keys() - {"exclusion", "duplicate_of"})
+        space, fitted = template[names].sel(subject=cine.subject.values), image == "mean"
+    else:
+        space = place_subjects(stage, subjects, template, cine, settings)
     space = without(space.assign(duplicate_of=originals).assign_coords(covariates(cine)), reasons)
-    return with_maps(stage, subjects, space, settings, fitted=made_from == ("mean", fingerprint(cine))), space
+    check_enough(space.weight.values > 0, subjects)
+    return with_maps(stage, subjects, space, settings, fitted=fitted), space

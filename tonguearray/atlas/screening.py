@@ -1,27 +1,31 @@
 """Keeping spoilt recordings out of an atlas: copies, speakers who do not move, and other sentences."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import compress
 
 import numpy as np
 import xarray as xr
 
+from tonguearray import elastic
+from tonguearray.atlas.core.cohort import gathered
 from tonguearray.atlas.core.probes import artefact_frames, originals
 from tonguearray.atlas.core.registered import without
 from tonguearray.atlas.core.subject import Subject
 from tonguearray.atlas.settings import Settings
-from tonguearray.atlas.timing.alignment import agreements, pair_agreements
+from tonguearray.atlas.timing.alignment import with_others
+from tonguearray.atlas.timing.labels import Said, commonest
 from tonguearray.errors import InputError
+from tonguearray.store.identity import digest
 from tonguearray.store.stage import Stage
 
 MOTIONLESS = 0.4  # of the median speaker's motion
-_LEAST_FRAMES = 10  # fewer can be made to fit anything
-# A speaker's disagreement with the others may exceed the usual by this factor, and then by this margin.
-_FACTOR, _MARGIN = 1.3, 0.04
-_OWN_LEAD = 0.65  # of the usual lead over playing backwards: with more, a speaker is only unusual
-_BACKWARDS = -0.05  # a speaker who fits this much better backwards gets less of that margin
-_GOOD_AGREEMENT = 0.88
-# A lead over playing backwards, as a share of the disagreement: with the others' mean, and within pairs.
-_DOUBTFUL_LEAD, _LEAST_LEAD = 1.1, 0.38
+LEAST_FRAMES = 10  # fewer can be made to fit anything
+# The gain of the true order that one subject needs, and a cohort's median. The same sentence gains about
+# 0.6, a mixture of sentences 0.35, and another sentence 0.1.
+_GAIN, _USUAL_GAIN = 0.28, 0.45
+_CLOSE = 0.12  # a misfit that passes where the order makes no difference, as in "tatata"
+_ROUNDS = 4
 
 
 def copies_in(subjects: Sequence[Subject], settings: Settings) -> tuple[xr.Variable, dict[int, str]]:
@@ -40,57 +44,80 @@ def copies_in(subjects: Sequence[Subject], settings: Settings) -> tuple[xr.Varia
     return xr.Variable("subject", np.array(first, object)), reasons
 
 
-def screened(stage: Stage, subjects: Sequence[Subject], cohort: xr.Dataset, settings: Settings) -> xr.Dataset:
-    """Return the cohort without those who do not move or say something else, and each one's ``agreement``."""
-    if settings.keep_all or np.median([each.measured.sum() for each in subjects]) < _LEAST_FRAMES:
-        return cohort
-    before, activity = (cohort.weight.values > 0), np.array([each.activity for each in subjects])
+def screened(
+    stage: Stage, subjects: Sequence[Subject], reference: xr.Dataset, said: Sequence[Said], settings: Settings
+) -> xr.Dataset:
+    """Return the reference without those who do not move or say something else, and each ``agreement``."""
+    long = np.median([each.measured.sum() for each in subjects]) >= LEAST_FRAMES
+    if settings.keep_all:
+        return reference
+    before, activity = reference.weight.values > 0, np.array([each.activity for each in subjects])
     share = activity / (np.median(activity[before]) or 1)
-    still = np.flatnonzero(before & (share < MOTIONLESS) & share.any()).tolist()
-    kept = cohort = without(cohort, {n: f"hardly moves ({share[n]:.0%} as far as the others)" for n in still})
-    if (cohort.weight.values > 0).sum() < 2:
+    still = np.flatnonzero(before & (share < MOTIONLESS) & share.any() & long).tolist()
+    kept = reference = without(
+        reference, {n: f"hardly moves ({share[n]:.0%} as far as the others)" for n in still}
+    )
+    if (usable := reference.weight.values > 0).sum() < 2:
         raise _refusal("Only one of these subjects moves.")
     if settings.timing in ("events", "given"):  # the user has said which moments correspond
-        return cohort
-    for turn in range(3):
-        fit, lead = _fit_and_lead(agreements(stage, subjects, kept))
-        usual, usual_lead = (
-            np.median(fit[(kept.weight.values > 0)]),
-            np.median(lead[(kept.weight.values > 0)]),
+        return reference
+    long &= usable.sum() > 2  # a single pair is too noisy to tell
+    usual, reasons = commonest(list(compress(said, usable))), {}
+    for _ in range(_ROUNDS):  # other sentences blur the mean, so all are judged again without them
+        counted, last = kept.weight.values > 0, reasons
+        fit, gain = order_test(
+            stage, subjects, with_others(stage, subjects, kept) if long else [], counted.sum() - counted
         )
-        # Other sentences pull the median down, so suspects are first judged against the better speakers.
-        standard = usual if turn else np.percentile(fit[(kept.weight.values > 0)], 75)
-        excess = 1 - fit - _FACTOR * (1 - standard)
-        unlike = (cohort.weight.values > 0) & (
-            (excess > _MARGIN) & (lead < _OWN_LEAD * usual_lead)
-            | (excess > _MARGIN / 4) & (lead < _BACKWARDS)
-        )
-        if (cohort.weight.values > 0).sum() < 3 or (
-            unlike == (cohort.weight.values > 0) & ~(kept.weight.values > 0)
-        ).all():
+        unclear = counted & (gain < _USUAL_GAIN) & [own.matches(usual) is None for own in said]
+        repetitive = 2 * unclear.sum() > counted.sum()
+        found = other_words(fit, gain, repetitive, said, usual)
+        reasons = {n: reason for n, reason in found.items() if usable[n]}
+        kept, most = without(reference, reasons), 2 * len(reasons) >= usable.sum()
+        if most or reasons.keys() == last.keys():
             break
-        if 2 * unlike.sum() >= (cohort.weight.values > 0).sum():
-            raise _refusal("At least half of these subjects do not follow the others' speech.")
-        reason = "seems to say something else (agreement {:.2f}, where the others have {:.2f})"
-        kept = without(cohort, {n: reason.format(fit[n], usual) for n in np.flatnonzero(unlike).tolist()})
-    if usual_lead < _DOUBTFUL_LEAD * (1 - usual):
-        _check_pairs(stage, subjects, kept)
-    return kept.assign(agreement=("subject", fit))
+    if most or (repetitive and np.median(1 - fit[counted]) > _CLOSE):
+        raise _refusal("At least half of these subjects do not follow the others' speech.")
+    kept = kept.assign(agreement=("subject", fit), repetitive=repetitive) if long else kept
+    return kept.assign(words=usual.words) if usual.words else kept
 
 
-def _check_pairs(stage: Stage, subjects: Sequence[Subject], cohort: xr.Dataset) -> None:
-    """Refuse a cohort whose typical pair does not say the same. A single pair is too noisy to tell."""
-    if (count := (cohort.weight.values > 0).sum()) < 3:
-        return
-    fit, lead = np.median(_fit_and_lead(pair_agreements(stage, subjects, cohort)), axis=1)
-    # An utterance such as "aba" fits as well backwards, so a good fit alone is enough.
-    if fit < _GOOD_AGREEMENT and lead < _LEAST_LEAD * min(count / 5, 1) * (1 - fit):
-        raise _refusal("These subjects fit each other hardly better forwards than played backwards.")
+def order_test(
+    stage: Stage,
+    subjects: Sequence[Subject],
+    pairs: Sequence[tuple[np.ndarray, np.ndarray]],
+    others: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return how well each signal follows a mean of so many ``others``, and what its true order gains.
+
+    Elastic timing makes anything fit somewhat. The gain is the share of the misfit in a scrambled order that
+    the true order removes, allowing for the noise in a mean of few. Without signals, it is NaN.
+    """
+    tasks = {f"words/{digest(others)[:12]}/{n}": partial(_fits, *pair) for n, pair in enumerate(pairs)}
+    found = gathered(stage, "Comparing what is said", tasks, "fit", "chance")
+    fit, chance = found if pairs else np.full((2, len(subjects)), np.nan)
+    return fit, (fit - chance) / (1 - chance).clip(1e-9) * (1 + 1 / others)
 
 
-def _fit_and_lead(found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return how well signals agree, and by how much better than when one is played backwards."""
-    return found[:, 0, 0], (found[:, 0] - found[:, 1]).sum(axis=1)
+def other_words(
+    fit: np.ndarray, gain: np.ndarray, repetitive: bool, said: Sequence[Said], usual: Said
+) -> dict[int, str]:
+    """Return why subjects are taken to say other words: by their labels, or else by the `order_test`."""
+    reasons = {}
+    for n, own in enumerate(said):
+        if (same := own.matches(usual)) is False:
+            reasons[n] = f'says "{own.words}", where the others say "{usual.words}"'
+        elif same is None and gain[n] < _GAIN and not (repetitive and 1 - fit[n] < _CLOSE):
+            reasons[n] = "seems to say something else (it fits hardly better than in a scrambled order)"
+    return reasons
+
+
+def _fits(signal: np.ndarray, mean: np.ndarray) -> dict[str, np.ndarray]:
+    """Return a signal's agreement with a mean, and that when it is played backwards or its halves swap."""
+    swapped = np.roll(signal, len(signal) // 2, axis=0)
+    fits = np.array(
+        [elastic.agreement(each, mean)[0] for each in (signal, signal[::-1], swapped, swapped[::-1])]
+    )
+    return {"fit": fits[0], "chance": fits[1:].mean()}
 
 
 def _refusal(cause: str) -> InputError:

@@ -24,7 +24,7 @@ def build(
     output: Annotated[str | None, Option("--output", "-o", help="Where to write the atlas.")] = None,
     reference: Annotated[
         str,
-        Option(help="A store from `atlas reference`, or else mean, first or a frame number."),
+        Option(help="Any template from `atlas reference` or atlas, or else mean, first or a frame number."),
     ] = "mean",
     timing: Annotated[
         Literal["scores", "fourier", "deformation", "lipschitz", "events", "linear"],
@@ -179,5 +179,7 @@ def _print_summary(atlas: Any) -> None:
         print(
             f"Heads move by up to {moved.max():.1f} mm ({moved.idxmax().item()}). The modes leave that out."
         )
+    if "phones" in atlas:
+        print(f"The boundaries of the phones anchor the timing: {atlas.phones.item()}.")
     if names := left_out(atlas):
         print(names)

@@ -56,13 +56,13 @@ def compare(
 ) -> None:
     """Place new speakers in an atlas, and map how their motion differs from the normal group's."""
     from tonguearray.atlas.comparison.chances import LEVEL
-    from tonguearray.atlas.comparison.pipeline import not_placed
+    from tonguearray.atlas.comparison.pipeline import not_tested
 
     normal, cine = ta.open_store(atlas, kind="atlas"), ta.open_store(store, kind="cine")
     with session(cluster), warnings.catch_warnings(action="ignore", category=ta.atlas.AlignmentWarning):
         result = ta.atlas.compare(normal, cine, output, overwrite=overwrite)
     print(f"Wrote {output}. Against {result.normal_speakers:d} normal speakers:")
-    for subject in result.subject.values[result.placed.values]:
+    for subject in result.subject.values[result.exclusion.values == ""]:
         one = result.sel(subject=subject)
         peak, least = (
             ", ".join(str(round(mm)) for mm in one[name].values)
@@ -77,10 +77,10 @@ def compare(
     if result.threshold.isnull():
         print("There are no p-values, as those need at least three normal speakers who differ.")
     else:
-        flagged = f"{(result.p_value < LEVEL).sum():d} of {result.placed.sum():d}"
+        flagged = f"{(result.p_value < LEVEL).sum():d} of {result.p_value.count().item():d}"
         print(f"{flagged} differ from normal at p < {LEVEL:g} (marked *).")
         print(f"By chance alone, {LEVEL:.0%} of normal speakers would be marked.")
-    if names := not_placed(result):
+    if names := not_tested(result):
         print(names)
 
 

@@ -74,7 +74,13 @@ KINDS = {
             "mode_reliability": _optional(
                 ("frame", "mode"), "float64", "Share of the mode's variance that stands above noise"
             ),
+            "noise_variance": _optional(
+                (), "float64", "Of a typical speaker's frames, on the scale of image"
+            ),
             "agreement": _optional(("subject",), "float64", "Correlation of its speech with the others'"),
+            "repetitive": _optional((), "bool", "Whether the speech fits about as well in another order"),
+            "words": _optional((), "text", "What the subjects say, by their labels"),
+            "phones": _optional((), "text", "The phones whose boundaries anchor the timing"),
             "own_frame_number": _optional(_OWN, "float64", "The frames of the subject's own movie"),
             "artefact": _optional(_OWN, "bool", "Whether that frame is an artefact, and is not used"),
             "probe_position": _optional(

@@ -51,6 +51,7 @@ _COMPARISON = (
     | {"normal_speakers": NORMS["normal_speakers"]}
     | {
         "placed": Variable(("subject",), "bool", "Whether it could be aligned. If not, its results are NaN"),
+        "exclusion": _optional(("subject",), "text", "Why it has no p-value; empty if it is tested"),
         "deviation": _optional(
             (*_EACH, *_VOLUME), "float32", "Departure from normal motion, in the normal speakers' SD"
         ),
@@ -78,6 +79,11 @@ _COMPARISON = (
         "p_value": Variable(("subject",), "float64", "Chance that a normal speaker strays as far in any way"),
         "threshold": Variable((), "float64", "The overall deviation above which p_value is under 0.05"),
         "left_out_peak": _optional(("normal",), "float64", "peak_deviation of the atlas's speakers, sorted"),
+        "shortfall": _optional(("subject",), "float64", "The largest local shortfall of range, in SD"),
+        "shortfall_threshold": _optional((), "float64", "The shortfall above which range_p is under 0.05"),
+        "overall_range_threshold": _optional((), "float64", "The overall range below which it is too"),
+        "left_out_shortfall": _optional(("normal",), "float64", "shortfall of the atlas's speakers, sorted"),
+        "left_out_overall_range": _optional(("normal",), "float64", "Their overall_range, sorted"),
     }
 )
 

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 import tonguearray as ta
+from tonguearray.atlas.comparison import frames
 from tonguearray.atlas.comparison import pipeline as comparison
-from tonguearray.atlas.comparison import placement as newcomers
 from tonguearray.atlas.comparison.chances import beyond
 from tonguearray.atlas.comparison.norms import with_norms
 from tonguearray.atlas.core.reading import space_of
 from tonguearray.atlas.pipeline import scratch_stage
+from tonguearray.atlas.reference import placement
 from tonguearray.phantom import LESION
 
 
@@ -39,7 +40,9 @@ def test_time_is_aligned(study, new):
 
 def test_a_member_is_placed_as_the_atlas_has_it(study, tmp_path):
     cine = study.cine.isel(subject=[1, 6]).assign_coords(weight=("subject", [77, 98]))
-    found = ta.atlas.compare(study.atlas, cine, tmp_path / "c")
+    with pytest.warns(ta.atlas.AlignmentWarning, match="S01 has no p-value, as it is in the atlas"):
+        found = ta.atlas.compare(study.atlas, cine, tmp_path / "c")
+    assert found.p_value.isnull().all()
     known = study.atlas.isel(subject=[1, 6])
     np.testing.assert_allclose(found.source_frame, known.source_frame, atol=0.35)
     points = ta.phantom.tongue_points() * [0, 1, 1]
@@ -55,7 +58,7 @@ def test_noise_is_named_and_gaps_are_not_deviations(labelled, new, tmp_path):
     cine = new.cine.isel(subject=[0, 1, 2]).copy(deep=True)
     cine.image[0] = np.random.default_rng(0).random(cine.image[0].shape)
     cine.image[1, 4:7] = np.nan
-    with pytest.warns(ta.atlas.AlignmentWarning, match="aligned.*: S1000.$"):
+    with pytest.warns(ta.atlas.AlignmentWarning, match="^S1000 has no p-value, as it could not be aligned.$"):
         found = ta.atlas.compare(labelled, cine, tmp_path / "c", timing=new.result.source_frame)
     assert found.placed.values.tolist() == [False, True, True]
     for name in ("p_value", "scores", "deviation", "subject_muscle_displacement"):
@@ -75,8 +78,8 @@ def test_an_interrupted_comparison_goes_on(labelled, new, tmp_path, monkeypatch)
         patch.setattr(comparison, "_deviation", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ta.atlas.compare(labelled, cine, tmp_path / "c")
-    monkeypatch.setattr(newcomers, "place", lambda *_: 1 / 0)
-    monkeypatch.setattr(newcomers, "whole_map", None)
+    monkeypatch.setattr(placement, "register", lambda *_: 1 / 0)
+    monkeypatch.setattr(frames, "whole_map", None)
     found = ta.atlas.compare(labelled, cine, tmp_path / "c")
     np.testing.assert_array_equal(found.deviation[0], new.result.deviation[4])
 

@@ -1,5 +1,5 @@
 """Compare new speakers, such as patients, with an atlas's own.
 
-Start with `pipeline`. `placement` registers the new speakers, `norms` describes the normal ones, and
+Start with `pipeline`. `frames` puts new speakers in the atlas, `norms` describes the normal ones, and
 `deviation` measures how far a speaker is from them.
 """

@@ -35,6 +35,14 @@ def range_chances(atlas: xr.Dataset, deficits: np.ndarray, overall: np.ndarray) 
     return np.minimum(local, _corrected(special.stdtr(count - 1, t), _OVERALL))
 
 
+def range_thresholds(atlas: xr.Dataset) -> tuple[float, float]:
+    """Return the local deficit and the overall range at which `range_chances` reach `LEVEL`."""
+    (mean, sd), count = atlas.normal_deficit.values, int(atlas.normal_speakers)
+    t = special.stdtrit(count - 1, 1 - (1 - LEVEL) ** _OVERALL)
+    overall = np.exp(t * float(atlas.normal_overall_sd) * np.sqrt(1 + 1 / count))
+    return (mean + sd * _limit(count, _LOCAL), overall) if sd > 0 else (np.nan, np.nan)
+
+
 def beyond(scores: np.ndarray | float, count: int) -> np.ndarray:
     """Return the chance that a new maximum lies this many sample SDs above the mean of ``count`` others.
 

@@ -63,9 +63,9 @@ def with_norms(stage: Stage, atlas: xr.Dataset, space: Space) -> xr.Dataset:
         folds = []
     tasks = {f"norms/fold/{n}": partial(group.left_out, fold) for n, fold in enumerate(folds)}
     stage.run("Leaving out normal speakers", tasks | {"norms/all": group.whole})
-    peaks, deficits = np.full((2, len(speakers)), np.nan)
+    peaks, deficits, overall = np.full((3, len(speakers)), np.nan)
     for name, fold in zip(tasks, folds, strict=True):
-        peaks[fold], deficits[fold] = stage.parts.load(name).values()
+        peaks[fold], (deficits[fold], _, overall[fold]) = stage.parts.load(name).values()
 
     def moments(values: np.ndarray) -> list[float]:
         mean = weights @ values
@@ -89,6 +89,8 @@ def with_norms(stage: Stage, atlas: xr.Dataset, space: Space) -> xr.Dataset:
             [np.median(members[name]) for name in ("reference_likeness", "similarity")],
         ),
         left_out_peak=("normal", np.sort(peaks)),
+        left_out_shortfall=("normal", np.sort(deficits)),
+        left_out_overall_range=("normal", np.sort(np.exp(overall))),
     )
     events = event_frames(atlas)
     return result if events is None else result.assign(mean_event_frame=events)
@@ -203,7 +205,7 @@ class _Group:
         overall = (self.region.on_voxels(norm.deviation(self.motion(subject))[1]) for subject in fold)
         return {
             "peaks": np.array([np.fmax.reduce(each, axis=None) for each in overall]),
-            "deficits": np.array([reach.deficit(self.ranges[subject])[0] for subject in fold]),
+            "deficits": np.array([reach.deficit(self.ranges[subject]) for subject in fold]).T,
         }
 
     def _fitted(self, weights: np.ndarray) -> Norm:

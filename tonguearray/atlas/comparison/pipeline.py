@@ -8,30 +8,32 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from tonguearray.atlas.comparison.chances import pattern_chances, range_chances
+from tonguearray.atlas.comparison.chances import pattern_chances, range_chances, range_thresholds
 from tonguearray.atlas.comparison.deviation import Norm, Region
+from tonguearray.atlas.comparison.frames import place_frames
 from tonguearray.atlas.comparison.norms import motion_and_range, norm_of, save_mean_motion, with_norms
-from tonguearray.atlas.comparison.placement import place_frames, place_heads
 from tonguearray.atlas.comparison.ranges import RangeNorm
 from tonguearray.atlas.core.axis_order import Space, in_files, lazily
-from tonguearray.atlas.core.cohort import checked, gathered, per_block
+from tonguearray.atlas.core.cohort import checked, gathered, per_block, speakers_of
 from tonguearray.atlas.core.groupwise import FAILED
 from tonguearray.atlas.core.intake import follow_subjects
 from tonguearray.atlas.core.passes import Pass
-from tonguearray.atlas.core.probes import record_of
+from tonguearray.atlas.core.probes import among, record_of
 from tonguearray.atlas.core.reading import registration_settings, space_of
-from tonguearray.atlas.core.registered import with_maps
+from tonguearray.atlas.core.registered import NOT_ALIGNED, AlignmentWarning, with_maps
+from tonguearray.atlas.core.subject import Subject
 from tonguearray.atlas.frames import displacements
 from tonguearray.atlas.muscles.figures import measure_muscles
-from tonguearray.atlas.pipeline import AlignmentWarning
-from tonguearray.atlas.reference.template import alike
+from tonguearray.atlas.reference.placement import place, place_subjects
+from tonguearray.atlas.screening import LEAST_FRAMES, MOTIONLESS, order_test, other_words
 from tonguearray.atlas.settings import Settings
 from tonguearray.atlas.timing.alignment import given_timing, positions_of, timing_in
+from tonguearray.atlas.timing.labels import Said, labels_of
+from tonguearray.atlas.timing.signals import shape_scores
 from tonguearray.blocks import piece
-from tonguearray.cine.movies import movies_of, own_grid
+from tonguearray.cine.movies import movies_of
 from tonguearray.errors import InputError
-from tonguearray.grid import AXES, grid_of
-from tonguearray.registration.pair import check_alike
+from tonguearray.grid import AXES
 from tonguearray.registration.pyramid import runs_of
 from tonguearray.schema import KINDS, validate
 from tonguearray.store.identity import fingerprint, provenance
@@ -71,7 +73,8 @@ def compare(
     xarray.Dataset
         A ``comparison``, opened. Each speaker has a ``p_value``, a map of its ``motion_range`` as a share
         of normal, a ``deviation`` from the normal pattern in each frame, mode ``scores`` and a time warp. A
-        speaker that cannot be aligned is named in an `AlignmentWarning`, and its results are NaN.
+        speaker who says something else, is in the atlas or cannot be aligned has no p-value. ``exclusion``
+        and an `AlignmentWarning` say why.
 
     Examples
     --------
@@ -88,8 +91,9 @@ def compare(
         attrs = provenance(registration_settings(atlas) | given, fingerprint(cine))
         stage.resume(attrs)
         atlas = with_norms(stage, atlas, space)
-        subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
-        maps = place_heads(stage, subjects, atlas, cine, settings)
+        norm = float(atlas.get("noise_variance", np.nan))
+        subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference, norm=norm)
+        maps = place_subjects(stage, subjects, atlas, cine, settings)
         subjects = with_maps(stage, subjects, maps, settings, fitted=settings.reference == "mean")
         if timing is None:
             times = timing_in(stage, subjects, atlas, cine, settings)
@@ -103,20 +107,57 @@ def compare(
             compat="override",
         )
         result = _measured(stage, atlas, space, speakers, fields)
+        reasons = {} if timing is not None else _other_words(stage, subjects, atlas, cine, result)
+        result = _withheld(result, reasons | _members(subjects, atlas, cine))
         result = stage.seal(result.drop_attrs(deep=False).assign_attrs(attrs, kind="comparison"))
-    if names := not_placed(result):
+    if names := not_tested(result):
         warnings.warn(names, AlignmentWarning, stacklevel=2)
     return result
 
 
-def not_placed(comparison: xr.Dataset) -> str:
-    """A sentence that names the speakers that have no result. Empty if all have one."""
-    names = ", ".join(comparison.subject.values[~comparison.placed.values])
-    return names and f"Not compared, as they could not be aligned to the atlas's moving parts: {names}."
+def not_tested(comparison: xr.Dataset) -> str:
+    """Return sentences that name the speakers who have no p-value, and why. Empty if all have one."""
+    pairs = zip(comparison.subject.values, comparison.exclusion.values, strict=True)
+    return " ".join(f"{name} has no p-value, as it {reason}." for name, reason in pairs if reason)
+
+
+def _members(subjects: Sequence[Subject], atlas: xr.Dataset, cine: xr.Dataset) -> dict[int, str]:
+    """Return the speakers who shaped the norm: by the same recording, or by the same name and head."""
+    if "probe_value" not in atlas:  # a published atlas holds nothing of its speakers
+        return {}
+    found, counted = among(subjects, atlas), atlas.isel(subject=atlas.weight.values > 0)
+    named = np.isin(speakers_of(cine), speakers_of(counted)) | np.isin(cine.subject, counted.subject)
+    for speaker in set(np.array(speakers_of(cine))[named & ~found]):
+        own = np.flatnonzero(np.array(speakers_of(cine)) == speaker)
+        found[own] |= place(atlas, cine.isel(subject=own[:1])).known.item()
+    return dict.fromkeys(
+        np.flatnonzero(found).tolist(), "is in the atlas, and would look more normal than it is"
+    )
+
+
+def _other_words(
+    stage: Stage, subjects: Sequence[Subject], atlas: xr.Dataset, cine: xr.Dataset, result: xr.Dataset
+) -> dict[int, str]:
+    """Return who says something else. The images of a speaker who hardly moves cannot tell."""
+    pairs, said = [], labels_of(cine, subjects)
+    if "timing_basis" in atlas and atlas.sizes["frame"] >= LEAST_FRAMES:
+        basis = space_of(atlas).in_working_order(atlas.timing_basis.values)
+        pairs = [(own, atlas.timing_mean.values) for own in shape_scores(stage, subjects, basis)]
+    usual = Said(*(atlas[name].item() if name in atlas else "" for name in ("words", "phones")))
+    found = order_test(stage, subjects, pairs, np.full(len(said), int(atlas.normal_speakers)))
+    reasons = other_words(*found, bool(atlas.get("repetitive", False)), said, usual)
+    moves = result.overall_range.values >= MOTIONLESS
+    return {n: reason for n, reason in reasons.items() if moves[n] or said[n].matches(usual) is False}
+
+
+def _withheld(result: xr.Dataset, reasons: dict[int, str]) -> xr.Dataset:
+    """Return the result without the p-values that would mean nothing, and with the reasons on record."""
+    said = [reasons.get(n, "") if placed else NOT_ALIGNED for n, placed in enumerate(result.placed.values)]
+    result = result.assign(exclusion=("subject", np.array(said, object)))
+    return result.assign(result[["p_value", "pattern_p", "range_p"]].where(result.exclusion == ""))
 
 
 def _check(atlas: xr.Dataset, cine: xr.Dataset, settings: Settings, timing: xr.DataArray | None) -> None:
-    check_alike({"The atlas": grid_of(atlas), f"subject {cine.subject.values[0]}": own_grid(cine, 0)})
     if timing is not None:
         if timing.sizes.get("frame") != atlas.sizes["frame"]:
             raise InputError(
@@ -143,7 +184,7 @@ def _measured(
     )
     common = atlas.drop_dims(["subject", "event"], errors="ignore")
     shared = [name for name in KINDS["comparison"].variables if name in common.data_vars]
-    result = speakers.merge(common[shared], compat="override")
+    result = speakers.drop_vars("weight").merge(common[shared], compat="override")
     result = result.merge(_deviations(stage, atlas, space, speakers, fields))
     known = result.placed & result.similarity.notnull()
     if "modes" in atlas:
@@ -161,9 +202,10 @@ def _deviations(
     stage.parts.save("norm", vars(norm))
     save_mean_motion(stage, atlas, region)
     subjects, frames = speakers.similarity.shape
-    likeness, similarity = atlas.normal_similarity.values
-    aligned = alike(speakers.reference_likeness.values, likeness)
-    aligned &= speakers.similarity.to_pandas().median(axis=1).values >= FAILED * similarity
+    aligned = speakers.similarity.to_pandas().median(axis=1).values >= FAILED * float(
+        atlas.normal_similarity[1]
+    )
+    aligned &= speakers.weight.values > 0
     tasks = {
         f"deviation/{n}": partial(_deviation, fields, space, region, reach, n, aligned[n])
         for n in range(subjects)
@@ -192,6 +234,10 @@ def _deviations(
             "range_p": ("subject", range_p),
             "p_value": ("subject", np.fmin(pattern_p, range_p)),
             "threshold": threshold,
+            "shortfall": ("subject", least[:, 0]),
+            **dict(
+                zip(("shortfall_threshold", "overall_range_threshold"), range_thresholds(atlas), strict=True)
+            ),
         }
     )
 

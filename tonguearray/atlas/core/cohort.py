@@ -41,11 +41,15 @@ def covariates(cine: xr.Dataset) -> dict[str, xr.Variable]:
     }
 
 
+def speakers_of(cine: xr.Dataset) -> list[str]:
+    """Return who speaks in each subject: its ``speaker``, or else its own name."""
+    speakers = cine["speaker"].fillna("").values if "speaker" in cine.variables else cine.subject.values
+    return [str(speaker) or str(name) for speaker, name in zip(speakers, cine.subject.values, strict=True)]
+
+
 def speaker_numbers(cine: xr.Dataset) -> np.ndarray:
     """Number the subjects' speakers from 0. Repetitions by one person, and copies of one file, are one."""
-    named = "speaker" in cine.variables
-    speakers = cine["speaker"].fillna("").values if named else [""] * cine.sizes["subject"]
-    keys = [f"speaker {s}" if str(s) else f"subject {n}" for n, s in enumerate(speakers)]
+    keys = speakers_of(cine)
     if "duplicate_of" in cine.data_vars:
         own = dict(zip(cine.subject.values, keys, strict=True))
         keys = [

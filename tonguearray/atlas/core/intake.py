@@ -19,13 +19,22 @@ from tonguearray.registration.pyramid import intensity_range, runs_of
 from tonguearray.store.stage import Stage
 
 
-def follow_subjects(stage: Stage, movies: Sequence[Movie], reference: str | int) -> list[Subject]:
-    """Return each movie with its own motion, and with the ``reference`` image that `build` names."""
+def follow_subjects(
+    stage: Stage, movies: Sequence[Movie], reference: str | int, *, norm: float | None = None
+) -> list[Subject]:
+    """Return each movie with its own motion, and with the ``reference`` image that `build` names.
+
+    Noise shrinks both the region that is seen to move and the fields within it. So new speakers are free
+    to move everywhere, and are smoothed as for the ``norm``: an atlas's noise variance, or NaN if unknown.
+    """
     chosen = [_reference_frame(movie, reference) for movie in movies]
     largest = np.max([movie.grid.shape for movie in movies], axis=0)
     run = runs_of(len(movies[0].frames), per_block(largest))[0].stop
     runs = [_measured_runs(n, movie, run) for n, movie in enumerate(movies)]
-    stage.run("Learning the speakers", {f"speaker/{n}": partial(_learn, own) for n, own in enumerate(movies)})
+    stage.run(
+        "Learning the speakers",
+        {f"speaker/{n}": partial(_learn, own, norm) for n, own in enumerate(movies)},
+    )
     tasks = {
         name: partial(_follow, movie, n, frames, run)
         for n, movie in enumerate(movies)
@@ -60,14 +69,15 @@ def _measured_runs(number: int, movie: Movie, run: int) -> dict[str, np.ndarray]
     return {f"motion/{number}/{n}": seen[seen // run == n] for n in np.unique(seen // run)}
 
 
-def _learn(movie: Movie) -> dict[str, np.ndarray]:
+def _learn(movie: Movie, norm: float | None) -> dict[str, np.ndarray]:
     if movie.traced.size:
         middle = movie.traced[[len(movie.traced) // 2]]
         image, mask = (movie.read(middle, name)[0] for name in ("image", "mask"))
         check_mask(image, mask, movie.grid, f"subject {movie.name}")
     frames = movie.stack(movie.spread(sample_size(movie.grid)))
     intensities = scaled(frames)
-    return learn(frames).to_arrays() | {"intensities": intensities}
+    arrays = learn(frames, everywhere=norm is not None).to_arrays() | {"intensities": intensities}
+    return arrays if norm is None or np.isnan(norm) else arrays | {"variance": np.array(norm)}
 
 
 def _follow(movie: Movie, number: int, chosen: np.ndarray, run: int) -> dict[str, np.ndarray]:

@@ -15,7 +15,7 @@ from tonguearray.registration.pyramid import Image, working_order
 from tonguearray.tasks import compute, task
 
 _PROBES = 0.2 + 0.6 * np.random.default_rng(0).random((64, 3))  # shares of the way along z, y and x
-_STORED = 16
+_STORED, _IDENTICAL = 16, 0.9999  # probes that an atlas keeps, and a correlation that noise does not allow
 _QUERIES, _SAME = 6, 0.8  # frames of one movie that are looked for in the others, and a match's correlation
 _OWN = ("subject", "own_frame")
 
@@ -79,6 +79,18 @@ def originals(subjects: Sequence[Subject]) -> list[int]:
         if (same := np.flatnonzero(2 * (best > _SAME).sum(axis=0) >= _QUERIES)).size:
             first[n] = first[same[0]]
     return first
+
+
+def among(subjects: Sequence[Subject], atlas: xr.Dataset) -> np.ndarray:
+    """Return which recordings count in an atlas, under any name, even if rescaled or trimmed differently."""
+    known = atlas.probe_value.values[atlas.weight.values > 0].reshape(-1, _STORED).astype(float)
+    middles = np.array([_values(each)[each.spread(3)[-2:][0], :_STORED] for each in subjects])
+    rows = [
+        np.nan_to_num(each - np.nanmean(each, axis=1, keepdims=True))
+        for each in (middles, known[np.isfinite(known).any(axis=1)])
+    ]
+    own, members = (each / np.linalg.norm(each, axis=1, keepdims=True).clip(1e-30) for each in rows)
+    return np.array([(members @ row).max() > _IDENTICAL for row in own])
 
 
 def _changes(probes: np.ndarray) -> np.ndarray:

@@ -14,12 +14,17 @@ from tonguearray.atlas.core.reading import space_of
 from tonguearray.atlas.core.subject import Subject, model_of
 from tonguearray.atlas.settings import Settings
 from tonguearray.blocks import piece
+from tonguearray.errors import TongueArrayWarning
 from tonguearray.registration.field import Field
 from tonguearray.registration.pyramid import Image
 from tonguearray.store.stage import Stage
 from tonguearray.tasks import task
 
 NOT_ALIGNED = "could not be aligned"
+
+
+class AlignmentWarning(TongueArrayWarning):
+    """A subject or a frame is left out of a result. The message says which, and why."""
 
 
 def without(reference: xr.Dataset, reasons: Mapping[int, str]) -> xr.Dataset:

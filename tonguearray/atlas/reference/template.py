@@ -58,7 +58,7 @@ def find_reference(
     ]
     weigh, positions = partial(speaker_weights, table, allowed=usable), np.zeros((len(stills), 1))
     groupwise(stage, "Reference template", result, stills, positions, weigh, ROUNDS, settings)
-    _check_enough(result.load("weight")[0] > 0, subjects)
+    check_enough(result.load("weight")[0] > 0, subjects)
     return maps.assign(
         reference_image=(("z", "y", "x"), space.stored(result.load("image")[0])),
         weight=("subject", result.load("weight")[0]),
@@ -115,7 +115,7 @@ def _poses(
     again = {f"{name}/again": partial(_retried, stage.parts, name, own, usual) for name, own in tasks.items()}
     matrices, gains, similarity, likeness = gathered(stage, "", again, *keys)
     usable = succeeded(similarity) & alike(likeness, usual) & allowed
-    _check_enough(usable, subjects)
+    check_enough(usable, subjects)
     return matrices, gains, likeness, usable, grid
 
 
@@ -124,7 +124,7 @@ def _retried(parts: Parts, name: str, attempt: Callable[..., Arrays], usual: flo
 
 
 def best_of(first: Arrays, attempt: Callable[..., Arrays], usual: float) -> Arrays:
-    """Return a first result of `place` or, if it is doubtful, the better of it and one from more starts."""
+    """Return a result of `register` or, if it is doubtful, the better of it and one from more starts."""
     doubtful = first["likeness"] < max(_DOUBTFUL * usual, 2 * _FAINT)
     return max(first, attempt(wide=True), key=lambda each: each["likeness"].item()) if doubtful else first
 
@@ -167,10 +167,10 @@ def _to_others(still: Subject, counted: bool, settings: Settings, *, wide: bool 
     image, sums = still.images()[0], still.parts.load("pose/sums")["sums"].copy()
     accumulate(resample(image, still.space, still.matrix), -int(counted), sums)
     sums[0][sums[1] == 0] = 0
-    return place(Image(mean_of(sums), still.space), image, settings, wide=wide)
+    return register(Image(mean_of(sums), still.space), image, settings, wide=wide)
 
 
-def place(template: Image, image: Image, settings: Settings, *, wide: bool = False) -> Arrays:
+def register(template: Image, image: Image, settings: Settings, *, wide: bool = False) -> Arrays:
     """The "matrix" and field "steps" from a template to a subject, the "likeness" under the first and the
     "similarity" under both, and the subject's intensity "gain"."""
     ladder, metric = levels(template.grid), settings.metric
@@ -215,7 +215,7 @@ def _mask_corners(subject: Subject, back: np.ndarray) -> Arrays:
     return {"corners": apply_affine(back @ subject.grid.affine, corners)}
 
 
-def _check_enough(usable: np.ndarray, subjects: Sequence[Subject]) -> None:
+def check_enough(usable: np.ndarray, subjects: Sequence[Subject]) -> None:
     if usable.sum() < 2:
         failed = ", ".join(each.name for each, fine in zip(subjects, usable, strict=True) if not fine)
         raise InputError(

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import combinations
+from itertools import compress
 
 import numpy as np
 import xarray as xr
 
 from tonguearray import elastic
-from tonguearray.atlas.core.cohort import gathered, near_median, speaker_numbers
+from tonguearray.atlas.core.cohort import gathered, near_median
 from tonguearray.atlas.core.reading import space_of
 from tonguearray.atlas.core.subject import Subject
 from tonguearray.atlas.settings import Settings
 from tonguearray.atlas.timing import signals as features
+from tonguearray.atlas.timing.labels import Said
 from tonguearray.blocks import padded
 from tonguearray.errors import InputError
 from tonguearray.store.identity import digest
@@ -21,29 +22,68 @@ from tonguearray.store.stage import Stage
 _EACH = ("subject", "frame")
 _COARSE = ("coarse_z", "coarse_y", "coarse_x")
 _FAILED_WEIGHT = 1e-9  # a subject that failed is still aligned, but has no say
-_MOST_PAIRS = 21
 _SLOWEST = 1.6  # times the median duration
 
 
 def find_timing(
-    stage: Stage, subjects: Sequence[Subject], reference: xr.Dataset, cine: xr.Dataset, settings: Settings
+    stage: Stage,
+    subjects: Sequence[Subject],
+    reference: xr.Dataset,
+    cine: xr.Dataset,
+    said: Sequence[Said],
+    settings: Settings,
 ) -> xr.Dataset:
-    """Align the subjects in time to their own mean. Return ``source_frame``, and the signals and events."""
+    """Align the subjects in time to their own mean. Return ``source_frame``, and the signals and events.
+
+    If all who count have the same phones, their boundaries anchor the default timing.
+    """
     weights, lengths = _weights(reference), np.array([len(each.frames) for each in subjects])
-    frames = settings.frames or int(np.median(lengths) + 0.5)
-    positions, extras = np.linspace(0, lengths - 1, frames, axis=1), {}
+    frames, counted = settings.frames or int(np.median(lengths) + 0.5), reference.weight.values > 0
+    warps, extras, signals = np.linspace(0, lengths - 1, max(frames, 2), axis=1), {}, []
     if settings.timing == "events":
-        positions = _through_events(cine, subjects, weights, frames, None)
+        warps = _through_events(cine, subjects, weights, frames, None)
     elif settings.timing != "linear" and min(frames, *lengths) > 2:
-        basis = None
-        if settings.timing == "scores":
-            basis = features.shape_basis(stage, subjects, reference.weight.values > 0)
-            extras["timing_basis"] = ("feature", *_COARSE), space_of(reference).stored(basis)
+        basis = features.shape_basis(stage, subjects, counted) if settings.timing == "scores" else None
         signals = _signals(stage, subjects, reference, settings, basis)
-        positions, mean = _aligned(stage, settings.timing, signals, weights, frames)
-        extras["timing_mean"] = ("frame", "feature"), mean
+        warps = _aligned(stage, settings.timing, signals, weights)
+        if basis is not None:
+            extras["timing_basis"] = ("feature", *_COARSE), space_of(reference).stored(basis)
+    phones = {own.phones for own in compress(said, counted)}
+    if settings.timing == "scores" and len(phones) == 1 and all(phones):
+        warps, extras["phones"] = _anchored(warps, subjects, said, weights, min(phones), frames), min(phones)
+    positions = _sampled(warps.T, np.linspace(0, warps.shape[1] - 1, frames)).T
+    if signals:
+        aligned = list(map(_sampled, signals, positions))
+        extras["timing_mean"] = ("frame", "feature"), np.average(aligned, axis=0, weights=weights)
         extras["timing_signal"] = ("subject", "own_frame", "feature"), padded(signals)
     return _described(positions, subjects, weights, cine).assign(extras)
+
+
+def _anchored(
+    warps: np.ndarray,
+    subjects: Sequence[Subject],
+    said: Sequence[Said],
+    weights: np.ndarray,
+    phones: str,
+    frames: int,
+) -> np.ndarray:
+    """Return the warps, stretched between the phones' boundaries so that each falls on its mean moment."""
+    even, same = np.linspace(0, 1, warps.shape[1]), [n for n, own in enumerate(said) if own.phones == phones]
+    marks = [np.interp(said[n].boundaries, subjects[n].times, range(len(subjects[n].times))) for n in same]
+    falls = np.array([np.interp(own, warps[n], even) for n, own in zip(same, marks, strict=True)])
+    places, moments = (
+        np.average(falls, axis=0, weights=weights[same]),
+        np.tile(np.linspace(0, 1, frames), (len(warps), 1)),
+    )
+    for n, own in zip(same, falls, strict=True):
+        moments[n, 1:-1] = np.interp(moments[n, 1:-1], [0, *places, 1], [0, *own, 1])
+    return np.array([np.interp(at, even, warp) for at, warp in zip(moments, warps, strict=True)])
+
+
+def _sampled(signal: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Return a ``(frame, feature)`` signal at fractional positions, with a straight line across its gaps."""
+    known = np.flatnonzero(np.isfinite(signal).all(axis=1))
+    return np.stack([np.interp(positions, known, values) for values in signal[known].T], axis=1)
 
 
 def timing_in(
@@ -71,53 +111,26 @@ def positions_of(subjects: Sequence[Subject], times: xr.Dataset) -> np.ndarray:
     )
 
 
-def agreements(stage: Stage, subjects: Sequence[Subject], reference: xr.Dataset) -> np.ndarray:
-    """Return ``(subject, direction, measure)``: each one's `elastic.agreement` with the others' speech.
-
-    The second direction is backwards, which shows how well elastic timing can make anything fit.
-    """
+def with_others(
+    stage: Stage, subjects: Sequence[Subject], reference: xr.Dataset
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return each subject's shape scores, with the aligned mean of those of the others who count."""
     weights, basis = _weights(reference), features.shape_basis(stage, subjects, reference.weight.values > 0)
     signals = features.shape_scores(stage, subjects, basis)
-    warps, _ = _aligned(stage, "scores", signals, weights, int(np.median(list(map(len, signals))) + 0.5))
-    pairs = zip(signals, elastic.means_of_others(signals, warps, weights), strict=True)
-    return _agreements(stage, f"mean/{digest(weights)[:12]}", list(pairs))
-
-
-def pair_agreements(stage: Stage, subjects: Sequence[Subject], reference: xr.Dataset) -> np.ndarray:
-    """Return the `agreements` of some pairs of speakers. A mean of several sentences fits each a little."""
-    counted, speakers = reference.weight.values > 0, speaker_numbers(reference)
-    signals = features.shape_scores(stage, subjects, features.shape_basis(stage, subjects, counted))
-    usable = sorted(np.flatnonzero(counted).tolist(), key=lambda n: subjects[n].name)
-    random = np.random.default_rng(0)
-    pairs = list(combinations(random.permutation(usable)[:_MOST_PAIRS].tolist(), 2))
-    pairs = [(a, b) for a, b in pairs if speakers[a] != speakers[b]] or pairs
-    return _agreements(
-        stage, "pair", [(signals[a], signals[b]) for a, b in random.permutation(pairs)[:_MOST_PAIRS]]
-    )
-
-
-def _agreements(stage: Stage, name: str, pairs: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    tasks = {f"timing/{name}/{n}": partial(_both_ways, *pair) for n, pair in enumerate(pairs)}
-    return gathered(stage, "Comparing what is said", tasks, "both")[0]
-
-
-def _both_ways(signal: np.ndarray, mean: np.ndarray) -> dict[str, np.ndarray]:
-    return {"both": np.stack([elastic.agreement(each, mean) for each in (signal, signal[::-1])])}
+    means = elastic.means_of_others(signals, _aligned(stage, "scores", signals, weights), weights)
+    return list(zip(signals, means, strict=True))
 
 
 def _weights(reference: xr.Dataset) -> np.ndarray:
     return reference.weight.values.clip(_FAILED_WEIGHT)
 
 
-def _aligned(
-    stage: Stage, timing: str, signals: list[np.ndarray], weights: np.ndarray, frames: int
-) -> list[np.ndarray]:
-    """Return the warps and the mean of `elastic.align`, which are found once for screening and timing."""
-    name = f"timing/{digest(weights)[:12]}/{timing}/{frames}"
+def _aligned(stage: Stage, timing: str, signals: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """Return the warps of `elastic.align`, which are found once for screening and timing."""
+    name, frames = f"timing/{digest(weights)[:12]}/{timing}", int(np.median([*map(len, signals)]) + 0.5)
     if not stage.parts.has(name):
-        warps, mean = elastic.align(signals, frames, weights=weights)
-        stage.parts.save(name, {"warps": warps, "mean": mean})
-    return list(stage.parts.load(name, "warps", "mean").values())
+        stage.parts.save(name, {"warps": elastic.align(signals, frames, weights=weights)[0]})
+    return stage.parts.load(name)["warps"]
 
 
 def _signals(

@@ -140,32 +140,34 @@ def scaled(frames: Image, intensities: np.ndarray | None = None) -> np.ndarray:
     return intensities
 
 
-def learn(sample: Image) -> SpeakerModel:
+def learn(sample: Image, *, everywhere: bool = False) -> SpeakerModel:
     """Return the model of a speaker, from frames spread over its movie.
 
-    The template starts as the frames' blurred mean, and is sharpened by taking their motion out.
+    The template starts as the frames' blurred mean, and is sharpened by taking their motion out. Tissue
+    is held still outside the region in which the frames change, unless it may move ``everywhere``.
     """
     frames, grid = sound_frames(sample), sample.grid
     still, poses, away = learn_head(frames)
-    corners, sides = _corners(grid, away), _sides(grid)
+    corners, sides = _corners(grid, Image(0 * away.values, away.grid) if everywhere else away), _sides(grid)
     box, matrices = grid_at(_box_of(grid, corners), sides[0]), head.matrices_of(poses, grid)
     distance, cheap = np.nan_to_num(resample(away, box), nan=MARGIN), _cheap(box, sides)
+    near, distance = distance < MARGIN, np.zeros_like(distance) if everywhere else distance
     posed = resample(frames.at(sides[0]), box, matrices)
     found = Field.zero(grid_at(box, 2 * cheap[-1]), len(frames))
     for some in (cheap, cheap[:1]):
-        trackers = _trackers(grid, box, some, *_template(posed), distance)
+        trackers = _trackers(grid, box, some, *_template(posed, near), distance)
         found = _matched(trackers, frames, matrices, found)
         found = Field(found.steps - found.steps.mean(axis=0), found.grid)
         resample(frames.at(sides[0]), box, matrices, found, out=posed)
-    template, variance = _template(posed)
+    template, variance = _template(posed, near)
     noise = posed[np.linspace(0, len(posed) - 1, NOISE_DRAWS).astype(int)] - template
     return SpeakerModel(grid, still, corners, template, variance, distance, noise)
 
 
-def _template(posed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the frames' mean, and their variance about it in a typical voxel."""
+def _template(posed: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the frames' mean, and their variance about it in a typical voxel ``near`` the motion."""
     mean, variance = mean_and_variance(posed)
-    return mean, np.array(np.nanmedian(variance))
+    return mean, np.array(np.nanmedian(variance[near]))
 
 
 def _box_of(grid: Grid, corners: np.ndarray) -> Grid:

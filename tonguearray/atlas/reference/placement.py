@@ -1,0 +1,160 @@
+"""Placing any recordings on a finished template, by their images.
+
+A name only suggests a map. It is kept if the image shows that very head, and so a speaker's recordings share
+one deformation, which leaves the differences of posture between them to be seen.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from tonguearray.atlas.core.axis_order import Space
+from tonguearray.atlas.core.cohort import covariates, gathered, speakers_of
+from tonguearray.atlas.core.own_motion import rigid
+from tonguearray.atlas.core.passes import Arrays, Pass
+from tonguearray.atlas.core.reading import registration_settings, space_of
+from tonguearray.atlas.core.subject import Subject
+from tonguearray.atlas.reference.template import ROUNDS, alike, best_of, maps_of, register
+from tonguearray.atlas.settings import Settings
+from tonguearray.blocks import lengths, piece
+from tonguearray.cine.motion.images import mean_and_variance
+from tonguearray.cine.motion.speaker import sample_size
+from tonguearray.cine.movies import evenly, own_box, own_grid
+from tonguearray.grid import Grid, grid_of
+from tonguearray.registration.field import Field, resample
+from tonguearray.registration.pair import check_alike, check_contrast
+from tonguearray.registration.pyramid import Image, runs_of
+from tonguearray.registration.similarity import agreement
+from tonguearray.registration.transform import Transform
+from tonguearray.schema.atlas import NODES
+from tonguearray.store.stage import Stage
+from tonguearray.tasks import compute, inside, task
+
+# A map's similarity, as a share of a fresh one's. One's own reaches 0.94, and another speaker's 0.76.
+_SAME_HEAD = 0.85
+_RUNS = 8  # of frames, which stand for a long recording
+
+
+def place(template: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
+    """Return each recording's map from a template, whether it is ``placed``, and if its head is ``known``.
+
+    Only a sample of each one's frames is read.
+    """
+    space, settings = _checked(template, cine), Settings(**registration_settings(template))
+    image, usual, counts = piece(template.reference_image), _usual(template), lengths(cine)
+    own: dict[str, Any] = {}
+    by_speaker: dict[str, Any] = {}
+    if "reference_displacement" in template:
+        fields, matrices = template.reference_displacement.variable, template.to_scanner.values
+        for n in np.flatnonzero(np.broadcast_to(template.get("weight", 1), len(matrices)))[::-1]:
+            stored = {"displacement": piece(fields, n), "matrix": matrices[n]}
+            own[template.subject.values[n]] = by_speaker[speakers_of(template)[n]] = stored
+    tasks, firsts = [], {}
+    for n, (name, speaker) in enumerate(zip(cine.subject.values, speakers_of(cine), strict=True)):
+        suggested = own.get(name) or firsts.get(speaker, by_speaker.get(speaker))
+        mean = task(_mean, name, own_grid(cine, n), _sample(cine, n, counts[n], settings.reference))
+        tasks.append(task(_placed, space, image, usual, inside(mean), suggested, settings))
+        firsts.setdefault(speaker, tasks[-1])
+    found = compute(tasks, label="Placing the heads")
+    steps, matrices, likeness, known = (np.array([each[key] for each in found]) for key in found[0])
+    return space.geometry().assign(
+        reference_image=template.reference_image.variable,
+        reference_displacement=(("subject", *NODES), steps),
+        to_scanner=(("subject", "row", "column"), matrices),
+        placed=("subject", alike(likeness, usual)),
+        known=("subject", known),
+    )
+
+
+def place_subjects(
+    stage: Stage, subjects: Sequence[Subject], template: xr.Dataset, cine: xr.Dataset, settings: Settings
+) -> xr.Dataset:
+    """Return a template's reference space with new maps, by the steps that placed its own subjects.
+
+    Each recording gets a deformation of its own, as a member does, so that only its motion is left.
+    """
+    space, usual, image = _checked(template, cine), _usual(template), piece(template.reference_image)
+    fields = Pass(stage.parts, "placed", space.working, 1, len(subjects))
+    tasks = {
+        fields.part(0, n): task(_refined, space, image, usual, own, settings)
+        for n, own in enumerate(subjects)
+    }
+    keys = "matrix", "gain", "similarity", "likeness"
+    matrices, gains, similarity, likeness = gathered(stage, "Placing the heads", tasks, *keys)
+    return (
+        maps_of(space, subjects, fields, matrices, gains)
+        .assign_coords(covariates(cine))
+        .assign(
+            reference_image=template.reference_image.variable,
+            reference_similarity=("subject", similarity),
+            reference_likeness=("subject", likeness),
+            weight=("subject", alike(likeness, usual).astype(float)),
+        )
+    )
+
+
+def _checked(template: xr.Dataset, cine: xr.Dataset) -> Space:
+    check_alike({"The template": grid_of(template), f"subject {cine.subject.values[0]}": own_grid(cine, 0)})
+    return space_of(template)
+
+
+def _usual(template: xr.Dataset) -> float:
+    """Return the likeness that the template's own subjects have, or 0 if it does not say."""
+    if "normal_similarity" in template:
+        return float(template.normal_similarity[0])
+    return float(np.median(template.get("reference_likeness", 0)))
+
+
+def _sample(cine: xr.Dataset, subject: int, count: int, reference: str | int) -> list:
+    """Return pieces of the frames whose mean is a recording's reference image."""
+    numbers, most = cine.frame.values[:count].tolist(), 3 * sample_size(own_grid(cine, subject))
+    runs = runs_of(count, most if count <= most else most // _RUNS)
+    if (wanted := numbers[0] if reference == "first" and count else reference) in numbers:
+        runs = [slice(numbers.index(wanted), numbers.index(wanted) + 1)]
+    return [piece(cine.image, (subject, runs[n], *own_box(cine, subject))) for n in evenly(len(runs), _RUNS)]
+
+
+def _mean(name: str, grid: Grid, runs: list[np.ndarray]) -> Image:
+    mean = mean_and_variance(np.concatenate([np.empty((0, *grid.shape), np.float32), *runs]))[0]
+    check_contrast(mean, f"The reference image of subject {name}")
+    return Image.of(mean, grid).normalised()
+
+
+def _registered(template: Image, image: Image, usual: float, settings: Settings) -> Arrays:
+    attempt = partial(register, template, image, settings)
+    return best_of(attempt(), attempt, usual)
+
+
+def _placed(
+    space: Space, values: np.ndarray, usual: float, image: Image, suggested: Arrays | None, settings: Settings
+) -> dict[str, Any]:
+    """Return a fresh map, or the suggested one if it fits as well, as it is or once the head is moved."""
+    template, nodes = Image.of(values, space.grid), space.ladder[0].nodes
+    fresh = _registered(template, image, usual, settings)
+    displacement, matrix, known = space.in_mm(fresh["steps"]), fresh["matrix"], False
+    if suggested:
+        field, old = space.field(suggested["displacement"]), suggested["matrix"]
+        maps = Transform((field, old)), Transform((Field(fresh["steps"], nodes), matrix))
+        tissue = np.nan_to_num(template.at(2 * space.ladder[0].side).values).clip(1e-3, 0.3).ravel()
+        start, end = (each.map_points(nodes.points().reshape(-1, 3)) for each in maps)
+        poses = old, rigid(start, end, tissue) @ old
+        fits = [
+            agreement(template, resample(image, template.grid, pose, field), settings.metric)
+            for pose in poses
+        ]
+        if known := max(fits) >= _SAME_HEAD * fresh["similarity"]:
+            displacement, matrix = suggested["displacement"], poses[np.argmax(fits)]
+    return {"displacement": displacement, "matrix": matrix, "likeness": fresh["likeness"], "known": known}
+
+
+def _refined(space: Space, values: np.ndarray, usual: float, subject: Subject, settings: Settings) -> Arrays:
+    template, image = Image.of(values, space.grid), subject.still("reference").images()[0]
+    found = _registered(template, image, usual, settings)
+    image = Image(image.values / found["gain"].astype(np.float32), image.grid)
+    field = Field(found.pop("steps"), space.ladder[0].nodes)
+    for step in ROUNDS:
+        field = step.run(settings, template, image, found["matrix"], field)
+    return found | {f"fields/{subject.number}": field.steps[None]}
