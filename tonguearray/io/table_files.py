@@ -155,6 +155,7 @@ def _head(data: bytes) -> list[str]:
 
 def _separator(head: list[str]) -> str:
     """Choose the separator that sets most numbers free, and then the one that splits most lines."""
+    head = head[:4] + head[4:][-12:]  # the start may be the header, and the end is surely data
     lines = [re.sub(r'"[^"]*[^"\d.,+-][^"]*"', "text", line[:300]).replace('"', "") for line in head]
     numeric = [len(line.split()) > 1 and all(map(NUMBER.fullmatch, line.split())) for line in lines]
     spaced = sum(bool(re.search(r"[\t;|,]", line)) for line in lines) <= len(lines) / 2

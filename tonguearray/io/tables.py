@@ -25,7 +25,7 @@ TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet", *
 MISSING = ("", "*", "NA", "na", "N/A", "n/a", "#N/A", "NULL", "null", "None", "-1.#IND", "1.#QNAN")
 
 _EMPTY, _NULL, _MISSING = pa.scalar(""), pa.scalar(None, pa.string()), pa.array(MISSING)
-_REMARK = r"#\s|sep=|[-=_]{3,}$|```"  # how a line that is no row starts
+_REMARK = r"^(#\s|sep=|[-=_]{3,}$|```)"  # how a line that is no row starts
 _NO_PLAIN_NUMBER = re.compile(rf"\0(?:0\d|\d{{16,}}\0|(?!(?:{NUMBER.pattern})\0|$))")
 
 
@@ -228,10 +228,10 @@ def _grid(rows: pa.Table) -> np.ndarray:
 def _are_rows(rows: pa.Table) -> np.ndarray:
     """Mark the rows that hold something, and are no comment."""
     kept = np.ones(len(rows), bool)
-    first = _categories(rows.column(0))
-    for place in np.flatnonzero(np.asarray(first.categories.str.match(_REMARK), bool)[first.codes]).tolist():
+    first = _stripped(rows.column(0))
+    for place in np.flatnonzero(pc.match_substring_regex(first, _REMARK).to_numpy()).tolist():
         kept[place] = any(map(is_number, _grid(rows.slice(place, 1))[0]))
-    empty = np.flatnonzero(first == "")
+    empty = np.flatnonzero(pc.binary_length(first).to_numpy() == 0)
     for column in rows.columns[1:]:
         if empty.size:
             empty = empty[pc.binary_length(_stripped(column.take(empty))).to_numpy() == 0]

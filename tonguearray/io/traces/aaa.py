@@ -223,7 +223,7 @@ def _guess_columns(leading: pd.DataFrame, path: Path) -> dict[int, str]:
                 names[place] = "recording"
             else:
                 texts[place] = cells
-        elif not any(value[0] in "-−" for value in values):
+        elif sum(value[0] in "-−" for value in values) <= len(values) / 10:
             times[place] = (all(map(str.isdecimal, values)), np.nanmedian(to_numbers(cells, path)))
     date = next(iter(names), None)
     if times:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -73,12 +74,20 @@ def split_unit(name: str) -> tuple[str, str]:
 
 def roles(names: list[str]) -> dict[str, str]:
     """Find the column that holds the subject, the time and so on, for those that the table has."""
-    found: dict[str, str] = {}
-    plain = {name: split_unit(name)[0] for name in names}
-    for role, patterns in _ROLES.items():
-        if matches := [name for pattern in patterns for name in names if re.fullmatch(pattern, plain[name])]:
-            found[role] = matches[0]
-    return found
+    ranked = sorted(((*fit, name) for name in names for fit in _fits(name)), key=lambda fit: fit[0])
+    return {role: name for _, role, name in reversed(ranked)}
+
+
+@lru_cache(maxsize=4096)
+def _fits(name: str) -> list[tuple[int, str]]:
+    """List the roles that a name may have, each after the rank of the name among that role's."""
+    plain = split_unit(name)[0]
+    return [
+        (rank, role)
+        for role, own in _ROLES.items()
+        for rank, usual in enumerate(own)
+        if re.fullmatch(usual, plain)
+    ]
 
 
 def open_table(path: Path, options: Options) -> Sheet:

@@ -53,6 +53,8 @@ def _lines(angle: np.ndarray, curve: np.ndarray) -> np.ndarray | None:
     if not (steps > 0).any() or not (abs(angle) <= 720).all():
         return None
     distinct = np.unique(angle)
+    if len(distinct) > 4 and np.diff(distinct).max() > np.ptp(distinct) / 2:  # a stray angle, and no line
+        return None
     step = np.ptp(distinct) / max(np.round(np.diff(distinct) / np.median(steps[steps > 0])).sum(), 1)
     place = (distinct[-1] - angle) / step
     even = np.abs(place - place.round()).max() < 0.15 and step < 2 * np.median(steps[steps > 0])

@@ -57,7 +57,7 @@ def read(sheet: Sheet, header: int, options: Options, *, sensors: bool = False) 
         point = _places(table.pop(name), traces, path, sensors=False)
         point -= point.min()
     elif point is None and np.ptp(np.bincount(curve)):
-        point = fan_lines.from_points(traces.values, curve, subject)
+        point = fan_lines.from_points(shape, curve, subject)
     if point is None:
         point = curve_rows.places_in_order(curve, shape, table.index, path)
         traces.ragged = bool(np.ptp(np.bincount(curve)[curve[~palate | palate.all()]]))
