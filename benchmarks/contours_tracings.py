@@ -122,7 +122,7 @@ def clean_contours(speakers=SPEAKERS, draws=20, tracked=True) -> list[dict]:
 
 def slips_in_a_table() -> list[dict]:
     """The same from a table of 14,400 rows of the qin speaker, through the import."""
-    train, test = split(prepared("qin"))
+    train, test = split(prepared("qin").drop_vars("subject"))
     rows = []
     for slip in ("clean", "decimal point", "0", "-999", "s1 for s01", "cm"):
         contour = train[:600] if slip[0] in "sc" else spoilt(train[:600], slip)
