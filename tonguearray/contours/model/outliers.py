@@ -88,10 +88,7 @@ def _misfits(
         )
         residual = offsets[rows] - expected
         squared[0, rows], distance[0, rows] = leave_out(residual, pattern_order(residual), precision, space)
-        moved = (np.abs(residual) > 0.8 * _MILLIMETRES).any(axis=1)
-        if moved.any():
-            found = _likeliest_stretch((filled[rows] - expected)[moved], precision, space)
-            squared[1, rows[moved]], distance[1, rows[moved]] = found
+        squared[1, rows], distance[1, rows] = _likeliest_stretch(filled[rows] - expected, precision, space)
     distance[1] *= np.isfinite(offsets[:, ::space])
     return squared, distance
 

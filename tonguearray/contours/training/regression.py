@@ -16,7 +16,6 @@ from tonguearray.contours.model.network import gaussians, whitener
 from tonguearray.tasks import Task, compute, task
 
 PENALTIES = [1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0]
-_NEGLECT = 3.0  # degrees of freedom, of some hundred, that cross-validation may give up for speed
 _SCORED_POINTS = 5  # when points differ in their gaps, so many stand for the rest in the search
 
 Equations = list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # points, their Gram matrix, right-hand sides
@@ -39,27 +38,18 @@ class Basis:
         radial = gaussians(inputs, self.centres, self.width) @ self.turn
         return np.column_stack([np.ones(len(inputs)), inputs[:, : self.linear], radial])
 
-    def solve(self, gram: np.ndarray, moment: np.ndarray, penalty: float, neglect: float) -> np.ndarray:
-        """Solve one ridge regression. The bias is not penalised, and the linear term only a little.
-
-        Features come in falling order of size. The last ones are left at zero if, under this penalty, they
-        could add no more than ``neglect`` degrees of freedom in all.
-        """
-        tail = gram.diagonal()[: self.linear : -1].cumsum()
-        size = len(gram) - np.count_nonzero(tail < neglect * penalty)
-        ridge = np.full(size, penalty)
+    def solve(self, gram: np.ndarray, moment: np.ndarray, penalty: float) -> np.ndarray:
+        """Solve one ridge regression. The bias is not penalised, and the linear term only a little."""
+        ridge = np.full(len(gram), penalty)
         ridge[0], ridge[1 : 1 + self.linear] = 1e-9, 0.01 * penalty + 1 / max(gram[0, 0], 1)
-        matrix, solution = gram[:size, :size].copy(), np.zeros_like(moment)
-        matrix.flat[:: size + 1] += ridge
-        _, solution[:size], failed = dposv(matrix.T, moment[:size], lower=True, overwrite_a=True)  # no checks
-        if failed:
-            solution[:size] = np.linalg.lstsq(gram[:size, :size] + np.diag(ridge), moment[:size])[0]
-        return solution
+        matrix = gram + np.diag(ridge)
+        _, solution, failed = dposv(matrix.T, moment, lower=True)  # SciPy's `solve` checks take longer
+        return np.linalg.lstsq(matrix, moment)[0] if failed else solution
 
-    def weights(self, equations: Equations, penalty: float, neglect: float = 0.0) -> np.ndarray:
+    def weights(self, equations: Equations, penalty: float) -> np.ndarray:
         """Weights ``(feature, point, space)`` on the columns of ``design``."""
         solved = [
-            self.solve(gram, moment, penalty, neglect).reshape(len(gram), len(points), -1)
+            self.solve(gram, moment, penalty).reshape(len(gram), len(points), -1)
             for points, gram, moment in equations
         ]
         order = np.argsort(np.concatenate([points for points, *_ in equations]))
@@ -129,16 +119,11 @@ class Problem:
 
     def held_out(self, test: np.ndarray, penalties: Sequence[float]) -> np.ndarray:
         """One fold's residuals ``(penalty, frame, point, space)`` on the ``test`` frames."""
-        design, target, groups = (
-            self.design[test],
-            self.rows.target[test],
-            [points for points, *_ in self.equations],
-        )
+        design, target = self.design[test], self.rows.target[test]
+        groups = [points for points, *_ in self.equations]
         own = normal_equations(design, target, self.rows.weight[test], groups)
         rest = [(a[0], a[1] - b[1], a[2] - b[2]) for a, b in zip(self.equations, own, strict=True)]
-        predicted = [
-            np.tensordot(design, self.basis.weights(rest, penalty, _NEGLECT), 1) for penalty in penalties
-        ]
+        predicted = [np.tensordot(design, self.basis.weights(rest, penalty), 1) for penalty in penalties]
         return np.where(self.rows.traced[test, :, None], target, np.nan) - predicted
 
     def fold_error(self, test: np.ndarray) -> np.ndarray:
