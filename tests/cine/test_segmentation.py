@@ -2,17 +2,13 @@ import dask
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import ndimage
 
 import tonguearray as ta
 from benchmarks import articulation
-from tonguearray.cine import segmentation, tracking
-from tonguearray.cine.fusion import Voter, fuse
-from tonguearray.grid import Grid
-from tonguearray.registration.field import Field
-from tonguearray.registration.pyramid import Image, levels
+from tonguearray.cine import segmentation
+from tonguearray.cine.carrying import Study
+from tonguearray.cine.scene import Scene
 
 FLAT = (80, 80, 1)
 
@@ -28,9 +24,16 @@ def traced_at(cine, *places):
     return cine.assign(mask=cine.mask * given[..., None, None, None], has_mask=cine.has_mask & given)
 
 
-def as_carried(scene, tracing, image, carried, *_):
-    """Stands in for `fit_edges`, to switch it off."""
-    return carried, carried > 0
+def unfitted(monkeypatch):
+    """Switch off each label's own motion, and the fit to each frame's edges."""
+    fitted, gaits_of = Scene.fitted, Study.gaits_of
+    monkeypatch.setattr(
+        Scene, "fitted", lambda self, full, carried, _, edge: fitted(self, full, carried, 0.0, edge)
+    )
+    monkeypatch.setattr(
+        Study, "gaits_of", lambda *given: (1 + 0 * gaits_of(*given)[0], 0 * gaits_of(*given)[1])
+    )
+    monkeypatch.setattr(Scene, "tissue", lambda self, fullness, labels: np.uint8(255) * (labels > 0))
 
 
 def dice(found, truth, label=1):
@@ -75,10 +78,10 @@ def test_a_gap_opens_and_closes_fully_and_walls_stay_still(tract, frame, tmp_pat
         return np.abs(air - gaps).max(), walls / len(gaps)
 
     gap, walls = errors("fitted.zarr")
-    monkeypatch.setattr(tracking, "fit_edges", as_carried)
+    unfitted(monkeypatch)
     carried_gap, carried_walls = errors("carried.zarr")
     assert gap < min(1, carried_gap / 2)
-    assert walls < carried_walls / 10
+    assert walls < 1.65 < carried_walls / 3
 
 
 def test_a_tongue_that_was_traced_into_the_palate_leaves_no_label_there(tract, tmp_path):
@@ -133,7 +136,7 @@ def test_padding_and_missing_frames_get_no_mask(flat, tmp_path):
 
 
 def test_an_interrupted_run_does_only_the_rest(flat, tmp_path, monkeypatch):
-    cine, propagate, calls = traced_at(flat, (0, 0), (1, 0)), segmentation.follow, []
+    cine, propagate, calls = traced_at(flat, (0, 0), (1, 0)), segmentation._labelled, []
 
     def fail_the_second(*arguments):
         calls.append(1)
@@ -141,7 +144,7 @@ def test_an_interrupted_run_does_only_the_rest(flat, tmp_path, monkeypatch):
             raise OSError("the disk is full")
         return propagate(*arguments)
 
-    monkeypatch.setattr(segmentation, "follow", fail_the_second)
+    monkeypatch.setattr(segmentation, "_labelled", fail_the_second)
     with dask.config.set(scheduler="synchronous"), pytest.raises(OSError, match="full"):
         ta.cine.segment(cine, tmp_path / "masks.zarr")
     assert dice(ta.cine.segment(cine, tmp_path / "masks.zarr").mask, flat.mask).min() > 0.95
@@ -152,8 +155,8 @@ def test_worker_processes_give_the_same_masks(flat, tmp_path, cli):
     cine = ta.write_store(traced_at(flat, (0, 0)), tmp_path / "cine.zarr")
     status, printed = cli("segment", tmp_path / "cine.zarr", "-o", tmp_path / "a.zarr", "--cluster", 1)
     assert status == 0
-    assert "S00: 5 new masks, from its 1 traced frame" in printed
-    assert "S01: 6 new masks, from other subjects" in printed
+    assert "masks in 12 frames, of which you traced 1." in printed
+    assert "Trace a frame of S01." in printed
     assert ta.open_store(tmp_path / "a.zarr").mask.equals(ta.cine.segment(cine, tmp_path / "b.zarr").mask)
 
 
@@ -162,15 +165,6 @@ def test_a_cohort_with_nothing_traced_is_refused(flat, tmp_path):
         with pytest.raises(ta.InputError, match="No frame is traced"):
             ta.cine.segment(cine, tmp_path / "masks.zarr")
     assert not list(tmp_path.iterdir())
-
-
-@given(st.integers(-1, 1), st.integers(-1, 1), st.integers(1, 255))
-def test_fusion_mends_a_map_that_is_off_by_a_voxel(down, across, label):
-    grid = Grid((1, 40, 40), np.eye(4))
-    disc = (np.hypot(*(np.indices(grid.shape)[1:] - 20)) < 9.5).astype(np.float32)
-    moved = np.roll(disc, (down, across), axis=(1, 2))
-    voter = Voter(Image(disc, grid), Image(label * disc, grid), None, Field.zero(levels(grid)[0].nodes))
-    np.testing.assert_array_equal(fuse(Image(moved, grid), [voter]), label * moved)
 
 
 @pytest.mark.realdata
@@ -184,17 +178,19 @@ def test_real_speech_is_followed_better_than_by_copying(realdata, tmp_path):
 @pytest.mark.realdata
 def test_real_gaps_are_kept_better_than_by_registration_alone(realdata, tmp_path, monkeypatch):
     monkeypatch.setattr(articulation, "DATA", realdata)
-    cine = articulation.with_regions("391").isel(subject=[3], frame=slice(0, 80, 2))
-    truth = cine.mask.values[0, ..., 0]
+    cine = articulation.with_regions("391").isel(subject=slice(0, None, 2), frame=slice(0, 60, 2))
+    truths = cine.mask.values[..., 0]
 
     def scores(name):
-        masks = ta.cine.segment(traced_at(cine, (0, 0)), tmp_path / name).mask.values[0, ..., 0]
-        gaps = [articulation.pixel_gaps(each, truth) for each in (masks, truth)]
-        r = np.mean([articulation.agreement(gaps[0][place], gaps[1][place])[0] for place in gaps[0]])
-        return r, ((masks == 3) != (truth == 3)).sum()
+        given = traced_at(cine, *((n, 0) for n in range(len(truths))))
+        masks, r = ta.cine.segment(given, tmp_path / name).mask.values[..., 0], []
+        for own, truth in zip(masks, truths, strict=True):
+            gaps = [articulation.pixel_gaps(each, truth) for each in (own, truth)]
+            r += [articulation.agreement(gaps[0][at], gaps[1][at])[0] for at in articulation.COLUMNS]
+        return np.mean(r), ((masks[1] == 3) != (truths[1] == 3)).sum()
 
     r, wall = scores("fitted.zarr")
-    monkeypatch.setattr(tracking, "fit_edges", as_carried)
+    unfitted(monkeypatch)
     carried_r, carried_wall = scores("carried.zarr")
     assert r > carried_r + 0.05
-    assert wall <= ((truth[0] == 3) != (truth == 3)).sum() < carried_wall
+    assert wall <= ((truths[1, 0] == 3) != (truths[1] == 3)).sum() < carried_wall

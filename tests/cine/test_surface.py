@@ -114,7 +114,7 @@ def test_the_command_makes_a_store_that_a_model_can_be_fitted_to(tmp_path, cli):
     arguments = tmp_path / "cine.zarr", "--marks", tmp_path / "marks.csv", "-o", tmp_path / "contours.zarr"
     status, printed = cli("surface", *arguments)
     assert status == 0
-    assert "S01: contours in 13 of 13 frames" in printed
+    assert "contours of 24 points in 26 frames" in printed
     assert cli("contours", "fit", tmp_path / "contours.zarr", "-o", tmp_path / "model.zarr")[0] == 0
     assert cli("surface", *arguments)[0] == 1
 

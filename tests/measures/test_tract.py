@@ -5,7 +5,6 @@ import pytest
 import tonguearray as ta
 from benchmarks.measures import GAPS
 from tonguearray.errors import InputError
-from tonguearray.report import measure_figures
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +105,6 @@ def test_masks_of_the_tongue_alone_give_its_contours_measures():
 
 
 def test_the_figures_show_the_measures(measures):
-    drawn = measure_figures.kymograph(measures, subject="S01").axes[0].collections[0].get_array()
+    drawn = ta.report.kymograph(measures, subject="S01").axes[0].collections[0].get_array()
     np.testing.assert_array_equal(drawn.filled(np.nan), measures["airway"][1].T)
-    assert [axes.get_title() for axes in measure_figures.tract_zones(measures).axes] == ["S00", "S01"]
+    assert [axes.get_title() for axes in ta.report.tract_zones(measures).axes] == ["S00", "S01"]

@@ -1,7 +1,8 @@
 """Within one speaker: reconstruction from thick slices, masks and the tongue's surface.
 
-Start with `movies`, through which the other steps read their frames. `segmentation` runs `tracking` on each
-run of frames, which carries labels (`matching`, `fusion`) and fits them to the image (`scene`, `edges`).
+Start with `movies`, through which the other steps read their frames. `segmentation` brings `tracings` to each
+recording's template, has `carrying` take them to every frame and `scene` fit them to its edges, and ranks
+its `doubts`. `regions`, `gridlines` and `speakers` find each speaker's vocal tract in masks.
 `reconstruction` runs the solver in `superres`, and `surface` turns masks into contours.
 """
 

@@ -1,15 +1,17 @@
-"""Refuse a mask that does not lie on its image, because it was saved upside down or from another origin."""
+"""Refuse masks that would give wrong numbers: off their images, with swapped labels, or facing backwards."""
 
+from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
+from scipy.optimize import linear_sum_assignment
 
-from tonguearray.cine.scene import local_mean, smoothed
+from tonguearray.cine.scene import local_mean
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid
-from tonguearray.registration.pyramid import Image, finest_side, typical_size
+from tonguearray.registration.pyramid import Image, blur, finest_side, typical_size
 
 _MOST_VOXELS_ACROSS = 60  # finer images are averaged down, as a gross error needs no detail
 _LEAST_SHIFT = 3.5  # voxels. Nearer than this, the mask is merely inexact
@@ -57,6 +59,23 @@ def check_mask(image: np.ndarray, mask: np.ndarray, grid: Grid, name: str) -> No
         )
 
 
+def check_labels(masks: np.ndarray, names: Sequence[str]) -> None:
+    """Raise `InputError` if some labels of a mask overlap the first mask's far better in another order."""
+    size = int(masks.max()) + 1
+    for mask, name in zip(masks, names, strict=True):
+        pairs = mask.ravel().astype(np.intp) * size + masks[0].ravel()
+        overlap = np.bincount(pairs, minlength=size * size).reshape(size, size)[1:, 1:]
+        own, other = linear_sum_assignment(overlap, maximize=True)
+        moved = (own != other) & (overlap[own, other] > overlap[own, own])
+        gain = overlap[own, other][moved]
+        if moved.any() and gain.sum() > 0.5 * np.isin(mask, own[moved] + 1).sum():
+            n = np.flatnonzero(moved)[gain.argmax()]
+            raise InputError(
+                f"Label {own[n] + 1} in {name}, is the region that has label {other[n] + 1} in "
+                f"{names[0]}. Give each region the same label in every tracing."
+            )
+
+
 def _a_label_fits(image: np.ndarray, mask: np.ndarray, grid: Grid) -> bool:
     """Return whether one of several labels fits best where it lies. Their joint outline may be faint."""
     labels, counts = np.unique(mask[mask > 0], return_counts=True)
@@ -71,12 +90,14 @@ def placements(image: np.ndarray, mask: np.ndarray, grid: Grid) -> tuple[Placeme
     small, inside = Image.of(image, grid).normalised().at(side), Image.of(mask > 0, grid).at(side).values
     grid, shape, values = small.grid, small.grid.shape, np.nan_to_num(small.values)
     axes = [axis for axis in range(3) if shape[axis] > 3]
-    inside = smoothed(inside, grid, 0.7)
+    inside = blur(inside, grid, 0.7 * finest_side(grid))
     outline = np.linalg.norm(_gradient(inside, grid, axes), axis=0).sum() + 1e-9
-    level = local_mean(values, values**2 + 1e-4, grid, 4)
+    level = local_mean(values, values**2 + 1e-4, grid, 4 * finest_side(grid))
     # The flux of the edges' directions through the outline equals the sum of their divergence inside it.
     edges = -_edge_divergence(values, grid, axes) / outline
-    air = (smoothed(values, grid, 0.6) < np.maximum(0.45 * level, 0.04)) / (inside.sum() + 1e-9)
+    air = (blur(values, grid, 0.6 * finest_side(grid)) < np.maximum(0.45 * level, 0.04)) / (
+        inside.sum() + 1e-9
+    )
     shifts = np.meshgrid(*(fft.fftfreq(n, 1 / n) for n in shape), indexing="ij", sparse=True)
     distance = np.sqrt(sum((n * step) ** 2 for n, step in zip(shifts, grid.spacing[::-1], strict=True)))
     fits, airs = (fft.irfftn(fft.rfftn(each) * fft.rfftn(inside).conj(), shape) for each in (edges, air))
@@ -97,8 +118,8 @@ def _gradient(values: np.ndarray, grid: Grid, axes: list[int]) -> np.ndarray:
 
 def _edge_divergence(image: np.ndarray, grid: Grid, axes: list[int]) -> np.ndarray:
     """Return the divergence of the gradient, scaled so that every clear edge has a length of nearly 1."""
-    slope = _gradient(smoothed(image, grid, 0.7), grid, axes)
-    faint = 0.1 * (np.abs(smoothed(image, grid, 3)) + 0.1) / finest_side(grid)
+    slope = _gradient(blur(image, grid, 0.7 * finest_side(grid)), grid, axes)
+    faint = 0.1 * (np.abs(blur(image, grid, 3 * finest_side(grid))) + 0.1) / finest_side(grid)
     slope /= np.sqrt(np.square(slope).sum(axis=0) + faint**2)
     return np.sum(
         [_gradient(along, grid, [axis])[0] for along, axis in zip(slope, axes, strict=True)], axis=0

@@ -5,17 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tonguearray.cine.motion.images import mean_and_variance
-from tonguearray.grid import Grid
 from tonguearray.registration import syn
 from tonguearray.registration.field import Field, resample
 from tonguearray.registration.pair import find
 from tonguearray.registration.pyramid import Image, levels
 from tonguearray.registration.similarity import agreement
-
-
-def prepared(values: np.ndarray, grid: Grid) -> Image:
-    """Return a frame with the axis order and intensity scale that registration needs."""
-    return Image.of(values, grid).normalised()
 
 
 def between_frames(fixed: Image, moving: Image) -> Field:

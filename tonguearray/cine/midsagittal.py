@@ -10,6 +10,7 @@ from skimage.measure import find_contours
 from tonguearray.curves import resample
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, grid_of, voxels
+from tonguearray.registration.pyramid import blur
 
 _TILTS = np.tan(np.radians([0, -8, 8, -16, 16, -24, 24]))
 _POINTS, _ROUGH_POINTS = 6000, 300  # at which the two sides are compared
@@ -91,9 +92,8 @@ class _Mirror:
 
     def __init__(self, values: np.ndarray, grid: Grid) -> None:
         self.grid, self.scale = grid, _DETAIL * (grid.size * grid.spacing).max()
-        sigma, seen = self.scale / grid.spacing[::-1], np.isfinite(values)
-        filled = np.where(seen, values, 0).astype(np.float32)
-        fine, coarse = (ndimage.gaussian_filter(filled, width * sigma, truncate=3) for width in (0.6, 3))
+        seen = np.isfinite(values)
+        fine, coarse = (blur(np.where(seen, values, 0), grid, width * self.scale) for width in (0.6, 3))
         # Relative detail, so that a coil that is brighter on one side does not turn the plane.
         self.detail = seen * (fine - coarse) / (np.abs(coarse) + np.abs(coarse).mean() + 1e-20)
         self.points = grid.to_world(np.random.default_rng(0).uniform(0, grid.size - 1, (_POINTS, 3)))

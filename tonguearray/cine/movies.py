@@ -4,15 +4,12 @@
 stage's parts, from which any task can then `Movie.read` any of them.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-import dask
 import numpy as np
 import xarray as xr
-from dask.delayed import Delayed
 from numpy.typing import ArrayLike
 
 from tonguearray.blocks import Span, lengths, piece, power_of_two, spans
@@ -21,7 +18,7 @@ from tonguearray.grid import AXES, Grid, grid_of, transposed
 from tonguearray.registration.pyramid import Image, working_order
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
-from tonguearray.tasks import Task, compute, delayed, inside, task
+from tonguearray.tasks import Task, compute, inside, task
 
 _RUN_BYTES, _LONGEST_RUN = 4 << 20, 64  # a part is read whole, even for one of its frames
 _SAMPLE = 12  # frames that stand for a movie when it is matched to another speaker's
@@ -51,7 +48,6 @@ class Movie:
     parts: Parts
     folder: str
     start: int = 0
-    blocks: Sequence[Delayed] = ()
 
     @property
     def traced(self) -> np.ndarray:
@@ -80,10 +76,6 @@ class Movie:
         """Return what `read` does, as the kernels take it."""
         values = self.read(positions, name).transpose(0, *np.add(working_order(self.grid), 1))
         return Image(np.require(values, np.float32, "C"), self.working)
-
-    def frame(self, position: int) -> Delayed:
-        """Return a task that gives one frame's ``(image, mask)``, from the ``blocks``."""
-        return dask.delayed(_one_frame)(self.blocks[position // self.run], int(position % self.run))
 
 
 def movies_of(cine: xr.Dataset, stage: Stage | None = None, folder: str = "frames") -> list[Movie]:
@@ -124,24 +116,6 @@ def frames_of(cine: xr.Dataset, span: Span, box: tuple[slice, ...]) -> Task:
     """Return the task that gives a span's ``(images, masks)`` in a subject's box. Absent masks are 0."""
     names = [name for name in ("image", "mask") if name in cine]
     return task(_cleaned, *(piece(cine.variables[name], (span.subject, span.frames, *box)) for name in names))
-
-
-def survey(cine: xr.Dataset) -> list[Movie]:
-    """Return movies with ``blocks``. Some must be traced."""
-    movies, count = movies_of(cine), cine.sizes["frame"]
-    if not any(movie.traced.size for movie in movies):
-        raise InputError("No frame is traced. Trace one, and import the movies again with its mask.")
-    return [
-        replace(
-            movie,
-            labels=np.pad(movie.labels, [(0, 0), (0, 256 - movie.labels.shape[1])]),
-            blocks=[
-                delayed(frames_of(cine, span._replace(subject=n), movie.box))
-                for span in spans([count], most=movie.run)
-            ],
-        )
-        for n, movie in enumerate(movies)
-    ]
 
 
 def own_box(cine: xr.Dataset, subject: int) -> tuple[slice, ...]:
@@ -185,10 +159,6 @@ def _cleaned(images: np.ndarray, masks: np.ndarray | None = None) -> Frame:
     images = np.array(images, np.float32)
     np.copyto(images, np.nan, where=np.isinf(images))
     return images, np.broadcast_to(np.uint8(0), images.shape) if masks is None else masks
-
-
-def _one_frame(block: Frame, position: int) -> Frame:
-    return block[0][position].copy(), block[1][position].copy()
 
 
 def _contents(block: Frame) -> np.ndarray:

@@ -1,120 +1,139 @@
-"""What a whole movie tells about each voxel: how bright air and tissue are there, and whether it changes."""
+"""Air and tissue in one recording, and labels fitted to the edges between them.
 
+Frames are stacks in the kernels' order of axes. A voxel's *fullness* is 0 for air and about 1 for tissue,
+whatever the coil's shading.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+from numpy import float32
 from scipy import ndimage
+from skimage.measure import label
 
 from tonguearray.grid import Grid
-from tonguearray.registration.kernels import filters
-from tonguearray.registration.pyramid import finest_side, gaussians
+from tonguearray.registration.pyramid import Image, blur, finest_side
 
-TISSUE = 0.45  # the fullness above which a voxel is taken for tissue, whoever traces it
-_AIR = 0.25  # and that below which it is plainly air
-_UNIT = 2.7  # mm. Widths below are in this unit, or in voxels where those are larger
-_SHADING, _NOISE_WINDOW = 3.0, 13
+_UNIT = 2.7  # mm. Widths are in this unit, which is about the blur of real-time MRI
 _DENOISING = 0.35  # voxels
-_EXTREMES = (8, 92)  # percentiles over time that stand for a voxel at its darkest and at its brightest
+_SHADING = 3.5  # units over which the coil's sensitivity is taken to be even
 _LEAST_CONTRAST = 0.12  # of bright tissue, so that the noise far from any tissue is not stretched
+_AIR, _TISSUE = 0.2, 0.9  # the fullness that noise and streaks give to air, and that texture leaves to tissue
+SOLID = 0.7  # the fullness above which a voxel is plainly tissue
+_ACTIVE, _CHANGING = 1.5, 0.085  # a voxel takes part in motion if its SD exceeds this noise and this fullness
+_CRUMB = 8  # square units
+_EVIDENCE = 2.2  # the share of a voxel that a unit of fullness is worth, beside that which tracking gives it
+_FURTHEST = 0.003  # the blurred share of a label below which a voxel is out of its reach
+
+# A label, its share of each voxel as tracking moved it, and whether it must stay just so.
+Carried = tuple[int, np.ndarray, bool]
 
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """Statistics of one movie. Each is a volume on ``grid``, which is in the kernels' working order.
+    """What a whole movie tells about each voxel, with the head in its mean position.
 
-    Attributes
-    ----------
-    air, contrast
-        The intensity of air, and how much brighter the nearby tissue is. Both follow the coil's shading.
-    usual, darkest
-        A voxel's mean and low `fullness` over time.
-    change
-        The SD over time of its fullness, once that is limited to the range between air and tissue.
-    activity
-        The SD over time of its intensity, in multiples of `noise`.
-    noise
-        The SD over time of the quiet voxels nearby, in units of fullness.
+    ``air`` is the intensity of air, and ``contrast`` how much brighter the nearby tissue is. ``freedom`` says
+    from 0 to 1 how surely the voxel is air at some times and tissue at others.
     """
 
     grid: Grid
     air: np.ndarray
     contrast: np.ndarray
-    usual: np.ndarray
-    darkest: np.ndarray
-    change: np.ndarray
-    activity: np.ndarray
-    noise: np.ndarray
+    freedom: np.ndarray
 
     @staticmethod
-    def of(frames: np.ndarray, grid: Grid) -> "Scene":
-        """Learn the scene from ``(frame, z, y, x)`` intensities that are spread over the movie."""
-        frames = smoothed(_without_gaps(frames), grid, _DENOISING)
-        frames -= min(frames.min(), 0)
+    def of(sample: Image) -> "Scene":
+        """Learn the scene from frames that are spread over the movie, and whose head is still."""
+        grid, unit, seen = sample.grid, unit_of(sample.grid), np.isfinite(sample.values)
+        mean = np.nansum(sample.values, axis=0) / np.maximum(seen.sum(axis=0, dtype=float32), 1)
+        frames = blur(np.where(seen, sample.values, mean), grid, _DENOISING * finest_side(grid)).clip(0)
         ordered = np.sort(frames, axis=0)
-        low, high = (ordered[round(share / 100 * (len(frames) - 1))] for share in _EXTREMES)
+        low, high = ordered[len(frames) // 12], ordered[-1 - len(frames) // 12]
         bright = np.percentile(high, 90) or high.max() or 1
-        width = _SHADING * unit(grid)
-        tissue = local_mean(high, high / bright + 0.01, grid, width)
-        air = local_mean(low, (bright / (low + 0.05 * tissue + 0.01 * bright)) ** 2, grid, 1.5 * width)
-        contrast = np.maximum(tissue - air, np.float32(_LEAST_CONTRAST * bright))
-        spread = frames.std(axis=0)
-        noise = np.maximum(_quiet_level(spread, grid) / contrast, 0.01)
-        fullness = (frames - air) / contrast
-        usual, change = fullness.clip(0, 1).mean(axis=0), fullness.clip(0, 0.8).std(axis=0)
-        return Scene(
-            grid, air, contrast, usual, (low - air) / contrast, change, spread / contrast / noise, noise
-        )
+        # Each voxel at its brightest stands for tissue, and at its darkest for air. The extremes weigh most.
+        tissue = local_mean(high, high / bright + 0.01, grid, _SHADING * unit)
+        air = local_mean(low, (low + 0.05 * tissue + 0.01 * bright) ** -2, grid, 1.5 * _SHADING * unit)
+        contrast = np.maximum(tissue - air, float32(_LEAST_CONTRAST * bright))
+        spread, change = frames.std(axis=0), ((frames - air) / contrast).clip(0, SOLID).std(axis=0)
+        odds = np.minimum(spread / (_ACTIVE * _noise(spread, grid) + 1e-6), change / _CHANGING) ** 6
+        return Scene(grid, air, contrast, odds / (1 + odds))
 
-    @cached_property
-    def always_tissue(self) -> np.ndarray:
-        """Where no air ever comes near."""
-        return (self.darkest > TISSUE) & (ndimage.minimum_filter(self.darkest, 3) > _AIR)
+    def fullness(self, images: np.ndarray) -> np.ndarray:
+        """Return frames on a scale from 0 for air to about 1 for tissue. Gaps count as air."""
+        return np.where(np.isnan(images), float32(0), (images - self.air) / self.contrast)
 
-    @cached_property
-    def near_motion(self) -> np.ndarray:
-        """Where tissue may move unseen, because something within a few centimetres plainly does."""
-        return smoothed(self.activity > 2.5, self.grid, 5 * unit(self.grid)) > 0.02
+    def edge_of(self, image: np.ndarray, inside: np.ndarray) -> float:
+        """Return the fullness at which a mask ends where it moves. People trace blurred images generously."""
+        share = blur(inside, self.grid, 0.7 * finest_side(self.grid))
+        weights = (share * (1 - share)) ** 2 * self.freedom + 1e-9
+        level = np.average(self.fullness(image).clip(0, 1), weights=weights)
+        return float(np.clip(0.5 + 1.5 * (level - 0.5), 0.25, 0.5))
 
-    def fullness(self, image: np.ndarray) -> np.ndarray:
-        """Return a frame on a scale from 0 for air to about 1 for tissue, whatever the shading."""
-        image = np.where(np.isnan(image), self.air + self.usual * self.contrast, image)
-        return (smoothed(image, self.grid, _DENOISING) - self.air) / self.contrast
+    def fitted(
+        self, fullness: np.ndarray, carried: Iterable[Carried], freedom: np.ndarray | float, edge: float
+    ) -> np.ndarray:
+        """Return the frames' labels.
+
+        Tracking is smooth, so it closes only part of a gap. Where there is ``freedom``, a voxel is therefore
+        labelled if it is fuller than the ``edge``, and joins the label that has most of its surroundings.
+        Label 0 stands for untraced tissue, which keeps the others from growing into what they touch.
+        """
+        grid, unit = self.grid, unit_of(self.grid)
+        fullness = blur(fullness, grid, _DENOISING * finest_side(grid)).clip(0, SOLID)
+        total, around, best = np.zeros((3, *fullness.shape), float32)
+        labels, kept = np.zeros((2, *fullness.shape), np.uint8)
+        for number, share, fixed in carried:
+            if fixed:
+                kept[share > 0.5] = number
+                continue
+            total += share
+            np.maximum(around, near := blur(share, grid, 0.75 * unit), out=around)
+            score = share + freedom * (near - share)
+            labels += (score > best) * (np.uint8(number) - labels)
+            np.maximum(best, score, out=best)
+        seen = (around + _EVIDENCE * (fullness - float32(edge))).clip(0, 1) * (around > _FURTHEST)
+        labels *= total + freedom * (seen - total) > 0.5
+        return kept + (kept == 0) * _without_crumbs(labels, _CRUMB * (unit / finest_side(grid)) ** 2)
+
+    def tissue(self, fullness: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Return how much of each voxel in and beside the labels is tissue and not air, from 0 to 255.
+
+        Each frame is measured against its own labelled tissue nearby. So neither a scan's bright start, nor
+        saturation, nor fresh tissue that moves into the slice changes the result.
+        """
+        grid, unit, above = self.grid, unit_of(self.grid), fullness * self.contrast
+        weights = (labels > 0) * np.square(fullness.clip(0, 1.3)) + float32(1e-4)
+        level = np.maximum(local_mean(above, weights, grid, _SHADING * unit), 0.3 * self.contrast)
+        share = ((above / level - _AIR) / (_TISSUE - _AIR)).clip(0, 1)
+        return (255 * share * (blur(labels > 0, grid, unit) > 0.02) + 0.5).astype(np.uint8)
 
 
-def unit(grid: Grid) -> float:
-    """Return how many of the finest voxel sides make the unit in which anatomy is measured here."""
-    return float(np.clip(_UNIT / finest_side(grid), 1, 6))
+def unit_of(grid: Grid) -> float:
+    """Return the length in mm in which anatomy is measured here. It spans from one to six voxels."""
+    return float(np.clip(_UNIT, finest_side(grid), 6 * finest_side(grid)))
 
 
-def smoothed(values: np.ndarray, grid: Grid, width: float) -> np.ndarray:
-    """Blur a volume, or each of several, by a Gaussian whose SD is ``width`` finest voxel sides.
-
-    A gap spreads to its surroundings, so that a fit beside it is not trusted.
-    """
-    result = np.array(values, np.float32, order="C")
-    filters.smooth(result.reshape(-1, *grid.shape), *gaussians(grid, width))
-    return result
+def local_mean(values: np.ndarray, weights: np.ndarray, grid: Grid, sigma: float) -> np.ndarray:
+    """Return the weighted mean of the values around each voxel, in a Gaussian window of ``sigma`` mm."""
+    return blur(values * weights, grid, sigma) / np.maximum(blur(weights, grid, sigma), 1e-12)
 
 
-def local_mean(values: np.ndarray, weights: np.ndarray, grid: Grid, width: float) -> np.ndarray:
-    """Return the weighted mean of the values around each voxel."""
-    total, weight = smoothed(np.array([values * weights, weights]), grid, width)
-    return total / np.maximum(weight, 1e-12)
+def _without_crumbs(labels: np.ndarray, least: float) -> np.ndarray:
+    """Remove small pieces of a large label, such as those that a contact leaves on the opposite wall."""
+    apart = labels + (labels > 0) * (np.arange(len(labels), dtype=np.int16) % 2 * 256)[:, None, None, None]
+    pieces = label(apart.reshape(-1, *labels.shape[2:])).reshape(labels.shape)
+    sizes, owners = np.bincount(pieces.ravel()), np.zeros(pieces.max() + 1, np.uint8)
+    owners[pieces] = labels
+    usual = np.bincount(owners, sizes) / len(labels)
+    return (owners * (sizes >= np.minimum(least, usual[owners] / 20)))[pieces]
 
 
-def _without_gaps(frames: np.ndarray) -> np.ndarray:
-    """Give a voxel that is not measured its mean over the other frames, or else 0."""
-    seen = np.isfinite(frames)
-    return np.where(seen, frames, np.nansum(frames, axis=0) / np.maximum(seen.sum(axis=0), 1))
-
-
-def _quiet_level(spread: np.ndarray, grid: Grid) -> np.ndarray:
+def _noise(spread: np.ndarray, grid: Grid) -> np.ndarray:
     """Return the lower quartile around each voxel. Moving edges fill too little of a window to raise it."""
-    window = _NOISE_WINDOW * unit(grid) * finest_side(grid) / grid.spacing[::-1]
-    strides = np.maximum(window // 6, 1).astype(int)
+    strides = np.maximum(np.rint(2 * unit_of(grid) / grid.spacing[::-1]), 1).astype(int)
     coarse = spread[tuple(slice(None, None, stride) for stride in strides)]
-    size = np.minimum(window // strides, coarse.shape).astype(int) | 1
-    quiet = ndimage.percentile_filter(coarse, 25, size)
+    quiet = ndimage.percentile_filter(coarse, 25, np.minimum(7 if grid.shape[0] == 1 else 5, coarse.shape))
     nearest = np.ix_(*(np.arange(n) // stride for n, stride in zip(spread.shape, strides, strict=True)))
-    return smoothed(quiet[nearest], grid, 2 * unit(grid))
+    return blur(quiet[nearest], grid, 2 * unit_of(grid))

@@ -1,57 +1,66 @@
 """Masks for every frame, from the few that are traced."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
-import dask
-import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.delayed import Delayed
 
-from tonguearray.cine.fusion import Voter, fuse
+from tonguearray.blocks import Span, assembled, lengths, piece, spans
+from tonguearray.cine.added import Tracing, with_tracings
+from tonguearray.cine.carrying import Arrays, Study
+from tonguearray.cine.doubts import worth_tracing
 from tonguearray.cine.mask_check import check_mask
-from tonguearray.cine.matching import between_speakers, prepared
-from tonguearray.cine.movies import Frame, Movie, evenly, survey
-from tonguearray.cine.tracking import Window, follow, study_scene
+from tonguearray.cine.movies import Movie, evenly, movies_of
+from tonguearray.cine.regions import UNTRACED
+from tonguearray.cine.speakers import speakers_of
+from tonguearray.cine.tracings import gathered, in_template, lent
 from tonguearray.errors import InputError
-from tonguearray.grid import Grid
 from tonguearray.registration.pair import check_alike, check_grid
-from tonguearray.registration.pyramid import Image, working_order
+from tonguearray.registration.pyramid import working_order
 from tonguearray.schema import validate
-from tonguearray.store import Parts, fingerprint, provenance, staging
-from tonguearray.tasks import compute, together
+from tonguearray.store import fingerprint, provenance, staging
+from tonguearray.store.stage import Stage
+from tonguearray.tasks import task
 
-_MOST_DONORS = 5
-_MOST_CHECKED = 12  # traced frames of a subject that are checked against their images
-_SCENE_FRAMES, _SCENE_BYTES = (8, 200), 100 << 20  # how much of a movie stands for all of it
-_SEED = -1  # the position that stands for the frame that other subjects labelled
+_MOST_LENDERS, _MOST_TRACINGS = 5, 16  # recordings whose tracings one recording uses, and tracings of each
+_SAMPLE_FRAMES, _SAMPLE_BYTES = (8, 64), 100 << 20  # how much of a movie stands for all of it
 
 
-def segment(cine: xr.Dataset, url: str | os.PathLike, *, overwrite: bool = False) -> xr.Dataset:
-    """Give every frame a mask, from one traced frame a subject or from one traced subject.
+def segment(
+    cine: xr.Dataset,
+    url: str | os.PathLike,
+    *,
+    add: Mapping[tuple[str, int], Tracing] | None = None,
+    overwrite: bool = False,
+) -> xr.Dataset:
+    """Give every frame a mask, from one traced frame a speaker.
 
-    Registration carries the labels from the nearest traced frames. Their edges are then fitted to the frame's
-    own edges between tissue and air, so that gaps open and close fully and still walls stay still. A subject
-    with no traced frame first gets one from up to five subjects that have some.
+    The speaker's motion is followed, which carries the labels to every frame. Their edges are then fitted to
+    the frame's own edges between tissue and air. Subjects with the same ``speaker`` share their tracings. A
+    speaker who has none borrows from up to five others.
 
     Parameters
     ----------
     cine
         A ``cine`` dataset, or any selection of one, with at least one traced frame. Any labels may be used.
-        A mask that does not lie on its image is refused.
+        A mask that does not lie on its image is refused, and so are labels that are swapped between frames.
     url
         Where to write the store. After an interruption, the same call does only the rest.
+    add
+        Further tracings by subject and frame, such as ``{("F1", 20): "tracing.nii.gz"}``. If ``cine`` is an
+        earlier result, only these subjects' speakers are done again.
     overwrite
         Replace an earlier store, once the new one is whole.
 
     Returns
     -------
     xarray.Dataset
-        The ``cine`` store, opened, with a ``mask`` in every frame that has an image. ``tissue`` places the
-        edges below the voxel: it is the share of each voxel that the labels cover, from 0 to 255. Traced
-        frames keep their masks exactly, and are marked in ``traced(subject, frame)``.
+        The ``cine`` store, opened, with a ``mask`` in every frame that has an image. ``tissue`` is the share
+        of each voxel in and beside it that is not air, from 0 to 255. ``traced`` frames keep their masks
+        exactly. The others have a ``confidence`` from 0 to 1, and ``trace_next`` marks those that are most
+        worth tracing. ``borrowed`` marks the subjects whose speaker has no tracing.
 
     Examples
     --------
@@ -61,152 +70,137 @@ def segment(cine: xr.Dataset, url: str | os.PathLike, *, overwrite: bool = False
     array([[ True,  True,  True]])
     """
     cine = validate(cine, "cine")
+    speakers, todo = speakers_of(cine), np.ones(cine.sizes["subject"], bool)
+    if add:
+        cine = with_tracings(cine, add)
+        if "confidence" in cine and cine["confidence"].notnull().any("frame").all():
+            todo = np.isin(speakers, speakers[np.isin(cine["subject"], [name for name, _ in add])])
+    if "mask" not in cine:
+        raise InputError(UNTRACED)
     with staging(url, overwrite=overwrite) as stage:
-        movies = survey(cine)
-        given = np.array([movie.labels.any(axis=1) for movie in movies])
-        traced = given & np.asarray(cine.get("traced", True))
-        _check(movies, traced, cine.frame.values)
         attrs = provenance({}, fingerprint(cine))
         stage.resume(attrs)
-        parts = stage.parts
-        donors = sorted((movie for movie in movies if movie.traced.size), key=lambda movie: movie.name)
-        untraced = {n: movie for n, movie in enumerate(movies) if not movie.traced.size}
-        stage.run("Matching speakers", {f"seed/{n}": _seed(movie, donors) for n, movie in untraced.items()})
-        seeds = [dask.delayed(partial(_load_seed, parts, n))() for n in range(len(movies))]
-        stage.run("Finding air and tissue", {f"scene/{n}": _scene(m, seeds[n]) for n, m in enumerate(movies)})
-        tasks = {}
-        for n, movie in enumerate(movies):
-            # Masks that nobody traced, in a movie that is not finished, were carried from elsewhere.
-            guessed = not traced[n].any() and (movie.measured & ~given[n]).any()
-            scene = dask.delayed(partial(parts.load, f"scene/{n}"))()
-            for block in range(len(movie.blocks)):
-                tasks[f"masks/{n}/{block}"] = _block(movie, block, guessed, seeds[n], scene)
-        stage.run("Segmenting", tasks)
-        gathered = partial(_gathered, parts, movies, cine.mask.shape)
-        result = cine.assign(
-            mask=(cine.mask.dims, gathered("mask")),
-            tissue=(cine.mask.dims, gathered("tissue")),
-            has_mask=(cine.has_mask.dims, given | [movie.measured for movie in movies]),
-            traced=(cine.has_mask.dims, traced),
-        )
-        return stage.seal(result.assign_attrs(attrs))
+        some = cine if todo.all() else cine.isel(subject=todo)
+        blocks, found = _segmented(stage, some, speakers[todo], np.flatnonzero(todo))
+        kept = spans(lengths(cine) * ~todo, cine["image"])
+        for name in ("mask", "tissue"):
+            parts = {span: piece(cine[name], span) for span in kept}
+            parts |= {span: partial(_load, movie, part, name) for span, (movie, part) in blocks.items()}
+            cine[name] = cine["image"].dims, assembled(cine["image"].shape, np.uint8, parts)
+        for name, values in found.items():
+            whole = values if todo.all() else cine[name].values.copy()
+            whole[todo] = values
+            cine[name] = ("subject", "frame")[: values.ndim], whole
+        return stage.seal(cine.assign_attrs(attrs))
 
 
-def _check(movies: list[Movie], traced: np.ndarray, numbers: np.ndarray) -> None:
-    """Refuse movies that cannot be registered, and traced masks that do not lie on their images."""
-    checks = []
-    for movie, own in zip(movies, traced, strict=True):
+def _segmented(
+    stage: Stage, cine: xr.Dataset, speakers: np.ndarray, places: np.ndarray
+) -> tuple[dict[Span, tuple[Movie, str]], Arrays]:
+    """Run all steps. Return the parts that hold the masks of the subjects at ``places``, and the rest."""
+    movies = movies_of(cine, stage)
+    has_mask = np.array([movie.labels.any(axis=1) for movie in movies])
+    measured = np.array([movie.measured for movie in movies])
+    traced = has_mask & np.asarray(cine.get("traced", True))
+    borrowed = ~np.isin(speakers, speakers[(traced & measured).any(axis=1)])
+    # Masks that nobody traced are an earlier result, or else were carried here from an atlas.
+    earlier = borrowed & (has_mask >= measured).all(axis=1) & ~borrowed.all()
+    sources = np.where(borrowed[:, None], has_mask & ~earlier[:, None], traced) & measured
+    lenders = _lenders(movies, sources.any(axis=1), speakers, borrowed)
+    stage.run(
+        "Learning speakers",
+        {
+            f"study/{m.folder}": task(_studied, m, np.flatnonzero(sources[n]), not borrowed[n])
+            for n, m in enumerate(movies)
+        },
+    )
+    stage.run(
+        "Placing tracings",
+        {
+            f"tracings/{m.folder}": task(_placed, m, [movies[k] for k in lenders[n]], borrowed[n])
+            for n, m in enumerate(movies)
+        },
+    )
+    blocks = {
+        span: (movies[span.subject], f"masks/{span.subject}/{span.start}")
+        for span in spans(lengths(cine), most=movies[0].run)
+    }
+    tasks = {
+        part: task(_labelled, movie, span, traced[span.subject, span.frames])
+        for span, (movie, part) in blocks.items()
+    }
+    confidence = np.full(traced.shape, np.nan, np.float32)
+    for span, part in zip(blocks, stage.run("Segmenting", tasks, keep=["confidence"]), strict=True):
+        confidence[span.subject, span.frames] = part["confidence"]
+    found = {"has_mask": traced | measured, "traced": traced, "confidence": confidence, "borrowed": borrowed}
+    found["trace_next"] = worth_tracing(np.where(traced, np.nan, confidence), cine["time"].values, speakers)
+    return {span._replace(subject=int(places[span.subject])): each for span, each in blocks.items()}, found
+
+
+def _lenders(
+    movies: list[Movie], has: np.ndarray, speakers: np.ndarray, borrowed: np.ndarray
+) -> list[list[int]]:
+    """Return the recordings whose tracings each one uses: its speaker's, or else other speakers'."""
+    if not has.any():
+        raise InputError(UNTRACED)
+    own: dict[str, list[int]] = {}
+    for n in sorted(np.flatnonzero(has).tolist(), key=lambda n: (borrowed[n], speakers[n], movies[n].name)):
+        own.setdefault(speakers[n], []).append(n)
+    others, lenders = [first for first, *_ in own.values()][:_MOST_LENDERS], []
+    for n, movie in enumerate(movies):
         check_grid(movie.grid, f"Subject {movie.name}")
         if not movie.measured.any():
             raise InputError(f"Subject {movie.name} is constant or NaN in every frame. Leave it out.")
-        given = np.flatnonzero(own & movie.measured)
-        for position in given[evenly(len(given), _MOST_CHECKED)]:
-            check = partial(_check_frame, movie.grid, f"subject {movie.name}, frame {numbers[position]},")
-            checks.append(dask.delayed(check)(movie.frame(position)))
-    if not all(movie.traced.size for movie in movies):
-        check_alike({f"Subject {movie.name}": movie.grid for movie in movies})
-    compute(checks)
+        chosen = [*dict.fromkeys(([n] if has[n] else []) + own.get(speakers[n], others)[:_MOST_LENDERS])]
+        check_alike({f"Subject {movies[k].name}": movies[k].grid for k in (n, *chosen)})
+        lenders.append(chosen)
+    return lenders
 
 
-def _check_frame(grid: Grid, name: str, frame: Frame) -> None:
-    check_mask(*frame, grid, name)
+def _studied(movie: Movie, sources: np.ndarray, traced: bool) -> Arrays:
+    """Study a recording, and carry its own tracings to its template."""
+    count = np.clip(_SAMPLE_BYTES // (4 * np.prod(movie.grid.shape)), *_SAMPLE_FRAMES)
+    study = Study.of(movie.stack(movie.spread(int(count))))
+    if not sources.size:
+        return study.to_arrays()
+    firsts = movie.labels[sources].argmax(axis=0)  # a label may be traced in one frame only
+    chosen = sources[np.union1d(evenly(len(sources), min(_MOST_TRACINGS, count)), firsts)]
+    names = [f"subject {movie.name}, frame {number}" for number in movie.frames[chosen]]
+    for image, mask, name in zip(
+        movie.read(chosen), movie.read(chosen, "mask"), names if traced else (), strict=False
+    ):
+        check_mask(image, mask, movie.grid, f"{name},")
+    masks = movie.stack(chosen, "mask").values.astype(np.uint8)
+    return study.to_arrays() | in_template(study, movie.stack(chosen), masks, names)
 
 
-def _seed(movie: Movie, donors: Sequence[Movie]) -> Delayed:
-    """Return a task that labels one frame of an untraced subject, from other subjects' traced frames."""
-    chosen = donors[:_MOST_DONORS]
-    fullest = [d.frame(d.traced[d.labels[d.traced].sum(axis=1).argmax()]) for d in chosen]
-    samples = [[each.frame(position) for position in each.sample] for each in (movie, *chosen)]
-    job = partial(_from_donors, movie.name, [each.grid for each in (movie, *chosen)])
-    return dask.delayed(job)(together(samples), together(fullest))
+def _study_of(movie: Movie) -> tuple[Study, Arrays]:
+    arrays = movie.parts.load(f"study/{movie.folder}")
+    return Study.from_arrays(movie.working, arrays), arrays
 
 
-def _from_donors(
-    name: str, grids: list[Grid], samples: list[list[Frame]], traced: list[Frame]
-) -> dict[str, np.ndarray]:
-    own, *others = ([prepared(image, grid) for image, _ in s] for s, grid in zip(samples, grids, strict=True))
-    images = [prepared(image, grid) for (image, _), grid in zip(traced, grids[1:], strict=True)]
-    masks = [Image.of(mask, grid) for (_, mask), grid in zip(traced, grids[1:], strict=True)]
-    best, maps = between_speakers(own, list(zip(images, others, strict=True)))
-    voters = [Voter(image, mask, *found) for image, mask, found in zip(images, masks, maps, strict=True)]
-    mask = fuse(own[best], voters).transpose(np.argsort(working_order(grids[0])))
-    if not mask.any():
-        raise InputError(f"The traced region falls outside the images of subject {name}. Trace one of them.")
-    return {"image": samples[0][best][0], "mask": mask}
+def _placed(movie: Movie, lenders: Sequence[Movie], borrowed: bool) -> Arrays:
+    study, own = _study_of(movie)
+    parts = [own if each.name == movie.name else lent(study, *_study_of(each)) for each in lenders]
+    return gathered(study, parts, movie.name, borrowed)
 
 
-def _load_seed(parts: Parts, subject: int) -> Frame:
-    seed = parts.load(f"seed/{subject}")
-    return seed["image"], seed["mask"]
+def _labelled(movie: Movie, span: Span, traced: np.ndarray) -> Arrays:
+    """Return the ``mask``, ``tissue`` and ``confidence`` of a run of frames."""
+    positions = np.arange(span.start, span.stop)
+    mask = movie.read(positions, "mask") * traced[:, None, None, None]
+    found = {"mask": mask, "tissue": np.uint8(255) * (mask > 0), "confidence": np.where(traced, 1, np.nan)}
+    if (seen := movie.measured[positions]).any():
+        study, order = _study_of(movie)[0], (0, *np.add(working_order(movie.grid), 1))
+        motion = study.follow(movie.stack(positions[seen]), movie.times[positions[seen]])
+        own = study.labelled(motion, movie.parts.load(f"tracings/{movie.folder}"))
+        found["tissue"].transpose(order)[seen] = own["tissue"]
+        mask.transpose(order)[seen & ~traced] = own["mask"][~traced[seen]]
+        found["confidence"][seen & ~traced] = own["confidence"][~traced[seen]]
+    return found
 
 
-def _scene(movie: Movie, seed: Delayed) -> Delayed:
-    """Return a task that studies the surroundings of the traced regions, in frames from the whole movie."""
-    traced = [movie.blocks[block] for block in np.unique(movie.traced // movie.run)] or [seed]
-    window = dask.delayed(partial(_window, movie.grid))(
-        together(list(map(dask.delayed(_ever_inside), traced)))
-    )
-    count = np.clip(_SCENE_BYTES // (4 * np.prod(movie.grid.shape)), *_SCENE_FRAMES)
-    measured = np.flatnonzero(movie.measured)
-    sample = measured[evenly(len(measured), int(count))]
-    frames = [
-        dask.delayed(partial(_cut, sample[sample // movie.run == block] % movie.run))(
-            window, movie.blocks[block]
-        )
-        for block in np.unique(sample // movie.run)
-    ]
-    return dask.delayed(study_scene)(window, together(frames))
-
-
-def _ever_inside(frames: Frame) -> np.ndarray:
-    return frames[1].reshape(-1, *frames[1].shape[-3:]).max(axis=0) > 0
-
-
-def _window(grid: Grid, insides: list[np.ndarray]) -> Window:
-    return Window.around(np.any(insides, axis=0), grid)
-
-
-def _cut(positions: np.ndarray, window: Window, block: Frame) -> np.ndarray:
-    return window.of(block[0])[positions]
-
-
-def _block(movie: Movie, block: int, guessed: bool, seed: Delayed, scene: Delayed) -> Delayed:
-    """Return a task that gives the masks of one run of frames."""
-    positions = range(len(movie.measured))[block * movie.run :][: movie.run]
-    plans = [_sources(movie, position, guessed) for position in positions]
-    needed = sorted({source for plan in plans for source in plan or ()})
-    frames = dask.delayed(dict)(together([(n, seed if n == _SEED else movie.frame(n)) for n in needed]))
-    return dask.delayed(partial(follow, movie.grid, plans, guessed))(movie.blocks[block], frames, scene)
-
-
-def _sources(movie: Movie, position: int, guessed: bool) -> list[int] | None:
-    """Return each label's nearest traced frame on either side, the nearest last. None keeps the mask."""
-    if movie.labels[position].any():
-        return [position] if guessed and movie.measured[position] else None
-    if not movie.measured[position]:
-        return []
-    traced, nearest = movie.traced, set()
-    for has_label in movie.labels[traced].T[movie.labels.any(axis=0)]:
-        nearest.update(traced[has_label & (traced < position)][-1:].tolist())
-        nearest.update(traced[has_label & (traced > position)][:1].tolist())
-    return sorted(nearest, key=lambda source: (-abs(source - position), source)) or [_SEED]
-
-
-def _gathered(parts: Parts, movies: Sequence[Movie], shape: tuple[int, ...], name: str) -> da.Array:
-    """Return one variable of all subjects, lazily, with its padding back."""
-    chunks = da.core.normalize_chunks((1, movies[0].run, *shape[2:]), shape)
-    block = partial(_padded, parts, name, [movie.box for movie in movies], shape[2:])
-    return da.map_blocks(block, chunks=chunks, dtype=np.uint8, meta=np.empty((0,) * 5, np.uint8))
-
-
-def _padded(
-    parts: Parts,
-    name: str,
-    boxes: list[tuple[slice, ...]],
-    shape: tuple[int, ...],
-    block_id: tuple[int, ...] = (),
-) -> np.ndarray:
-    values = parts.load(f"masks/{block_id[0]}/{block_id[1]}", name)[name]
-    padded = np.zeros((1, len(values), *shape), np.uint8)
-    padded[0][:, *boxes[block_id[0]]] = values
-    return padded
+def _load(movie: Movie, part: str, name: str) -> np.ndarray:
+    """Return a part's voxels at their place in the dataset, whose padding may come first."""
+    values = movie.parts.load(part, name)[name]
+    return np.pad(values, [(0, 0), *((along.start, 0) for along in movie.box)])

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from tonguearray.cine.regions import Midsagittal
 from tonguearray.curves import resample
+from tonguearray.errors import InputError
 
 _REAR = 0.6  # the share of the surface's length, front to back, behind which an epiglottis can be
 _DESCENT = 5.0  # mm by which the back of the tongue has dropped before it can meet the epiglottis
@@ -12,6 +14,44 @@ _POCKET = 8.0  # mm by which an outline dips below its start if that is on the l
 _STEADY_TIME = 0.1  # s: the SD of the window over which the root's height is averaged
 _LEAP = 4.0  # mm by which a root may differ from its median over the frames around it
 _SELDOM = 0.9  # the share of frames whose vallecula is to lie below the end of the surface
+_DIP = 3.0  # mm by which the outline drops between the lip and a tongue that does not touch it
+_BEYOND = 20.0, 50.0  # mm from the tongue's ends, where the face has ended and the spine has not
+
+
+def check_facing(name: str, cut: Midsagittal, labels: list[int], image: np.ndarray, mask: np.ndarray) -> None:
+    """Refuse a head that looks backwards. Before the tongue comes air, and behind it the neck."""
+    forward, up = cut.to_mm(np.moveaxis(np.indices(cut.shape), 0, -1)).transpose(2, 0, 1)
+    values, inside = np.nan_to_num(cut.of(image[None])[0]), cut.shares([labels], mask[None])[0, 0] > 0.5
+    if not inside.any():
+        return
+    level = (up > np.median(up[inside])) & (up < up[inside].max())
+    distances = forward - forward[inside].max(), forward[inside].min() - forward
+    front, back = (
+        values[level & (far > _BEYOND[0]) & (far < _BEYOND[1])] - values.min() for far in distances
+    )
+    if front.size and back.size and np.median(front) > 1.5 * np.median(back):
+        raise InputError(
+            f"The head of subject {name} looks backwards, so the tongue's tip would be taken for its root. "
+            "Import the movie and its mask again, with the face looking left in the report."
+        )
+
+
+def under_roof(closed: np.ndarray, landmarks: np.ndarray) -> tuple[int, int]:
+    """Return the tip's and the root's point on an outline of the lip, jaw and tongue.
+
+    ``landmarks`` are those of the speaker's `Tract`. The tip is the corner behind the lip, and behind any
+    dip that follows the lip.
+    """
+    front, lips, uvula, root = landmarks
+    ahead = (front - uvula) / np.linalg.norm(front - uvula)
+    forward, up = np.array([ahead, [-ahead[1], ahead[0]]]) @ (closed - lips).T
+    start = int(np.linalg.norm(closed - front, axis=1).argmin())
+    top = (start + np.arange(len(closed))) % len(closed)
+    top = top[: max(np.argmax(forward[top] < (uvula - lips) @ ahead / 2), 1)]
+    dips = np.minimum(np.maximum.accumulate(up[top]), np.maximum.accumulate(up[top][::-1])[::-1]) - up[top]
+    dips *= (dips > _DIP) & (forward[top] > -np.linalg.norm(front - lips))
+    top = top[max(dips.argmax(), np.argmax(forward[top] < 0)) :]
+    return top[np.argmax(2 * forward[top] + up[top])], int(np.linalg.norm(closed - root, axis=1).argmin())
 
 
 def tongue_only(surface: np.ndarray) -> np.ndarray:

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import tonguearray as ta
 from tonguearray.cli.app import Atlas, Cluster, Output, Overwrite, app, atlas_app
-from tonguearray.cli.parsing import Argument, Option
-from tonguearray.cli.selection import with_commas
+from tonguearray.cli.parsing import Argument, Option, comma_list
 from tonguearray.cli.session import session
 from tonguearray.errors import InputError
 
@@ -32,11 +31,22 @@ def measure(
     cutoff: Annotated[
         float | None, Option(help="EMA: the low-pass filter's cutoff in Hz, or inf. Default: 20.")
     ] = None,
-    lips: Annotated[str | None, Option(help="EMA: the lips' sensors, if not UL,LL.")] = None,
+    lips: Annotated[
+        list[str] | None, Option(help="EMA: the lips' sensors, if not UL,LL.", commas=True)
+    ] = None,
     marks: Marks = None,
     region: Annotated[
         list[str] | None,
-        Option(help="MRI with over three labels: such as lower=3,4. Repeat it for upper and rear."),
+        Option(
+            help="MRI: a name and its labels, such as lower=3,4. With lower, upper and rear it groups the "
+            "vocal tract's labels. Other names give the brightness there. Repeat it for each."
+        ),
+    ] = None,
+    discs: Annotated[
+        Path | None,
+        Option(
+            help="MRI: give the brightness in discs, from a table of region, x, y, z and radius in LPS mm."
+        ),
     ] = None,
     cluster: Cluster = None,
     overwrite: Overwrite = False,
@@ -44,18 +54,22 @@ def measure(
     """Measure the tongue's shape, the sensors' movement or the vocal tract's gaps, in every frame."""
     from tonguearray.store import staging
 
+    if discs and region:
+        raise InputError("Give either --discs or --region.")
     with staging(output, overwrite=overwrite, kind="measures") as stage, session(cluster):
         result = ta.measures.measure(
             ta.open_store(store),
             root_height=root_height,
             cutoff=cutoff,
-            lips=with_commas(lips),
+            lips=lips,
             marks=None if marks is None else ta.io.read_marks(marks),
-            regions=_regions(region) if region else None,
+            regions=discs or (_regions(region) if region else None),
         )
-        stage.seal(result)
+        result = stage.seal(result)
     print(f"Wrote {output}: measures of {result.attrs['rests_on']}.")
     print_table(ta.measures.summary(result))
+    for line in ta.cine.advice(result):
+        print(line)
 
 
 @atlas_app.add()
@@ -94,7 +108,7 @@ def trace(
 def _regions(given: list[str]) -> dict[str, list[int]]:
     try:
         pairs = [text.split("=") for text in given]
-        return {name.strip().lower(): [int(each) for each in labels.split(",")] for name, labels in pairs}
+        return {name.strip().lower(): [*map(int, comma_list(labels))] for name, labels in pairs}
     except ValueError:
         raise InputError(f"Each --region is a name and its labels, such as lower=3,4. Got {given}.") from None
 

@@ -13,20 +13,25 @@ from tonguearray.cli.session import session
 def segment(
     store: Annotated[str, Argument(help="A cine store with at least one traced frame.")],
     output: Output,
+    add: Annotated[
+        list[tuple[str, int, str]] | None,
+        Option(
+            help="A further tracing. In an earlier result, only that subject's speaker is done again.",
+            metavar="SUBJECT FRAME FILE",
+        ),
+    ] = None,
     overwrite: Overwrite = False,
     cluster: Cluster = None,
 ) -> None:
-    """Make masks for every frame, from one traced frame a subject or one traced subject."""
+    """Make masks for every frame, from one traced frame a speaker or one traced speaker."""
     cine = ta.open_store(store, kind="cine")
+    tracings = {(subject, frame): file for subject, frame, file in add or ()}
     with session(cluster):
-        result = ta.cine.segment(cine, output, overwrite=overwrite)
-    given, masked = (each.has_mask.sum("frame").values for each in (cine, result))
-    for name, before, after in zip(result.subject.values, given, masked, strict=True):
-        source = (
-            f"its {before} traced frame{'s' * int(before > 1)}" if before else "other subjects; check them"
-        )
-        print(f"{name}: {after - before} new masks, from {source}")
-    print(f"Wrote {output}.")
+        result = ta.cine.segment(cine, output, add=tracings, overwrite=overwrite)
+    masked, traced = (int(result[name].sum()) for name in ("has_mask", "traced"))
+    print(f"Wrote {output}: masks in {masked:,} frames, of which you traced {traced:,}.")
+    for line in ta.cine.advice(result, frames=True):
+        print(line)
 
 
 @app.add()
@@ -36,12 +41,14 @@ def surface(
     marks: Annotated[
         Path | None,
         Option(
-            help="For masks that cover more than the tongue: a table of subject, frame, point (tip or root) "
-            "and x, y, z in LPS mm, on one frame."
+            help="For masks that are neither the tongue nor the three regions: a table of subject, frame, "
+            "point (tip or root) and x, y, z in LPS mm, on one frame."
         ),
     ] = None,
     points: Annotated[int, Option(help="Points on each contour.")] = 24,
-    label: Annotated[int | None, Option(help="The tongue's label. Default: all labels.")] = None,
+    label: Annotated[
+        int | None, Option(help="The tongue's label. Default: the lowest of three regions, or all.")
+    ] = None,
     overwrite: Overwrite = False,
     cluster: Cluster = None,
 ) -> None:
@@ -51,8 +58,5 @@ def surface(
     cine = ta.open_store(store, kind="cine")
     table = None if marks is None else ta.io.read_marks(marks)
     with session(cluster), staging(output, overwrite=overwrite) as stage:
-        contours = stage.seal(ta.cine.surface_contours(cine, marks=table, points=points, label=label))
-    counts = contours.contour.isel(point=0, space=0).count("frame").values
-    for name, count, length in zip(cine.subject.values, counts, cine.length.values, strict=True):
-        print(f"{name}: contours in {count} of {length} frames")
-    print(f"Wrote {output}: {points} points a contour.")
+        stage.seal(ta.cine.surface_contours(cine, marks=table, points=points, label=label))
+    print(f"Wrote {output}: contours of {points} points in {int(cine['has_mask'].sum()):,} frames.")

@@ -1,46 +1,42 @@
-"""The gap between two walls along fixed lines, to a fraction of a pixel."""
+"""The gap between two walls along fixed lines, to a fraction of a pixel.
+
+The masks say between which walls a line runs. The gap is the air that lies on it between them, summed from
+within one wall to within the other. So it does not depend on how generously the walls were traced, and a gap
+that is narrower than a pixel still counts by how much it darkens that pixel.
+"""
 
 import numpy as np
-from scipy import sparse
 
-from tonguearray.measures.gridlines import Lines
-from tonguearray.measures.regions import Midsagittal
+from tonguearray.cine.gridlines import Lines
+from tonguearray.cine.regions import Midsagittal
+from tonguearray.cine.scene import unit_of
+from tonguearray.curves import Pose
+from tonguearray.jit import kernel
 
 _NEIGHBOURS = 6  # lines on either side on which a wall's nearest point is sought
 
 
-class Ruler:
-    """Samples a region's share along each line, ``reach`` mm to either side of its centre."""
+def walls(
+    lines: Lines,
+    reach: float,
+    cut: Midsagittal,
+    pose: Pose,
+    roof: np.ndarray,
+    floor: np.ndarray,
+    tissue: np.ndarray,
+) -> np.ndarray:
+    """Return where each line leaves the roof and meets the floor, as complex ``(2, frame, line)``.
 
-    def __init__(self, lines: Lines, reach: float, cut: Midsagittal) -> None:
-        self.lines, self.offsets = lines, np.arange(-reach, reach, cut.pixel / 2, dtype=np.float32)
-        points = lines.centres[:, None] + self.offsets[:, None] * lines.directions[:, None]
-        self._weights = _sampling(cut.to_pixels(points.reshape(-1, 2)), cut.shape)
-
-    def walls(self, roof: np.ndarray, floor: np.ndarray) -> np.ndarray:
-        """Return where each line leaves the roof and meets the floor, as complex ``(2, frame, line)``.
-
-        Each is given as shares ``(frame, row, column)``. A wall that a line does not meet is NaN.
-        """
-        shape = len(self.lines.centres), len(self.offsets), len(roof)
-        above, below = (
-            (self._weights @ each.reshape(len(each), -1).T).reshape(shape) for each in (roof, floor)
-        )
-        landed = below >= 0.5
-        first = np.where(landed.any(axis=1), landed.argmax(axis=1), shape[1])
-        before = (above >= 0.5) & (np.arange(shape[1])[:, None] <= first[:, None])
-        last = np.where(before.any(axis=1), shape[1] - 1 - before[:, ::-1].argmax(axis=1), -1)
-        leaves, meets = self._crossing(above, last), self._crossing(below, first - 1)
-        offsets = np.array([np.where(leaves > meets, meets, leaves).T, meets.T])
-        centres, directions = (each @ [1, 1j] for each in self.lines)
-        return (centres + offsets * directions).astype(np.complex64)
-
-    def _crossing(self, shares: np.ndarray, sample: np.ndarray) -> np.ndarray:
-        """Where the share passes a half, between this sample and the next."""
-        inner = sample.clip(0, len(self.offsets) - 2)
-        here, beyond = (np.take_along_axis(shares, inner[:, None] + n, axis=1)[:, 0] for n in (0, 1))
-        part = (0.5 - here) / np.where((inner == sample) & (beyond != here), beyond - here, np.nan)
-        return self.offsets[inner] + part.clip(0, 1) * (self.offsets[1] - self.offsets[0])
+    The walls and the ``tissue`` are shares ``(frame, row, column)``. They are sampled ``reach`` mm to either
+    side of the lines' centres, once ``pose`` has moved those. A line that misses either wall is NaN.
+    """
+    step = cut.pixel / 2
+    offsets = np.arange(-reach, reach, step)
+    points = lines.centres[:, None] + offsets[:, None] * lines.directions[:, None]
+    pixels = cut.to_pixels(pose(points)).clip(0, np.subtract(cut.shape, 1.001)).astype(np.float32)
+    samples = _crossings(pixels, roof, floor, tissue, round(unit_of(cut.grid) / step))
+    centres, directions = ((each @ [1, 1j]).astype(np.complex64) for each in lines)
+    return centres + (np.float32(step) * samples - np.float32(reach)) * directions
 
 
 def across(roof: np.ndarray, floor: np.ndarray) -> np.ndarray:
@@ -52,19 +48,43 @@ def across(roof: np.ndarray, floor: np.ndarray) -> np.ndarray:
     return nearest
 
 
-def _sampling(pixels: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
-    """The matrix that samples an image at these places with a cubic B-spline's weights.
+@kernel
+def _at(image: np.ndarray, pixels: np.ndarray, line: int, sample: int) -> float:
+    """Interpolate linearly at one sample of a line."""
+    row, column = int(pixels[line, sample, 0]), int(pixels[line, sample, 1])
+    down, right = pixels[line, sample, 0] - row, pixels[line, sample, 1] - column
+    above = image[row, column] + right * (image[row, column + 1] - image[row, column])
+    below = image[row + 1, column] + right * (image[row + 1, column + 1] - image[row + 1, column])
+    return above + down * (below - above)
 
-    That blurs by 0.6 pixels, which takes the staircase out of a mask and leaves a straight edge in place.
-    """
-    taps = np.floor(pixels).astype(np.int32)[..., None] + np.arange(-1, 3, dtype=np.int32)
-    distance = np.abs(taps - pixels[..., None]).astype(np.float32)
-    far, near = 2 - distance, (1 - distance).clip(0)
-    weights = (far * far * far - 4 * near * near * near) / 6
-    rows, columns = (taps[:, axis].clip(0, size - 1) for axis, size in enumerate(shape))
-    values, places = (
-        weights[:, 0, :, None] * weights[:, 1, None],
-        rows[..., None] * shape[1] + columns[:, None],
-    )
-    starts = 16 * np.arange(len(pixels) + 1, dtype=np.int32)
-    return sparse.csr_array((values.ravel(), places.ravel(), starts), (len(pixels), shape[0] * shape[1]))
+
+@kernel
+def _crossings(
+    pixels: np.ndarray, roof: np.ndarray, floor: np.ndarray, tissue: np.ndarray, within: int
+) -> np.ndarray:
+    """Return the fractional samples of both walls. Air counts up to ``within`` samples inside each."""
+    lines, count, _ = pixels.shape
+    found = np.full((2, len(roof), lines), np.nan, np.float32)
+    for frame in range(len(roof)):
+        above, below, solid = roof[frame], floor[frame], tissue[frame]
+        for line in range(lines):
+            first = 0
+            while first < count and _at(below, pixels, line, first) < 0.5:
+                first += 1
+            last = min(first, count - 1)
+            while last >= 0 and _at(above, pixels, line, last) < 0.5:
+                last -= 1
+            if last < 0 or first == count:
+                continue
+            # What lies further from both walls is air, whatever a line that grazes a third surface may show.
+            middle = (first + last) // 2
+            above_end, below_start = (
+                min(last + 2 * within, middle + 1),
+                max(first - 2 * within + 1, middle + 1),
+            )
+            found[0, frame, line], found[1, frame, line] = above_end - 0.5, below_start - 0.5
+            for sample in range(max(last - within, 0), above_end):
+                found[0, frame, line] -= 1 - _at(solid, pixels, line, sample)
+            for sample in range(below_start, min(first + within + 1, count)):
+                found[1, frame, line] += 1 - _at(solid, pixels, line, sample)
+    return found

@@ -1,5 +1,6 @@
 """`measure`: pick the measures that suit a dataset, and gather them with its times and labels."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,11 +8,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tonguearray.blocks import filled_lengths, lengths, piece, spans
+from tonguearray.cine.surface import contours_of, small_in_memory
 from tonguearray.errors import InputError
+from tonguearray.measures.brightness import measure_brightness, read_discs
 from tonguearray.measures.filters import CUTOFF
-from tonguearray.measures.kinematics import measure_ema
+from tonguearray.measures.kinematics import kinematics
 from tonguearray.schema import KINDS, validate
+from tonguearray.schema.cine import DOUBTS
 from tonguearray.store import fingerprint, provenance
+from tonguearray.tasks import compute, task
+
+AnyRegions = Mapping[str, int | Sequence[int]] | pd.DataFrame | str | os.PathLike
 
 _OPTIONS = {
     "contours": {"root_height"},
@@ -30,7 +38,7 @@ def measure(
     cutoff: float | None = None,
     lips: Sequence[str] | None = None,
     marks: pd.DataFrame | None = None,
-    regions: Mapping[str, int | Sequence[int]] | None = None,
+    regions: AnyRegions | None = None,
 ) -> xr.Dataset:
     """Take the measures that speech papers report, in every frame. docs/measures.md defines each one.
 
@@ -49,7 +57,10 @@ def measure(
         MRI: points that correct what is found automatically, as from ``ta.io.read_marks``. They may be
         called lips, tip, body, root and larynx. Marks on one subject serve the others too.
     regions
-        MRI: which labels make up the "lower", "upper" and "rear" region. Needed for more than three labels.
+        MRI: which labels make up the "lower", "upper" and "rear" region, if there are more than three.
+        Any other names, such as ``{"velum": 4}``, give the brightness where those labels were traced. So
+        does a table of discs, or its file, which needs no mask: its columns are ``region``, ``x``, ``y``,
+        ``z`` (LPS mm), ``radius`` and, unless a disc serves everyone, ``subject``.
 
     Returns
     -------
@@ -62,7 +73,9 @@ def measure(
           as ``mci_sd``.
         - EMA: ``position``, ``velocity``, ``speed``, ``lip_aperture`` and ``palate_distance``.
         - MRI: ``airway``, ``lip_aperture``, ``velum_opening``, and ``tip_degree``, ``tip_place`` and the
-          same for ``body`` and ``root``.
+          same for ``body`` and ``root``, with `segment`'s ``confidence``. The velum and the root are NaN for
+          a speaker whose tracing was ``borrowed``.
+        - Regions of interest: ``brightness`` and ``relative_brightness``.
 
     Examples
     --------
@@ -75,6 +88,8 @@ def measure(
     if kind not in _OPTIONS:
         advice = " Measure its source, and take tokens of the measures." * (kind == "tokens")
         raise InputError(f"Measures are taken from contours, EMA, a cine or an atlas, not {kind}.{advice}")
+    if isinstance(regions, str | os.PathLike):
+        regions = read_discs(regions)
     given = {"root_height": root_height, "cutoff": cutoff, "lips": lips, "marks": marks, "regions": regions}
     if unused := {name for name, value in given.items() if value is not None} - _OPTIONS[kind]:
         raise InputError(f"The option {min(unused)} does not apply to {kind}. Leave it out.")
@@ -82,15 +97,15 @@ def measure(
     if kind == "ema":
         cutoff = CUTOFF if cutoff is None else cutoff
         settings["cutoff"] = cutoff if np.isfinite(cutoff) else None
-        result = _of_ema(data, cutoff, lips)
+        result = _of_ema(data, cutoff, lips).assign_attrs(cutoff_given=int(given["cutoff"] is not None))
     elif kind == "contours":
         result = _of_contours(data, root_height)
     else:
         result = _of_images(data, marks, regions, root_height)
-    if marks is not None:
-        settings["marks"] = marks.to_dict("list")
+    settings |= {name: own.to_dict("list") for name, own in given.items() if isinstance(own, pd.DataFrame)}
+    result.attrs |= {name: data.attrs[name] for name in ("template",) if name in data.attrs}
     result.attrs |= {"kind": "measures", "source_kind": kind}
-    return validate(result.assign_attrs(provenance(settings, fingerprint(data))))
+    return validate(small_in_memory(result).assign_attrs(provenance(settings, fingerprint(data))))
 
 
 def _of_contours(contours: xr.Dataset, root_height: float | None) -> xr.Dataset:
@@ -98,8 +113,10 @@ def _of_contours(contours: xr.Dataset, root_height: float | None) -> xr.Dataset:
 
     found = measure_contours(contours, root_height)
     result = _gathered(contours, found, along=np.linspace(0, 1, POINTS), harmonic=HARMONICS)
-    shares = result["predicted_share"].values
-    predicted = np.nanmean(shares) if (shares > 0).any() else 0
+    shares = result["predicted_share"]
+    sums = compute([task(_sum_and_count, piece(shares, span)) for span in spans(lengths(contours), shares)])
+    total, count = np.reshape(sums, (-1, 2)).sum(axis=0)
+    predicted = total / max(count, 1)
     rests_on = (
         f"contours of which {predicted:.0%} was predicted. Predictions are smoother than tongues, so compare "
         "their MCI and NINFL only with those of other predictions"
@@ -107,52 +124,56 @@ def _of_contours(contours: xr.Dataset, root_height: float | None) -> xr.Dataset:
     return result.assign_attrs(rests_on=rests_on if predicted else "traced contours")
 
 
+def _sum_and_count(values: np.ndarray) -> tuple[float, int]:
+    return np.nansum(values, dtype=float), np.isfinite(values).sum()
+
+
 def _of_ema(ema: xr.Dataset, cutoff: float, lips: Sequence[str] | None) -> xr.Dataset:
-    found = measure_ema(ema, cutoff, lips)
+    found = kinematics(ema, cutoff, lips)
     result = _gathered(ema, found, point=ema["point"].values, space=ema["space"].values)
-    filtered = np.isfinite(cutoff) and result["speed"].notnull().any()
+    filtered = np.isfinite(cutoff) and "time" in ema and filled_lengths(ema["time"]).any()
     return result.assign_attrs(rests_on=f"sensors filtered at {cutoff:g} Hz" if filtered else "raw sensors")
 
 
 def _of_images(
-    data: xr.Dataset,
-    marks: pd.DataFrame | None,
-    regions: Mapping[str, int | Sequence[int]] | None,
-    root_height: float | None,
+    data: xr.Dataset, marks: pd.DataFrame | None, regions: Any, root_height: float | None
 ) -> xr.Dataset:
-    from tonguearray.cine import surface_contours
     from tonguearray.cine.from_atlas import NAME, mean_speaker
-    from tonguearray.cine.movies import survey
-    from tonguearray.measures.gridlines import LINES, ZONES
-    from tonguearray.measures.regions import WHAT_TO_TRACE
+    from tonguearray.cine.gridlines import LINES, ZONES
+    from tonguearray.cine.regions import NAMES, WHAT_TO_TRACE, Masks
     from tonguearray.measures.tract import measure_tract
 
     cine = data
     if data.attrs["kind"] == "atlas":
-        if "mask" not in data:
-            raise InputError(
-                "The atlas has no masks. Trace one of its frames, and give that to `atlas trace`."
-            )
         cine, marks = mean_speaker(data), None if marks is None else marks.assign(subject=NAME)
-    # The images serve only to find the midsagittal plane, so a single slice's need not be read.
-    movies = survey(cine.assign(image=cine["mask"]) if cine.sizes["x"] == 1 and "mask" in cine else cine)
-    if regions is None and np.any([movie.labels.any(axis=0) for movie in movies], axis=0).sum() < 3:
+    if isinstance(regions, pd.DataFrame) or not (regions is None or set(regions) & set(NAMES)):
+        if marks is not None or root_height is not None:
+            raise InputError("Brightness in regions takes neither marks nor root_height. Leave them out.")
+        names, found = measure_brightness(cine, regions)
+        return _gathered(cine, found, region=names).assign_attrs(rests_on="brightness in fixed regions")
+    if regions is not None and set(regions) != set(NAMES):
+        raise InputError(f"Name the labels of lower, upper and rear, not of {', '.join(regions)}.")
+    if cine is not data and "mask" not in data:
+        raise InputError("The atlas has no masks. Trace one of its frames, and give that to `atlas trace`.")
+    masks = Masks(cine)
+    doubts = {name: cine[name].variable for name in DOUBTS if name in cine}
+    if regions is None and len(masks.labels) < len(NAMES):
         try:
-            contours = surface_contours(cine, marks=marks, points=_SURFACE_POINTS)
+            contours = contours_of(masks, marks, _SURFACE_POINTS, None)
         except InputError as error:
             raise InputError(f"{error} That gives the tongue's shape. {WHAT_TO_TRACE}") from error
-        surfaces = _of_contours(contours, root_height)
-        return surfaces.assign(_gathered(cine, [{}])).assign_attrs(rests_on="the tongue's surface in masks")
+        surfaces = _of_contours(contours, root_height).assign(_gathered(cine, {})).assign(doubts)
+        return surfaces.assign_attrs(rests_on="the tongue's surface in masks")
     if root_height is not None:
         raise InputError("The option root_height applies to the tongue's contour, not to the vocal tract.")
     coords = {"along": np.linspace(0, 1, LINES), "zone": [*ZONES], "space": ["x", "y"]}
-    result = _gathered(cine, measure_tract(cine, movies, marks, regions), **coords)
+    result = _gathered(cine, measure_tract(masks, marks, regions), **coords).assign(doubts)
     edges = "with edges from the images" if "tissue" in cine else "of whole pixels"
     return result.assign_attrs(rests_on=f"masks {edges}")
 
 
-def _gathered(data: xr.Dataset, subjects: Any, **coords: Any) -> xr.Dataset:
-    """The subjects' measures, beside whatever describes the data's subjects and frames."""
+def _gathered(data: xr.Dataset, found: Mapping[str, Any], **coords: Any) -> xr.Dataset:
+    """The measures, beside whatever describes the data's subjects and frames."""
     declared, source = KINDS["measures"].variables, KINDS[data.attrs["kind"]].variables
     kept = [
         name
@@ -160,12 +181,10 @@ def _gathered(data: xr.Dataset, subjects: Any, **coords: Any) -> xr.Dataset:
         if set(variable.dims) <= _LABEL_DIMS
         and (name in data.coords or name not in source or {"interval", "event"} & set(variable.dims))
     ]
-    whole = isinstance(subjects, dict)
-    found = {name: (declared[name].dims, own) for name, own in subjects.items()} if whole else {}
-    for name, like in () if whole else max(subjects, key=len).items():
-        each = [own[name] if own else np.full_like(like, np.nan) for own in subjects]
-        found[name] = declared[name].dims, np.stack(each, dtype=np.float32)
     labels = data[kept].drop_attrs(deep=False)
     if clash := set(kept) & {*found, *coords}:
         labels = labels.rename({name: f"given_{name}" for name in clash})
-    return labels.assign(found).assign_coords(coords)
+    measures = {
+        name: (declared[name].dims, own.astype(np.float32, copy=False)) for name, own in found.items()
+    }
+    return labels.assign(measures).assign_coords(coords)

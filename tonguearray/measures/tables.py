@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.annotations.recordings import FRAMES, spread
+from tonguearray.blocks import filled_lengths, piece, spans
 from tonguearray.schema import validate
 from tonguearray.schema.measures import SHAPE, TRACT
+from tonguearray.tasks import compute
 
 _GESTURE_COLUMNS = {
     "amplitude": ("amplitude (mm)", 1),
@@ -39,26 +40,42 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
     result = validate(result)
     if result.attrs["kind"] == "gestures":
         return _of_gestures(result)
-    series = frame_measures(validate(result, "measures"))
-    taken = np.array([np.isfinite(each.values) for each in series.values()])
-    real = taken.any(axis=0) | np.isfinite(spread(result, "time", FRAMES, np.nan))
-    rows = []
-    for (name, each), own in zip(series.items(), taken, strict=True):
-        levels = np.percentile(each.values[own], [5, 50, 95]) if own.any() else [np.nan] * 3
-        rows.append([name, each.attrs.get("units", ""), own.sum(), (real & ~own).sum(), *levels])
-    return pd.DataFrame(rows, columns=["measure", "unit", "frames", "missing", "5%", "median", "95%"])
+    result, rows = validate(result, "measures"), []
+    for name in _of_frames(result):
+        values = _recorded(result[name])
+        for title, own in zip(_titles(result[name]), values.reshape(len(values), -1).T, strict=True):
+            taken = own[np.isfinite(own)]
+            levels = np.percentile(taken, [5, 50, 95]) if taken.size else [np.nan] * 3
+            rows.append([title, result[name].attrs.get("units", ""), taken.size, 0, *levels])
+    table = pd.DataFrame(rows, columns=["measure", "unit", "frames", "missing", "5%", "median", "95%"])
+    timed = np.isfinite(_recorded(result["time"])).sum() if "time" in result else 0
+    return table.assign(missing=max(timed, table["frames"].max()) - table["frames"])
 
 
 def frame_measures(measures: xr.Dataset) -> dict[str, xr.DataArray]:
-    """The measures that have one value a frame. Each sensor's counts as one, such as "TT speed"."""
-    found = {
-        name: measures[name] for name in (*SHAPE, *TRACT) if name in measures and measures[name].ndim == 2
-    }
-    for name in ("speed", "palate_distance"):
-        if name in measures:
-            own = measures[name].compute()
-            found |= {f"{point} {name}": own.sel(point=point) for point in own["point"].values}
-    return {name: each.compute() for name, each in found.items()}
+    """The measures that have one value a frame. Each sensor's or region's counts as one, as in "TT speed"."""
+    found = {}
+    for name in _of_frames(measures):
+        own = measures[name].compute()
+        found |= {title: own if own.ndim == 2 else own[..., n] for n, title in enumerate(_titles(own))}
+    return found
+
+
+def _of_frames(measures: xr.Dataset) -> list[str]:
+    single = [name for name in (*SHAPE, *TRACT) if name in measures and measures[name].ndim == 2]
+    return single + [name for name in ("speed", "palate_distance", "brightness") if name in measures]
+
+
+def _titles(measure: xr.DataArray) -> list[str]:
+    whose = [f"{each} " for each in measure[measure.dims[2]].values] if measure.ndim > 2 else [""]
+    return [f"{each}{measure.name}" for each in whose]
+
+
+def _recorded(values: xr.DataArray) -> np.ndarray:
+    """Return all subjects' frames in a row, without their padding."""
+    return np.concatenate(
+        compute([piece(values, span) for span in spans(filled_lengths(values).clip(1), values)])
+    )
 
 
 def _of_gestures(gestures: xr.Dataset) -> pd.DataFrame:

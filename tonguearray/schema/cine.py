@@ -8,6 +8,14 @@ from tonguearray.schema.speech import AUDIO, INTERVALS
 _optional = partial(Variable, required=False)
 _MOVIE = ("subject", "frame", "z", "y", "x")
 
+# What `segment` says about its masks. Their measures keep it.
+DOUBTS = {
+    "traced": _optional(("subject", "frame"), "bool", "Whether `segment` was given the mask"),
+    "confidence": _optional(("subject", "frame"), "float32", "From 0 for a doubtful mask to 1 for a traced"),
+    "trace_next": _optional(("subject", "frame"), "bool", "Whether the frame is most worth tracing next"),
+    "borrowed": _optional(("subject",), "bool", "Whether the masks come from another speaker's tracing"),
+}
+
 KINDS = {
     "cine": Kind(
         "Movies of a cohort, each subject on its own grid and padded with NaN.",
@@ -16,6 +24,7 @@ KINDS = {
         | VOXELS
         | INTERVALS
         | AUDIO
+        | DOUBTS
         | index("event", "Name of the event", "text", required=False)
         | index("mark", "Name of the marked point", "text", required=False)
         | {
@@ -26,9 +35,8 @@ KINDS = {
             "length": Variable(("subject",), "int64", "Frames before padding"),
             "slice_thickness": Variable(("subject",), "float64", "Thickness of the acquired slices", "mm"),
             "mask": _optional(_MOVIE, "uint8", "Traced labels; 0 is background"),
-            "tissue": _optional(_MOVIE, "uint8", "Share of the voxel that the labels cover, of 255"),
+            "tissue": _optional(_MOVIE, "uint8", "Share of tissue in and beside the labels, of 255"),
             "has_mask": _optional(("subject", "frame"), "bool", "Whether the frame is traced"),
-            "traced": _optional(("subject", "frame"), "bool", "Whether `segment` was given the mask"),
             "event_time": _optional(("subject", "event"), "float64", "When it happens", "s"),
             "mark_position": _optional(
                 ("subject", "mark", "component"),

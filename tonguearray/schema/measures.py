@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from tonguearray.schema.cine import DOUBTS
 from tonguearray.schema.spec import Kind, Variable, index
 from tonguearray.schema.speech import INTERVALS
 
@@ -28,6 +29,10 @@ SHAPE = {
 _CONTOURS = (
     SHAPE
     | {f"{name}_sd": replace(spec, doc=f"Error bar of {name}") for name, spec in SHAPE.items()}
+    | {
+        f"{name}_aligned": replace(SHAPE[name], doc=f"{name}, with all sessions laid over by their palates")
+        for name in ("highest_x", "highest_y", "root_advancement")
+    }
     | index("harmonic", "Number of the Fourier coefficient", required=False)
     | {
         "predicted_share": _each_frame(doc="Share of the contour's points that were predicted"),
@@ -60,6 +65,10 @@ _GRIDLINES = index("zone", "Lips, tip, body or root", "text", required=False) | 
     "floor": _optional(("subject", "along", "space"), doc="Usual place of the lower wall", units="mm"),
     "roof": _optional(("subject", "along", "space"), doc="Usual place of the wall opposite", units="mm"),
 }
+_BRIGHTNESS = index("region", "Name of the region of interest", "text", required=False) | {
+    "brightness": _optional((*_FRAMES, "region"), doc="Mean intensity in the region"),
+    "relative_brightness": _optional((*_FRAMES, "region"), doc="The same, over the whole frame's mean"),
+}
 
 KINDS = {
     "measures": Kind(
@@ -79,6 +88,8 @@ KINDS = {
         | _CONTOURS
         | _EMA
         | TRACT
-        | _GRIDLINES,
+        | _GRIDLINES
+        | DOUBTS
+        | _BRIGHTNESS,
     ),
 }

@@ -10,14 +10,19 @@ import numpy as np
 from scipy import ndimage
 from skimage.measure import find_contours
 
+from tonguearray.cine.regions import WHAT_TO_TRACE, Midsagittal
 from tonguearray.curves import resample
 from tonguearray.errors import InputError
-from tonguearray.measures.regions import WHAT_TO_TRACE, Midsagittal
 
 LINES = 100
-ZONES = {"lips": (0.0, 0.15), "tip": (0.2, 0.4), "body": (0.5, 0.85), "root": (1.05, 1.3)}
+ZONES = {"lips": (0.0, 0.1), "tip": (0.2, 0.4), "body": (0.5, 0.85), "root": (1.05, 1.22)}
 _LARYNX = 1.6  # how far from the lips the glottis usually is
-_PORT, _PORT_LINES = 0.25, 16  # the stretch above the uvula in which the velum meets the rear wall
+_POUT = 0.08  # how far the lips may protrude before their usual front
+_PORT = (
+    0.25,
+    0.45,
+)  # the least and the most that the stretch in which the velum closes reaches above the uvula
+_FEW_LINES = 16
 _STEP = 1.0  # mm between the samples in which midlines are found
 _FACING = 1.7  # the walls face each other where the difference of the distances to them has this slope
 _FURTHEST_MARK = 25.0  # mm from the midline
@@ -40,9 +45,10 @@ class Midline:
         self._tangents = np.gradient(_smoothed(points, 8.0), axis=0)
 
     def lines(self, places: np.ndarray) -> Lines:
-        """The lines across it, at these distances from its start."""
+        """The lines across it, at these distances from its start. Before that, it goes straight on."""
         x, y, dx, dy = (np.interp(places, self.arc, each) for each in (*self.points.T, *self._tangents.T))
-        return Lines(np.column_stack([x, y]), np.column_stack([-dy, dx]) / np.hypot(dx, dy)[:, None])
+        along = np.column_stack([dx, dy]) / np.hypot(dx, dy)[:, None]
+        return Lines(np.column_stack([x, y]) + places.clip(max=0)[:, None] * along, along[:, ::-1] * [-1, 1])
 
 
 class Tract(NamedTuple):
@@ -70,15 +76,26 @@ class Tract(NamedTuple):
         """The places of the lines, and each zone's start and end. A mark is the middle of its zone."""
         length = min(marked.get("larynx", _LARYNX) * self.depth, self.airway.arc[-1])
         zones = np.array(list(ZONES.values())) * self.depth
-        zones[-1] += max(self.uvula + 0.05 * self.depth - zones[-1, 0], 0)
+        zones[-1] += max(self.uvula + 0.03 * self.depth - zones[-1, 0], 0)
         for zone, name in zip(zones, ZONES, strict=True):
             if name in marked:
                 zone += marked[name] * self.depth - zone.mean()
         return np.linspace(0, length, LINES), zones.clip(0, length)
 
+    def landmarks(self) -> np.ndarray:
+        """The midline's points at the front and the back of the lips, at the uvula, and at the vallecula."""
+        lips, low = 0.15 * self.depth, max(1.3 * self.depth, self.uvula + 0.3 * self.depth)
+        return self.airway.lines(np.array([0, lips, self.uvula, low])).centres
+
+    def lip_lines(self, zone: np.ndarray) -> Lines:
+        """The lines between the lips, in their zone and before it."""
+        return self.airway.lines(np.linspace(zone[0] - _POUT * self.depth, zone[1], _FEW_LINES))
+
     def port_lines(self) -> Lines:
-        """The lines from the velum to the rear wall."""
-        return self.port.lines(np.linspace(0, min(_PORT * self.depth, self.port.arc[-1]), _PORT_LINES))
+        """The lines from the velum to the rear wall, up to the palate's height, where the velum closes."""
+        level = np.count_nonzero(self.port.points[:, 1] < self.airway.points[:, 1].max()) * _STEP
+        end = np.clip(level / self.depth + 0.05, *_PORT) * self.depth
+        return self.port.lines(np.linspace(0, min(end, self.port.arc[-1]), _FEW_LINES))
 
 
 def find_tract(mean: np.ndarray, cut: Midsagittal, subject: str) -> Tract:
