@@ -77,7 +77,7 @@ def test_capitals_are_sampa_among_small_letters_and_else_arpabet(study, t, expec
 
 def test_heavy_noise_is_smoothed_further():
     noisy = ta.phantom.gesture_study(1, repeats=8, rate=100, noise=0.3)
-    adapted, fixed = (ta.measures.gestures(ta.measures.measure(noisy, cutoff=hz)) for hz in (None, 20.01))
+    adapted, fixed = (ta.measures.gestures(ta.measures.measure(noisy, cutoff=hz)) for hz in (None, 20))
     names = LANDMARKS.keys() - {"greatest_constriction"}
     misses = [
         np.std([each[name].values - noisy[f"true_{name}"].values for name in names])
@@ -142,6 +142,7 @@ def test_the_default_finds_nearly_all_real_gestures(realdata):
 def test_a_cutoff_that_is_given_is_obeyed():
     noisy = ta.phantom.gesture_study(1, rate=100, noise=0.3)
     assert (ta.measures.gestures(noisy)["cutoff"] < 20).all()
+    assert (ta.measures.gestures(ta.measures.measure(noisy, cutoff=20))["cutoff"] == 20).all()
     for data in (noisy, ta.measures.measure(noisy)):
         assert (ta.measures.gestures(data, cutoff=20)["cutoff"] == 20).all()
     with pytest.raises(InputError, match="already filtered at 20"):

@@ -25,7 +25,7 @@ from tonguearray.recordings import (
 
 Pattern = str | Sequence[str] | None
 TOKENS = ("subject", "token")
-_PAUSES = ("sp", "sil", "<sil>", "<eps>", "<p:>")  # as aligners label them
+PAUSES = ("sp", "sil", "<sil>", "<eps>", "<p:>")  # as aligners label them
 TOUCHING = 1e-3  # seconds between intervals that still count as neighbours
 
 
@@ -170,7 +170,7 @@ def _phrases(own: pd.DataFrame, match: Pattern) -> pd.DataFrame:
     words = plain(match).split() if isinstance(match, str) else []
     if len(words) < 2 or _matches(own["label"], match).any():
         return own
-    own = own[~own["label"].isin(_PAUSES)].sort_values(["owner", "start"], ignore_index=True)
+    own = own[~own["label"].isin(PAUSES)].sort_values(["owner", "start"], ignore_index=True)
     fits = [
         (own["label"].shift(-n) == word) & (own["owner"].shift(-n) == own["owner"])
         for n, word in enumerate(words)

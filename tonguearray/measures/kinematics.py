@@ -18,12 +18,6 @@ from tonguearray.sensors import site_of
 from tonguearray.tasks import compute, task
 
 
-def measure_ema(ema: xr.Dataset, cutoff: float, lips: Sequence[str] | None) -> list[dict[str, np.ndarray]]:
-    """Return each subject's measures."""
-    found = {name: np.asarray(values) for name, values in kinematics(ema, cutoff, lips).items()}
-    return [{name: values[n] for name, values in found.items()} for n in range(ema.sizes["subject"])]
-
-
 def kinematics(ema: xr.Dataset, cutoff: float, lips: Sequence[str] | None) -> dict[str, Any]:
     """Return the measures, which are lazy if the positions are. Each is filtered when it is read."""
     if not cutoff > 0:
