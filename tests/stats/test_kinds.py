@@ -125,6 +125,17 @@ def test_the_band_of_an_image_is_as_wide_as_its_known_noise_needs():
     assert needed < (found["high"] - found["difference"]).mean() < 1.2 * needed
 
 
+def test_residuals_are_scaled_up_to_the_size_of_errors():
+    errors = np.outer([1, -1], [0.4, 0.9, 1.1, 1.7, 2.0]).ravel()
+    values = np.multiply.outer(np.outer(30 + errors, [0, 1]), np.ones((2, 2, 1)))
+    data = xr.DataArray(values, {"speaker": range(10), "c": ["a", "b"]}, ("speaker", "c", "z", "y", "x"))
+    found = ta.stats.contrast(data, by="c", permutations=50_000)
+    signs = 1 - 2 * (np.arange(2**10)[:, None] >> np.arange(10) & 1)
+    flipped, variance = signs * errors * np.sqrt(10 / 9), stats.sem(errors) ** 2
+    t = np.abs(flipped.mean(axis=1)) / np.sqrt(stats.sem(flipped, axis=1) ** 2 + variance)
+    np.testing.assert_allclose(found["high"] - 30, np.quantile(t, 0.95) * np.sqrt(2 * variance), rtol=0.015)
+
+
 def test_anatomy_is_tested_in_tissue_only():
     atlas = samples.atlas()
     atlas["reference_image"] = (atlas["moving"] * 0.8 + 0.02).astype(np.float32)
