@@ -195,7 +195,7 @@ def score(atlas, places, found):
         "p": float(found["overall_p"]),
         "mm off": float(np.linalg.norm(found["peak_position"].values - np.mean(points, axis=0))),
         "frames off": float(abs(found["peak_frame"] - np.mean(frames))),
-        "difference, mm": float(found["difference"][found.attrs["peak"]]),
+        "difference, mm": float(found["difference"].isel(found.attrs["peak"])),
     }
 
 

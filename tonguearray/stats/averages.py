@@ -12,7 +12,7 @@ from tonguearray.blocks import Box, piece
 from tonguearray.stats.kernels import measured_sums
 from tonguearray.tasks import Call, Task, compute, task
 
-BLOCK_VALUES = 1 << 20
+BLOCK_VALUES = 1 << 19
 
 
 def group_mean(values: np.ndarray, groups: np.ndarray, count: int | None = None) -> np.ndarray:

@@ -60,12 +60,7 @@ class Job:
                 "df": np.where(np.isnan(least), np.nan, [each.freedom for each in found]),
                 "nominal": [each.nominal[cells.pattern] for each in found],
                 "least": [each.least[cells.pattern] for each in found],
-                # Where no unit shows any difference, t is 0. Where all show just the same one, it is huge.
-                "error": np.where(
-                    tested,
-                    np.maximum(np.hypot(errors, np.sqrt(floors)[:, None]), least),
-                    np.inf * (np.array(least) + 1),
-                ),
+                "error": np.where(tested, np.fmax(np.hypot(errors, np.sqrt(floors)[:, None]), least), np.nan),
             }
             result |= {prefix + name: np.array(each) for name, each in arrays.items()}
             jobs = zip(found, tested, floors, strict=True)
@@ -147,19 +142,19 @@ def sides(stages: Stages, pair: int, means: Means) -> np.ndarray:
 def judged(arrays: Arrays) -> Arrays:
     """Turn the errors and null scores of all blocks into t, the band and p-values."""
     for prefix in [each for each in FAMILIES if f"{each}difference" in arrays]:
-        difference, se = arrays[prefix + "difference"], arrays[prefix + "se"]
-        error, *null = (arrays.pop(prefix + name) for name in ("error", "nominal", "least", "null"))
-        varies = np.isfinite(error)
-        if varies.sum() > 1:
-            p_value, reach = rotation.verdict(difference, error, *null)
+        varies = np.isfinite(arrays[prefix + "error"])
+        error, nominal, least = (arrays.pop(prefix + name)[varies] for name in ("error", "nominal", "least"))
+        difference, se, df = (arrays[prefix + name] for name in ("difference", "se", "df"))
+        null, t = arrays.pop(prefix + "null"), 0 * se  # t is 0 where no unit shows any difference
+        p_value, reach = 1 + t, t.copy()
+        with np.errstate(divide="ignore"):
+            t[varies] = difference[varies] / se[varies]
+        if len(error) > 1:
+            p_value[varies], reach[varies] = rotation.verdict(difference[varies], error, nominal, least, null)
         else:
-            error = np.where(varies & (se > 0), se, error)
-            p_value, reach = rotation.single_verdict(difference, error, arrays[prefix + "df"])
-        reach[np.isinf(error)] = 0
-        with np.errstate(invalid="ignore", divide="ignore"):
-            t = np.where(np.isinf(error), 0, difference / se)
+            p_value[varies], reach[varies] = rotation.single_verdict(t[varies], se[varies], df[varies])
         found = {"t": t, "low": difference - reach, "high": difference + reach, "p_value": p_value}
-        arrays |= {prefix + name: each.astype(difference.dtype) for name, each in found.items()}
+        arrays |= {prefix + name: each for name, each in found.items()}
     return arrays
 
 

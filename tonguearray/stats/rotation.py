@@ -139,22 +139,21 @@ def verdict(
     distributions"). The draws cannot tell how rare a very clear difference is. There Bonferroni's bound
     serves, with the ``least`` degrees of freedom of any source.
     """
-    with np.errstate(invalid="ignore"):
-        t = np.abs(difference) / error
+    t = np.abs(difference) / error
     score = (nominal - 0.5) * np.log1p(t * t / nominal)
     (null, without), count = np.sort(nulls, axis=1), nulls.shape[1] + 1
-    best, rank = np.nanmax(score), int(ALPHA * count)
+    best, rank = score.max(), int(ALPHA * count)
     overall = (count - null.searchsorted(best)) / count
     null = without if best > max(null[-rank], without[-rank]) else null
-    p_value = np.where(np.isnan(t), np.nan, np.maximum((count - null.searchsorted(score)) / count, overall))
+    p_value = np.maximum((count - null.searchsorted(score)) / count, overall)
     clear = p_value <= ALPHA
-    bound = 2 * special.stdtr(least[clear], -t[clear]) * np.isfinite(error).sum()
-    p_value[clear] = np.fmin(p_value[clear], bound.clip(1e-30))
-    with np.errstate(invalid="ignore", over="ignore"):
-        return Verdict(p_value, error * np.sqrt(nominal * np.expm1(float(null[-rank]) / (nominal - 0.5))))
+    p_value[clear] = np.fmin(
+        p_value[clear], (2 * len(t) * special.stdtr(least[clear], -t[clear])).clip(1e-30)
+    )
+    return Verdict(p_value, error * np.sqrt(nominal * np.expm1(null[-rank] / (nominal - 0.5))))
 
 
-def single_verdict(difference: np.ndarray, error: np.ndarray, freedom: np.ndarray) -> Verdict:
+def single_verdict(t: np.ndarray, error: np.ndarray, freedom: np.ndarray) -> Verdict:
     """Judge one number, which needs no correction, by Student's t."""
-    p_value = 2 * special.stdtr(freedom, -np.abs(difference / error))
+    p_value = 2 * special.stdtr(freedom, -np.abs(t))
     return Verdict(p_value.clip(1e-30), error * special.stdtrit(freedom, 1 - ALPHA / 2))

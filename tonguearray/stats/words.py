@@ -31,13 +31,12 @@ def peak_of(result: xr.Dataset) -> dict[str, int]:
     dims = result["difference"].dims
     if significant.any() and "measure" not in dims:
         axes = tuple(dims.index(dim) for dim in vector_dims(result))
-        squares = np.nan_to_num(difference * difference)
-        whole = squares.sum(axis=axes, keepdims=True) * significant.any(axis=axes, keepdims=True)
-        size = squares * significant * (whole == whole.max())
+        size = np.nan_to_num(difference * difference, copy=False)
+        whole = size.sum(axis=axes, keepdims=True) * significant.any(axis=axes, keepdims=True)
+        size *= significant & (whole == whole.max())
     else:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            size = np.nan_to_num(np.abs(difference) / (result["high"].values - result["low"].values), nan=0)
-        size = np.where(np.isnan(result["p_value"].values), -1, size)
+        size = result["high"].values - result["low"].values
+        size = np.nan_to_num(np.abs(difference) / size.clip(1e-20), copy=False, nan=-1)
     return dict(zip(map(str, dims), map(int, np.unravel_index(size.argmax(), size.shape)), strict=True))
 
 
