@@ -2,10 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import dask.array as da
 import numpy as np
 
 from tonguearray.blocks import Box, piece
@@ -77,14 +76,3 @@ def run(tasks: Sequence[Task], label: str) -> list[Any]:
     if len(calls) == len(tasks) and sum(each.nbytes for each in calls) <= 4 * BLOCK_VALUES:
         return [each() for each in calls]
     return compute(tasks, label=label)
-
-
-def joined(grid: np.ndarray, part: Callable[[tuple[int, ...]], Any]) -> Any:
-    """Join a part for each index of a grid of boxes, which lie along the parts' last axes."""
-    parts = np.full(grid.shape, None)
-    for index in np.ndindex(grid.shape):
-        parts[index] = part(index)
-    first = parts.flat[0]
-    return (
-        first if grid.size == 1 else (da.block if isinstance(first, da.Array) else np.block)(parts.tolist())
-    )

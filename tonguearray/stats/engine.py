@@ -10,7 +10,7 @@ import numpy as np
 
 from tonguearray.blocks import Box
 from tonguearray.stats import rotation
-from tonguearray.stats.averages import joined, run, shape_of
+from tonguearray.stats.averages import run, shape_of
 from tonguearray.stats.estimates import Cells, Estimate
 from tonguearray.stats.stages import Stages
 from tonguearray.tasks import delayed, inside, task
@@ -23,6 +23,7 @@ FAMILIES = (
     "simple_",
 )  # what the names of the differences start with, and those at an interaction's levels
 _KEPT_VALUES = 16 << 20  # up to this many, the speakers' own values are held in memory
+_BLOCKS_AT_A_TIME = 64  # whose results are held until they are put in their places
 _ROUNDING = 1e-6  # of the values' size
 
 
@@ -186,30 +187,29 @@ def over_blocks(
     stages = job.stages
     own = (1 if stages.design.alone else stages.model.sizes[0], len(stages.tested[0]))
     keep = speakers and own[0] * (own[1] + len(stages.means)) * wanted.size <= _KEPT_VALUES
-    tasks = [task(_block, job, wanted[*box, ...], dtype, keep, inside(means_in(box))) for box in grid.flat]
-    done = dict(zip(np.ndindex(grid.shape), run(tasks, "Comparing"), strict=True))
-    digests = [each.pop("digest") for each in done.values()]
-
-    def gathered(name: str) -> np.ndarray:
-        if name.endswith("null"):
-            return np.max([each.pop(name) for each in done.values()], axis=0)
-        return joined(grid, lambda index: done[index].pop(name))
-
-    def lazy_differences(index: tuple[int, ...]) -> da.Array:
-        made = task(job.own_differences, shape := shape_of(grid[index]), inside(means_in(grid[index])))
-        return da.from_delayed(delayed(made), (*own, *shape), np.float32)
-
-    arrays = judged({name: gathered(name) for name in list(next(iter(done.values())))})
+    arrays: Arrays = {}
+    digests = []
+    for some in np.array_split(grid.ravel(), -(-grid.size // _BLOCKS_AT_A_TIME)):
+        tasks = [task(_block, job, wanted[*box, ...], dtype, keep, inside(means_in(box))) for box in some]
+        for box, found in zip(some, run(tasks, "Comparing"), strict=True):
+            digests.append(found.pop("digest"))
+            for name, each in found.items():
+                if name.endswith("null"):
+                    arrays[name] = np.maximum(arrays.get(name, 0), each)
+                    continue
+                if name not in arrays:
+                    arrays[name] = np.empty(each.shape[:-1] + wanted.shape, each.dtype)
+                arrays[name][..., *box] = each.reshape(each.shape[:-1] + shape_of(box))
     if speakers and not keep:
-        arrays["speaker_difference"] = joined(grid, lazy_differences)
-    return arrays, digests
+        parts = np.full(grid.shape, None)
+        for index, box in np.ndenumerate(grid):
+            made = task(job.own_differences, shape_of(box), inside(means_in(box)))
+            parts[index] = da.from_delayed(delayed(made), (*own, *shape_of(box)), np.float32)
+        arrays["speaker_difference"] = da.block(parts.tolist())
+    return judged(arrays), digests
 
 
 def _block(job: Job, wanted: np.ndarray, dtype: Any, keep: bool, means: Means) -> Arrays:
     found = job.compare(wanted, means, keep=keep)
-    for name, each in found.items():
-        if not name.endswith("null"):
-            found[name] = each.reshape(each.shape[:-1] + wanted.shape).astype(
-                dtype if each.dtype.kind == "f" else each.dtype
-            )
+    found |= {n: each.astype(dtype) for n, each in found.items() if each.dtype == float and "null" not in n}
     return found | {"digest": hashlib.sha256(np.ascontiguousarray(means[0]).data).hexdigest()}

@@ -265,14 +265,12 @@ def _about_gaps(
         return []
     by = stages.design.tokens.by
     level = by.codes[one_of_each(stages.cell)]
-    tasks = [task(_level_counts, level, averages.shape_of(box), inside(means_in(box))) for box in grid.flat]
-    done = dict(zip(np.ndindex(grid.shape), averages.run(tasks, ""), strict=True))
-    counts = averages.joined(grid, done.__getitem__)
-    return words.about_gaps(result, by, counts.reshape(len(counts), -1), seen.unmeasured)
+    found = averages.run([task(_level_counts, level, inside(means_in(box))) for box in grid.flat], "")
+    return words.about_gaps(result, by, np.hstack(found), seen.unmeasured)  # boxes follow the places' order
 
 
-def _level_counts(level: np.ndarray, shape: tuple[int, ...], means: engine.Means) -> np.ndarray:
-    return sums(means[1] * np.isfinite(means[0]), level).reshape(-1, *shape)
+def _level_counts(level: np.ndarray, means: engine.Means) -> np.ndarray:
+    return sums(means[1] * np.isfinite(means[0]), level)
 
 
 def _peak_place(result: xr.Dataset, peak: dict[str, int], seen: Observations) -> dict[str, Any]:
