@@ -93,19 +93,6 @@ def blur(values: np.ndarray, grid: Grid, sigma: ArrayLike) -> np.ndarray:
     return both[0] / both[1]
 
 
-def blurred(values: np.ndarray, taps: list[np.ndarray]) -> np.ndarray:
-    """Return a smoothed copy in which gaps neither spread nor darken their surroundings."""
-    gaps = np.isnan(values)
-    if not gaps.any():
-        result = values.copy()
-        filters.smooth(result[None], *taps)
-        return result
-    both = np.stack([np.where(gaps, 0, values), ~gaps], dtype=np.float32)
-    filters.smooth(both, *taps)
-    both[1][gaps] = np.nan
-    return both[0] / both[1]
-
-
 def intensity_range(values: np.ndarray) -> tuple[float, float]:
     """Return the dark and bright ends of the intensities, outliers aside. They are equal if it is blank."""
     sample = values.reshape(-1)[:: values.size // 20_000 | 1]
