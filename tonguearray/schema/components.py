@@ -27,6 +27,9 @@ KINDS = {
             "pattern": Variable(
                 ("component", "z", "y", "x"), "float32", "What a score of 1 adds to reference_image"
             ),
+            "reference_likeness": Variable(
+                (), "float64", "How well the template's own subjects fit it; 0 if unknown"
+            ),
             "explained_variance": _each("Share of the variance in the voxels that move"),
             "reliability": _each("Correlation of its pattern in the even frames with that in the odd"),
         },

@@ -74,8 +74,11 @@ def components(
         attrs = {"kind": "components"} | provenance(settings, fingerprint(cine))
         stage.resume(attrs)
         model = template[[*TEMPLATE, *(_MODEL if finished else ())]].compute()
-        space = model[list(TEMPLATE)].assign_attrs(kind="reference") if finished else template
-        moved = transport(space, cine.drop_vars(["mask", "has_mask"], errors="ignore"))
+        model["reference_likeness"] = template.get("reference_likeness", xr.DataArray(0.0)).median()
+        moved = transport(
+            model.drop_dims("component") if finished else template,
+            cine.drop_vars(["mask", "has_mask"], errors="ignore"),
+        )
         speakers, rows = _speakers(stage, moved, model.reference_image.values)
         if finished:
             patterns = model.pattern.values.reshape(settings["count"], -1)
@@ -92,6 +95,7 @@ def components(
         columns = [name for name, each in moved.coords.items() if set(each.dims) <= {"subject", "frame"}]
         labels = moved[[name for name in (*_VARIABLES, *columns) if name in moved and name not in TEMPLATE]]
         result = labels.merge(model).assign(score=(_VARIABLES["score"].dims, scores))
+        attrs["not_placed"] = moved.attrs["not_placed"]
         return stage.seal(result.drop_attrs(deep=False).assign_attrs(attrs))
 
 
