@@ -135,3 +135,13 @@ def settings_of(options: Mapping[str, Any]) -> dict[str, Any]:
     if (table := options.get("stimuli")) is not None:
         settings["stimuli"] = Path(table) if isinstance(table, str | Path) else "a table in memory"
     return {name: value.name if isinstance(value, Path) else value for name, value in settings.items()}
+
+
+def own_value(value: Any, keys: Sequence[Any], what: str) -> Any:
+    """Look a subject up, and then its recording, as far as an argument for arrays is a dict."""
+    for key in keys:
+        if isinstance(value, Mapping):
+            if key not in value:
+                raise InputError(f"{what} has no value for {key!r}. Add one.")
+            value = value[key]
+    return value

@@ -28,8 +28,9 @@ HEAD_ROWS = 50  # the header, and enough rows to tell the separator, lie within 
 NUMBER = re.compile(r"[-+−]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?|[nN][aA][nN])")
 
 _CODED = pa.dictionary(pa.int32(), pa.string())
+_XML_BYTES = 8  # that a workbook takes for each byte of the same table as text
 _START_BYTES = 2**16
-_DAMAGE = (ValueError, TypeError, LookupError, OSError, EOFError, SyntaxError, NotImplementedError)
+_DAMAGE = (ValueError, TypeError, LookupError, OSError, EOFError, SyntaxError, RuntimeError)
 
 
 class Rows(NamedTuple):
@@ -105,8 +106,8 @@ def _delimited(path: Path, start_only: bool) -> Rows:
     if separator == " ":
         data = b"\n".join(b" ".join(line.partition(b"# ")[0].split()) for line in data.split(b"\n")) or b"\n"
         head = _head(data)
-    elif b'"' in data:
-        data = re.sub(f'([{separator}]) +(?="[^"])'.encode(), rb"\1", data) if b' "' in data else data
+    elif b'"' in data and b' "' in data:
+        data = re.sub(f'([{separator}]) +(?="[^"])'.encode(), rb"\1", data)
     count = data.count(b"\n") + 1
     # AAA writes a prompt's quotes as they are, even a lone one. So quotes count only if all of them pair up.
     paired = f'^((?:"(?:[^"]|"")*" *|[^"{separator}\\n][^{separator}\\n]*|)([{separator}\\n]|$))*$'
@@ -188,8 +189,8 @@ def _parquet(path: Path, count: int | None) -> Rows:
 
     with ParquetFile(path, read_dictionary=read_schema(path).names) as file:
         _check_size(path, rows=file.metadata.num_rows, columns=file.metadata.num_columns)
-        table = file.read(use_threads=False) if count is None else file.schema_arrow.empty_table()
-        table = pa.Table.from_batches(islice(file.iter_batches(count), 1), table.schema) if count else table
+        start = islice(file.iter_batches(HEAD_ROWS), 1)
+        table = pa.Table.from_batches(start, file.schema_arrow) if count else file.read(use_threads=False)
     cells = pa.table({str(place): plain(column) for place, column in enumerate(table.columns)})
     return Rows(cells, np.arange(1, len(cells) + 1), [], table.column_names)
 
@@ -200,35 +201,28 @@ def _workbook(path: Path, count: int | None) -> Rows:
 
     with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):  # of styles
         book = ExcelReader(file, read_only=True, data_only=True)
-        _check_size(
-            path, size=sum(member.file_size for member in book.archive.infolist()) // 8
-        )  # XML is wordy
+        _check_size(path, size=sum(member.file_size for member in book.archive.infolist()) // _XML_BYTES)
+        if any(member.compress_size > path.stat().st_size for member in book.archive.infolist()):
+            raise zipfile.BadZipFile("a part of it is larger than the whole")
         book.read()
-        heads = {
-            sheet.title: head for sheet in book.wb.worksheets if (head := _sheet(sheet, HEAD_ROWS, path))
-        }
-        widest = {title: max(head.values(), key=_filled) for title, head in heads.items()}
-        visible = [title for title in heads if book.wb[title].sheet_state == "visible"]
-        if not (
-            first := next((title for title in visible if _filled(widest[title]) > 1), "".join(visible[:1]))
-        ):
+        tops = {sheet.title: _fullest_row(sheet, path) for sheet in book.wb.worksheets}
+        visible = [name for name, top in tops.items() if top[1] and book.wb[name].sheet_state == "visible"]
+        if not visible:
             raise InputError(f"{path} is empty. Export it again.")
-        headed = not any(map(NUMBER.fullmatch, widest[first]))
-        alike = [title for title in visible if title == first or (headed and widest[title] == widest[first])]
+        first = next((name for name in visible if _filled(tops[name][1]) > 1), visible[0])
+        top, header = tops[first]
+        headed = not any(map(NUMBER.fullmatch, header))
+        alike = [name for name in visible if name == first or (headed and tops[name][1] == header)]
         members = {sheet.name: relation.target for sheet, relation in book.parser.find_sheets()}
-        rows: dict[object, list[str]] = {}
-        for title in alike:
-            own = _sheet(book.wb[title], count, path)
+        rows: dict[Any, list[str]] = {top: ["sheet", *header]}
+        for name in alike:
+            own = _sheet(book.wb[name], count, path)
             if count is None:
-                _fill_merged(own, book.archive.open(members[title]), f"{path}, sheet {title!r}")
-            if len(alike) == 1:
-                rows.update(own.items())
-                continue
-            top = next(line for line, row in heads[title].items() if row == widest[first])
-            rows = rows or {top: ["sheet", *widest[first]]}
-            rows |= {f"{line} of sheet {title!r}": [title, *row] for line, row in own.items() if line > top}
+                _fill_merged(own, book.archive.open(members[name]), f"{path}, sheet {name!r}")
+            below = {f"{line} of sheet {name!r}": [name, *own[line]] for line in own if line > tops[name][0]}
+            rows = rows | below if len(alike) > 1 else own
     notes = [f"the sheets {', '.join(alike)} are one table, with a column 'sheet'"] if len(alike) > 1 else []
-    if others := [title for title in heads if title not in alike]:
+    if others := [name for name, top in tops.items() if top[1] and name not in alike]:
         notes.append(f"the sheet {first!r} is read, and these are left out: {', '.join(others)}")
     width = max(map(len, rows.values()))
     _check_size(path, rows=len(rows), columns=width)
@@ -250,18 +244,18 @@ def _sheet(sheet: Any, count: int | None, path: Path) -> dict[int, list[str]]:
     return rows
 
 
+def _fullest_row(sheet: Any, path: Path) -> tuple[int, list[str]]:
+    """Return the number and cells of the row that is a sheet's header, if it has one."""
+    return max(_sheet(sheet, HEAD_ROWS, path).items(), key=lambda row: _filled(row[1]), default=(0, []))
+
+
 def _fill_merged(rows: dict[int, list[str]], xml: Any, where: str) -> None:
     """Fill merged cells down their rows, and refuse formulas with no value. openpyxl streams neither."""
     from openpyxl.utils import range_boundaries
 
     for _, node in iterparse(xml):
         tag = node.tag.rpartition("}")[2]
-        if (
-            tag == "c"
-            and node.find("{*}f") is not None
-            and not node.findtext("{*}v")
-            and node.get("t") != "str"
-        ):
+        if node.find("{*}f") is not None and not node.findtext("{*}v") and node.get("t") != "str":
             raise InputError(
                 f"{where}, cell {node.get('r')}: its formula has no saved value. Open the workbook in a "
                 "spreadsheet program, and save it."

@@ -30,7 +30,7 @@ def test_slices_are_upright_and_sizes_follow_the_axes():
         (noise((4, 5)), {"spacing": 1}, "a movie is"),
         (noise(), {}, "needs either spacing"),
         (noise(), {"spacing": (1, 2)}, "1 or 3 sizes"),
-        (noise(), {"spacing": {"ann": 1}}, "no value for the subject 'S00'"),
+        (noise(), {"spacing": {"ann": 1}}, "no value for 'S00'"),
         (noise(), {"spacing": 1, "masks": noise()[1:]}, "has the shape"),
     ],
 )

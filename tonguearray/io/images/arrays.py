@@ -13,6 +13,7 @@ from tonguearray.io.file_names import composed
 from tonguearray.io.images.cine import cine_dataset, with_options
 from tonguearray.io.images.masks import placed_mask
 from tonguearray.io.images.movie import MovieFile, upright_slice
+from tonguearray.io.options import own_value
 from tonguearray.schema import validate
 
 Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
@@ -69,7 +70,7 @@ def cine_from_arrays(
     options |= {"frame_rate": frame_rate, "slice_thickness": slice_thickness}
     movies, placed = [], []
     for name, values in arrays.items():
-        own = {key: _own(value, key, name) for key, value in options.items() if value is not None}
+        own = {key: own_value(value, [name], key) for key, value in options.items() if value is not None}
         movie = with_options(_movie(f"images[{name!r}]", values, own), own)
         if name in traced and traced[name].shape != values.shape:
             raise InputError(
@@ -89,12 +90,6 @@ def _by_subject(given: Any, names: list[str]) -> dict[str, np.ndarray]:
             raise InputError(f"Expected {len(names) or 'one or more'} movies, but got {len(listed)}.")
         given = dict(zip(names or (f"S{n:02d}" for n in range(len(listed))), listed, strict=True))
     return {str(name): np.asarray(values) for name, values in given.items() if values is not None}
-
-
-def _own(value: Any, option: str, subject: str) -> Any:
-    if isinstance(value, Mapping) and subject not in value:
-        raise InputError(f"{option} has no value for the subject {subject!r}. Add one.")
-    return value[subject] if isinstance(value, Mapping) else value
 
 
 def _movie(source: str, values: np.ndarray, options: dict[str, Any]) -> MovieFile:

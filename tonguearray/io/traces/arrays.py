@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tonguearray.blocks import padded
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed
-from tonguearray.io.options import Options
+from tonguearray.io.options import Options, own_value
 from tonguearray.io.traces.base import Traces, filled, measured
 from tonguearray.io.traces.contours import contours_of, standardised
 from tonguearray.io.traces.ema import cleaned, ema_of
@@ -126,12 +127,12 @@ def _sources(
                 if len(value) != len(given):
                     raise InputError(f"{column} has {len(value)} values for {len(given)} recordings.")
                 value = value[place]
-            traces.frames[column] = _column(_own(value, keys, column), len(traces.values), column, name)
+            traces.frames[column] = _column(own_value(value, keys, column), len(traces.values), column, name)
         traces.frames.setdefault("recording", filled(composed(str(recording)), len(traces.values)))
         trace = palate.get(subject) if isinstance(palate, Mapping) else palate
         if trace is not None:
             traces.palates["", ""] = _traces(trace, f"The palate of {name}", sizes).values[0]
-        own = Options(**{option: _own(value, keys, option) for option, value in options.items()})
+        own = Options(**{option: own_value(value, keys, option) for option, value in options.items()})
         parts.append((TraceFile(Path(name), own, title=name, in_memory=True), traces))
     if not parts:
         raise InputError("Expected one or more arrays, but got none.")
@@ -155,13 +156,7 @@ def _recordings(given: Any) -> Iterator[tuple[Any, Any, Any]]:
 def _traces(given: Any, name: str, sizes: tuple[int, ...]) -> Traces:
     ragged = isinstance(given, list | tuple) and len({np.shape(curve) for curve in given}) > 1
     try:
-        if ragged:
-            longest = max(map(len, given))
-            pads = [((0, longest - len(curve)), (0, 0)) for curve in given]
-            given = [
-                np.pad(np.asarray(c, float), p, constant_values=np.nan)
-                for c, p in zip(given, pads, strict=True)
-            ]
+        given = padded(given, dtype=float) if ragged else given
         values = np.array(
             np.ma.filled(given.astype(float), np.nan) if np.ma.isMA(given) else given, float, ndmin=3
         )
@@ -174,16 +169,6 @@ def _traces(given: Any, name: str, sizes: tuple[int, ...]) -> Traces:
         )
     values[np.isinf(values)] = np.nan
     return Traces("arrays", values, unit="", ragged=ragged)
-
-
-def _own(value: Any, keys: tuple[Any, Any], what: str) -> Any:
-    """Look a subject up, and then its recording, as far as the value is a dict."""
-    for key in keys:
-        if isinstance(value, Mapping):
-            if key not in value:
-                raise InputError(f"{what} has no value for {key!r}. Add one.")
-            value = value[key]
-    return value
 
 
 def _column(value: Any, count: int, column: str, subject: str) -> np.ndarray:

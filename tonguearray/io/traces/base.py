@@ -11,6 +11,7 @@ from tonguearray.errors import InputError
 from tonguearray.io.options import Options
 from tonguearray.io.speech.recording import Speech
 from tonguearray.names import choose
+from tonguearray.recordings import split_by
 
 MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001, "0.01 mm": 0.01}
 MAX_VALUES = 500_000_000  # coordinates in one array
@@ -142,9 +143,7 @@ def filled(value: object, count: int) -> np.ndarray:
 def rows_by(column: np.ndarray) -> dict[Any, np.ndarray]:
     """Return the rows that have each of a column's values, in the order in which those first appear."""
     codes, values = pd.factorize(column)
-    return dict(
-        zip(values, np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()), strict=False)
-    )
+    return dict(zip(values, split_by(codes, np.arange(len(codes))), strict=False))
 
 
 def as_text(column: np.ndarray) -> np.ndarray:

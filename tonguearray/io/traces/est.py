@@ -38,7 +38,8 @@ def read(path: Path) -> Traces:
         else:
             numbers = np.array(body[0].split(), float)
         flagged = fields.get("BreaksPresent", "true") == "true"
-        rows = numbers.astype(float).reshape(int(fields["NumFrames"]), 1 + flagged + len(channels))
+        with np.errstate(invalid="ignore"):  # an unplugged channel may hold any bits
+            rows = numbers.astype(float).reshape(int(fields["NumFrames"]), 1 + flagged + len(channels))
     except (LookupError, ValueError) as error:
         raise InputError(
             f"{path}: its data do not match its header, or its channels have no names. Copy it again."
