@@ -42,6 +42,11 @@ class Design:
         return self.inner[0]
 
     @property
+    def outer(self) -> list[Column]:
+        """The factors that sort the units into groups, or that are numbers of whole units."""
+        return [each for each, inner in zip(self.tokens.factors, self.inner, strict=True) if not inner]
+
+    @property
     def alone(self) -> bool:
         """Whether there is only one speaker."""
         return bool(np.ptp(self.tokens.speaker.values) == 0)

@@ -1,7 +1,7 @@
 """Running a design over the places of an array, a block of them in each task."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,88 +11,70 @@ import numpy as np
 from tonguearray.blocks import Box
 from tonguearray.stats import rotation
 from tonguearray.stats.averages import run, shape_of
+from tonguearray.stats.columns import means_by, one_of_each
 from tonguearray.stats.estimates import Cells, Estimate
+from tonguearray.stats.regression import sums
 from tonguearray.stats.stages import Stages
 from tonguearray.tasks import delayed, inside, task
 
 Arrays = dict[str, Any]
 Means = tuple[np.ndarray, np.ndarray]  # of each cell at each place, and how many tokens each is made of
 
-FAMILIES = (
-    "",
-    "simple_",
-)  # what the names of the differences start with, and those at an interaction's levels
+_FAMILIES = ("", "simple_")  # how the names of each family of differences start
 _KEPT_VALUES = 16 << 20  # up to this many, the speakers' own values are held in memory
 _BLOCKS_AT_A_TIME = 64  # whose results are held until they are put in their places
-_ROUNDING = 1e-6  # of the values' size
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """What a task needs besides its block. ``floors`` are added to each family's variances."""
+    """What a task needs besides its block. ``floors`` are added to each family's variances, for images."""
 
     stages: Stages
     draws: rotation.Draws
-    floors: tuple[Any, ...] = (0.0, 0.0)
+    floors: list[np.ndarray] | None = None
 
     def variances(self, wanted: np.ndarray, means: Means) -> list[np.ndarray]:
         """Return the sum and the number of the tested places' variances, for each family and difference."""
-        cells = Cells(self.stages, *means)
-        return [
-            np.array([(each.variance[tested].sum(), tested.sum()) for each, tested, _ in family]).T
-            for family in self._estimates(cells, wanted)
-        ]
+        cells = Cells(self.stages, *means, wanted)
+        families = [map(cells.estimate, family) for family in self.stages.tested]
+        return [np.array([(e.variance[e.varies].sum(), e.varies.sum()) for e in each]).T for each in families]
 
     def compare(
         self, wanted: np.ndarray, means: Means, *, described: bool = True, keep: bool = True
     ) -> Arrays:
         """Return a block's estimates with their errors, and its largest scores in each draw."""
-        cells = Cells(self.stages, *means)
+        cells, families = Cells(self.stages, *means, wanted), []
         result: Arrays = {}
-        for prefix, family, floors in zip(
-            FAMILIES, self._estimates(cells, wanted), self.floors, strict=False
-        ):
-            found, tested, least = map(list, zip(*family, strict=True))
-            floors = np.broadcast_to(floors, len(found))
-            errors = np.sqrt([each.variance for each in found])
-            arrays = {
-                "difference": [each.difference for each in found],
-                "se": np.where(np.isnan(least), np.nan, errors),
-                "df": np.where(np.isnan(least), np.nan, [each.freedom for each in found]),
-                "nominal": [each.nominal[cells.pattern] for each in found],
-                "least": [each.least[cells.pattern] for each in found],
-                "error": np.where(tested, np.fmax(np.hypot(errors, np.sqrt(floors)[:, None]), least), np.nan),
+        for number, family in enumerate(self.stages.tested):
+            families.append([*map(cells.estimate, family)])
+            floors = self.floors[number] if self.floors else np.zeros(len(family))
+            found = [
+                self._tested(each, cells.pattern, floor)
+                for each, floor in zip(families[-1], floors, strict=True)
+            ]
+            result |= {
+                _FAMILIES[number] + name: np.array([each[name] for each in found]) for name in found[0]
             }
-            result |= {prefix + name: np.array(each) for name, each in arrays.items()}
-            jobs = zip(found, tested, floors, strict=True)
-            null = [rotation.null_scores(e, cells.pattern, t, floor, self.draws) for e, t, floor in jobs]
-            result[prefix + "null"] = np.max(null, axis=0)
-            if described and not prefix:
-                result |= self._described(cells, found, keep)
-        return result
+        if described and not self.floors:  # an image's gaps lie at the edge of the scanner's view
+            level = self.stages.design.tokens.by.codes[one_of_each(self.stages.cell)]
+            result["counts"] = sums(means[1] * np.isfinite(means[0]), level)
+        return result | (self._described(cells, families[0], keep) if described else {})
 
     def own_differences(self, shape: tuple[int, ...], means: Means) -> np.ndarray:
         """Return a block of each speaker's own difference."""
-        cells = Cells(self.stages, *means)
-        own = self._own([*map(cells.estimate, self.stages.tested[0])])
+        own = self._own([*map(Cells(self.stages, *means).estimate, self.stages.tested[0])])
         return own.reshape(own.shape[:-1] + shape).astype(np.float32)
 
-    def _estimates(
-        self, cells: Cells, wanted: np.ndarray
-    ) -> Iterator[list[tuple[Estimate, np.ndarray, np.ndarray]]]:
-        """Yield each family's estimates, where each varies, and its rounding error, or NaN if untested."""
-        size = np.abs(cells.values).max(axis=0)
-        size = _ROUNDING * np.maximum(size, _ROUNDING * size.max())  # zero, too, may be off by rounding
-        for family in self.stages.tested:
-            found = []
-            for estimand in family:
-                each = cells.estimate(estimand)
-                least = size * np.abs(estimand.within).max() * np.abs(estimand.across).max()
-                least = np.where(wanted.ravel() & each.testable[cells.pattern], least, np.nan)
-                found.append(
-                    (each, np.maximum(np.abs(each.difference), np.sqrt(each.variance)) > least, least / 100)
-                )
-            yield found
+    def _tested(self, found: Estimate, pattern: np.ndarray, floor: float) -> Arrays:
+        return {
+            "difference": found.difference,
+            "se": np.where(found.testable, np.sqrt(found.variance), np.nan),
+            "df": np.where(found.testable, found.freedom, np.nan),
+            "nominal": found.nominal[pattern],
+            "least": found.least[pattern],
+            "error": np.where(found.varies, np.sqrt(found.variance + floor), np.nan),
+            "null": rotation.null_scores(found, pattern, floor, self.draws),
+        }
 
     def _own(self, found: list[Estimate]) -> np.ndarray:
         """Return ``(speaker, pair, place)`` differences. Between groups, they are from the other's mean."""
@@ -103,35 +85,26 @@ class Job:
         return own * np.nan if design.tokens.by.numeric and not design.paired else own
 
     def _described(self, cells: Cells, found: list[Estimate], keep: bool) -> Arrays:
-        stages, design = self.stages, self.stages.design
-        level_mean, own = (np.array(each) for each in zip(*map(cells.mean, stages.means), strict=True))
+        design, by = self.stages.design, self.stages.design.tokens.by
+        level_mean, own = map(np.array, zip(*map(cells.mean, self.stages.means), strict=True))
         shows = np.array([each.shows * each.difference for each in found])
-        across = any(
-            f.numeric and not inner for f, inner in zip(design.tokens.factors, design.inner, strict=True)
-        )
-        result = {
-            "level_mean": level_mean,
-            "speakers": np.isfinite(shows).sum(axis=1, dtype=np.int32),
-            "agreeing": (shows > 0).sum(axis=1, dtype=np.int32) * np.int32(not across),
-        }
+        agreeing = (shows > 0) & (not any(each.numeric for each in design.outer))
+        result = {"level_mean": level_mean, "speakers": np.isfinite(shows).sum(axis=1, dtype=np.int32)}
+        result["agreeing"] = agreeing.sum(axis=1, dtype=np.int32)
         if design.alone:
-            result["speakers"] = result["agreeing"] = result["speakers"].clip(max=1)
+            result["speakers"] = result["agreeing"] = np.isfinite([e.difference for e in found]).astype(
+                np.int32
+            )
         if not keep:
             return result
-        if not design.paired:  # a speaker has one level, or lies on a line with the common slope
-            by, unit = design.tokens.by, design.unit
-            share = np.bincount(unit, by.values) / np.bincount(unit)
-            ends = np.arange(len(own))[:, None]
-            if by.numeric:
-                own = own + (ends - (share - share.min()) / np.ptp(share))[..., None] * np.diff(
-                    level_mean, axis=0
-                )
-            else:
-                own = np.where((ends == share.round())[..., None], own, np.nan)
-        return result | {
-            "speaker_mean": level_mean[None] if design.alone else own.swapaxes(0, 1),
-            "speaker_difference": self._own(found),
-        }
+        level, ends = means_by(by.values, design.unit), np.arange(len(own))[:, None]
+        if by.numeric and not design.paired:  # each speaker lies on a line with the common slope
+            shares = ends - (level - level.min()) / np.ptp(level)
+            own = own + shares[..., None] * np.diff(level_mean, axis=0)
+        elif not design.paired:
+            own = np.where((ends == level.round())[..., None], own, np.nan)
+        result["speaker_mean"] = level_mean[None] if design.alone else own.swapaxes(0, 1)
+        return result | {"speaker_difference": self._own(found)}
 
 
 def sides(stages: Stages, pair: int, means: Means) -> np.ndarray:
@@ -142,11 +115,11 @@ def sides(stages: Stages, pair: int, means: Means) -> np.ndarray:
 
 def judged(arrays: Arrays) -> Arrays:
     """Turn the errors and null scores of all blocks into t, the band and p-values."""
-    for prefix in [each for each in FAMILIES if f"{each}difference" in arrays]:
+    for prefix in [each for each in _FAMILIES if f"{each}difference" in arrays]:
         varies = np.isfinite(arrays[prefix + "error"])
         error, nominal, least = (arrays.pop(prefix + name)[varies] for name in ("error", "nominal", "least"))
         difference, se, df = (arrays[prefix + name] for name in ("difference", "se", "df"))
-        null, t = arrays.pop(prefix + "null"), 0 * se  # t is 0 where no unit shows any difference
+        null, t = arrays.pop(prefix + "null").max(axis=0), 0 * se  # t is 0 where no unit shows any difference
         p_value, reach = 1 + t, t.copy()
         with np.errstate(divide="ignore"):
             t[varies] = difference[varies] / se[varies]
@@ -167,7 +140,7 @@ def with_floors(job: Job, grid: np.ndarray, means_in: Callable[[Box], Any], want
     """
     tasks = [task(job.variances, wanted[*box, ...], inside(means_in(box))) for box in grid.flat]
     totals = [np.sum(family, axis=0) for family in zip(*run(tasks, "Measuring the variation"), strict=True)]
-    return replace(job, floors=tuple(total / np.maximum(count, 1) for total, count in totals))
+    return replace(job, floors=[total / np.maximum(count, 1) for total, count in totals])
 
 
 def over_blocks(
@@ -195,7 +168,7 @@ def over_blocks(
             digests.append(found.pop("digest"))
             for name, each in found.items():
                 if name.endswith("null"):
-                    arrays[name] = np.maximum(arrays.get(name, 0), each)
+                    arrays[name] = np.maximum(arrays.get(name, 0), each.max(axis=0, keepdims=True))
                     continue
                 if name not in arrays:
                     arrays[name] = np.empty(each.shape[:-1] + wanted.shape, each.dtype)

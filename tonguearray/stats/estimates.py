@@ -7,7 +7,7 @@ of it that is each speaker's own.
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from tonguearray.stats.stages import Estimand, Stages, Words
 _ENOUGH_UNITS = 20  # a place that has this many is tested, though it may lack most of a large cohort
 _ROUNDS, _SETTLED = 100, 1e-7  # of backfitting
 _NOTHING = 1e-9
+_ROUNDING = 1e-6  # of the values' size
 
 
 class Sources(NamedTuple):
@@ -39,8 +40,8 @@ class Sources(NamedTuple):
 class Estimate(NamedTuple):
     """A ``difference``, each unit's ``own`` estimate, and the difference as each unit alone ``shows`` it.
 
-    ``freedom`` is Satterthwaite's. The ``nominal`` degrees of freedom, the ``least`` of any source, and
-    whether a place is ``testable`` follow from its pattern of gaps alone.
+    ``freedom`` is Satterthwaite's. The ``nominal`` degrees of freedom, and the ``least`` of any source, are
+    for each pattern of gaps. A ``testable`` place has enough units, and ``varies`` if any shows a difference.
     """
 
     difference: np.ndarray
@@ -52,18 +53,22 @@ class Estimate(NamedTuple):
     nominal: np.ndarray
     least: np.ndarray
     testable: np.ndarray
+    varies: np.ndarray
 
 
 class Cells:
-    """The ``(cell, place)`` means of a block of places, fitted within units."""
+    """The ``(cell, place)`` means of a block of places, fitted within units. Some are ``wanted`` tested."""
 
-    def __init__(self, stages: Stages, means: np.ndarray, counts: np.ndarray) -> None:
+    def __init__(self, stages: Stages, means: np.ndarray, counts: np.ndarray, wanted: Any = True) -> None:
         gaps = np.isnan(means)
         counts = np.where(gaps, 0.0, counts)
         one, self.pattern = _patterns(counts)
         self.at: Patterns = self.pattern if len(one) > 1 else slice(None)
         self.stages, self.fit = stages, stages.fit(counts[:, one])
         self.values = np.where(gaps, 0.0, means)
+        size = np.abs(self.values).max(axis=0)
+        self.rounding = _ROUNDING * np.maximum(size, _ROUNDING * size.max())  # zero, too, may be off
+        self.wanted = np.ravel(wanted)
         self.even = self._evened(self.values, self.at)
         self.shared = [self._evened(np.outer(x, np.ones(len(one))), slice(None)) for x in stages.shared]
 
@@ -104,9 +109,11 @@ class Cells:
         freedom = np.concatenate([each.freedom for each in sources])
         found = _satterthwaite(parts, freedom[:, at])
         counted = ((across.weight > 0) & (signs != 0)[group, None])[:, at]
+        rounding = self.rounding * np.abs(estimand.within).max() * np.abs(estimand.across).max()
+        variance, testable = parts.sum(axis=0), testable[self.pattern] & self.wanted
         return Estimate(
             difference,
-            parts.sum(axis=0),
+            np.maximum(variance, (rounding / 100) ** 2),  # so that t is finite where all units agree exactly
             np.where(found > 0, found, nominal[at]),
             np.where(able[:, at], own, np.nan),
             np.where(counted, difference + left, np.nan),
@@ -114,6 +121,7 @@ class Cells:
             nominal,
             np.where(freedom > 0, freedom, np.inf).min(axis=0),
             testable,
+            testable & (np.maximum(np.abs(difference), np.sqrt(variance)) > rounding),
         )
 
     def _fitted(

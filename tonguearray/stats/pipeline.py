@@ -8,29 +8,22 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.blocks import Box
-from tonguearray.curves import Pose
 from tonguearray.errors import InputError
-from tonguearray.grid import AXES, apply_affine
+from tonguearray.grid import AXES
 from tonguearray.schema import validate
-from tonguearray.stats import atlas_motion, averages, engine, speakers, traces, variables, words
-from tonguearray.stats.columns import combinations, one_of_each
-from tonguearray.stats.design import Design, find_design
+from tonguearray.stats import averages, engine, speakers, traces, variables, words
+from tonguearray.stats.columns import one_of_each
+from tonguearray.stats.design import find_design
 from tonguearray.stats.observations import Observations, Question, observe
-from tonguearray.stats.regression import sums
+from tonguearray.stats.result import labelled, peak_place
 from tonguearray.stats.rotation import Draws
 from tonguearray.stats.stages import Stages, set_up
-from tonguearray.stats.variables import Names, affine_name, as_list, image_dims
+from tonguearray.stats.variables import Names, as_list, image_dims
 from tonguearray.store import provenance
 from tonguearray.store.identity import digest
 from tonguearray.tasks import inside, task
 
 _DRAWS = (20, 1_000_000)
-_LEADING = {
-    "level_mean": ("level",),
-    "speaker_mean": ("speaker", "level"),
-    "speaker_difference": ("speaker", "pair"),
-}
-_UNITLESS = ("p_value", "speakers", "agreeing", "t", "df")
 
 
 def contrast(
@@ -124,15 +117,17 @@ def contrast(
 
     grid = averages.boxes(seen.places.shape, averages.BLOCK_VALUES // len(stages.model.owner))
     frame, means_in = _cell_means(seen, stages, grid, align)
-    own = speaker_images or not (image_dims(seen.places) == AXES and seen.places.name in ("image", "mask"))
-    result = _compared(seen, engine.Job(stages, draws), grid, means_in, speakers=own)
-    result.attrs |= provenance(settings, result.attrs["inputs"])
+    arrays, digests = _compared(seen, engine.Job(stages, draws), grid, means_in, faces=speaker_images)
+    counts, notes = arrays.pop("counts", None), [*design.notes, *seen.notes]
+    result = labelled(arrays, seen.places, stages).assign_attrs(provenance(settings, digest(digests)))
+
     peak = words.peak_of(result)
-    at_peak = speakers.each_speaker(seen, design, frame, peak, draws, blocks) | _peak_place(
-        result, peak, seen
-    )
-    result = result.assign(at_peak | _agreeing(seen, stages, peak, means_in) | _palates(seen, design, frame))
-    notes = [*design.notes, *seen.notes, *_about_gaps(result, seen, stages, grid, means_in)]
+    box = tuple(slice(peak[str(dim)], peak[str(dim)] + 1) for dim in seen.places.dims)
+    found = speakers.each_speaker(seen, design, frame, peak, draws, blocks)
+    found |= _agreeing(stages, peak.get("pair", 0), means_in(box))
+    result = result.assign(found | peak_place(result, peak, seen) | traces.drawn_palates(seen, design, frame))
+    if counts is not None:
+        notes += words.about_gaps(result, design.tokens.by, counts.reshape(len(counts), -1), seen.unmeasured)
     summary = words.summary(result, design, peak, notes)
     return validate(result.assign_attrs(kind="contrast", design=design.name, peak=peak, summary=summary))
 
@@ -177,115 +172,29 @@ def _cell_means(
 
 
 def _compared(
-    seen: Observations, job: engine.Job, grid: np.ndarray, means_in: Callable[[Box], Any], *, speakers: bool
-) -> xr.Dataset:
-    """Test every place, and label the result."""
-    places, stages = seen.places, job.stages
-    wanted = np.broadcast_to(True, places.shape)
+    seen: Observations, job: engine.Job, grid: np.ndarray, means_in: Callable[[Box], Any], *, faces: bool
+) -> tuple[engine.Arrays, list[str]]:
+    """Test every place. Speakers' own images are kept only if their ``faces`` are wanted."""
+    places, wanted = seen.places, np.ones(seen.places.shape, bool)
     if "tested" in places.coords:
         wanted = places["tested"].variable.set_dims(places.sizes).values
     if image_dims(places):
         job = engine.with_floors(job, grid, means_in, wanted)
+    own = faces or image_dims(places) != AXES or places.name not in ("image", "mask")
     dtype = np.float32 if image_dims(places) else np.result_type(places.dtype, np.float32)
-    arrays, digests = engine.over_blocks(job, grid, means_in, wanted, dtype, speakers=speakers)
+    arrays, digests = engine.over_blocks(job, grid, means_in, wanted, dtype, speakers=own)
     if np.isnan(arrays["p_value"]).all():
         raise InputError(
-            f"No place is measured in every level in enough {stages.design.units} to be compared. Check the "
-            "data for gaps."
+            f"No place is measured in every level in enough {job.stages.design.units} to be compared. Check "
+            "the data for gaps."
         )
-    found: dict[str, Any] = {"overall_p": float(np.nanmin(arrays["p_value"])), "smallest_p": 0.0}
-    coords: dict[Any, Any] = {
-        n: each.variable for n, each in places.coords.items() if n != "tested" and each.dims
-    }
-    coords |= {"level": stages.levels[0], "speaker": _unit_names(stages.design), "pair": stages.pairs[0]}
-    if stages.levels[1:]:
-        coords |= {"interaction_level": stages.levels[1], "simple_pair": stages.pairs[1]}
-    lone = [dim for dim in ("pair", "simple_pair") if len(coords.get(dim, ())) == 1]
-    for name, values in arrays.items():
-        dims = (
-            ("simple_pair", "interaction_level")
-            if name.startswith("simple_")
-            else _LEADING.get(name, ("pair",))
-        )
-        dims = tuple(dim for dim in dims if dim not in lone)
-        units = (
-            {}
-            if name.removeprefix("simple_") in _UNITLESS or "units" not in places.attrs
-            else {"units": places.attrs["units"]}
-        )
-        found[name] = (
-            (*dims, *places.dims),
-            values.reshape((*(len(coords[dim]) for dim in dims), *places.shape)),
-            units,
-        )
-    coords = {
-        name: each.compute() if isinstance(each, xr.Variable) else each
-        for name, each in coords.items()
-        if name not in lone
-    }
-    return xr.Dataset(found, coords, {"inputs": digest(digests)})
+    return arrays, digests
 
 
-def _unit_names(design: Design) -> list[str]:
-    """Name the speakers, or each set of them that was matched."""
-    if design.alone or design.units == "speakers":
-        return design.tokens.speakers
-    return [" and ".join(design.tokens.take(design.unit == n).speakers) for n in range(design.unit.max() + 1)]
-
-
-def _agreeing(
-    seen: Observations, stages: Stages, peak: dict[str, int], means_in: Callable[[Box], Any]
-) -> dict[str, Any]:
-    """Say whether each speaker goes with the difference at the peak, as 1, or against it, as -1."""
+def _agreeing(stages: Stages, pair: int, means: Any) -> dict[str, Any]:
+    """Say whether each speaker goes with the difference at the peak, given the cells' means there."""
     if stages.design.alone:
         return {}
-    box = tuple(slice(peak[str(dim)], peak[str(dim)] + 1) for dim in seen.places.dims)
-    (sides,) = averages.run([task(engine.sides, stages, peak.get("pair", 0), inside(means_in(box)))], "")
-    return {"speaker_agrees": ("speaker", sides)}
-
-
-def _palates(seen: Observations, design: Design, frame: traces.Frame) -> dict[str, Any]:
-    """Return the palate of each speaker's first session, to draw their tongues under."""
-    if not traces.are_traces(seen.places) or not (design.alone or design.units == "speakers"):
-        return {}
-    session = frame.sessions.searchsorted(design.tokens.session)
-    first = np.unique(combinations(design.tokens.speaker.values[one_of_each(session)]), return_index=True)[1]
-    if (palates := traces.palates_of(seen, traces.subjects_of(seen, design, session)[first])) is None:
-        return {}
-    if frame.pose:
-        palates[..., :2] = Pose(frame.pose.matrix[first], frame.pose.shift[first])(palates[..., :2])
-    return {"palate": (("speaker", "palate_point", "space"), palates, {"units": "mm"})}
-
-
-def _about_gaps(
-    result: xr.Dataset, seen: Observations, stages: Stages, grid: np.ndarray, means_in: Callable[[Box], Any]
-) -> list[str]:
-    """Tell of the gaps. Those of an image lie at the edge of the scanner's view, and are left untold."""
-    if image_dims(seen.places):
-        return []
-    by = stages.design.tokens.by
-    level = by.codes[one_of_each(stages.cell)]
-    found = averages.run([task(_level_counts, level, inside(means_in(box))) for box in grid.flat], "")
-    return words.about_gaps(result, by, np.hstack(found), seen.unmeasured)  # boxes follow the places' order
-
-
-def _level_counts(level: np.ndarray, means: engine.Means) -> np.ndarray:
-    return sums(means[1] * np.isfinite(means[0]), level)
-
-
-def _peak_place(result: xr.Dataset, peak: dict[str, int], seen: Observations) -> dict[str, Any]:
-    """Where and when the peak is, with the geometry and the image that a map of it needs."""
-    places = seen.places
-    found: dict[str, Any] = {}
-    if "frame" in peak and result["frame"].dtype.kind in "iu":
-        found["peak_frame"] = result["frame"].values[peak["frame"]]
-    if image_dims(places) and "affine" in places.attrs and places.sizes.get("component", 3) == 3:
-        affine = np.asarray(places.attrs["affine"], float)
-        voxel = [result[dim].values[peak[dim]] for dim in reversed(image_dims(places))]
-        found |= {
-            affine_name(places): (("row", "column"), affine),
-            "peak_position": ("component", apply_affine(affine, voxel)),
-        }
-        if seen.data.attrs.get("kind") in atlas_motion.ATLASES and affine_name(places) != "affine":
-            found |= atlas_motion.mean_image(seen.data, peak.get("frame"))
-    return found
+    return {
+        "speaker_agrees": ("speaker", averages.run([task(engine.sides, stages, pair, inside(means))], "")[0])
+    }

@@ -29,11 +29,9 @@ class Draws(NamedTuple):
     seed: int
 
 
-def null_scores(
-    found: Estimate, pattern: np.ndarray, tested: np.ndarray, floor: float, draws: Draws
-) -> np.ndarray:
-    """Return the largest score of the ``tested`` places in each draw, with the estimate and without it."""
-    places = np.flatnonzero(tested)
+def null_scores(found: Estimate, pattern: np.ndarray, floor: float, draws: Draws) -> np.ndarray:
+    """Return the largest score of the places that vary in each draw, with the estimate and without it."""
+    places = np.flatnonzero(found.varies)
     places = places[np.lexsort((pattern[places], found.nominal[pattern[places]]))]
     if not len(places):
         return np.zeros((2, draws.size))

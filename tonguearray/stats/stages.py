@@ -239,11 +239,9 @@ def _mixes(stages: Stages, word: np.ndarray | None) -> tuple[np.ndarray, np.ndar
     design, one = stages.design, one_of_each(stages.cell)
     if design.paired or stages.model.covariates.size:  # a unit's own difference or slope ignores its mix
         return None
-    tokens, kinds = design.tokens, [each for each in design.strata if not is_steady(each, design.unit)]
+    kinds = [each for each in design.strata if not is_steady(each, design.unit)]
     if word is not None:  # a word that some group lacks cannot be told from the group's own effect
-        group = combinations(
-            *(f.codes for f, own in zip(tokens.factors, design.inner, strict=True) if not own)
-        )
+        group = combinations(*(each.codes for each in design.outer))
         kinds.append((word + 1) * (distinct(group, word) > group.max())[word])
     kind = combinations(stages.model.category, *(each[one] for each in kinds))
     return (combinations(stages.model.owner, stages.model.category), kind) if kinds else None

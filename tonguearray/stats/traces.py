@@ -6,6 +6,7 @@ different sessions are aligned by their palates, or else by their shapes. EMA is
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,7 +15,7 @@ from tonguearray import placement
 from tonguearray.curves import Pose, at_places, find_fan, present, procrustes
 from tonguearray.names import listed
 from tonguearray.stats.averages import group_mean, mean_of
-from tonguearray.stats.columns import combinations, one_of_each
+from tonguearray.stats.columns import Tokens, combinations, one_of_each
 from tonguearray.stats.design import Design
 from tonguearray.stats.observations import Observations
 from tonguearray.stats.regression import sums
@@ -88,52 +89,45 @@ def find_frame(
                 f"{'probe' if contours else 'sensors or of the bite plane'} between sessions counts too."
             )
         return frame
-    one, session = one_of_each(cell), frame.sessions.searchsorted(tokens.session)
+    session = frame.sessions.searchsorted(tokens.session)
     speaker = combinations(tokens.speaker.values[one_of_each(session)])
-    # How often each session shows each point. Only those that it usually shows tell where it lies.
-    shown = sums(found[1], session[one]).reshape(len(speaker), -1, *places.shape[-2:]).mean(axis=(1, 3))
-    usual = shown >= shown.max(axis=1, keepdims=True) / 2
-    if contours and (spread := _spread(seen, design, session, sums(usual, speaker) > 0)) is not None:
+    shapes = _usual_shapes(tokens, cell, found.reshape(2, found.shape[1], -1, *places.shape[-2:]))
+    if (
+        contours
+        and (spread := _spread(seen, design, session, sums(present(shapes), speaker) > 0)) is not None
+    ):
         frame = replace(frame, spread=spread[speaker])
-    kinds = combinations(
-        session, tokens.by.codes, *tokens.strata, *[tokens.word.values + 1] if tokens.word else []
-    )
-    balanced = group_mean(group_mean(mean_of(found), kinds[one]), session[one_of_each(kinds)])
-    shapes = group_mean(
-        balanced.reshape(-1, *places.shape[-2:]),
-        np.repeat(np.arange(len(speaker)), math.prod(places.shape[:-2])),
-    )
-    shapes = frame.place(np.where(usual[..., None], shapes, np.nan), frame.sessions)[..., :2]
-    turn = contours and places.sizes["point"] > 3
-    if not turn:
-        seen.notes.append(
-            "Each session was shifted onto the others, so the levels are compared in shape only."
-            if design.apart
-            else "The speakers were shifted onto each other."
-        )
-        return replace(
-            frame, pose=placement.lay_over(shapes, np.arange(len(shapes)), sliding=False, turn=False)[1]
-        )
+    shapes = frame.place(shapes, frame.sessions)[..., :2]
+    if not contours or places.sizes["point"] <= 3:
+        shape_only = ", so the levels are compared in shape only" if design.apart else ""
+        seen.notes.append(f"Each session was shifted onto the others{shape_only}.")
+        _, pose = placement.lay_over(shapes, np.arange(len(shapes)), sliding=False, turn=False)
+        return replace(frame, pose=pose)
     if not design.apart:
         return replace(frame, pose=_upright(seen, shapes, forced=bool(align)))
 
     knots = "point_name" in places.coords and all(places["point_name"].values)
-    own, common = _by_palates(seen, design, session, speaker) or placement.lay_over(
-        shapes, speaker, sliding=not knots
-    )
+    poses = _by_palates(seen, design, session, speaker)
+    own, pose = poses or placement.lay_over(shapes, speaker, sliding=not knots)
     if design.paired or design.alone:  # each speaker's sessions are laid over each other, and no more
-        upright = _upright(seen, own(shapes)[np.unique(speaker, return_index=True)[1]], forced=bool(align))
-        common = (
-            placement.then(own, Pose(upright.matrix[speaker], upright.shift[speaker])) if upright else own
-        )
+        upright = _upright(seen, own(shapes)[one_of_each(speaker)], forced=bool(align))
+        pose = placement.then(own, Pose(upright.matrix[speaker], upright.shift[speaker])) if upright else own
     if knots:
-        return replace(frame, pose=common)
-    shapes, family = common(shapes), speaker * design.paired
-    targets = np.stack([placement.mean_shape(shapes[family == n]) for n in range(family.max() + 1)])
-    seen.notes.append(
-        "A contour's points are no fleshpoints, so only differences across the tongue's surface count."
-    )
-    return replace(frame, pose=common, common=(*placement.across(shapes, targets[family]), targets[family]))
+        return replace(frame, pose=pose)
+    shapes, family = pose(shapes), speaker * design.paired
+    targets = np.stack([placement.mean_shape(shapes[family == n]) for n in range(family.max() + 1)])[family]
+    seen.notes.append("A contour's points are no fleshpoints, so only differences across it count.")
+    return replace(frame, pose=pose, common=(*placement.across(shapes, targets), targets))
+
+
+def _usual_shapes(tokens: Tokens, cell: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Return each session's mean at the points that it usually shows, with all kinds of token alike."""
+    one, session = one_of_each(cell), combinations(tokens.session)
+    words = [tokens.word.values] if tokens.word else []
+    kinds = combinations(session, tokens.by.codes, *tokens.strata, *words)
+    means = group_mean(group_mean(mean_of(found.sum(axis=2)), kinds[one]), session[one_of_each(kinds)])
+    shown = sums(found[1].sum(axis=1), session[one])
+    return np.where(shown >= shown.max(axis=1, keepdims=True) / 2, means, np.nan)
 
 
 def _upright(seen: Observations, shapes: np.ndarray, *, forced: bool) -> Pose | None:
@@ -151,8 +145,8 @@ def _by_palates(
     seen: Observations, design: Design, session: np.ndarray, speaker: np.ndarray
 ) -> tuple[Pose, Pose] | None:
     """Lay the sessions' palates over each other, if each has one, and say how they are aligned."""
-    subject = subjects_of(seen, design, session)
-    palates = None if len(np.unique(subject)) < len(subject) else palates_of(seen, subject)
+    subject = _subjects_of(seen, design, session)
+    palates = None if len(np.unique(subject)) < len(subject) else _palates_of(seen, subject)
     if palates is not None and (poses := placement.by_palates(palates, speaker)):
         seen.notes.append(
             "The sessions share one trace of the palate, so the probe is taken not to have moved."
@@ -160,11 +154,11 @@ def _by_palates(
             else "The sessions were aligned by their palates, so any error in those traces counts too."
         )
         return poses
-    lacking = (
-        [] if palates is None else [*seen.data["subject"].values[subject[present(palates).sum(axis=1) < 3]]]
-    )
+    why = "these have no palates of their own"
+    if palates is not None:
+        lacking = seen.data["subject"].values[subject[present(palates).sum(axis=1) < 3]]
+        why = f"there is no palate for {listed([*lacking])}"
     remedy = "turn align off" if speaker.any() and not design.paired else "give them one value of session"
-    why = f"there is no palate for {listed(lacking)}" if lacking else "these have no palates of their own"
     seen.notes.append(
         f"The levels come from different sessions, and {why}. "
         "So their tongues were shifted and turned to match, and are compared in shape only. If the probe "
@@ -173,14 +167,27 @@ def _by_palates(
     return None
 
 
-def subjects_of(seen: Observations, design: Design, groups: np.ndarray) -> np.ndarray:
+def drawn_palates(seen: Observations, design: Design, frame: Frame) -> dict[str, Any]:
+    """Return the palate of each speaker's first session, to draw their tongues under."""
+    if not are_traces(seen.places) or not (design.alone or design.units == "speakers"):
+        return {}
+    session = frame.sessions.searchsorted(design.tokens.session)
+    first = np.unique(design.tokens.speaker.values[one_of_each(session)], return_index=True)[1]
+    if (palates := _palates_of(seen, _subjects_of(seen, design, session)[first])) is None:
+        return {}
+    if frame.pose:
+        palates[..., :2] = Pose(frame.pose.matrix[first], frame.pose.shift[first])(palates[..., :2])
+    return {"palate": (("speaker", "palate_point", "space"), palates, {"units": "mm"})}
+
+
+def _subjects_of(seen: Observations, design: Design, groups: np.ndarray) -> np.ndarray:
     """Return the position of a subject of each group of tokens, along the first dimension of the rows."""
     own = seen.of_rows(design.tokens, groups).reshape(len(seen.token), -1)
     numbers, first = np.unique(own, return_index=True)
     return first[numbers >= 0] // own.shape[1]
 
 
-def palates_of(seen: Observations, subject: np.ndarray) -> np.ndarray | None:
+def _palates_of(seen: Observations, subject: np.ndarray) -> np.ndarray | None:
     """Return these subjects' palates, if the data has any."""
     if (
         "palate" not in seen.data

@@ -88,11 +88,7 @@ def _question(result: xr.Dataset, design: Design) -> str:
         who = "in one speaker" if design.units == "tokens" else f"in one speaker, {who}"
     if design.alone or number > count * (len(levels) if design.paired else 1):
         who += f" ({number:,} tokens)"
-    groups = [
-        _groups(f, design)
-        for f, inner in zip(tokens.factors, design.inner, strict=True)
-        if f.labels and not inner
-    ]
+    groups = [_groups(each, design) for each in design.outer if each.labels]
     return f"Compared {settings['variable']}: {what}, {who}{''.join(groups)}."
 
 
@@ -141,7 +137,7 @@ def _where(result: xr.Dataset, peak: dict[str, int]) -> str:
 
 def _agreement(result: xr.Dataset, design: Design, peak: dict[str, int]) -> str:
     """Count the speakers who go with a significant difference, and name those who go against it."""
-    outer = [each for each, inner in zip(design.tokens.factors, design.inner, strict=True) if not inner]
+    outer = design.outer
     if design.alone or any(each.numeric for each in outer):
         return ""
     counts = f"{_at(result, 'agreeing', peak)} of {_at(result, 'speakers', peak)} {design.units}"

@@ -1,0 +1,64 @@
+"""A contrast's arrays as a labelled dataset, with the place of its peak."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from tonguearray.grid import apply_affine
+from tonguearray.stats import atlas_motion
+from tonguearray.stats.observations import Observations
+from tonguearray.stats.stages import Stages
+from tonguearray.stats.variables import affine_name, image_dims
+
+_LEADING = {
+    "level_mean": ("level",),
+    "speaker_mean": ("speaker", "level"),
+    "speaker_difference": ("speaker", "pair"),
+    "simple": ("simple_pair", "interaction_level"),
+}
+_UNITLESS = ("p_value", "speakers", "agreeing", "t", "df")
+
+
+def labelled(arrays: dict[str, Any], places: xr.DataArray, stages: Stages) -> xr.Dataset:
+    """Label the engine's arrays. A pair of levels that is the only one gets no dimension."""
+    design, names = stages.design, stages.design.tokens.speakers
+    if design.units == "matched sets" and not design.alone:
+        names = [
+            " and ".join(design.tokens.take(design.unit == n).speakers) for n in range(design.unit.max() + 1)
+        ]
+    labels = {"level": stages.levels[0], "speaker": names, "pair": stages.pairs[0]}
+    if stages.levels[1:]:
+        labels |= {"interaction_level": stages.levels[1], "simple_pair": stages.pairs[1]}
+    labels = {dim: each for dim, each in labels.items() if len(each) > 1 or dim == "speaker"}
+    units = {"units": places.attrs["units"]} if "units" in places.attrs else {}
+    found: dict[str, Any] = {"overall_p": float(np.nanmin(arrays["p_value"])), "smallest_p": 0.0}
+    for name, values in arrays.items():
+        leading = _LEADING.get("simple" if name.startswith("simple_") else name, ["pair"])
+        sizes = {dim: len(labels[dim]) for dim in leading if dim in labels} | dict(places.sizes)
+        attrs = {} if name.removeprefix("simple_") in _UNITLESS else units
+        found[name] = tuple(sizes), values.reshape(tuple(sizes.values())), attrs
+    own = {
+        name: each.variable.compute()
+        for name, each in places.coords.items()
+        if name != "tested" and each.dims
+    }
+    return xr.Dataset(found, own | labels)
+
+
+def peak_place(result: xr.Dataset, peak: dict[str, int], seen: Observations) -> dict[str, Any]:
+    """Where and when the peak is, with the geometry and the image that a map of it needs."""
+    places = seen.places
+    found: dict[str, Any] = {}
+    if "frame" in peak and result["frame"].dtype.kind in "iu":
+        found["peak_frame"] = result["frame"].values[peak["frame"]]
+    if image_dims(places) and "affine" in places.attrs and places.sizes.get("component", 3) == 3:
+        affine = np.asarray(places.attrs["affine"], float)
+        voxel = [result[dim].values[peak[dim]] for dim in reversed(image_dims(places))]
+        found |= {
+            affine_name(places): (("row", "column"), affine),
+            "peak_position": ("component", apply_affine(affine, voxel)),
+        }
+        if seen.data.attrs.get("kind") in atlas_motion.ATLASES and affine_name(places) != "affine":
+            found |= atlas_motion.mean_image(seen.data, peak.get("frame"))
+    return found
