@@ -236,16 +236,10 @@ def by_subject(rows: np.ndarray, counts: np.ndarray, size: int = 0) -> Any:
     return result
 
 
-def as_column(values: np.ndarray) -> np.ndarray:
-    """Values as floats or as text, the two types in which a column can be empty."""
-    if values.dtype.kind in "iuf":
-        return values.astype(float)
-    return values if values.dtype.kind == "O" else values.astype(str).astype(object)
-
-
-def scattered(values: np.ndarray, place: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> np.ndarray:
-    """An array with ``values`` at ``place``, and empty text or NaN elsewhere."""
-    values = as_column(values)
-    result = np.full(shape, fill_of(values.dtype), values.dtype)
-    result[place] = values
-    return result
+def as_column(values: np.ndarray, kept: np.ndarray | bool = True) -> np.ndarray:
+    """Values as floats or as text, and empty where they are not ``kept``."""
+    return (
+        np.where(kept, values.astype(float), np.nan)
+        if values.dtype.kind in "iuf"
+        else np.where(kept, as_text(values), "")
+    )

@@ -12,16 +12,7 @@ from tonguearray.annotations.tiers import own_intervals, runs
 from tonguearray.errors import InputError
 from tonguearray.io.speech.labels import one_talker, tier_parts
 from tonguearray.names import choose, listed, plain
-from tonguearray.recordings import (
-    FRAMES,
-    Recording,
-    as_column,
-    by_subject,
-    columns,
-    recordings,
-    scattered,
-    values_in,
-)
+from tonguearray.recordings import FRAMES, Recording, as_column, by_subject, columns, recordings, values_in
 
 Pattern = str | Sequence[str] | None
 TOKENS = ("subject", "token")
@@ -130,17 +121,16 @@ def _tier(
         own = _usual_tier(table, _hits(table["label"], match) & ~table["other"])
         return table[own], table[~own]
     names = list(dict.fromkeys([*roles, *table["tier"].unique()]))
-    taken = {name.casefold() for name in names}
-    texts = [name for name in columns(data, FRAMES) if data[name].dtype.kind in "OUT"]
-    texts = [name for name in texts if "frame" in data[name].dims and name.casefold() not in taken]
-    if tier.casefold() not in {*taken, *map(str.casefold, texts)}:
+    texts = [
+        name
+        for name in columns(data, FRAMES)
+        if data[name].dtype.kind in "OUT" and "frame" in data[name].dims
+    ]
+    if tier not in names + texts:
         # Another spelling will do, and the frames' own labels are the phones if there are no tiers.
-        alike = (
-            role for role in roles if tier_parts("phones" if roles == ["label"] else role) == tier_parts(tier)
-        )
-        tier = next(alike, tier)
-    tier = next((role for role in roles if role.casefold() == tier.casefold() and tier not in names), tier)
-    tier = choose(tier, names + texts, "tier")
+        spelt = {tier_parts("phones" if roles == ["label"] else role): role for role in roles[::-1]}
+        tier = spelt.get(tier_parts(tier), tier)
+    tier = choose(tier, list(dict.fromkeys(names + texts)), "tier")
     own = table["role" if tier in roles else "tier"] == tier
     intervals = table[own] if tier in names else runs(data, found, tier)
     if intervals.empty:
@@ -268,8 +258,8 @@ def _of_frames(data: xr.Dataset, names: list[str], tokens: Tokens) -> dict[str, 
             changes = np.append(0, values[1:] != values[:-1]).cumsum()
             firsts.append(values[first])
             steady.append(changes[first] == changes[last])
-        if len(kept := np.flatnonzero(np.concatenate(steady))):
-            result[name] = scattered(np.concatenate(firsts)[kept], (kept,), start.shape)
+        if (kept := np.concatenate(steady)).any():
+            result[name] = as_column(np.concatenate(firsts), kept)
     return result
 
 

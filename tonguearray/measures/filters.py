@@ -81,11 +81,6 @@ def denoised(values: np.ndarray, rate: float, noise: Noise, axis: int) -> tuple[
     return best
 
 
-def butterworth(frequencies: np.ndarray, cutoff: float) -> np.ndarray:
-    """The gain of the filter, run forwards and back. Both arguments are in cycles a sample."""
-    return np.abs(signal.sosfreqz(_design(cutoff), frequencies, fs=1)[1]) ** 2
-
-
 @lru_cache(256)
 def _design(cutoff: float) -> np.ndarray:
     return signal.butter(_ORDER, cutoff, fs=1, output="sos")
@@ -94,6 +89,6 @@ def _design(cutoff: float) -> np.ndarray:
 @lru_cache(256)
 def _removed(cutoff: float, is_filtered: bool) -> float:
     """The share of the SD of white noise that the filter removes, perhaps after it has passed once."""
-    passed = butterworth(np.linspace(0, 0.5, 4000, endpoint=False), cutoff)
+    passed = np.abs(signal.sosfreqz(_design(cutoff), 4000)[1]) ** 2  # the gain, forwards and back
     left = passed if is_filtered else np.ones_like(passed)
     return float(np.linalg.norm(left * (1 - passed)) / np.linalg.norm(left))

@@ -7,7 +7,7 @@ constriction of the stretch is found once, and each token then takes one of them
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import signal
 
 from tonguearray.jit import kernel
 from tonguearray.measures.filters import Noise
@@ -16,7 +16,6 @@ from tonguearray.schema.gestures import LANDMARKS
 STEPS = 41
 _LEAST = 1.0  # mm: a smaller movement is no gesture
 _NOISE_SDS = 6.0  # nor is one of fewer standard deviations of the noise
-_RIPPLE, _AROUND = 0.12, 0.25  # nor one of a smaller share of the range within these seconds of it
 _NEAR = 0.05  # s by which a gesture's plateau may miss its token
 _SLACK = 0.03  # s. Along a curved path the speed is least up to this long before or after a trough
 _NO_PAUSE = 0.75  # a movement that does not slow to this share of its peak speed has no clear end
@@ -43,9 +42,7 @@ def find_gestures(
     """
     time, closure, noise = movement.time, movement.closure, movement.noise
     rate = (len(time) - 1) / (time[-1] - time[0])
-    width = 1 + int(2 * _AROUND * rate)
-    around = ndimage.maximum_filter1d(closure, width) - ndimage.minimum_filter1d(closure, width)
-    least = np.maximum(_RIPPLE * around, max(_LEAST if units == "mm" else 1e-6, _NOISE_SDS * noise.position))
+    least = max(_LEAST if units == "mm" else 1e-6, _NOISE_SDS * noise.position)
     # The faint slope breaks ties, or a closure that is flat at 0 mm would count as several.
     peaks = signal.find_peaks(closure + 1e-9 * np.arange(len(time)), prominence=least)[0]
     if not len(peaks):

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from typing import TypeAlias
 
@@ -14,11 +14,11 @@ import tonguearray.io.tables as tables
 from tonguearray.blocks import filled_lengths
 from tonguearray.errors import InputError, TongueArrayWarning
 from tonguearray.names import as_label, choose, listed, plain
-from tonguearray.recordings import by_subject, columns, scattered, unpadded, with_subject
+from tonguearray.recordings import as_column, by_subject, columns, unpadded, with_subject
 from tonguearray.schema import KINDS
 
 Table: TypeAlias = pd.DataFrame | str | PathLike[str]
-On: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
+On: TypeAlias = str | Sequence[str] | None
 _WORD = re.compile(r"[\w\u0300-\u036f]+")
 _KEYS = ("subject", "speaker", "recording", "prompt", "label")
 _ALIASES = {"speaker": "subject", "participant": "subject", "phone": "label", "segment": "label"}
@@ -81,7 +81,7 @@ def joined(data: xr.Dataset, table: Table, on: On = None, whole: xr.Dataset | No
     _check_names(data, added, known, source)
     coords = {}
     for name, column in added.items():
-        values = scattered(_typed(column)[found[found >= 0]], np.nonzero(found >= 0), found.shape)
+        values = as_column(_typed(column)[found], found >= 0)
         coords[name] = (
             (rows, by_subject(values, counts, data.sizes[rows[1]])) if along else ("subject", values)
         )
@@ -114,11 +114,7 @@ def _keys(table: pd.DataFrame, known: list[str], on: On, source: str) -> dict[st
     folded |= {name.casefold().removesuffix("s"): name for name in known}  # a column word fits the tier words
     folded |= {name.casefold(): name for name in known}
     if on is not None:
-        pairs = (
-            on.items()
-            if isinstance(on, Mapping)
-            else [n.partition("=")[::2] for n in np.atleast_1d(on).tolist()]
-        )
+        pairs = [each.partition("=")[::2] for each in ([on] if isinstance(on, str) else on)]
         named = {choose(name, list(table), "column", source): own for name, own in pairs}
         usual = {name: folded.get(name.casefold(), "prompt" if "prompt" in known else name) for name in named}
         return {name: choose(own or usual[name], known, "column") for name, own in named.items()}
@@ -203,10 +199,8 @@ def _words_in(prompts: list[str], cells: list[str], source: str) -> list[str]:
 
 def _in_case_of(cells: list[str], known: list[str]) -> list[str]:
     """Cells in the data's letter case. Phonetic labels are never treated so, since S is not s."""
-    folded = {name.casefold(): name for name in known}
-    taken = set(known)
-    given = set(cells)
-    free = {name: own for name, own in folded.items() if own not in given}
+    taken, given = set(known), set(cells)
+    free = {name.casefold(): name for name in known if name not in given}
     return [cell if cell in taken else free.get(cell.casefold(), cell) for cell in cells]
 
 
