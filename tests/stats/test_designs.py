@@ -35,7 +35,7 @@ def agrees(found, expected):
 def test_one_number_gets_the_paired_t_test(speakers):
     first, second = NOISE[:speakers, 0], NOISE[:speakers, 1] + 3
     data = tokens(np.r_[first, second], speaker=[*range(speakers)] * 2, c="a" * speakers + "b" * speakers)
-    agrees(ta.stats.contrast(data, by="c"), stats.ttest_rel(second, first))
+    agrees(ta.stats.contrast(data[:, 0], by="c"), stats.ttest_rel(second, first))
 
 
 @pytest.mark.parametrize("sizes", [(5, 5), (4, 7)])

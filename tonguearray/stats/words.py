@@ -28,7 +28,8 @@ def peak_of(result: xr.Dataset) -> dict[str, int]:
     A point's difference is as large as its whole movement, and the peak is the largest significant part.
     """
     difference, significant = result["difference"].values, result["p_value"].values <= ALPHA
-    dims = result["difference"].dims
+    if not (dims := result["difference"].dims):
+        return {}
     if significant.any() and "measure" not in dims:
         axes = tuple(dims.index(dim) for dim in vector_dims(result))
         size = np.nan_to_num(difference * difference, copy=False)
@@ -89,14 +90,12 @@ def _question(result: xr.Dataset, design: Design) -> str:
     if design.alone or number > count * (len(levels) if design.paired else 1):
         who += f" ({number:,} tokens)"
     groups = [_groups(each, design) for each in design.outer if each.labels]
-    return f"Compared {settings['variable']}: {what}, {who}{''.join(groups)}."
+    return f"Compared {settings['variable']}: {what}, {who}{': ' if groups else ''}{'; '.join(groups)}."
 
 
 def _groups(column: Column, design: Design) -> str:
     sizes = np.bincount(column.values[one_of_each(design.unit)])
-    return ": " + listed(
-        [f"{size:,} {label}" for size, label in zip(sizes, column.labels or (), strict=False)]
-    )
+    return listed([f"{size:,} {label}" for size, label in zip(sizes, column.labels or (), strict=False)])
 
 
 def _amount(result: xr.Dataset, peak: dict[str, int], factors: list[Column]) -> str:
