@@ -130,15 +130,9 @@ def _blanked(atlas: xr.Dataset, space: Space, speakers: np.ndarray) -> xr.Datase
     if "mask" in atlas:
         changed["mask"] = atlas.mask.where(covered, 0)
     if "timing_basis" in atlas:
-        changed["timing_basis"] = atlas.timing_basis * _mostly(usually.values, atlas.timing_basis.shape[1:])
+        blocks = 2 ** np.ceil(np.log2(np.divide(usually.shape, atlas.timing_basis.shape[1:]))).astype(int)
+        shares = usually.variable.astype(float).coarsen(
+            dict(zip(usually.dims, blocks, strict=True)), "mean", "pad"
+        )
+        changed["timing_basis"] = atlas.timing_basis * (shares.values > 0.5)
     return atlas.assign(changed)
-
-
-def _mostly(covered: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Which blocks of a grid, coarsened by powers of two to ``shape``, are more than half covered."""
-    shares = covered.astype(float)
-    for axis, size in enumerate(shape):
-        starts = np.arange(size) * 2 ** int(np.ceil(np.log2(covered.shape[axis] / size)))
-        counts = np.add.reduceat(np.ones_like(shares), starts, axis)
-        shares = np.add.reduceat(shares, starts, axis) / counts
-    return shares > 0.5

@@ -62,7 +62,8 @@ def screened(
     if settings.timing in ("events", "given"):  # the user has said which moments correspond
         return reference
     long &= usable.sum() > 2  # a single pair is too noisy to tell
-    usual, reasons = commonest(list(compress(said, usable))), {}
+    usual = commonest(list(compress(said, usable)))
+    reasons: dict[int, str] = {}
     for _ in range(_ROUNDS):  # other sentences blur the mean, so all are judged again without them
         counted, last = kept.weight.values > 0, reasons
         fit, gain = order_test(

@@ -62,7 +62,7 @@ def with_norms(stage: Stage, atlas: xr.Dataset, space: Space) -> xr.Dataset:
     if count == 2:  # one speaker has no variance
         folds = []
     tasks = {f"norms/fold/{n}": partial(group.left_out, fold) for n, fold in enumerate(folds)}
-    stage.run("Leaving out normal speakers", tasks | {"norms/all": group.whole})
+    stage.run("Leaving out normal speakers", tasks | {"norms/all": partial(group.whole)})
     peaks, deficits, overall = np.full((3, len(speakers)), np.nan)
     for name, fold in zip(tasks, folds, strict=True):
         peaks[fold], (deficits[fold], _, overall[fold]) = stage.parts.load(name).values()

@@ -30,18 +30,14 @@ from tonguearray.atlas.settings import Settings
 from tonguearray.atlas.timing.alignment import given_timing, positions_of, timing_in
 from tonguearray.atlas.timing.labels import Said, labels_of
 from tonguearray.atlas.timing.signals import shape_scores
-from tonguearray.blocks import piece
 from tonguearray.cine.movies import movies_of
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES
-from tonguearray.registration.pyramid import runs_of
 from tonguearray.schema import KINDS, validate
 from tonguearray.store.identity import fingerprint, provenance
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage, staging
-from tonguearray.tasks import task
 
-_SCORED_AT_ONCE = 32  # speakers
 _LEAST_SEEN = 0.5  # of the compared cells
 
 
@@ -100,7 +96,7 @@ def compare(
         else:
             times = given_timing(timing, subjects, np.ones(len(subjects)), cine)
         positions = positions_of(subjects, times)
-        fields = place_frames(stage, subjects, atlas, positions, settings)
+        fields = place_frames(stage, subjects, atlas, positions, norm_of(atlas, space)[0], settings)
         speakers = xr.merge(
             [maps, times.drop_vars(["frame", "time"]), record_of(subjects, maps, positions)],
             join="exact",
@@ -143,7 +139,7 @@ def _other_words(
     if "timing_basis" in atlas and atlas.sizes["frame"] >= LEAST_FRAMES:
         basis = space_of(atlas).in_working_order(atlas.timing_basis.values)
         pairs = [(own, atlas.timing_mean.values) for own in shape_scores(stage, subjects, basis)]
-    usual = Said(*(atlas[name].item() if name in atlas else "" for name in ("words", "phones")))
+    usual = Said(*(np.asarray(atlas.get(name, "")).item() for name in ("words", "phones")))
     found = order_test(stage, subjects, pairs, np.full(len(said), int(atlas.normal_speakers)))
     reasons = other_words(*found, bool(atlas.get("repetitive", False)), said, usual)
     moves = result.overall_range.values >= MOTIONLESS
@@ -188,7 +184,8 @@ def _measured(
     result = result.merge(_deviations(stage, atlas, space, speakers, fields))
     known = result.placed & result.similarity.notnull()
     if "modes" in atlas:
-        result["scores"] = _scores(stage, atlas.modes, space, fields).where(known)
+        scores = [fields.load("scores", subject=n) for n in range(fields.subjects)]
+        result["scores"] = xr.DataArray(scores, dims=("subject", "frame", "mode")).where(known)
     if "muscles" in atlas:
         result.update(measure_muscles(stage, result, known))
     return result
@@ -202,16 +199,14 @@ def _deviations(
     stage.parts.save("norm", vars(norm))
     save_mean_motion(stage, atlas, region)
     subjects, frames = speakers.similarity.shape
-    aligned = speakers.similarity.to_pandas().median(axis=1).values >= FAILED * float(
-        atlas.normal_similarity[1]
-    )
-    aligned &= speakers.weight.values > 0
+    similarity = speakers.similarity.to_pandas().median(axis=1).values
+    aligned = (speakers.weight.values > 0) & (similarity >= FAILED * atlas.normal_similarity.values[1])
     tasks = {
-        f"deviation/{n}": partial(_deviation, fields, space, region, reach, n, aligned[n])
-        for n in range(subjects)
+        f"deviation/{n}": partial(_deviation, fields, region, reach, n, aligned[n]) for n in range(subjects)
     }
     peaks, least = gathered(stage, "Mapping deviations", tasks, "peak", "least")
     (pattern_p, threshold), range_p = pattern_chances(atlas, peaks[:, 0]), range_chances(atlas, *least.T[:2])
+    shortfall, overall = range_thresholds(atlas)
 
     def maps(key: str, *runs: tuple[int, int]) -> tuple:
         values = lazily(partial(_maps, stage.parts, region, key), [(subjects, 1), *runs], space.grid.shape)
@@ -235,19 +230,16 @@ def _deviations(
             "p_value": ("subject", np.fmin(pattern_p, range_p)),
             "threshold": threshold,
             "shortfall": ("subject", least[:, 0]),
-            **dict(
-                zip(("shortfall_threshold", "overall_range_threshold"), range_thresholds(atlas), strict=True)
-            ),
+            "shortfall_threshold": shortfall,
+            "overall_range_threshold": overall,
         }
     )
 
 
 def _deviation(
-    fields: Pass, space: Space, region: Region, reach: RangeNorm, subject: int, aligned: bool
+    fields: Pass, region: Region, reach: RangeNorm, subject: int, aligned: bool
 ) -> dict[str, np.ndarray]:
-    runs = ([fields.load(key, run, subject) for key in ("fields", "measured")] for run in fields.runs)
-    samples = [region.sampled(space.in_mm(steps), seen) for steps, seen in runs]
-    motion, own = motion_and_range(fields.parts, np.concatenate(samples))
+    motion, own = motion_and_range(fields.parts, fields.load("samples", subject=subject))
     each, overall = Norm(**fields.parts.load("norm")).deviation(motion)
     ratios = reach.log_ratio(own)
     maps = {"each": each, "overall": overall, "share": np.exp(ratios), "signed": ratios / reach.sd}
@@ -271,28 +263,3 @@ def _maps(
     if frames is None:
         return region.on_voxels(values)[None]
     return np.stack([region.on_voxels(values[frame]) for frame in frames])[None]
-
-
-def _scores(stage: Stage, modes: xr.DataArray, space: Space, fields: Pass) -> xr.DataArray:
-    groups = [range(fields.subjects)[some] for some in runs_of(fields.subjects, _SCORED_AT_ONCE)]
-    tasks = {
-        f"scores/{run.start}/{group.start}": task(
-            _projected, fields, space, run, group, piece(modes, slice(run.start, run.stop))
-        )
-        for run in fields.runs
-        for group in groups
-    }
-    found = [part["scores"] for part in stage.run("Scoring on the modes", tasks, keep=["scores"])]
-    runs = [np.hstack(found[start : start + len(groups)]) for start in range(0, len(found), len(groups))]
-    return xr.DataArray(np.concatenate(runs), dims=("frame", "subject", "mode"))
-
-
-def _projected(
-    fields: Pass, space: Space, frames: range, subjects: range, modes: np.ndarray
-) -> dict[str, np.ndarray]:
-    """Modes are orthogonal, so each score is a projection. A mode that is 0 throughout gives NaN."""
-    rows = modes.reshape(*modes.shape[:2], -1).astype(float)
-    sizes = np.einsum("fmv,fmv->fm", rows, rows)[:, None]
-    steps = (displacements(fields, space, [n], frames).reshape(len(rows), -1) for n in subjects)
-    along = np.stack([np.einsum("fmv,fv->fm", rows, own) for own in steps], axis=1)
-    return {"scores": along / np.where(sizes > 0, sizes, np.nan)}

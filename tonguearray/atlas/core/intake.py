@@ -1,6 +1,7 @@
 """The first stage: following each subject's own motion, and averaging its frames without that motion."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -114,12 +115,19 @@ def _subject(movie: Movie, number: int, runs: list[str], run: int) -> Subject:
     found = [movie.parts.load(name, "poses", "spoilt", "energy") for name in runs]
     poses, artefact = np.zeros((len(movie.frames), 6)), np.zeros(len(movie.frames), bool)
     poses[seen], artefact[seen], energy = (np.concatenate([each[key] for each in found]) for key in found[0])
-    per_frame = {name: getattr(movie, name) for name in ("frames", "times", "labels")}
-    per_frame |= {"measured": movie.measured & ~artefact, "artefact": artefact, "poses": poses}
+    span = slice(int(seen[0]), int(seen[-1]) + 1)
+    own = {name: getattr(movie, name)[span] for name in ("frames", "times", "labels")}
+    trimmed = replace(
+        movie,
+        measured=(movie.measured & ~artefact)[span],
+        start=span.start,
+        length=span.stop - span.start,
+        **own,
+    )
     return Subject(
-        **vars(movie)
-        | {name: values[seen[0] : seen[-1] + 1] for name, values in per_frame.items()}
-        | {"start": int(seen[0]), "length": int(np.ptp(seen)) + 1},
+        **vars(trimmed),
+        artefact=artefact[span],
+        poses=poses[span],
         number=number,
         intensities=tuple(still["intensities"].tolist()),
         followed=run,

@@ -47,12 +47,14 @@ def place(template: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
     image, usual, counts = piece(template.reference_image), _usual(template), lengths(cine)
     own: dict[str, Any] = {}
     by_speaker: dict[str, Any] = {}
+    firsts: dict[str, Any] = {}
     if "reference_displacement" in template:
         fields, matrices = template.reference_displacement.variable, template.to_scanner.values
+        names, speakers = template.subject.values, speakers_of(template)
         for n in np.flatnonzero(np.broadcast_to(template.get("weight", 1), len(matrices)))[::-1]:
             stored = {"displacement": piece(fields, n), "matrix": matrices[n]}
-            own[template.subject.values[n]] = by_speaker[speakers_of(template)[n]] = stored
-    tasks, firsts = [], {}
+            own[names[n]] = by_speaker[speakers[n]] = stored
+    tasks = []
     for n, (name, speaker) in enumerate(zip(cine.subject.values, speakers_of(cine), strict=True)):
         suggested = own.get(name) or firsts.get(speaker, by_speaker.get(speaker))
         mean = task(_mean, name, own_grid(cine, n), _sample(cine, n, counts[n], settings.reference))
@@ -145,7 +147,7 @@ def _placed(
             agreement(template, resample(image, template.grid, pose, field), settings.metric)
             for pose in poses
         ]
-        if known := max(fits) >= _SAME_HEAD * fresh["similarity"]:
+        if known := max(fits) >= _SAME_HEAD * float(fresh["similarity"]):
             displacement, matrix = suggested["displacement"], poses[np.argmax(fits)]
     return {"displacement": displacement, "matrix": matrix, "likeness": fresh["likeness"], "known": known}
 

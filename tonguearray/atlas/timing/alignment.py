@@ -39,7 +39,8 @@ def find_timing(
     """
     weights, lengths = _weights(reference), np.array([len(each.frames) for each in subjects])
     frames, counted = settings.frames or int(np.median(lengths) + 0.5), reference.weight.values > 0
-    warps, extras, signals = np.linspace(0, lengths - 1, max(frames, 2), axis=1), {}, []
+    warps, signals = np.linspace(0, lengths - 1, max(frames, 2), axis=1), []
+    extras: dict[str, object] = {}
     if settings.timing == "events":
         warps = _through_events(cine, subjects, weights, frames, None)
     elif settings.timing != "linear" and min(frames, *lengths) > 2:

@@ -1,7 +1,7 @@
 """What the subjects' own labels say: their words and phones, and when those start and end."""
 
-from collections import Counter
 from collections.abc import Sequence
+from statistics import multimode
 from typing import NamedTuple
 
 import numpy as np
@@ -55,5 +55,7 @@ def labels_of(cine: xr.Dataset, subjects: Sequence[Subject]) -> list[Said]:
 
 def commonest(said: Sequence[Said]) -> Said:
     """Return the words and the phones that most of the labelled subjects have."""
-    counts = (Counter(filter(None, texts)) for texts in list(zip(*said, strict=True))[:2])
-    return Said(*(max(sorted(count), key=count.__getitem__, default="") for count in counts))  # type: ignore[arg-type]
+    words, phones = (
+        min(multimode(filter(None, texts)), default="") for texts in list(zip(*said, strict=True))[:2]
+    )
+    return Said(words, phones)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from tonguearray.registration.averages import accumulate, mean_of
+from tonguearray.cine.motion.images import mean_and_variance
 from tonguearray.registration.kernels import filters
 from tonguearray.registration.pyramid import gaussian
 
@@ -23,7 +23,7 @@ def own_directions(frames: np.ndarray) -> np.ndarray:
     The frames are ``(frame, z, y, x)`` in the reference space, with NaN where not measured. About 40
     near-cubic voxels along the longest side are enough.
     """
-    motion = _motion(frames, _mean(frames))
+    motion = _motion(frames, mean_and_variance(frames)[0])
     size = np.sqrt(_energy(motion)) or 1
     return np.tensordot(_leading(_thinned(motion), _OWN) / np.float32(size), motion, 1)
 
@@ -45,19 +45,13 @@ def shape_scores(sample: np.ndarray, basis: np.ndarray, runs: Iterable[np.ndarra
     They depend neither on the mean image nor on the intensity scale of the ``sample`` of its frames. That is
     scored itself, unless the whole movie is given in ``runs``. An unmeasured frame has NaN.
     """
-    mean, scores, energy = _mean(sample), [], 0.0
+    mean, scores, energy = mean_and_variance(sample)[0], [], 0.0
     for frames in runs or [sample]:
         motion = _motion(frames, mean)
         energy += _energy(motion)
         scores.append(np.tensordot(motion, basis, ((1, 2, 3), (1, 2, 3))).astype(float))
         scores[-1][np.isnan(frames).all(axis=(1, 2, 3))] = np.nan
     return np.concatenate(scores) / (np.sqrt(energy / sum(map(len, scores))) or 1)
-
-
-def _mean(frames: np.ndarray) -> np.ndarray:
-    sums = np.zeros((2, *frames.shape[1:]), np.float32)
-    accumulate(np.require(frames, np.float32, ["C", "W"]), 1, sums)
-    return mean_of(sums)
 
 
 def _motion(frames: np.ndarray, mean: np.ndarray) -> np.ndarray:

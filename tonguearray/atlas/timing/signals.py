@@ -40,7 +40,7 @@ def shape_basis(stage: Stage, subjects: Sequence[Subject], usable: np.ndarray) -
     """Return the directions in which the usable subjects' frames change most."""
     # By name, so that the order in which subjects were given changes nothing.
     chosen, movies = (
-        sorted(np.flatnonzero(usable), key=lambda n: subjects[n].name),
+        sorted(np.flatnonzero(usable).tolist(), key=lambda n: subjects[n].name),
         _coarse_movies(stage, subjects),
     )
     own = {
