@@ -126,9 +126,11 @@ def test_a_speakers_recordings_share_one_deformation(atlas):
     held = movies([Speaker(30, **SIZE | {"frames": 6})]).isel(subject=[0, 0]).copy(deep=True)
     held["image"].values[1] = held.image.values[1, 2]
     held = held.assign_coords(subject=["moving", "held"])
-    for speakers, same in (["a", "a"], True), (["a", "b"], False):
-        fields = place(atlas, held.assign_coords(speaker=("subject", speakers))).reference_displacement
-        assert np.array_equal(*fields.values) == same
+    held["affine"].values[1, 1:3, 3] += [12, -5]
+    assert not np.array_equal(*place(atlas, held).reference_displacement.values)
+    maps = place(atlas, held.assign_coords(speaker=("subject", ["a", "a"])))
+    assert np.array_equal(*maps.reference_displacement.values)
+    np.testing.assert_allclose(np.diff(maps.to_scanner.values[:, :3, 3], axis=0), [[0, 12, -5]], atol=1)
 
 
 def test_a_p_value_is_given_only_where_it_means_something(atlas, group, tmp_path):

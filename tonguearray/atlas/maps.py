@@ -120,8 +120,8 @@ def aligned(
 def transport(reference: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
     """Move every frame and mask into the reference space, by one map for each recording (eq. 7).
 
-    Each recording is placed by its images. If it shows the head of the reference's subject or speaker of the
-    same name, it keeps that map, moved to where the head lies now. So do the recordings of one new speaker.
+    Each recording is placed by its images. Those of one ``speaker`` share a deformation, and differ only by
+    the head's position. One of the reference's own speakers keeps its map, if the images show that head.
 
     Parameters
     ----------

@@ -123,9 +123,8 @@ def _members(subjects: Sequence[Subject], atlas: xr.Dataset, cine: xr.Dataset) -
         return {}
     found, counted = among(subjects, atlas), atlas.isel(subject=atlas.weight.values > 0)
     named = np.isin(speakers_of(cine), speakers_of(counted)) | np.isin(cine.subject, counted.subject)
-    for speaker in set(np.array(speakers_of(cine))[named & ~found]):
-        own = np.flatnonzero(np.array(speakers_of(cine)) == speaker)
-        found[own] |= place(atlas, cine.isel(subject=own[:1])).known.item()
+    if (doubtful := named & ~found).any():
+        found[doubtful] = place(atlas, cine.isel(subject=doubtful)).known.values
     return dict.fromkeys(
         np.flatnonzero(found).tolist(), "is in the atlas, and would look more normal than it is"
     )

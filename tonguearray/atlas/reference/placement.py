@@ -1,7 +1,7 @@
 """Placing any recordings on a finished template, by their images.
 
-A name only suggests a map. It is kept if the image shows that very head, and so a speaker's recordings share
-one deformation, which leaves the differences of posture between them to be seen.
+A speaker's recordings share one deformation, which leaves the differences of posture between them to be seen.
+A name only suggests one of the template's own maps, and that is kept if the images show that very head.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from tonguearray.atlas.core.axis_order import Space
@@ -23,15 +24,16 @@ from tonguearray.blocks import lengths, piece
 from tonguearray.cine.motion.images import mean_and_variance
 from tonguearray.cine.motion.speaker import sample_size
 from tonguearray.cine.movies import evenly, own_box, own_grid
-from tonguearray.grid import Grid, grid_of
+from tonguearray.grid import Grid, apply_affine, grid_of
+from tonguearray.registration.averages import accumulate, mean_of
 from tonguearray.registration.field import Field, resample
 from tonguearray.registration.pair import check_alike, check_contrast
-from tonguearray.registration.pyramid import Image, runs_of
+from tonguearray.registration.pyramid import Image, finest_side, levels, runs_of
 from tonguearray.registration.similarity import agreement
 from tonguearray.registration.transform import Transform
 from tonguearray.schema.atlas import NODES
 from tonguearray.store.stage import Stage
-from tonguearray.tasks import compute, inside, task
+from tonguearray.tasks import Task, compute, inside, task
 
 # A map's similarity, as a share of a fresh one's. One's own reaches 0.94, and another speaker's 0.76.
 _SAME_HEAD = 0.85
@@ -45,23 +47,20 @@ def place(template: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
     """
     space, settings = _checked(template, cine), Settings(**registration_settings(template))
     image, usual, counts = piece(template.reference_image), _usual(template), lengths(cine)
-    own: dict[str, Any] = {}
-    by_speaker: dict[str, Any] = {}
-    firsts: dict[str, Any] = {}
+    stored: dict[str, Any] = {}
     if "reference_displacement" in template:
         fields, matrices = template.reference_displacement.variable, template.to_scanner.values
-        names, speakers = template.subject.values, speakers_of(template)
-        for n in np.flatnonzero(np.broadcast_to(template.get("weight", 1), len(matrices)))[::-1]:
-            stored = {"displacement": piece(fields, n), "matrix": matrices[n]}
-            own[names[n]] = by_speaker[speakers[n]] = stored
-    tasks = []
-    for n, (name, speaker) in enumerate(zip(cine.subject.values, speakers_of(cine), strict=True)):
-        suggested = own.get(name) or firsts.get(speaker, by_speaker.get(speaker))
-        mean = task(_mean, name, own_grid(cine, n), _sample(cine, n, counts[n], settings.reference))
-        tasks.append(task(_placed, space, image, usual, inside(mean), suggested, settings))
-        firsts.setdefault(speaker, tasks[-1])
-    found = compute(tasks, label="Placing the heads")
-    steps, matrices, likeness, known = (np.array([each[key] for each in found]) for key in found[0])
+        names = list(zip(speakers_of(template), template.subject.values, strict=True))
+        for n in np.flatnonzero(np.broadcast_to(template.get("weight", 1), len(names)))[::-1]:
+            stored |= dict.fromkeys(names[n], (piece(fields, n), matrices[n]))
+    groups, tasks = pd.Series(counts).groupby(speakers_of(cine)).indices, []
+    for speaker, own in groups.items():
+        means = [inside(_reference_image(cine, n, counts[n], settings.reference)) for n in own]
+        suggested = stored.get(cine.subject.values[own[0]], stored.get(speaker))
+        tasks.append(task(_placed, space, image, usual, means, suggested, settings))
+    found, order = compute(tasks, label="Placing the heads"), np.argsort(np.concatenate([*groups.values()]))
+    rows = [row for own in found for row in own]
+    steps, matrices, likeness, known = map(np.array, zip(*(rows[n] for n in order), strict=True))
     return space.geometry().assign(
         reference_image=template.reference_image.variable,
         reference_displacement=(("subject", *NODES), steps),
@@ -110,13 +109,16 @@ def _usual(template: xr.Dataset) -> float:
     return float(np.median(template.get("reference_likeness", 0)))
 
 
-def _sample(cine: xr.Dataset, subject: int, count: int, reference: str | int) -> list:
-    """Return pieces of the frames whose mean is a recording's reference image."""
+def _reference_image(cine: xr.Dataset, subject: int, count: int, reference: str | int) -> Task:
+    """Return the task that gives a recording's reference frame, or the mean of a sample of its frames."""
     numbers, most = cine.frame.values[:count].tolist(), 3 * sample_size(own_grid(cine, subject))
     runs = runs_of(count, most if count <= most else most // _RUNS)
     if (wanted := numbers[0] if reference == "first" and count else reference) in numbers:
         runs = [slice(numbers.index(wanted), numbers.index(wanted) + 1)]
-    return [piece(cine.image, (subject, runs[n], *own_box(cine, subject))) for n in evenly(len(runs), _RUNS)]
+    pieces = [
+        piece(cine.image, (subject, runs[n], *own_box(cine, subject))) for n in evenly(len(runs), _RUNS)
+    ]
+    return task(_mean, cine.subject.values[subject], own_grid(cine, subject), pieces)
 
 
 def _mean(name: str, grid: Grid, runs: list[np.ndarray]) -> Image:
@@ -131,25 +133,53 @@ def _registered(template: Image, image: Image, usual: float, settings: Settings)
 
 
 def _placed(
-    space: Space, values: np.ndarray, usual: float, image: Image, suggested: Arrays | None, settings: Settings
-) -> dict[str, Any]:
-    """Return a fresh map, or the suggested one if it fits as well, as it is or once the head is moved."""
-    template, nodes = Image.of(values, space.grid), space.ladder[0].nodes
+    space: Space,
+    values: np.ndarray,
+    usual: float,
+    images: list[Image],
+    suggested: tuple | None,
+    settings: Settings,
+) -> list[tuple]:
+    """Return the displacement, matrix, likeness and ``known`` of each of a speaker's recordings.
+
+    The deformation is learnt on their mean. The suggested one is kept if it fits nearly as well.
+    """
+    template, first = Image.of(values, space.grid), images[0]
+    pairs = [_registered(first, each, usual, settings) for each in images[1:]]
+    heads = [np.eye(4), *(_head_movement(first, Transform((np.eye(4),)), each) for each in pairs)]
+    sums = np.zeros((2, *first.grid.shape), np.float32)
+    for each, head in zip(images, heads, strict=True):
+        accumulate(resample(each, first.grid, head), 1, sums)
+    image = Image(mean_of(sums), first.grid)
     fresh = _registered(template, image, usual, settings)
     displacement, matrix, known = space.in_mm(fresh["steps"]), fresh["matrix"], False
     if suggested:
-        field, old = space.field(suggested["displacement"]), suggested["matrix"]
-        maps = Transform((field, old)), Transform((Field(fresh["steps"], nodes), matrix))
-        tissue = np.nan_to_num(template.at(2 * space.ladder[0].side).values).clip(1e-3, 0.3).ravel()
-        start, end = (each.map_points(nodes.points().reshape(-1, 3)) for each in maps)
-        poses = old, rigid(start, end, tissue) @ old
+        field, old = space.field(suggested[0]), suggested[1]
+        poses = old, _head_movement(template, Transform((field, old)), fresh) @ old
         fits = [
             agreement(template, resample(image, template.grid, pose, field), settings.metric)
             for pose in poses
         ]
         if known := max(fits) >= _SAME_HEAD * float(fresh["similarity"]):
-            displacement, matrix = suggested["displacement"], poses[np.argmax(fits)]
-    return {"displacement": displacement, "matrix": matrix, "likeness": fresh["likeness"], "known": known}
+            displacement, matrix = suggested[0], poses[np.argmax(fits)]
+    likeness = np.minimum(fresh["likeness"], [1, *(each["likeness"] for each in pairs)])
+    return [(displacement, head @ matrix, own, known) for head, own in zip(heads, likeness, strict=True)]
+
+
+def _head_movement(image: Image, before: Transform, after: Arrays) -> np.ndarray:
+    """Return the rigid map between two maps of an image's tissue.
+
+    Reweighted least squares, with Geman and McClure's loss, leaves out the articulators that have moved.
+    """
+    nodes = levels(image.grid)[0].nodes
+    maps = before, Transform((Field(after["steps"], nodes), after["matrix"]))
+    start, end = (each.map_points(nodes.points().reshape(-1, 3)) for each in maps)
+    weight = tissue = np.nan_to_num(image.at(2 * finest_side(image.grid)).values).clip(1e-3, 0.3).ravel()
+    for _ in range(8):
+        matrix = rigid(start, end, weight)
+        misses = np.square(apply_affine(matrix, start) - end).sum(axis=1)
+        weight = tissue / (1 + misses / (np.average(misses, weights=weight) + 1e-12)) ** 2
+    return matrix
 
 
 def _refined(space: Space, values: np.ndarray, usual: float, subject: Subject, settings: Settings) -> Arrays:

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from tonguearray.annotations.selection import PAUSES
 from tonguearray.annotations.tiers import own_intervals
 from tonguearray.atlas.core.subject import Subject
 from tonguearray.io.speech.labels import tier_parts
 from tonguearray.recordings import recordings
-
-_PAUSES = ("sp", "sil", "<sil>", "<eps>", "<p:>")  # as aligners label them
 
 
 class Said(NamedTuple):
@@ -34,7 +33,7 @@ def labels_of(cine: xr.Dataset, subjects: Sequence[Subject]) -> list[Said]:
     if "interval_label" not in cine:
         return [Said()] * len(subjects)
     table, margin = own_intervals(cine, recordings(cine)), cine.attrs.get("settings", {}).get("margin", 0)
-    table = table[~table["other"] & ~table["label"].str.lower().isin(_PAUSES)].sort_values("start")
+    table = table[~table["other"] & ~table["label"].str.lower().isin(PAUSES)].sort_values("start")
     tiers, said = (
         dict(list(table.groupby(["owner", table["role"].map(lambda role: tier_parts(role)[1])]))),
         [],
