@@ -15,14 +15,11 @@ from typing import Any
 from uuid import uuid4
 
 import dask
-import dask.array as da
 import dask.callbacks
 import dask.local
 import dask.system
 import dask.threaded
-import numpy as np
 from dask.delayed import Delayed
-from dask.highlevelgraph import MaterializedLayer
 from threadpoolctl import ThreadpoolController
 
 from tonguearray.errors import TongueArrayError
@@ -148,7 +145,7 @@ def compute(objects: Sequence[Any], *, label: str = "") -> list[Any]:
     ]
     keys = [each.key for each in tasks]
     # One graph, merged once: dask.compute optimises each object's graph apart, in quadratic time.
-    graph = dask.delayed(_listed)(*tasks).dask.cull(set(keys))
+    graph = dask.delayed(zip)(*tasks).dask.cull(set(keys))
     listener = _listener.get() if label else None
 
     def report(done: int, total: int) -> None:
@@ -181,51 +178,6 @@ def _grouped(objects: Sequence[Any]) -> list[list[Any]]:
         groups[-1].append(item)
         room -= size
     return groups
-
-
-def blocks_of(array: Any, **sizes: int) -> np.ndarray:
-    """A labelled array's delayed blocks: these sizes along its leading dimensions, and whole along others."""
-    variable = array.variable
-    chunks = tuple(sizes.get(dim, -1) for dim in variable.dims)
-    lazy = variable.chunks is not None
-    blocks = variable.data.rechunk(chunks, method="tasks") if lazy else da.from_array(variable.values, chunks)
-    return blocks.to_delayed(optimize_graph=False).reshape(blocks.numblocks[: len(sizes)])
-
-
-def call(function: Callable[..., Any], *blocks: Delayed) -> Task:
-    """Return the task that calls a function on some blocks of arrays.
-
-    Blocks that need no other task, as those of a store, are made inside it. They then never travel between
-    workers, and the scheduler has fewer tasks.
-    """
-    makers = [maker_of(block) for block in blocks]
-    return partial(_on_made, function, *makers) if all(makers) else dask.delayed(function)(*blocks)
-
-
-def maker_of(block: Delayed) -> Any:
-    """Return the function that makes a block of an array without any other task, or else None."""
-    layer = block.dask.layers.get(block.key[0])
-    task = layer.get(block.key) if isinstance(layer, MaterializedLayer) else None
-    return task[0] if isinstance(task, tuple) and len(task) == 1 and callable(task[0]) else None
-
-
-def _on_made(function: Callable[..., Any], *makers: Callable[[], Any]) -> Any:
-    return function(*(make() for make in makers))
-
-
-def together(items: Any) -> Any:
-    """Delayed values in nested lists or tuples, as one argument for a delayed call, which receives lists.
-
-    Dask would optimise each one's graph apart. On a cluster, blocks of an array that was rechunked peer to
-    peer then silently all come out as the same block.
-    """
-    if not isinstance(items, list | tuple):
-        return items
-    return dask.delayed(_listed)(*map(together, items))
-
-
-def _listed(*items: Any) -> list[Any]:
-    return list(items)
 
 
 @contextmanager

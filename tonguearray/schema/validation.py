@@ -60,7 +60,7 @@ def validate(dataset: xr.Dataset, kind: str | None = None, *, any_axes: bool = F
     data: dict[Hashable, xr.Variable] = {}
     for name, variable in dataset.variables.items():
         spec = declared.get(str(name))
-        if variable.ndim > 3 and not (variable.chunks or variable._in_memory):
+        if variable.ndim > 3 and variable.encoding and not variable.chunks:
             variable = variable.chunk("auto")  # opened by xarray without Dask, and perhaps larger than memory
         if spec:
             variable = _conform(str(name), variable, spec, lone)

@@ -2,10 +2,8 @@ from .describing import summary as summary
 from .identity import fingerprint as fingerprint
 from .identity import provenance as provenance
 from .merging import merge as merge
-from .parts import Parts as Parts
 from .reading import open_store as open_store
 from .sharing import copy as copy
 from .sharing import verify as verify
-from .stage import Stage as Stage
 from .stage import staging as staging
 from .stage import write_store as write_store

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from tonguearray.blocks import lengths
 from tonguearray.errors import InputError
 from tonguearray.schema import KINDS
 from tonguearray.schema.speech import AUDIO, INTERVALS
@@ -21,8 +22,6 @@ from tonguearray.store.sources import StoreLocation, Url, is_remote, is_zip, loc
 from tonguearray.store.stage import staging
 from tonguearray.store.writing import put
 from tonguearray.tasks import compute
-
-_FRAMES = ("subject", "frame")
 
 
 def verify(url: Url) -> dict[str, str]:
@@ -163,13 +162,10 @@ def _without_padding(dataset: xr.Dataset) -> xr.Dataset:
     """Drop the room, and the names of events and sensors, that only other subjects needed."""
     used = {}
     if "extent" in dataset:
-        sizes = dict(zip("zyx", dataset["extent"].values.max(0), strict=True))
-        sizes |= {"frame": dataset["length"].values.max()} if "frame" in dataset.dims else {}
-        used = {dim: dataset[dim].values < size for dim, size in sizes.items()}
-    elif "frame" in dataset.dims:
-        timed = [v.variable for name, v in dataset.items() if v.dims[:2] == _FRAMES and v.dtype.kind == "f"]
-        timed += [dataset["time"].variable] if "time" in dataset.coords else []
-        used["frame"] = np.any([_filled(variable, "frame") for variable in timed], axis=0)
+        sizes = zip("zyx", dataset["extent"].values.max(0), strict=True)
+        used = {dim: dataset[dim].values < size for dim, size in sizes}
+    if "frame" in dataset.dims:
+        used["frame"] = np.arange(dataset.sizes["frame"]) < lengths(dataset).max()
     measured = {"event": "event_time", "palate_point": "palate", "point": "position", "token": "start"}
     for dim, name in (measured | {"interval": "interval_start", "take": "audio_rate"}).items():
         if name in dataset and dim in dataset[name].dims:

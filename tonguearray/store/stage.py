@@ -3,8 +3,7 @@
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import locket
 import xarray as xr
 
 import tonguearray
-from tonguearray.errors import InputError, StoreError, TongueArrayError
+from tonguearray.errors import InputError, StoreError
 from tonguearray.schema import validate
 from tonguearray.store import targets
 from tonguearray.store.identity import digest
@@ -27,7 +26,6 @@ from tonguearray.tasks import Task, compute, inside, task
 _LOCK = "tonguearray.lock"
 _REPLACED = "replaced"
 _NO_RECIPE = "run"
-_REMOVED_BYTES = 128 << 20  # in one task
 
 
 def write_store(dataset: xr.Dataset, url: Url, *, overwrite: bool = False) -> xr.Dataset:
@@ -126,7 +124,8 @@ class Stage:
 
     def discard(self, prefix: str) -> None:
         """Free the disk of the parts named ``prefix`` or ``prefix/...``. `run` would make them again."""
-        _remove(self.parts.under(prefix))
+        for path in self.parts.under(prefix):
+            path.unlink(missing_ok=True)
 
     def seal(self, dataset: xr.Dataset) -> xr.Dataset:
         """Write the store, put it in place and remove the parts. Lazy variables may read parts."""
@@ -150,8 +149,6 @@ class Stage:
                 f"Cannot write {self.url}: {error}. Finished work is kept for when you run the same "
                 "command again."
             ) from error
-        with suppress(TongueArrayError, OSError):  # the result is in place, whatever becomes of the rest
-            self.discard("")
         shutil.rmtree(self.parts.folder, ignore_errors=True)
 
     def _start(self, name: str) -> Path:
@@ -167,20 +164,6 @@ class Stage:
             self.discard("")
         self.parts.drop_damaged()
         return run
-
-
-def _remove(paths: list[Path]) -> None:
-    """Delete files. The system takes a tenth of a second to free a gigabyte, so much is spread over tasks."""
-    shares = sum(path.stat().st_size for path in paths) // _REMOVED_BYTES
-    if shares < 2:
-        _unlink(paths)
-    else:
-        compute([partial(_unlink, paths[n::shares]) for n in range(shares)])
-
-
-def _unlink(paths: list[Path]) -> None:
-    for path in paths:
-        path.unlink(missing_ok=True)
 
 
 @contextmanager
