@@ -25,7 +25,7 @@ KINDS = {
                 "How far the frame lies from its speaker's mean, in SDs of the frames that made the model",
             ),
             "pattern": Variable(
-                ("component", "z", "y", "x"), "float32", "What a score of 1 adds to reference_image"
+                ("component", "z", "y", "x"), "float32", "Share of tissue that a score of 1 adds"
             ),
             "reference_likeness": Variable(
                 (), "float64", "How well the template's own subjects fit it; 0 if unknown"

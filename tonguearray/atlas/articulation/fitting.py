@@ -12,15 +12,28 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from tonguearray.atlas.modes.pca import decompose
+from tonguearray.cine.motion.images import unit_of
 from tonguearray.cine.movies import Movie, evenly
 from tonguearray.errors import InputError
+from tonguearray.grid import Grid
+from tonguearray.registration.pyramid import blur, working_order
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
 from tonguearray.tasks import task
 
 _SAMPLE, _SPARE = 256, 36  # frames for the first basis, and its vectors beyond those that are asked for
+_SHADING, _DETAIL = 4.0, 1.2  # SDs of two blurs, in units of about 3 mm: speakers agree in nothing finer
+_SOLID = 0.8  # of the local tissue's brightness. Above this, changes are of texture and not of shape
 
 Arrays = dict[str, np.ndarray]
+
+
+def solid_level(frames: np.ndarray, grid: Grid) -> np.ndarray:
+    """Return the brightness from which a voxel is all tissue. It follows a coil's shading and any drift."""
+    weights, width = np.nan_to_num(frames).clip(0) + np.float32(1e-12), _SHADING * unit_of(grid)
+    level = blur(weights**2, grid, width) / blur(weights, grid, width)  # air, being dark, has little say
+    overall = np.average(weights, (-3, -2, -1), weights, keepdims=True)
+    return _SOLID * np.maximum(level, overall / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,19 +45,22 @@ class Speaker:
     part: str
 
     def frames(self, step: int = 1) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Yield runs of every ``step``-th measured frame: the movie's number, positions, and flat frames.
-
-        Each frame is given the template's brightness, since a scan's first second is brighter.
-        """
-        tissue, level = self.parts.load("template", "tissue", "level").values()
+        """Yield runs of every ``step``-th frame: the movie's number, positions, and flat shares of tissue."""
         each = [(n, at) for n, movie in enumerate(self.movies) for at in np.flatnonzero(movie.measured)]
         numbers, positions = np.reshape(each, (-1, 2))[::step].T
         for n in np.unique(numbers):
-            own, run = positions[numbers == n], self.movies[n].run
-            for some in np.split(own, range(run, len(own), run)):
-                values = self.movies[n].read(some).reshape(len(some), -1)
-                bright = np.ma.masked_invalid(np.abs(values[:, tissue])).mean(axis=1, keepdims=True)
-                yield n, some, values * (level / bright).filled(np.nan).astype(np.float32)
+            movie, own = self.movies[n], positions[numbers == n]
+            for some in np.split(own, range(movie.run, len(own), movie.run)):
+                stack = movie.stack(some)
+                shares = (stack.values / solid_level(stack.values, stack.grid)).clip(0, 1)
+                shares = blur(shares, stack.grid, _DETAIL * unit_of(stack.grid))
+                yield (
+                    n,
+                    some,
+                    np.moveaxis(shares, (1, 2, 3), np.add(working_order(movie.grid), 1)).reshape(
+                        len(some), -1
+                    ),
+                )
 
     def survey(self) -> Arrays:
         """Return each voxel's mean and variance, and the part of that which persists to the next frame."""

@@ -31,8 +31,8 @@ def components(
 ) -> xr.Dataset:
     """Find the main patterns of movement over all frames of all speakers, and score every frame on them.
 
-    Each recording is placed on the template, and its speaker's mean image is taken off. The patterns are the
-    principal components of the voxels that move. Nothing is traced, and the speakers may say anything.
+    Each frame is placed on the template, and turned into each voxel's share of tissue. The patterns are the
+    principal components of those shares, less each speaker's mean. The speakers may say anything.
 
     Parameters
     ----------
@@ -79,7 +79,7 @@ def components(
             model.drop_dims("component") if finished else template,
             cine.drop_vars(["mask", "has_mask"], errors="ignore"),
         )
-        speakers, rows = _speakers(stage, moved, model.reference_image.values)
+        speakers, rows = _speakers(stage, moved)
         if finished:
             patterns = model.pattern.values.reshape(settings["count"], -1)
             stage.parts.save("moving", {"where": (where := patterns.any(axis=0))})
@@ -99,10 +99,8 @@ def components(
         return stage.seal(result.drop_attrs(deep=False).assign_attrs(attrs))
 
 
-def _speakers(stage: Stage, moved: xr.Dataset, reference: np.ndarray) -> tuple[list[Speaker], list[int]]:
+def _speakers(stage: Stage, moved: xr.Dataset) -> tuple[list[Speaker], list[int]]:
     """Return the surveyed speakers, and the position in the dataset of each of their movies in turn."""
-    tissue = reference.ravel() > np.nanmean(reference)
-    stage.parts.save("template", {"tissue": tissue, "level": reference.ravel()[tissue].mean()})
     movies, groups = movies_of(moved, stage), dict[object, list[int]]()
     for row, name in enumerate(moved.coords.get("speaker", moved.subject).values):
         groups.setdefault(name if name == name and name != "" else (row,), []).append(row)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from tonguearray.atlas.articulation.fitting import solid_level
 from tonguearray.cine.planes import centre_of, window
 from tonguearray.grid import grid_of
 from tonguearray.report.pages.section import SIDES, Section
@@ -30,10 +31,13 @@ def _swings(data: xr.Dataset) -> Json:
     model, clips = data[["pattern", "reference_image", "affine"]].compute(), []
     scores = xr.DataArray(_SWING, {"frame": np.arange(len(_SWING))})
     limits, room = window([model["reference_image"].values]), PAGE_BYTES // model.sizes["component"]
+    level = solid_level(model["reference_image"].values, grid_of(model))
     for number, pattern in zip(
         model["component"].values, model["pattern"].drop_vars("component"), strict=True
     ):
-        movie = xr.Dataset({"image": scores * pattern + model["reference_image"], "affine": model["affine"]})
+        movie = xr.Dataset(
+            {"image": scores * (pattern * level) + model["reference_image"], "affine": model["affine"]}
+        )
         view = View(grid_of(movie), centre_of(movie))
         held = view.hold(movie, room, limits=limits)
         scene, line = view.scene({"": [held.layers["image"]]}), curve("score (SD)", {"score": _SWING})
