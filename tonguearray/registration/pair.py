@@ -67,9 +67,9 @@ def register(
     if affine and initial is None:
         matrix, field = find(first, second, ladder, metric=metric, smoothness=smoothness)
     else:
-        start, matrix = (None, np.eye(4)) if initial is None else _warm_start(initial, ladder[0])
+        earlier, matrix = (None, np.eye(4)) if initial is None else _warm_start(initial, ladder[0])
         plan = syn.schedule(ladder)
-        field = syn.deform(first, second, matrix, plan, start=start, metric=metric, smoothness=smoothness)
+        field = syn.deform(first, second, matrix, plan, start=earlier, metric=metric, smoothness=smoothness)
     similarity = agreement(first, resample(second, first.grid, matrix, field), metric)
     if similarity == 0:
         raise InputError(

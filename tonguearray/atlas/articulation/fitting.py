@@ -47,7 +47,7 @@ class Speaker:
     def frames(self, step: int = 1) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Yield runs of every ``step``-th frame: the movie's number, positions, and flat shares of tissue."""
         each = [(n, at) for n, movie in enumerate(self.movies) for at in np.flatnonzero(movie.measured)]
-        numbers, positions = np.reshape(each, (-1, 2))[::step].T
+        numbers, positions = np.array(each, int).reshape(-1, 2)[::step].T
         for n in np.unique(numbers):
             movie, own = self.movies[n], positions[numbers == n]
             for some in np.split(own, range(movie.run, len(own), movie.run)):
@@ -64,7 +64,8 @@ class Speaker:
 
     def survey(self) -> Arrays:
         """Return each voxel's mean and variance, and the part of that which persists to the next frame."""
-        sums, last = np.zeros((5, np.prod(self.movies[0].grid.shape))), {}
+        sums = np.zeros((5, np.prod(self.movies[0].grid.shape)))
+        last: dict[int, np.ndarray] = {}
         for n, _, values in self.frames():
             steps = np.diff(np.concatenate([last.get(n, values[:0]), values]), axis=0)
             terms, last = (
