@@ -8,7 +8,7 @@ realtime  300,000 frames of 84 x 84, and an estimate for 64 cores as in `benchma
 frame     the bytes that opening a store and reading one frame fetch from a folder, a zip and S3 on loopback
 
 ``--scale`` multiplies the number of recordings. Each command runs in a fork of this process, on two threads,
-so its time leaves out the imports and its memory counts them. Clips repeat one real word, "apa".
+so its time leaves out the imports and its memory counts them. Clips repeat one real word, "apa", with noise.
 """
 
 import argparse
@@ -43,7 +43,7 @@ CLIP, FIRST, TRACED, RATE = 100, 140, 170, 83.28  # frames of the real video
 PHONES = [(0.05, 0.66, "a"), (0.66, 0.92, "p"), (0.92, 1.15, "a")]  # in each 1.2 s
 SENSORS = {"TT": (20, 0), "TB": (0, 14), "TD": (-20, 12), "UL": (42, 8), "LL": (40, -12), "JAW": (32, -18)}
 EMA_SECONDS, EMA_RATE, SOUND_RATE = 3.6, 250, 16_000
-DIFFERENT_TAKES = 16  # of a speaker, which then repeat, too far apart for compression to gain by it
+DIFFERENT_TAKES = 16  # which then repeat, too far apart for compression to gain by it
 
 IMPORTS = {"cine": f"cine {{0}}.csv --mm-per-pixel 2.4 --frame-rate {RATE}", "ema": "ema {0}"}
 STEPS = [
@@ -67,20 +67,24 @@ def write_labels(path: Path, seconds: float) -> None:
 
 
 def write_clips(folder: Path, lengths: list[int]) -> None:
-    """Videos with a traced frame and labels, listed in rest.csv and last.csv. Equal ones are links."""
+    """Videos with a traced frame and labels, listed in rest.csv and last.csv."""
     with av.open(DATA / "mri/with-audio/sub001_2drt_01_vcv1_r1_video.mp4") as video:
         frames = [frame.to_ndarray(format="gray") for frame in video.decode(video=0)][FIRST:][:CLIP]
-    for length in set(lengths):
-        with av.open(folder / f"{length}.mp4", "w") as video:
+    random, names = np.random.default_rng(0), [f"S{number:05}" for number in range(len(lengths))]
+    takes = [(length, number % DIFFERENT_TAKES) for number, length in enumerate(lengths)]
+    for length, take in sorted(set(takes)):
+        with av.open(folder / f"{length}-{take}.mp4", "w") as video:
             stream = video.add_stream("mpeg4", rate=83, width=84, height=84, bit_rate=3_000_000)
             for number in range(length):
-                video.mux(stream.encode(av.VideoFrame.from_ndarray(frames[number % CLIP], format="gray")))
+                noisy = np.clip(frames[number % CLIP] + random.normal(0, 2, (84, 84)), 0, 255).astype(
+                    np.uint8
+                )
+                video.mux(stream.encode(av.VideoFrame.from_ndarray(noisy, format="gray")))
             video.mux(stream.encode())
-        write_labels(folder / f"{length}.TextGrid", length / RATE)
-    names = [f"S{number:05}" for number in range(len(lengths))]
-    for name, length in zip(names, lengths, strict=True):
+        write_labels(folder / f"{length}-{take}.TextGrid", length / RATE)
+    for name, (length, take) in zip(names, takes, strict=True):
         for suffix in ("mp4", "TextGrid"):
-            os.link(folder / f"{length}.{suffix}", folder / f"{name}.{suffix}")
+            os.link(folder / f"{length}-{take}.{suffix}", folder / f"{name}.{suffix}")
     mask = DATA / "mri/with-audio/sub001_frame170_regions.nii.gz"
     rows = pd.DataFrame({"subject": names, "image": [f"{name}.mp4" for name in names], "mask": mask})
     rows = rows.assign(mask_frame=TRACED - FIRST)
