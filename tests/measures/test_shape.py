@@ -5,7 +5,7 @@ from scipy.interpolate import CubicSpline
 
 import tonguearray as ta
 from benchmarks.measures import as_contours, dawson
-from tonguearray.curves import spline_points
+from tonguearray.curves import Pose, spline_points
 from tonguearray.errors import InputError
 from tonguearray.measures import shape
 
@@ -60,6 +60,22 @@ def test_a_long_subject_is_measured_in_blocks_and_a_short_one_without_its_paddin
     monkeypatch.setattr(shape, "_of_frames", lambda *a, **k: frames.append(len(a[1])) or of_frames(*a, **k))
     xr.testing.assert_allclose(ta.measures.measure(ta.write_store(data, tmp_path / "c")), alone, atol=1e-3)
     assert sorted(frames) == [6, 9, 32, 32]
+
+
+def test_places_agree_between_sessions_once_their_palates_do():
+    own = ta.phantom.contour_cohort(1, frames=20)[["contour", "palate"]]
+    pose = Pose(np.array([[np.cos(0.1), np.sin(0.1)], [-np.sin(0.1), np.cos(0.1)]]), np.array([4.0, -3.0]))
+    again = own.map(lambda array: array.copy(data=pose(array.values)), keep_attrs=True).assign_coords(
+        subject=["again"]
+    )
+    both = xr.concat([own, again], "subject", coords="different", compat="equals").assign_coords(
+        speaker=("subject", ["A", "A"])
+    )
+    found = ta.measures.measure(both)
+    for name in ("highest_x", "highest_y", "root_advancement"):
+        plain, aligned = (abs(found[each].diff("subject")).mean() for each in (name, f"{name}_aligned"))
+        assert aligned < 0.05 and plain > 0.5
+    assert "highest_x_aligned" not in ta.measures.measure(both.drop_vars("palate"))
 
 
 def test_the_spline_is_scipys():

@@ -4,13 +4,16 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.linalg import hadamard
 from scipy.signal import butter, sosfreqz
 
 from tonguearray.blocks import Span, assembled, lengths, piece, source_of, spans
-from tonguearray.curves import collapsed, ends, present, spline_points, stray_ends, usual_span
+from tonguearray.curves import Pose, collapsed, ends, present, spline_points, stray_ends, usual_span
 from tonguearray.measures.palate import to_palate
+from tonguearray.placement import by_palates
+from tonguearray.recordings import spread
 from tonguearray.tasks import compute, task
 
 Measures = dict[str, np.ndarray]
@@ -24,17 +27,25 @@ _ERROR_REACH = 0.1  # share of the contour over which a prediction's errors go t
 
 
 class Habits(NamedTuple):
-    """What all of a subject's contours show: their usual first and last point, and the root's height."""
+    """What all of a subject's contours show: their usual first and last point, and the root's height.
+
+    ``pose`` lays the subject in the frame of all sessions, where the root is measured at ``common_height``.
+    """
 
     span: tuple[int, int]
     root_height: float
+    pose: Pose | None
+    common_height: float
 
 
 def measure_contours(contours: xr.Dataset, root_height: float | None) -> dict[str, Any]:
     """Return each measure as a ``(subject, ...)`` array. Padding is skipped."""
     counts, contour = lengths(contours).clip(1), contours["contour"]
     wholes = [piece(contour, Span(subject, 0, count)) for subject, count in enumerate(counts)]
-    surveys = compute([task(_survey, whole, root_height) for whole in wholes], label="Reading contours")
+    jobs = [task(_survey, *each, root_height) for each in zip(wholes, _poses(contours), strict=True)]
+    surveys = compute(jobs, label="Reading contours")
+    # The highest of the subjects' heights is the one that all their contours reach.
+    common = float(np.fmax.reduce([habits.common_height for habits, _ in surveys]))
     tasks = {}
     for span in spans(counts, most=_BLOCK * 4):
         habits, specks = surveys[span.subject]
@@ -42,7 +53,9 @@ def measure_contours(contours: xr.Dataset, root_height: float | None) -> dict[st
             name: piece(contours[name], span) for name in ("contour", "sd", "filled") if name in contours
         }
         palate = piece(contours["palate"], span.subject) if "palate" in contours else None
-        tasks[span] = task(_of_frames, habits, specks[span.frames], palate, **given)
+        tasks[span] = task(
+            _of_frames, habits._replace(common_height=common), specks[span.frames], palate, **given
+        )
     blocks = compute([*tasks.values()], label="Measuring contours")
     found: dict[str, Any] = {
         "root_height": np.array([habits.root_height for habits, _ in surveys], np.float32)
@@ -54,14 +67,27 @@ def measure_contours(contours: xr.Dataset, root_height: float | None) -> dict[st
     return found
 
 
-def _survey(contour: np.ndarray, root_height: float | None) -> tuple[Habits, np.ndarray]:
+def _poses(contours: xr.Dataset) -> list[Pose | None]:
+    """Return the poses that lay several subjects in one frame of reference, if each has a palate."""
+    count = contours.sizes["subject"]
+    if count > 1 and "palate" in contours:
+        sessions = contours["subject"].values.astype(str)
+        speakers = spread(contours, "speaker", ("subject",)).astype(str)
+        speakers = np.where(np.isin(speakers, ["", "nan"]), sessions, speakers)
+        if poses := by_palates(contours["palate"].values, pd.factorize(speakers)[0]):
+            return [Pose(*each) for each in zip(*poses[1], strict=True)]
+    return [None] * count
+
+
+def _survey(contour: np.ndarray, pose: Pose | None, root_height: float | None) -> tuple[Habits, np.ndarray]:
     """Return a subject's habits, and which of its frames are collapsed splines."""
     specks = collapsed(contour[..., :2])
     span = usual_span(_without_strays(contour, specks))
-    if root_height is None:
-        tongue = _tongue_only(contour, specks, span)
-        root_height = _root_height(tongue[present(tongue).any(axis=1)])
-    return Habits(span, root_height), specks
+    if root_height is not None:
+        return Habits(span, root_height, pose, root_height), specks
+    tongue = _tongue_only(contour, specks, span)
+    tongue = tongue[present(tongue).any(axis=1)]
+    return Habits(span, _root_height(tongue), pose, _root_height(pose(tongue)) if pose else np.nan), specks
 
 
 def _of_frames(
@@ -76,13 +102,11 @@ def _of_frames(
     seen, blocks = present(contour), []
     for start in range(0, len(contour), _BLOCK):
         part = slice(start, start + _BLOCK)
-        job = partial(
-            _measured, covered=seen[part, habits.span].T, root_height=habits.root_height, palate=palate
-        )
+        job = partial(_measured, covered=seen[part, habits.span].T, habits=habits, palate=palate)
         found = job(contour[part])
         if sd is not None:
-            spread = np.nan_to_num(sd[part, :, :2])
-            found |= _error_bars(found, [job(contour[part] + spread * draw) for draw in _draws(sd.shape[1])])
+            sizes = np.nan_to_num(sd[part, :, :2])
+            found |= _error_bars(found, [job(contour[part] + sizes * draw) for draw in _draws(sd.shape[1])])
         blocks.append(found)
     result = {name: np.concatenate([block[name] for block in blocks], dtype=np.float32) for name in blocks[0]}
     if filled is None:
@@ -114,7 +138,7 @@ def _root_height(contour: np.ndarray) -> float:
 
 
 def _measured(
-    contour: np.ndarray, *, covered: np.ndarray, root_height: float, palate: np.ndarray | None
+    contour: np.ndarray, *, covered: np.ndarray, habits: Habits, palate: np.ndarray | None
 ) -> Measures:
     """``covered`` (2, frame) says whether each contour reaches as far forward, and as far back, as usual."""
     xy, traced = _respaced(contour, POINTS)
@@ -127,7 +151,11 @@ def _measured(
     edged = np.column_stack([covered[0], traced, covered[1]])
     certain = edged[:, :-2] & traced & edged[:, 2:]
     found["highest_x"], found["highest_y"] = _highest(xy, certain)
-    found["root_advancement"] = _root(xy, traced, root_height)
+    found["root_advancement"] = _root(xy, traced, habits.root_height)
+    if habits.pose is not None:
+        moved = np.moveaxis(habits.pose(np.moveaxis(xy, 0, -1)), -1, 0).astype(np.float32)
+        found["highest_x_aligned"], found["highest_y_aligned"] = _highest(moved, certain)
+        found["root_advancement_aligned"] = _root(moved, traced, habits.common_height)
     if palate is not None:
         degree, place, point = to_palate(xy, palate)
         known = unbroken & covered[0] & certain[np.arange(len(point)), point]
@@ -245,6 +273,8 @@ def _error_bars(found: Measures, draws: list[Measures]) -> Measures:
     """The RMS change of each measure under the draws. It includes what roughness adds to a smooth shape."""
     bars = {}
     for name, value in found.items():
+        if name.endswith("_aligned"):
+            continue
         squares = np.square([draw[name] - value for draw in draws])
         with np.errstate(invalid="ignore"):
             bars[f"{name}_sd"] = np.sqrt(np.nansum(squares, axis=0) / np.isfinite(squares).sum(axis=0))
