@@ -42,11 +42,6 @@ def selected(
         )
 
 
-def with_commas(given: str | list[str] | None) -> list[str] | None:
-    """Return the names in an option that is repeated, or has commas between them."""
-    return comma_list(given) if given else None
-
-
 def chosen(names: "xr.DataArray", given: list[str], store: str) -> list[str]:
     """Return those of a store's names that an option gives, in its order."""
     from tonguearray.store.selecting import check_names
