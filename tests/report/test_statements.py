@@ -129,6 +129,10 @@ def test_a_patients_words_curve_and_rings_agree(result, tmp_path):
     assert peak == pytest.approx(np.sqrt(np.mean(curve**2)), abs=0.1)
     assert threshold == pytest.approx(float(patient["threshold"]), abs=0.05)
     assert clip["scene"]["places"][0][0] == f"least motion: {patient['least_range'].values[0]:.0%} of normal"
+    shortfall = ta.report.peaks(patient).axes[1]
+    drawn = [np.ravel(line.get_xdata()) for line in shortfall.lines[:3]]
+    for values, name in zip(drawn, ("shortfall", "left_out_shortfall", "shortfall_threshold"), strict=True):
+        np.testing.assert_array_equal(values, np.broadcast_to(patient[name], values.shape))
     assert not any("…" in text.get_text() for text in ta.report.peaks(patient).legends[0].get_texts())
 
 

@@ -123,7 +123,7 @@ def _speakers(comparison: xr.Dataset, cine: xr.Dataset | None) -> Json:
             view.scene({"atlas" if rows else "": layers} | rows, _places(one)),
             among=count,
             notes=[note or more_frames(max(each.note for each in (held, *colours)))],
-            marks={"most deviant": np.round(one["peak_frame"].values.reshape(1))},
+            marks={"most-deviant": np.round(one["peak_frame"].values.reshape(1))},
             curves=list(speaker_curves(one, comparison)),
         )
         clips.append(described | {"finding": _verdict(one)})
@@ -139,6 +139,8 @@ def _places(one: xr.Dataset) -> dict[str, np.ndarray]:
 def _verdict(one: xr.Dataset) -> str:
     if not one["placed"]:
         return "This speaker could not be placed in the atlas, so nothing is compared."
+    if np.isnan(one["p_value"]) and (reason := str(np.asarray(one.get("exclusion", "")))):
+        return f"There is no p-value, as this speaker {reason}."
     sentences = []
     if np.isfinite(p := float(one["p_value"])):
         sentences.append(

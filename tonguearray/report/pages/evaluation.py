@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from tonguearray.report.pages.section import Section
+from tonguearray.report.style import BLUE, COLOURS, GREY, RED, legend, panels
 
-_SHARES = ("#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#D55E00")
 _LINES = {"adaptation": "-", "paper's adaptation": ":", "retraining": "--"}
-_FILLS = {"mean imputation": "#D55E00", "spline imputation": "#009E73"}
+_FILLS = {"mean imputation": RED, "spline imputation": COLOURS[2]}
 _LABELS = {"contours": "contours, N", "landmark_count": "landmarks, K"}
 
 
@@ -52,73 +53,50 @@ def against_contours(result: xr.Dataset, gaps: str, missing: float | None = None
 
 def error_against_size(result: xr.Dataset) -> Figure:
     """Draw Figure 3: the error against the numbers of contours and of landmarks, by the share missing."""
-    figure = Figure(figsize=(11, 4.6), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    shares = np.unique(result["missing"].values[result["gaps"].values == "random"])
-    count = int(
-        result["contours"]
-        .values[result["landmark_count"].values != result["landmark_count"].values[0]]
-        .max(initial=0)
-    )
-    count = count or int(result["contours"][0])
-    keys = [_key("all the speaker's data", "black")]
-    for share, colour in zip(shares, np.resize(_SHARES, len(shares)), strict=True):
+    figure, (left, right) = panels(2, height=4.2)
+    shares, counts = np.unique(result["missing"][result["gaps"] == "random"]), result["landmark_count"].values
+    count = result["contours"].values[counts != counts[0]].max(initial=0) or int(result["contours"][0])
+    colours = dict(zip(shares, cycle(COLOURS)))
+    for share, colour in colours.items():
         by_count = _along(result, "landmark_count", result["contours"] == count, "random", share)
         for axes, error in ((left, against_contours(result, "random", share)), (right, by_count)):
-            for method, style in _LINES.items():
-                _curve(axes, error.sel(approach=method), colour, style)
+            _methods(axes, error, colour)
             if share == shares[-1]:
                 _finish(axes, error)
-        keys.append(_key(f"{share:.0%} missing", colour))
-    left.set_title(f"{int(result['landmark_count'][0])} landmarks")
+    left.set_title(f"{counts[0]} landmarks")
     right.set_title(f"{count} contours")
-    keys += [_key(method, "grey", _LINES[method]) for method in _run(result)]
-    figure.legend(handles=keys, loc="outside right center", frameon=False)
-    return figure
+    return _keyed(figure, result, {f"{share:.0%} missing": colour for share, colour in colours.items()})
 
 
 def random_gaps(result: xr.Dataset) -> Figure:
     """Draw Figure 4: the error when random gaps are left out of the fit, and when they are filled first."""
-    figure = Figure(figsize=(7.2, 4.2), layout="constrained")
+    figure, (axes,) = panels(1, height=4.2)
     share = float(result["missing"].values[result["gaps"].values == "random"].max())
-    axes = figure.subplots()
-    keys = _imputations(axes, result, against_contours(result, "random", share))
     axes.set_title(f"{share:.0%} of points missing at random")
-    figure.legend(handles=keys, loc="outside right center", frameon=False)
-    return figure
+    return _keyed(figure, result, _imputations(axes, against_contours(result, "random", share)))
 
 
 def missing_runs(result: xr.Dataset) -> Figure:
     """Draw Figure 5: the error when runs of 8 points are missing, and how each method fills them."""
     figure = Figure(figsize=(12.5, 5.2), layout="constrained")
-    grid = figure.add_gridspec(1, 2, width_ratios=(2, 3))
-    left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-    axes = left.subplots()
-    keys = _imputations(axes, result, against_contours(result, "runs"))
-    axes.set_title("A run of 8 points missing")
-    left.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False, fontsize="small")
-    examples = result["example"].transpose("sample", "version", "space", "point")
-    panels = right.subplots(2, 3, sharex=True, sharey=True)
-    for panel, example in zip(panels.flat, examples, strict=True):
-        panel.plot(
-            *example.sel(version="whole")[:2], color="0.5", alpha=0.4, linewidth=5, label="whole contour"
-        )
-        for version, colour in (_FILLS | {"model": _SHARES[0]}).items():
-            panel.plot(*example.sel(version=version)[:2], color=colour, linewidth=1.2, label=version)
-        panel.plot(*example.sel(version="traced")[:2], "k.", markersize=4, label="points given")
-    low, high = (
-        getattr(examples.sel(version="whole"), f)(["sample", "point"]).values for f in ("min", "max")
+    found = figure.subplot_mosaic("EEabc;EEdef")
+    found["E"].set_title("A run of 8 points missing")
+    colours = _imputations(found.pop("E"), against_contours(result, "runs"))
+    examples = result["example"].transpose("sample", "version", "space", "point")[:, :, :2]
+    whole = examples.sel(version="whole")
+    across, up = zip(
+        whole.min(["sample", "point"]).values - 8, whole.max(["sample", "point"]).values + 8, strict=True
     )
-    panels[0, 0].set(xlim=(low[0] - 8, high[0] + 8), ylim=(low[1] - 8, high[1] + 8))
-    for panel in panels.flat:
-        panel.set_aspect("equal")
-    panels[0, 0].set_ylabel("random gaps: y (mm)")
-    panels[1, 0].set_ylabel("a run: y (mm)")
-    panels[1, 1].set_xlabel("x (mm)")
-    right.legend(
-        handles=panels[0, 0].lines, loc="outside lower center", ncols=5, frameon=False, fontsize="small"
-    )
-    return figure
+    for axes, example in zip(found.values(), examples, strict=True):
+        axes.plot(*example.sel(version="whole"), color=GREY, alpha=0.4, linewidth=5)
+        for version, colour in (_FILLS | {"model": BLUE}).items():
+            axes.plot(*example.sel(version=version), color=colour, linewidth=1.2)
+        axes.plot(*example.sel(version="traced"), "k.", markersize=4)
+        axes.set(xlim=across, ylim=up, aspect="equal", xlabel="x (mm)")
+    found["a"].set_ylabel("random gaps: y (mm)")
+    found["b"].set_title("Grey is the whole contour, and dots are the points given")
+    found["d"].set_ylabel("a run: y (mm)")
+    return _keyed(figure, result, colours)
 
 
 def _along(
@@ -130,19 +108,31 @@ def _along(
     return result["error"].isel(case=chosen).swap_dims(case=name).sortby(name).compute()
 
 
-def _run(result: xr.Dataset) -> list[str]:
-    return [method for method in _LINES if result["error"].sel(approach=method).notnull().any()]
+def _keyed(figure: Figure, result: xr.Dataset, colours: dict[str, str]) -> Figure:
+    """Add a key of these colours, and of the dashes of each method that was run."""
+    keys = {
+        name: Line2D([], [], color=each)
+        for name, each in ({"all the speaker's data": "black"} | colours).items()
+    }
+    run = [method for method in _LINES if result["error"].sel(approach=method).notnull().any()]
+    keys |= {method: Line2D([], [], color=GREY, linestyle=_LINES[method]) for method in run}
+    legend(figure, list(keys.values()), list(keys))
+    return figure
 
 
-def _imputations(axes: Axes, result: xr.Dataset, error: xr.DataArray) -> list[Line2D]:
+def _methods(axes: Axes, error: xr.DataArray, colour: str, after: str = "") -> None:
     for method, style in _LINES.items():
-        _curve(axes, error.sel(approach=method), _SHARES[0], style)
-        for fill, colour in _FILLS.items():
-            if f"{method} after {fill}" in error["approach"]:
-                _curve(axes, error.sel(approach=f"{method} after {fill}"), colour, style)
+        if method + after in error["approach"]:
+            _curve(axes, error.sel(approach=method + after), colour, style)
+
+
+def _imputations(axes: Axes, error: xr.DataArray) -> dict[str, str]:
+    """Draw each way to treat gaps, and return their colours."""
+    _methods(axes, error, BLUE)
+    for fill, colour in _FILLS.items():
+        _methods(axes, error, colour, f" after {fill}")
     _finish(axes, error)
-    colours = {"all the speaker's data": "black", "gaps left out": _SHARES[0]} | _FILLS
-    return [_key(*pair) for pair in colours.items()] + [_key(m, "grey", _LINES[m]) for m in _run(result)]
+    return {"gaps left out": BLUE} | _FILLS
 
 
 def _curve(axes: Axes, error: xr.DataArray, colour: str, style: str) -> None:
@@ -172,10 +162,6 @@ def _finish(axes: Axes, error: xr.DataArray) -> None:
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.25)
-
-
-def _key(label: str, colour: str, style: Any = "-") -> Line2D:
-    return Line2D([], [], color=colour, linestyle=style, label=label)
 
 
 FIGURES = {"figure3": error_against_size, "figure4": random_gaps, "figure5": missing_runs}

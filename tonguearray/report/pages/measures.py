@@ -1,6 +1,7 @@
 """The page of each frame's measures, and figures of them over time and along the vocal tract."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,12 +11,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from tonguearray.annotations.playback import side_view, with_frames
-from tonguearray.blocks import lengths
-from tonguearray.io.speech.recording import interval_table
+from tonguearray.annotations.playback import UNTIMED_RATE, Playable, own_traces, recordings_of, side_view
 from tonguearray.measures.tables import frame_measures, summary
 from tonguearray.names import choose
-from tonguearray.recordings import FRAMES, Recording, recordings, spread
 from tonguearray.report.pages.section import BORROWED, Section, confidence_of
 from tonguearray.report.pages.traces import PAGE_VALUES, first_recordings
 from tonguearray.report.style import (
@@ -37,7 +35,7 @@ from tonguearray.report.viewer.shapes import sensor_series, shapes_scene
 from tonguearray.schema import require, validate
 from tonguearray.schema.gestures import LANDMARKS
 
-_SECONDS = 8.0  # of a recording, beyond which single movements could not be told apart
+_SECONDS, _FRAMES = 8.0, 20_000  # of a recording, beyond which single movements could not be told apart
 _MOST, _MOST_LABELS = 16, 60  # panels, and labels along one
 _LETTERS = 11  # of those labels, to each inch of the figure's width
 
@@ -75,8 +73,8 @@ def measure_clip(own: xr.Dataset, among: int) -> Json:
     width = sum(each.size for each in own.values() if "frame" in each.dims) // own.sizes["frame"]
     own, note = first_recordings(own, PAGE_VALUES // among // (4 + width))
     curves, scene = list(_kymographs(own)), None
-    for name, measure in frame_measures(own.expand_dims("subject")).items():
-        values = measure.values.ravel()
+    for name, measure in _series(own).items():
+        values = measure.values
         band = [values + side * own[f"{name}_sd"].values for side in (-1, 1)] if f"{name}_sd" in own else []
         curves.append(curve(title(measure, name), {"": values}, band=band))
     if "score" in own:
@@ -90,6 +88,11 @@ def measure_clip(own: xr.Dataset, among: int) -> Json:
     curves += [each | {"always": True} for each in trust]
     notes = [note, BORROWED if own.get("borrowed", False) else ""]
     return clip(own["subject"].item(), own, scene, among=among, notes=notes, marks=marks, curves=curves)
+
+
+def _series(own: xr.Dataset) -> dict[str, xr.DataArray]:
+    """Return one subject's measures that have one value a frame."""
+    return {name: each[0] for name, each in frame_measures(own.expand_dims("subject")).items()}
 
 
 def _kymographs(own: xr.Dataset) -> Iterator[Json]:
@@ -121,22 +124,22 @@ def kymograph(measures: xr.Dataset, *, subject: str | None = None, recording: st
     own, shown = _one_recording(measures, subject, recording)
     name = "curvature" if "curvature" in own else "airway"
     require(own, name)
-    values, (figure, (axes,)) = own[name].values[0].T, panels(1, height=3.6)
+    values, (figure, (axes,)) = own[name].values.T, panels(1, height=3.6)
     figure.set_figwidth(0.8 * WIDTH)  # time needs room for its labels
     axes.set_facecolor(GREY)  # or what was not measured would pass for the widest or the flattest
     limit = float(np.nanpercentile(np.abs(values), 98)) if np.isfinite(values).any() else 1.0
     if name == "airway":
-        along = own["along"].values * np.nan_to_num(own["tract_length"].values[0], nan=1)
+        along = own["along"].values * np.nan_to_num(own["tract_length"].values, nan=1)
         colours, titles = {"cmap": "magma", "vmin": 0}, ("from the lips (mm)", "across the airway (mm)")
-        middles = np.nan_to_num(own["zone_start"].values[0] + own["zone_end"].values[0]) / 2
+        middles = np.nan_to_num(own["zone_start"].values + own["zone_end"].values) / 2
         axes.secondary_yaxis("right").set_ticks(middles, own["zone"].values)
     else:
         along = own["along"].values
         colours, titles = {"cmap": "RdBu_r", "vmin": -limit}, ("from tip to root", "curvature (1/mm)")
-    mesh = axes.pcolormesh(shown.time, along, values, vmax=limit, rasterized=True, **colours)  # type: ignore[arg-type]
+    mesh = axes.pcolormesh(shown.times, along, values, vmax=limit, rasterized=True, **colours)  # type: ignore[arg-type]
     figure.colorbar(mesh, ax=axes, label=titles[1])
     axes.set(ylabel=titles[0], ylim=(along[-1], 0))
-    _time_axis(axes, own, shown)
+    _time_axis(axes, shown)
     return _titled(figure, own, shown)
 
 
@@ -167,12 +170,12 @@ def measures_over_time(
     >>> ta.report.measures_over_time(ta.open_store("airway.zarr")).savefig("figure.pdf")
     """
     own, shown = _one_recording(measures, subject, recording)
-    series = frame_measures(own)
+    series = _series(own)
     sensors = own["point"].values.tolist() if "position" in own else []
     up = min(own.sizes.get("space", 1) - 1, 1)
     heights = {name: own["position"].sel(point=name).isel(space=up) for name in sensors}
     if gestures is not None:
-        gestures = validate(gestures, "gestures").sel(subject=own["subject"].values[0]).compute()
+        gestures = validate(gestures, "gestures").sel(subject=own["subject"].item()).compute()
         names = [name for name in dict.fromkeys(gestures["signal"].values) if name]
     elif sensors:
         names = [*series.keys() & {"lip_aperture"}, *sensors]
@@ -183,19 +186,18 @@ def measures_over_time(
     figure, rows = panels(len(names[:_MOST]), columns=1, height=1.5)
     for axes, name in zip(rows, names, strict=False):
         values = (series | heights)[name]
-        line = values.values[0]
-        axes.plot(shown.time, line, color=BLUE, marker="." if len(line) < 60 else None)
+        line = values.values
+        axes.plot(shown.times, line, color=BLUE, marker="." if len(line) < 60 else None)
         if f"{name}_sd" in own:
-            sd = own[f"{name}_sd"].values[0]
-            axes.fill_between(shown.time, line - sd, line + sd, color=BLUE, alpha=0.25, linewidth=0)
+            sd = own[f"{name}_sd"].values
+            axes.fill_between(shown.times, line - sd, line + sd, color=BLUE, alpha=0.25, linewidth=0)
         words = f"{plain(name)} height" if name in heights and up else plain(name).replace("_", " ")
         axes.set_ylabel(f"{words}\n({values.attrs['units']})" if "units" in values.attrs else words)
-        _time_axis(axes, own, shown)
+        _time_axis(axes, shown)
         if gestures is not None:
             _shade(axes, gestures, (gestures["signal"] == name) & (gestures["recording"] == shown.name))
-    return left_out(
-        _titled(figure, own, shown), _MOST, len(names), "measures", "The report's viewer has all."
-    )
+    _titled(figure, own, shown)
+    return left_out(figure, _MOST, len(names), "measures", "The report's viewer has all.")
 
 
 def tract_zones(measures: xr.Dataset) -> Figure:
@@ -219,11 +221,7 @@ def tract_zones(measures: xr.Dataset) -> Figure:
     subjects = np.flatnonzero(measures["tract_length"].notnull().values)[:MOST_PANELS]
     figure, cells = panels(len(subjects), columns=3 if len(subjects) < 10 else 4, height=3.0)
     for axes, subject in zip(cells, subjects, strict=True):
-        own = (
-            measures[["roof", "floor", "zone_start", "zone_end", "tract_length"]]
-            .isel(subject=subject)
-            .compute()
-        )
+        own = measures.isel(subject=subject)
         places, colours = own["along"].values * own["tract_length"].item(), np.full(own.sizes["along"], GREY)
         for start, end, colour in zip(
             own["zone_start"].values, own["zone_end"].values, COLOURS, strict=False
@@ -243,43 +241,50 @@ def tract_zones(measures: xr.Dataset) -> Figure:
 
 def _one_recording(
     measures: xr.Dataset, subject: str | None, name: str | None
-) -> tuple[xr.Dataset, Recording]:
-    """One subject's measures, and the start of one of its recordings. Frames without times count as one."""
+) -> tuple[xr.Dataset, Playable]:
+    """Return the start of one of a subject's recordings: its measures, and its clock and labels."""
     measures = validate(measures, "measures")
     subjects = measures["subject"].values.tolist()
-    if subject is None and "tract_length" in measures:
-        subject = subjects[int(measures["tract_length"].notnull().values.argmax())]
-    own = measures.sel(subject=[subjects[0] if subject is None else choose(subject, subjects, "subject")])
-    own = own.isel(frame=slice(max(lengths(own)[0], 1)))
-    found = recordings(own)
+    number = int(measures["tract_length"].notnull().values.argmax()) if "tract_length" in measures else 0
+    (own,) = own_traces(
+        measures, [subjects.index(choose(subject, subjects, "subject")) if subject else number]
+    )
+    own = own.assign_attrs(frames=own.sizes["frame"])
     if name is not None:
-        name = choose(name, [each.name for each in found], "recording")
-        found = [each for each in found if each.name == name]
-    first = next((each for each in found if len(each.frames) > 1), None)
-    if first is None:
-        frames = np.concatenate([each.frames for each in found])
-        first = Recording(0, "", frames, frames.astype(float), False)
-    time = first.time[first.time <= first.time[0] + (_SECONDS if first.timed else 200)]
-    own = with_frames(own, first.frames[: len(time)]).assign_attrs(frames=len(first.frames))
-    return own, Recording(0, first.name, np.arange(len(time)), time, first.timed)
+        names = np.broadcast_to(own.get("recording", ""), own.sizes["frame"])
+        own = own.isel(frame=names == choose(name, list(dict.fromkeys(names)), "recording"))
+    found = recordings_of(own := first_recordings(own, _FRAMES)[0])
+    first = next((each for each in found if len(each.times) > 1), found[0])
+    times = first.times[first.times <= first.times[0] + _SECONDS]
+    return own.isel(frame=first.span).isel(frame=slice(len(times))), replace(first, times=times)
 
 
-def _titled(figure: Figure, own: xr.Dataset, shown: Recording) -> Figure:
-    """Name the speaker, the word and the recording above a figure, and say if that is cut short."""
-    names = own["subject"].values[0], spread(own, "word", FRAMES)[0, 0], shown.name
+def _titled(figure: Figure, own: xr.Dataset, shown: Playable) -> Figure:
+    """Name the speaker, the word and the recording above a figure, and say how much of them is drawn."""
+    names = own["subject"].item(), shown.columns.get("word"), shown.name
     figure.suptitle(", ".join(plain(each) for each in names if each), fontsize="medium")
-    return left_out(figure, len(shown.frames), own.attrs["frames"], "frames")
+    remedy = "For others, give recording= or select frames."
+    return left_out(figure, len(shown.times), own.attrs["frames"], "frames of this subject", remedy)
 
 
-def _time_axis(axes: Axes, own: xr.Dataset, shown: Recording) -> None:
-    """Name the axis, and write the recording's labels above it."""
-    axes.set_xlabel("time (s)" if shown.timed else "frame")
-    if shown.time[-1] > shown.time[0]:
-        axes.set_xlim(shown.time[0], shown.time[-1])
-    if 1 < len(labelled := _labels(own, shown)) <= _MOST_LABELS:
-        along = axes.get_xaxis_transform()
-        edges = sorted({edge for *ends, _ in labelled for edge in ends} - {shown.time[0], shown.time[-1]})
-        axes.vlines(edges, 0, 1, GREY, linewidth=0.3, transform=along)
+def _time_axis(axes: Axes, shown: Playable) -> None:
+    """Name the axis, and write above it the labels of the finest tier that fits."""
+    first, last = shown.times[[0, -1]]
+    axes.set(xlabel="time (s)" if shown.timed else "frame", xlim=(first, last) if last > first else None)
+    if not shown.timed:
+        axes.xaxis.set_major_formatter(lambda time, _: f"{time * UNTIMED_RATE:g}")
+    tiers = [
+        [
+            (max(start, first), min(end, last), text)
+            for start, end, text in tier
+            if text and end > first and start < last
+        ]
+        for name, tier in shown.tiers.items()
+        if name not in ("recording", "prompt")
+    ]
+    if len(labelled := max((each for each in tiers if len(each) <= _MOST_LABELS), key=len, default=[])) > 1:
+        edges = sorted({edge for *ends, _ in labelled for edge in ends} - {first, last})
+        axes.vlines(edges, 0, 1, GREY, linewidth=0.3, transform=axes.get_xaxis_transform())
         if axes is axes.figure.axes[0]:
             _write_labels(axes, labelled)
 
@@ -295,21 +300,6 @@ def _write_labels(axes: Axes, labelled: list[tuple[float, float, str]]) -> None:
         taken[row] = middle + reach
         place: dict = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
         axes.annotate(text, (middle, 1), (0, 3 + 8 * row), ha="center", size=7, **place)
-
-
-def _labels(own: xr.Dataset, shown: Recording) -> list[tuple[float, float, str]]:
-    """Return the start, end and text of the labels on the finest tier that fits, or else of the frames."""
-    first, last = shown.time[[0, -1]]
-    rows = interval_table(own)
-    rows = rows[(rows["recording"] == shown.name) & (rows["label"] != "") & shown.timed]
-    rows = rows[(rows["end"] > first) & (rows["start"] < last)]
-    if tiers := [tier for _, tier in rows.groupby("tier") if len(tier) <= _MOST_LABELS]:
-        tier = max(tiers, key=len)
-        return list(zip(tier["start"].clip(first), tier["end"].clip(upper=last), tier["label"], strict=True))
-    labels = spread(own, "label", FRAMES)[0]
-    starts = np.flatnonzero(np.insert(labels[1:] != labels[:-1], 0, True))
-    edges = [first, *(shown.time[starts[1:]] + shown.time[starts[1:] - 1]) / 2, last]
-    return list(zip(edges, edges[1:], labels[starts], strict=False))
 
 
 def _shade(axes: Axes, gestures: xr.Dataset, chosen: xr.DataArray) -> None:

@@ -24,7 +24,6 @@ from tonguearray.schema import require
 from tonguearray.store import open_store
 
 MOST_SPEAKERS, MOST_ROWS = 24, 100
-_LOADED = 16_000_000  # values
 
 
 def speaker_note(cine: xr.Dataset | None) -> str:
@@ -54,8 +53,6 @@ def speaker_viewer(atlas: xr.Dataset, cine: xr.Dataset | None, view: View, held:
     cohort = whole_store(atlas) if is_selection(atlas) else atlas
     chosen, timeline, clips = worst_first(atlas)[:MOST_SPEAKERS], with_events(cohort), []
     count, atlas = atlas.sizes["subject"], atlas.isel(subject=chosen)
-    if "displacement" in atlas and atlas["displacement"].size < _LOADED:  # as it is needed twice
-        atlas["displacement"] = atlas["displacement"].compute()
     movies = aligned_movies(atlas, cine)
     reasons, room = exclusions(atlas), PAGE_BYTES * 55 // 100 // len(chosen)
     for number in range(len(chosen)):

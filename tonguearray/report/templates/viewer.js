@@ -107,7 +107,7 @@ class Viewer {
     this.timeBox = labelled(timed ? transport : null, "Time (s)", "input", { type: "number", step: "any" });
     this.timeBox.onchange = () => Number.isFinite(this.timeBox.valueAsNumber) && this.seek(nearest(times, this.timeBox.valueAsNumber, start, stop));
     for (const { name, at } of moves ? this.marks : []) {
-      button(transport, `Next ${name} frame`, () => this.seek(at.find((mark) => mark > this.position) ?? at[0])).className = "marked";
+      button(transport, name.includes(" ") ? `Next frame ${name}` : `Next ${name} frame`, () => this.seek(at.find((mark) => mark > this.position) ?? at[0])).className = "marked";
     }
   }
 
