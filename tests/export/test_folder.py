@@ -67,7 +67,7 @@ def test_a_full_disk_leaves_the_earlier_export_as_it_was(exported, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = everything(exported)
-    monkeypatch.setattr("nibabel.save", full)
+    monkeypatch.setattr("tonguearray.io.images.volume.write_nifti", full)
     with pytest.raises(ta.TongueArrayError, match=r"No space left on device\. Check the free space"):
         ta.export.write_files(cine(["dee"]), exported, only=PARTS, overwrite=True)
     assert everything(exported) == before

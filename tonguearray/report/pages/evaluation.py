@@ -16,7 +16,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from tonguearray.report.pages.section import Section
 from tonguearray.report.style import BLUE, COLOURS, GREY, RED, legend, panels
 
-_LINES = {"adaptation": "-", "paper's adaptation": ":", "retraining": "--"}
+_LINES: dict[str, Any] = {"adaptation": "-", "paper's adaptation": ":", "retraining": "--"}
 _FILLS = {"mean imputation": RED, "spline imputation": COLOURS[2]}
 _LABELS = {"contours": "contours, N", "landmark_count": "landmarks, K"}
 
