@@ -1,12 +1,8 @@
 """Means of images that may have gaps: between two frames, and over many."""
 
-import math
-
 import numpy as np
 from numpy import float32
 from numpy.typing import ArrayLike
-
-from tonguearray.registration.kernels import mixing
 
 _CLIPPED = -1, 2
 
@@ -24,20 +20,20 @@ def neighbours(positions: np.ndarray, present: np.ndarray) -> np.ndarray:
 def blended(
     stack: np.ndarray, pairs: np.ndarray, shares: np.ndarray, scale: tuple[float, float] | None = None
 ) -> np.ndarray:
-    """Mix a share of each pair's second frame into its first. A pair of -1 gives NaN.
+    """Mix a share of each pair's second frame into its first. Each fills the other's gaps, and -1 gives NaN.
 
     A ``scale``'s two ends become 0 and 1, and values far outside it are clipped, so that no one speaker's
     bright spot can outweigh the others in a mean.
     """
-    out, size = np.empty((len(pairs), *stack.shape[1:]), float32), math.prod(stack.shape[1:])
-    settings = (scale[0], 1 / (scale[1] - scale[0]), *_CLIPPED) if scale else (0, 1, -np.inf, np.inf)
-    mixing.blend(
-        np.require(stack, float32, ["C", "W"]).reshape(-1, size),
-        np.ascontiguousarray(pairs),
-        shares.astype(float32),
-        np.array(settings, float32),
-        out.reshape(-1, size),
-    )
+    out, late = (stack[frames].astype(float32, order="C", copy=False) for frames in pairs.T)
+    np.copyto(out, late, where=np.isnan(out))
+    late -= out
+    late[np.isnan(late)] = 0
+    out += late * shares.astype(float32).reshape(-1, *[1] * (out.ndim - 1))
+    if scale:
+        out -= float32(scale[0])
+        out /= float32(scale[1] - scale[0])
+        out.clip(*_CLIPPED, out=out)
     out[pairs[:, 0] < 0] = np.nan
     return out
 
@@ -47,9 +43,10 @@ def accumulate(images: np.ndarray, weights: ArrayLike, sums: np.ndarray) -> None
 
     The frames of a stack are all added to one image of sums, or each to its own in a stack of sums.
     """
-    size = math.prod(images.shape[-3:])
-    totals, counts = sums.reshape(2, -1, size)
-    mixing.accumulate(images.reshape(-1, size), np.array(weights, float32, ndmin=1), totals, counts)
+    images = images.reshape(-1, *images.shape[-3:])
+    shares = np.array(weights, float32).reshape(-1, 1, 1, 1) * ~np.isnan(images)
+    for total, terms in zip(sums, (np.where(shares, images, 0) * shares, shares), strict=True):
+        total += terms.reshape(-1, *total.shape).sum(axis=0)
 
 
 def mean_of(sums: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from numpy import float32
 from scipy import ndimage
 
 from tonguearray.registration.kernels import filters, forces
-from tonguearray.registration.pyramid import Image, Level, levels, stacked
+from tonguearray.registration.pyramid import Image, Level, levels
 
 FLOOR = 3e-4  # added to each window's variance, so that faint noise is not magnified
 _BINS = 32
@@ -51,36 +51,15 @@ def agreement(fixed: Image, warped: np.ndarray, metric: str) -> float:
 
 def agreements(fixed: Image, warped: Iterable[np.ndarray], metric: str) -> np.ndarray:
     """Return the `agreement` of each frame of a stack with that frame of each warped stack."""
-    level, found = levels(fixed.grid)[0], []
-    first = _in_whole_blocks(fixed.values, level)
-    least = np.maximum(np.isfinite(first).sum(axis=(1, 2, 3)) / 4, 1)
+    pair, found = Comparison(levels(fixed.grid)[0], metric), []
+    own = tuple(map(slice, fixed.grid.shape))  # the rest only fills whole blocks
+    pair.first[:] = pair.second[:] = np.nan
+    least = np.maximum(np.isfinite(fixed.values).sum(axis=(1, 2, 3)) / 4, 1)
     for stack in warped:
-        total, count = _totals(level, first, _in_whole_blocks(stack, level), metric)
-        found.append(total / np.maximum(count, least))
-    return np.array(found)
-
-
-def _in_whole_blocks(stack: np.ndarray, level: Level) -> np.ndarray:
-    if stack.shape[1:] == level.voxels.shape:
-        return stack
-    padded = np.full((len(stack), *level.voxels.shape), np.nan, float32)
-    padded[tuple(map(slice, stack.shape))] = stack
-    return padded
-
-
-def _totals(level: Level, first: np.ndarray, second: np.ndarray, metric: str) -> np.ndarray:
-    """Return each frame's similarity summed over the voxels that both stacks measure, and their number."""
-    if metric == "cc":  # frames in whole blocks can pass for one tall image
-        local = np.empty((6, len(first), *level.nodes.shape), float32)
-        tall = local.reshape(6, -1, *local.shape[-2:])
-        forces.moments(stacked(first, 2), stacked(second, 2), level.block, tall)
-        filters.smooth(stacked(local), *level.window(False))
-        forces.standardise(tall, float32(FLOOR))
-        return local[::-5].reshape(2, len(first), -1).sum(axis=-1).astype(float)
-    pair, totals = Comparison(level, metric), []
-    for pair.first[:], pair.second[:] in zip(first, second, strict=True):
-        totals.append((pair.similarity() * pair.first.size, pair.local[0].sum(dtype=float)))
-    return np.transpose(totals)
+        for pair.first[own], pair.second[own], fewest in zip(fixed.values, stack, least, strict=True):
+            total = pair.similarity() * pair.first.size
+            found.append(total / max(pair.local[0].sum(dtype=float), fewest))
+    return np.reshape(found, (-1, len(fixed)))
 
 
 def _local_correlation(pair: Comparison) -> tuple[float, np.ndarray]:
