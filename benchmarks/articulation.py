@@ -1,14 +1,15 @@
-"""How much articulation survives in masks from one traced frame: ``python -m benchmarks.articulation``.
+"""The vocal tract from one traced frame, on real speech: ``python -m benchmarks.articulation``.
 
-Gaps in the masks that `segment` makes are compared with gaps in the public tracings of every frame. Name
-sentences to use others than 394 and 397, which had no part in choosing the method's settings.
+Name parts to run only those. The method was developed on sentences 391 to 393 and the first nine words of the
+movie with stops, so these use sentences 394 and 397, and give the last nine words apart.
 """
 
 import sys
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,13 +19,17 @@ from scipy import ndimage
 import tonguearray as ta
 from benchmarks.common import DATA, cpu_time, table
 from tonguearray.cine.mask_check import check_mask
-from tonguearray.grid import apply_affine, grid_of
+from tonguearray.grid import grid_of
 
 UPPER, LOWER, REAR = 1, 2, 3
-GAPS = {"lips": "lip_aperture", "tip": "tip_degree", "body": "body_degree", "velum": "velum_opening"}
+SENTENCES = "394", "397"
+GAPS = {"lips": "lip_aperture", "velum": "velum_opening"} | {
+    at: f"{at}_degree" for at in ("tip", "body", "root")
+}
 COLUMNS = {"lips": (1, 5), "tip": (7, 13), "body": (15, 24)}  # pixels behind the front of the lower lip
 
 
+@cache
 def with_regions(sentence: str) -> xr.Dataset:
     """Read a sentence with the three traced regions as its masks."""
     files = sorted((DATA / "mri" / "speech" / sentence).resolve().glob("*_regions.nii.gz"))
@@ -66,44 +71,127 @@ def dice(found: np.ndarray, truth: np.ndarray) -> float:
     return 2 * (found & truth).sum() / (found * 1 + truth).sum()
 
 
-def scores(cine: xr.Dataset, given: np.ndarray) -> list[dict]:
-    """Segment from the given frames, and score each speaker's other frames."""
+def segmented(cine: xr.Dataset, given: np.ndarray) -> xr.Dataset:
     sparse = cine.assign(mask=cine.mask * given[..., None, None, None], has_mask=cine.has_mask & given)
     with TemporaryDirectory() as folder:
-        result, seconds = cpu_time(partial(ta.cine.segment, sparse, Path(folder, "masks.zarr")))
-        result = result.load()
+        return ta.cine.segment(sparse, Path(folder, "masks.zarr")).load()
+
+
+def frames_at(cine: xr.Dataset, *shares: float) -> np.ndarray:
+    """Mark the frames that lie so far into each recording."""
+    chosen = (cine.length.values[:, None] * np.array(shares)).astype(int)
+    return (cine.frame.values[:, None] == chosen[:, None]).any(axis=2)
+
+
+def frame_dice(found: xr.Dataset, truth: xr.Dataset, label: int) -> np.ndarray:
+    """Return ``(subject, frame)`` overlaps. They are NaN in traced frames, and in a few blank ones."""
+    first, second = (each.mask.values == label for each in (found, truth))
+    scored = truth.has_mask.values & found.has_mask.values & ~found.traced.values
+    sizes = np.where(scored, first.sum(axis=(2, 3, 4)) + second.sum(axis=(2, 3, 4)), np.nan)
+    return 2 * (first & second).sum(axis=(2, 3, 4)) / sizes
+
+
+def scores(cine: xr.Dataset, given: np.ndarray) -> list[dict]:
+    """Segment from the given frames, and score each speaker's other frames."""
+    result, rows = segmented(cine, given), []
     measured = [ta.measures.measure(each) for each in (result, cine)]
-    rows = []
-    for n, scored in enumerate(cine.has_mask.values & result.has_mask.values & ~given):  # a few are blank
+    error = 1 - np.mean([frame_dice(result, cine, label) for label in (UPPER, LOWER, REAR)], axis=0)
+    doubt = np.where(np.isnan(error), np.nan, -result.confidence.values)
+    caught = np.mean(doubt[error >= np.nanquantile(error, 0.95)] >= np.nanquantile(doubt, 0.9))
+    for n, scored in enumerate(np.isfinite(error)):
         found, truth = (each.mask.values[n, scored, ..., 0] for each in (result, cine))
         copied = np.broadcast_to(cine.mask.values[n, given[n].argmax(), ..., 0], truth.shape)
         row, pixels = {}, [pixel_gaps(each, truth) for each in (found, truth)]
+        for name in pixels[0]:
+            row["masks", name] = agreement(*(each[name] for each in pixels))[0]
         for name, variable in GAPS.items():
-            row["pixels", name, "r"], row["pixels", name, "range"] = agreement(*(p[name] for p in pixels))
-            series = (each[variable].values[n, scored] for each in measured)
-            row["measure", name, "r"], row["measure", name, "range"] = agreement(*series)
-        for name, label in (("upper", UPPER), ("lower", LOWER), ("rear wall", REAR)):
-            row["Dice", name, ""], row["Dice", name, "copied"] = (
-                dice(m == label, truth == label) for m in (found, copied)
+            row["measure", name] = agreement(*(each[variable].values[n, scored] for each in measured))[0]
+        for name, label in (("upper", UPPER), ("lower", LOWER), ("rear", REAR)):
+            row["Dice", name], row["Dice", f"{name}, copied"] = (
+                dice(each == label, truth == label) for each in (found, copied)
             )
-        rows.append(row | {("cost", "CPU ms a frame", ""): 1000 * seconds / int(cine.has_mask.sum())})
+        rows.append(row | {("Dice", "worst twentieth in the least confident tenth"): caught})
     return rows
+
+
+def tracings() -> None:
+    """Agreement with the public tracings: medians over the recordings."""
+    choices = {
+        "the first": [0],
+        "a third in": [1 / 3],
+        "two thirds in": [2 / 3],
+        "four": [0, 0.25, 0.5, 0.75],
+    }
+    found = {}
+    for name, shares in choices.items():
+        rows = [
+            row for each in map(with_regions, SENTENCES) for row in scores(each, frames_at(each, *shares))
+        ]
+        found[name] = pd.DataFrame(rows).median()
+    for part in ("masks", "measure", "Dice"):
+        own = {name: {k[1]: v for k, v in row.items() if k[0] == part} for name, row in found.items()}
+        table([{f"{part}; traced": name} | row for name, row in own.items()])
+
+
+def lending() -> None:
+    """One speaker's tracing in their other sentence, and in the other speakers."""
+    first, second = map(with_regions, SENTENCES)
+    parts = [
+        each.assign_coords(speaker=("subject", each.subject.values), subject=each.subject.values + name)
+        for each, name in zip((first, second), SENTENCES, strict=True)
+    ]
+    with TemporaryDirectory() as folder:
+        both = ta.store.merge(parts, Path(folder, "both.zarr")).load()
+    lent = np.arange(both.sizes["subject"]) >= first.sizes["subject"]
+    result = segmented(both, frames_at(both, 1 / 3) & ~lent[:, None])
+    overlaps = np.nanmean(frame_dice(result, both, UPPER)[lent], axis=1)
+    table([{"upper region in the other sentence: mean Dice": overlaps.mean(), "worst": overlaps.min()}])
+    rows = []
+    for sentence, cine in zip(SENTENCES, (first, second), strict=True):
+        given = frames_at(cine, 1 / 3)
+        own = ta.measures.measure(segmented(cine, given))[[*GAPS.values()]].mean("frame")
+        for lender in ("M1", "F1"):
+            result = segmented(cine, given & (cine.subject.values == lender)[:, None])
+            errors = abs(ta.measures.measure(result)[[*GAPS.values()]].mean("frame") - own)
+            errors = errors.drop_sel(subject=lender).to_dataarray()
+            counts = {"means given": int(errors.count()), "over 2 mm off": int((errors > 2).sum())}
+            rows.append({"sentence": sentence, "lender": lender, "worst (mm)": float(errors.max())} | counts)
+    table(rows)
+
+
+def stops() -> None:
+    """A stop must close, and its vowels stay open. The second tracing is the first one's result, in /a/."""
+    source, rows = DATA / "mri" / "with-audio", []
+    words = pd.read_csv(source / "sub001_stops.csv")
+    with TemporaryDirectory() as name:
+        folder, movie = Path(name), source / "sub001_2drt_01_vcv1_r1_video.mp4"
+        cine = ta.write_store(ta.io.read_cine(movie, mm_per_pixel=2.4), folder / "cine")
+        subject, tracing = cine.subject.item(), source / "sub001_frame170_regions.nii.gz"
+        for frame in (170, 1240):
+            job = partial(ta.cine.segment, cine, folder / f"{frame}", add={(subject, frame): tracing})
+            result, segmenting = cpu_time(job)
+            found, measuring = cpu_time(partial(ta.measures.measure, result))
+            tracing = ta.volume(result.sel(subject=subject, frame=1240), "mask").load()
+            gaps = pd.DataFrame([_stop(found.isel(subject=0), word) for word in words.itertuples()])
+            for half, own in (("first nine", gaps[:9]), ("last nine", gaps[9:])):
+                row = {"traced frame": frame, "words": half, "under 1.2 mm": (own.stop < 1.2).sum()}
+                row["1 mm under both vowels"] = (own.vowel - own.stop > 1).sum()
+                row["narrowest /a/ (mm)"] = own.vowel[words.word.str.startswith("a")].min()
+                rows.append(row | {"CPU ms a frame": 1000 * (segmenting + measuring) / cine.sizes["frame"]})
+            print(gaps.set_index(words.word).T.round(1).to_string())
+    table(rows)
+
+
+def _stop(measures: xr.Dataset, word: Any) -> dict[str, float]:
+    """The intervals are rough, so a vowel's gap is the widest within 0.3 s of the closure."""
+    gap = pd.Series(measures[GAPS[word.articulator]].values, measures.time.values)
+    at = gap[word.first_vowel_start : word.second_vowel_start].idxmin()
+    return {"stop": gap[at], "vowel": min(gap[at - 0.3 : at].max(), gap[at : at + 0.3].max())}
 
 
 def steadiness(cine: xr.Dataset) -> dict:
     """Trace surfaces in the public masks, and count roots that jump and surfaces that climb an epiglottis."""
-    usual = (cine.mask[0, : int(cine.length[0]), ..., 0] == LOWER).mean("frame").values > 0.5
-    first = cine.mask.values[0, 0, ..., 0] == LOWER
-    z, y = np.nonzero(first & ~ndimage.binary_erosion(first))
-    top = np.flatnonzero(usual.any(axis=1)).max()
-    front = np.flatnonzero(usual[top - 8 :].any(axis=0)).min()
-    wanted = np.array([[top - 3, front + 7], [top - 21, front + 28]])  # roughly the tip and the root
-    nearest = np.hypot(z - wanted[:, :1], y - wanted[:, 1:]).argmin(axis=1)
-    places = apply_affine(cine.affine.values[0], np.c_[[0, 0], y[nearest], z[nearest]])
-    marks = pd.DataFrame(places, columns=list("xyz")).assign(
-        subject=cine.subject.values[0], frame=0, point=["tip", "root"]
-    )
-    contours = ta.cine.surface_contours(cine, marks=marks, label=LOWER, points=60).contour.values
+    contours = ta.cine.surface_contours(cine, points=60).contour.values
     steps = np.linalg.norm(np.diff(contours[:, :, -1], axis=1), axis=-1)
     back = contours[np.isfinite(contours[..., 0, 0])][:, 30:, 1]
     dropped = np.maximum.accumulate(back, axis=1) - back > 5
@@ -136,30 +224,11 @@ def refusals(cine: xr.Dataset) -> dict:
     return counts
 
 
-def main() -> None:
-    cohorts = [with_regions(sentence) for sentence in sys.argv[1:] or ("394", "397")]
-    choices = {
-        "the first": lambda frame, length: frame == 0 * length,
-        "a third in": lambda frame, length: frame == length // 3,
-        "two thirds in": lambda frame, length: frame == 2 * length // 3,
-        "every other": lambda frame, length: frame % 2 + 0 * length == 0,
-    }
-    found = {}
-    for name, choice in choices.items():
-        given = [choice(cine.frame.values, cine.length.values[:, None]) for cine in cohorts]
-        found[name] = pd.DataFrame(
-            [row for case in zip(cohorts, given, strict=True) for row in scores(*case)]
-        ).median()
-    for part in ("pixels", "measure", "Dice", "cost"):
-        table(
-            [
-                {f"{part}; traced": name}
-                | {" ".join(key[1:]): value for key, value in row.items() if key[0] == part}
-                for name, row in found.items()
-            ]
-        )
-    table([steadiness(cine) | refusals(cine) for cine in cohorts])
+def checks() -> None:
+    table([steadiness(cine) | refusals(cine) for cine in map(with_regions, SENTENCES)])
 
 
 if __name__ == "__main__":
-    main()
+    parts = {each.__name__: each for each in (stops, tracings, lending, checks)}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

@@ -61,7 +61,9 @@ def test_a_speakers_recordings_share_the_tracing_and_the_zones_wherever_the_head
     found = ta.measures.measure(result.assign_attrs(template="mine"))
     assert (found.speaker.values.tolist(), found.template) == (["ann", "ann"], "mine")
     np.testing.assert_array_equal(*found.zone_start.values)
-    assert np.abs(np.diff(found.tip_place.where(cine.true_tip_degree < 5).mean("frame"))) < 1
+    before, after = ((roof @ [1, 1j])[5:50] for roof in found.roof.values)
+    middle, shift = np.array([-1 + 1j, -3 - 2j]) * [27.5, 1] * 200 / 56
+    assert np.abs((before - middle) * np.exp(1j * np.radians(8)) + middle + shift - after).mean() < 1.5
     assert errors(found, cine).mean(axis=2).max() < 1
 
 

@@ -23,6 +23,7 @@ from tonguearray.registration.pyramid import Image, blur, finest_side, grid_at, 
 Arrays = dict[str, np.ndarray]
 
 FREE, PINNED, HELD = range(3)
+_SAVED = ("air", "contrast", "freedom", "template", "levels", "variety")
 _OWN_MOTION, _DEEPEST = 1.0, 5.0  # units: the window of a label's own motion, and the depth that weighs most
 _UNLIKE = 0.2  # the RMS difference in fullness between two frames of speech, where tissue moves
 _STILL = 0.15  # nodes: the SD of a field where nothing moves
@@ -50,11 +51,9 @@ class Study:
         frames = _levelled(sample, levels)
         model = learn(frames)
         found = model.follow(frames, np.zeros(len(frames)))
-        scene = Scene.of(
-            Image(resample(frames, frames.grid, matrices_of(found.poses, frames.grid)), frames.grid)
-        )
+        posed = resample(frames, frames.grid, matrices_of(found.poses, frames.grid))
         template = found.sums[0] / np.maximum(found.sums[1], 1)
-        return Study(model, scene, template, levels, found.steps.var(axis=0).sum(axis=0))
+        return Study(model, Scene.of(Image(posed, frames.grid)), template, levels, found.steps.var(0).sum(0))
 
     def to_arrays(self) -> Arrays:
         """Return all but the grid as named arrays, for saving."""
@@ -91,9 +90,8 @@ class Study:
         """Find the motion in frames at these times. Frames that do not follow each other take equal times."""
         frames = _levelled(frames, self.levels)
         found = self.model.follow(frames, times)
-        return Motion(
-            frames, matrices_of(found.poses, frames.grid), Field(found.steps, self.model.nodes), found.spoilt
-        )
+        heads = matrices_of(found.poses, frames.grid)
+        return Motion(frames, heads, Field(found.steps, self.model.nodes), found.spoilt)
 
     def looks(self, motion: "Motion") -> np.ndarray:
         """Return where the frames have tissue, with the head still and the noise smoothed."""
@@ -102,39 +100,28 @@ class Study:
 
     def labelled(self, motion: "Motion", tracings: Arrays) -> Arrays:
         """Return the frames' ``mask``, ``tissue`` and ``confidence``, from the result of `gathered`."""
-        images, looks = motion.frames.values, self.looks(motion)
-        weights = np.square(self.scene.freedom).ravel() + float32(1e-6)
-        apart = np.array(
-            [np.square(looks - own).reshape(len(looks), -1) @ weights for own in tracings["looks"]]
-        )
-        apart = apart.T / weights.sum()
-        votes = (apart + 1e-6)[..., None] ** -2 * tracings["shares"].any(axis=(2, 3, 4))
+        scene, looks = self.scene, self.looks(motion)
+        weights = np.square(scene.freedom) + float32(1e-6)
+        unlike = [np.tensordot(np.square(looks - own), weights, 3) for own in tracings["looks"]]
+        unlike = np.transpose(unlike) / weights.sum()
+        # The tracings that have a label are averaged, and those that look most like the frame weigh most.
+        votes = (unlike + 1e-6)[..., None] ** -2 * tracings["shares"].any(axis=(2, 3, 4))
         votes = (votes / votes.sum(axis=1, keepdims=True).clip(1e-30) / 255).astype(float32)
+        freedom, fullness = motion.to_frames(scene.freedom, None), scene.fullness(motion.frames.values)
 
         def carried() -> Iterator[Carried]:
             for n, number in enumerate(tracings["numbers"].tolist()):
-                own = tracings["shares"][:, n].astype(float32)
-                shares = np.tensordot(votes[..., n], own, 1) if len(own) > 1 else own / 255
-                hold = tracings["holds"][n]
-                moved = partial(motion.to_frames, shares)
-                yield number, held(moved, tracings["weights"][n], hold, freedom), tracings["fixed"][n]
+                carry = partial(motion.to_frames, np.tensordot(votes[..., n], tracings["shares"][:, n], 1))
+                shares = held(carry, tracings["weights"][n], tracings["holds"][n], freedom)
+                yield number, shares, tracings["fixed"][n]
 
-        freedom = motion.moved(self.scene.freedom, self.scene.grid, None)
-        fullness = self.scene.fullness(images)
-        mask = self.scene.fitted(fullness, carried(), freedom, float(tracings["edge"]))
-        mask *= np.isfinite(images)
-        tissue = self.scene.tissue(fullness, mask)
+        mask = scene.fitted(fullness, carried(), freedom, float(tracings["edge"]))
+        mask *= np.isfinite(motion.frames.values)
         # Errors grow with how far the edges lie from a tracing's, and with how unlike its image the frame is.
         shifts = [np.count_nonzero(mask != own, axis=(1, 2, 3)) / _outline(own) for own in tracings["masks"]]
-        doubt = (np.transpose(shifts) * np.sqrt(apart) / _UNLIKE).min(axis=1)
-        return {
-            "mask": mask,
-            "tissue": tissue,
-            "confidence": ~motion.spoilt * tracings["trust"] / (1 + doubt),
-        }
-
-
-_SAVED = ("air", "contrast", "freedom", "template", "levels", "variety")
+        doubt = (np.transpose(shifts) * np.sqrt(unlike) / _UNLIKE).min(axis=1)
+        confidence = ~motion.spoilt * tracings["trust"] / (1 + doubt)
+        return {"mask": mask, "tissue": scene.tissue(fullness, mask), "confidence": confidence}
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,11 +152,11 @@ class Motion:
     def to_frames(self, shares: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         """Carry a label's shares from the template to each frame, in the same way."""
         if weights is None:
-            return self.moved(shares, self.frames.grid, None)
-        there = self.moved(weights, self.nodes, self.backwards)[:, None]
-        return self.moved(shares, self.frames.grid, self._own(self.backwards, there))
+            return self._moved(shares, self.frames.grid, None)
+        there = self._moved(weights, self.nodes, self.backwards)[:, None]
+        return self._moved(shares, self.frames.grid, self._own(self.backwards, there))
 
-    def moved(self, values: np.ndarray, grid: Grid, field: Field | None) -> np.ndarray:
+    def _moved(self, values: np.ndarray, grid: Grid, field: Field | None) -> np.ndarray:
         """Return a volume of the template, or one for each frame, moved by an inverse field and the head."""
         out = np.empty((len(self.heads), *grid.shape), float32)
         resample(Image(values, grid), grid, np.linalg.inv(self.heads), field, out=out)
@@ -186,9 +173,8 @@ class Motion:
         along = [Image(np.ascontiguousarray(field.steps[:, axis]), field.grid) for axis in range(3)]
         steps = np.stack([resample(each, self.nodes, matrices) for each in along], axis=1)
         steps[np.isnan(steps)] = 0
-        return Field(
-            steps * (field.grid.spacing / self.nodes.spacing).astype(float32)[:, None, None, None], self.nodes
-        )
+        steps *= (field.grid.spacing / self.nodes.spacing).astype(float32)[:, None, None, None]
+        return Field(steps, self.nodes)
 
 
 def held(carry: Callable[..., np.ndarray], weights: np.ndarray, hold: int, freedom: np.ndarray) -> np.ndarray:

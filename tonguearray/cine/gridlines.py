@@ -15,7 +15,7 @@ from tonguearray.curves import resample
 from tonguearray.errors import InputError
 
 LINES = 100
-ZONES = {"lips": (0.0, 0.1), "tip": (0.2, 0.4), "body": (0.5, 0.85), "root": (1.05, 1.22)}
+ZONES = {"lips": (0.0, 0.1), "tip": (0.17, 0.4), "body": (0.5, 0.85), "root": (1.05, 1.22)}
 _LARYNX = 1.6  # how far from the lips the glottis usually is
 _POUT = 0.08  # how far the lips may protrude before their usual front
 _PORT = (

@@ -94,6 +94,13 @@ class Masks:
         """Return the positions of a span's frames that have a mask."""
         return span.start + np.flatnonzero(self.movies[span.subject].labels[span.frames].any(axis=1))
 
+    def frame(self, subject: int, position: int) -> list[Any]:
+        """Return one frame's image and mask, as arguments for a task."""
+        return [
+            piece(self.cine[name], (subject, position, *self.movies[subject].box))
+            for name in ("image", "mask")
+        ]
+
     def read(self, span: Span, name: str = "mask") -> Any:
         """Return a variable's values in those frames, as an argument for a task. An absent one is None."""
         if name not in self.cine:

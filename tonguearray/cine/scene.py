@@ -22,7 +22,7 @@ _LEAST_CONTRAST = 0.12  # of bright tissue, so that the noise far from any tissu
 _AIR, _TISSUE = 0.2, 0.9  # the fullness that noise and streaks give to air, and that texture leaves to tissue
 SOLID = 0.7  # the fullness above which a voxel is plainly tissue
 _ACTIVE, _CHANGING = 1.5, 0.085  # a voxel takes part in motion if its SD exceeds this noise and this fullness
-_CRUMB = 8  # square units
+_CRUMB = 8  # square units; a lip or a velum is larger
 _EVIDENCE = 2.2  # the share of a voxel that a unit of fullness is worth, beside that which tracking gives it
 _FURTHEST = 0.003  # the blurred share of a label below which a voxel is out of its reach
 
@@ -69,6 +69,7 @@ class Scene:
         share = blur(inside, self.grid, 0.7 * finest_side(self.grid))
         weights = (share * (1 - share)) ** 2 * self.freedom + 1e-9
         level = np.average(self.fullness(image).clip(0, 1), weights=weights)
+        # That mean lies nearer to a half than the edge does, since it takes in voxels on both sides.
         return float(np.clip(0.5 + 1.5 * (level - 0.5), 0.25, 0.5))
 
     def fitted(

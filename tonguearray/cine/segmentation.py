@@ -69,7 +69,7 @@ def segment(
     >>> ta.cine.segment(cine, "masks.zarr").has_mask.values
     array([[ True,  True,  True]])
     """
-    cine = validate(cine, "cine")
+    cine = validate(cine, "cine").copy()
     speakers, todo = speakers_of(cine), np.ones(cine.sizes["subject"], bool)
     if add:
         cine = with_tracings(cine, add)
@@ -107,28 +107,16 @@ def _segmented(
     earlier = borrowed & (has_mask >= measured).all(axis=1) & ~borrowed.all()
     sources = np.where(borrowed[:, None], has_mask & ~earlier[:, None], traced) & measured
     lenders = _lenders(movies, sources.any(axis=1), speakers, borrowed)
-    stage.run(
-        "Learning speakers",
-        {
-            f"study/{m.folder}": task(_studied, m, np.flatnonzero(sources[n]), not borrowed[n])
-            for n, m in enumerate(movies)
-        },
-    )
-    stage.run(
-        "Placing tracings",
-        {
-            f"tracings/{m.folder}": task(_placed, m, [movies[k] for k in lenders[n]], borrowed[n])
-            for n, m in enumerate(movies)
-        },
-    )
-    blocks = {
-        span: (movies[span.subject], f"masks/{span.subject}/{span.start}")
-        for span in spans(lengths(cine), most=movies[0].run)
-    }
-    tasks = {
-        part: task(_labelled, movie, span, traced[span.subject, span.frames])
-        for span, (movie, part) in blocks.items()
-    }
+    studies, tracings = {}, {}
+    for n, movie in enumerate(movies):
+        studies[f"study/{movie.folder}"] = task(_studied, movie, np.flatnonzero(sources[n]), not borrowed[n])
+        tracings[f"tracings/{movie.folder}"] = task(_placed, movie, lenders[n], borrowed[n])
+    stage.run("Learning speakers", studies)
+    stage.run("Placing tracings", tracings)
+    blocks, tasks = {}, {}
+    for span in spans(lengths(cine), most=movies[0].run):
+        blocks[span] = movie, part = movies[span.subject], f"masks/{span.subject}/{span.start}"
+        tasks[part] = task(_labelled, movie, span, traced[span.subject, span.frames])
     confidence = np.full(traced.shape, np.nan, np.float32)
     for span, part in zip(blocks, stage.run("Segmenting", tasks, keep=["confidence"]), strict=True):
         confidence[span.subject, span.frames] = part["confidence"]
@@ -139,7 +127,7 @@ def _segmented(
 
 def _lenders(
     movies: list[Movie], has: np.ndarray, speakers: np.ndarray, borrowed: np.ndarray
-) -> list[list[int]]:
+) -> list[list[Movie]]:
     """Return the recordings whose tracings each one uses: its speaker's, or else other speakers'."""
     if not has.any():
         raise InputError(UNTRACED)
@@ -153,7 +141,7 @@ def _lenders(
             raise InputError(f"Subject {movie.name} is constant or NaN in every frame. Leave it out.")
         chosen = [*dict.fromkeys(([n] if has[n] else []) + own.get(speakers[n], others)[:_MOST_LENDERS])]
         check_alike({f"Subject {movies[k].name}": movies[k].grid for k in (n, *chosen)})
-        lenders.append(chosen)
+        lenders.append([movies[k] for k in chosen])
     return lenders
 
 
@@ -166,10 +154,8 @@ def _studied(movie: Movie, sources: np.ndarray, traced: bool) -> Arrays:
     firsts = movie.labels[sources].argmax(axis=0)  # a label may be traced in one frame only
     chosen = sources[np.union1d(evenly(len(sources), min(_MOST_TRACINGS, count)), firsts)]
     names = [f"subject {movie.name}, frame {number}" for number in movie.frames[chosen]]
-    for image, mask, name in zip(
-        movie.read(chosen), movie.read(chosen, "mask"), names if traced else (), strict=False
-    ):
-        check_mask(image, mask, movie.grid, f"{name},")
+    for n, name in zip(chosen, names if traced else (), strict=False):
+        check_mask(movie.read([n])[0], movie.read([n], "mask")[0], movie.grid, f"{name},")
     masks = movie.stack(chosen, "mask").values.astype(np.uint8)
     return study.to_arrays() | in_template(study, movie.stack(chosen), masks, names)
 

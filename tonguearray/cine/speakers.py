@@ -94,17 +94,19 @@ def _in_order(mean: np.ndarray, cut: Midsagittal) -> list[int]:
 
 
 def _skull(cut: Midsagittal, mean: np.ndarray) -> np.ndarray:
-    return cut.to_mm(
-        np.vstack([np.empty((0, 2)), *find_contours(mean[1], 0.5), *find_contours(mean[2], 0.5)])
-    )
+    """Return points on two regions' outlines, closer than the pixels so that the outlines can slide."""
+    lines = [*find_contours(mean[1], 0.5), *find_contours(mean[2], 0.5)]
+    points = (np.linspace(line[:-1], line[1:], 4, endpoint=False, axis=1).reshape(-1, 2) for line in lines)
+    return cut.to_mm(np.vstack([np.empty((0, 2)), *points]))
 
 
 def _aligned(source: np.ndarray, target: np.ndarray) -> Pose:
     """Lay one set of points on another by iterative closest points. Far ones, as on a velum, weigh little."""
     if not (len(source) and len(target)):
         return _UNMOVED
+    source = source[::4]
     tree, pose = KDTree(target), Pose(np.eye(2), target.mean(axis=0) - source.mean(axis=0))
-    for tolerance in np.geomspace(20, 2, 25):  # mm
+    for tolerance in np.geomspace(10, 1, 40):  # mm
         distances, nearest = tree.query(pose(source))
         pose = procrustes(source, target[nearest], 1 / (distances**2 + tolerance**2))
     return pose

@@ -1,9 +1,10 @@
 """Where the tongue's surface starts and ends. Curves are ``(point, 2)`` in mm forward and up, tip first."""
 
 import numpy as np
+from scipy import ndimage
 
 from tonguearray.cine.regions import Midsagittal
-from tonguearray.curves import resample
+from tonguearray.curves import at_places, resample
 from tonguearray.errors import InputError
 
 _REAR = 0.6  # the share of the surface's length, front to back, behind which an epiglottis can be
@@ -29,7 +30,8 @@ def check_facing(name: str, cut: Midsagittal, labels: list[int], image: np.ndarr
     front, back = (
         values[level & (far > _BEYOND[0]) & (far < _BEYOND[1])] - values.min() for far in distances
     )
-    if front.size and back.size and np.median(front) > 1.5 * np.median(back):
+    air = np.median(values[inside] - values.min()) / 3
+    if front.size and back.size and np.median(back) < min(np.median(front) / 1.15, air):
         raise InputError(
             f"The head of subject {name} looks backwards, so the tongue's tip would be taken for its root. "
             "Import the movie and its mask again, with the face looking left in the report."
@@ -76,19 +78,16 @@ def steadied(surfaces: np.ndarray, roots: np.ndarray, times: np.ndarray, points:
         return result
     frames = frames[np.argsort(times[frames], kind="stable")]
     surfaces, roots, times = surfaces[frames], roots[frames], times[frames]
-    heights = _averaged(roots, times) + max(np.quantile(surfaces[:, -1, 1] - roots, _SELDOM), 0)
+    step = np.median(np.diff(times)) if len(times) > 1 else np.inf
+    heights = ndimage.gaussian_filter(roots, _STEADY_TIME / step if step > 0 else 0, mode="nearest")
+    heights += max(np.quantile(surfaces[:, -1, 1] - roots, _SELDOM), 0)
     up, steps = surfaces[..., 1], np.arange(surfaces.shape[1])
     last = np.where(up >= heights[:, None], steps, 0).max(axis=1)
     last = np.where(last > steps[-1] // 2, last, steps[-1])  # a root that is no lower than the rest stays
-    above, below = (
-        np.take_along_axis(up, at[:, None], 1)[:, 0] for at in (last, (last + 1).clip(max=steps[-1]))
-    )
+    above, below = np.take_along_axis(up, np.c_[last, (last + 1).clip(max=steps[-1])], axis=1).T
     ends = last + ((above - heights) / np.maximum(above - below, 1e-9)).clip(0, 1)
-    places = np.linspace(0, ends.clip(max=steps[-1]), len(steps)).T
-    cut = np.array(
-        [[np.interp(at, steps, along) for along in one.T] for one, at in zip(surfaces, places, strict=True)]
-    )
-    result[frames] = resample(_without_jumps(cut.swapaxes(1, 2), times), points, smooth=False)
+    cut = at_places(surfaces, np.linspace(0, ends.clip(max=steps[-1]), len(steps)).T)
+    result[frames] = resample(_without_jumps(cut, times), points, smooth=False)
     return result
 
 
@@ -121,16 +120,3 @@ def _vallecula(surface: np.ndarray) -> int:
     if (shelf := after_steep & (down < _SHELF_SLOPE * back)).any():
         ends.append(shelf.argmax() + reach // 2)
     return int(start + min(ends))
-
-
-def _averaged(values: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Return a Gaussian average over ascending times, which need not be evenly spaced."""
-    total, weight = values.astype(float), np.ones(len(values))
-    for lag in range(1, min(len(values), 100)):
-        near = np.nan_to_num(np.exp(-0.5 * ((times[lag:] - times[:-lag]) / _STEADY_TIME) ** 2))
-        if near.max() < 0.01:
-            break
-        for here, there in ((np.s_[lag:], np.s_[:-lag]), (np.s_[:-lag], np.s_[lag:])):
-            total[here] += near * values[there]
-            weight[here] += near
-    return total / weight

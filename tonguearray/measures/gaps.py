@@ -83,8 +83,10 @@ def _crossings(
                 max(first - 2 * within + 1, middle + 1),
             )
             found[0, frame, line], found[1, frame, line] = above_end - 0.5, below_start - 0.5
-            for sample in range(max(last - within, 0), above_end):
-                found[0, frame, line] -= 1 - _at(solid, pixels, line, sample)
+            share = 0.0
+            for sample in range(above_end - 1, max(last - within, 0) - 1, -1):
+                share = max(share, _at(solid, pixels, line, sample))  # what is dark behind tissue is bone
+                found[0, frame, line] -= 1 - share
             for sample in range(below_start, min(first + within + 1, count)):
                 found[1, frame, line] += 1 - _at(solid, pixels, line, sample)
     return found

@@ -12,7 +12,7 @@ from tonguearray.phantom.anatomy import ramp
 _FRONT, _RADIUS, _WIDEST = 55.0, 45.0, 12.0  # mm
 _FIELD, _RATE, _FINE = 200.0, 25.0, 3  # mm across the image, frames a second, and samples across a pixel
 # Each constriction's place along the roof, and how far it reaches to either side, in mm.
-_GAPS = {"lip_aperture": (5, 14), "tip_degree": (31, 12), "body_degree": (70, 22), "root_degree": (133, 17)}
+_GAPS = {"lip_aperture": (3, 12), "tip_degree": (31, 12), "body_degree": (70, 22), "root_degree": (133, 17)}
 
 
 def airway_study(subjects: int = 2, *, frames: int = 24, pixels: int = 68, seed: int = 0) -> xr.Dataset:

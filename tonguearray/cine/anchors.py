@@ -1,0 +1,98 @@
+"""Marks of the tongue's tip and root, carried from one frame to all frames and speakers by registration."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tonguearray.cine.marks import checked_marks
+from tonguearray.cine.midsagittal import in_plane, outline
+from tonguearray.cine.regions import Masks, Midsagittal
+from tonguearray.errors import InputError
+from tonguearray.grid import Grid
+from tonguearray.registration import Transform, syn
+from tonguearray.registration.pair import find
+from tonguearray.registration.pyramid import Image, levels
+from tonguearray.tasks import inside, task
+
+OUTLINE_POINTS = 600
+_FURTHEST_MARK = 10.0  # mm from the outline
+_TURN = 4.0  # mm of distance that weigh as much as a unit of difference in the outline's direction
+_TO_LPS = np.array([[0.0, -1, 0], [0, 0, 1]])  # puts (forward, up) in the plane x = 0
+
+
+class Anchor(NamedTuple):
+    """A subject's mean midsagittal image, its tip and root in LPS mm, and the outline's directions there."""
+
+    image: Image
+    ends: np.ndarray
+    directions: np.ndarray
+
+    def ends_on(self, closed: np.ndarray, cut: Midsagittal, frame: np.ndarray) -> np.ndarray:
+        """Return the outline's points that are nearest to the tip and root, once those are in this frame.
+
+        Direction counts too: the back of the lip may be as near as the tip, but it runs the other way.
+        """
+        ends = _within(self.image, _flat(cut, [frame])).map_points(self.ends) @ _TO_LPS.T
+        turns = np.linalg.norm(_directions(closed)[:, None] - self.directions, axis=-1)
+        return (np.linalg.norm(closed[:, None] - ends, axis=-1) + _TURN * turns).argmin(axis=0)
+
+
+def anchors_of(masks: Masks, marks: pd.DataFrame, labels: list[int]) -> dict[int, Any]:
+    """Return a task for each subject's `Anchor`. Subjects with no marks get theirs from those with some."""
+    subjects, frames, anchors = masks.cine.subject.values.tolist(), masks.cine.frame.values.tolist(), {}
+    means = {
+        n: inside(task(_flat, masks.cuts[n], [masks.frame(n, position)[0] for position in movie.sample]))
+        for n, movie in masks.movies.items()
+    }
+    for name, rows in checked_marks(marks, "frame", subjects=subjects).groupby("subject"):
+        n, frame = subjects.index(name), rows["frame"].iloc[0]
+        if sorted(rows["point"]) != ["root", "tip"] or rows["frame"].nunique() != 1:
+            raise InputError(f'Subject {name} needs one "tip" and one "root", both on one frame.')
+        if frame not in frames or n not in masks.movies or frames.index(frame) not in masks.movies[n].traced:
+            raise InputError(f"Subject {name} is marked on frame {frame}, which has no mask. Count from 0.")
+        ends = rows.sort_values("point", ascending=False)[["x", "y", "z"]].to_numpy(float)
+        marked = masks.frame(n, frames.index(frame))
+        anchors[n] = task(_marked, name, ends, masks.cuts[n], labels, means[n], *marked)
+    return {n: anchors.get(n) or task(_carried, mean, [*anchors.values()]) for n, mean in means.items()}
+
+
+def _marked(
+    name: str, ends: np.ndarray, cut: Midsagittal, labels: list[int], mean: Image, *frame: np.ndarray
+) -> Anchor:
+    flat = in_plane(ends, cut.plane)
+    closed = outline(cut.shares([labels], frame[1][None])[0, 0], cut.plane, points=OUTLINE_POINTS)
+    gaps = np.linalg.norm(closed[:, None] - flat, axis=-1)
+    if not (distances := gaps.min(axis=0)).max() <= _FURTHEST_MARK:
+        raise InputError(
+            f"The {('tip', 'root')[distances.argmax()]} of subject {name} is {distances.max():.0f} mm "
+            "from the outline of its mask. Give LPS mm: from RAS, change the signs of x and y."
+        )
+    ends = _within(_flat(cut, frame[:1]), mean).map_points(flat @ _TO_LPS)
+    return Anchor(mean, ends, _directions(closed)[gaps.argmin(axis=0)])
+
+
+def _carried(mean: Image, donors: Sequence[Anchor]) -> Anchor:
+    maps = (find(each.image, mean, levels(each.image.grid), metric="cc", smoothness=1.0) for each in donors)
+    ends = [Transform(steps[::-1]).map_points(each.ends) for each, steps in zip(donors, maps, strict=True)]
+    return Anchor(mean, np.median(ends, axis=0), np.mean([each.directions for each in donors], axis=0))
+
+
+def _flat(cut: Midsagittal, frames: Sequence[np.ndarray]) -> Image:
+    """Return the frames' mean midsagittal image, at x = 0 so that any two can be registered as slices."""
+    affine = np.eye(4)
+    affine[:3, 1:] = (np.vstack([cut.axes[::-1], cut.to_mm(np.zeros(2))]) @ _TO_LPS).T
+    mean = np.nan_to_num(cut.of(np.array(frames))).mean(axis=0)
+    return Image.of(mean[..., None], Grid(cut.plane.shape, affine)).normalised()
+
+
+def _within(fixed: Image, moving: Image) -> Transform:
+    """Register two images of one speaker. The map is a stiff one, as the anatomy is the same in both."""
+    plan = syn.schedule(levels(fixed.grid), (0.5, 1))
+    return Transform((syn.deform(fixed, moving, np.eye(4), plan, smoothness=1.4, same_anatomy=True),))
+
+
+def _directions(closed: np.ndarray) -> np.ndarray:
+    chords = np.roll(closed, -3, axis=0) - np.roll(closed, 3, axis=0)
+    return chords / np.linalg.norm(chords, axis=1, keepdims=True)
