@@ -220,7 +220,9 @@ def test_a_difference_may_change_with_a_number():
     found = ta.stats.contrast(tokens(values, speaker=age, c=level, age=age), by="c", interaction="age")
     fit = stats.linregress(age[::2], values[1::2] - values[::2])
     assert (found["difference"], found["se"]) == pytest.approx((fit.slope, fit.stderr))
-    assert found["simple_difference"][0] == pytest.approx(fit.intercept + 20 * fit.slope)
+    assert found["simple_difference"][0] == pytest.approx(
+        fit.intercept + (age.mean() - age.std()) * fit.slope
+    )
 
 
 def test_words_add_the_variance_that_an_analysis_of_variance_gives_them():
@@ -242,6 +244,32 @@ def test_words_that_each_speaker_has_to_themselves_are_not_counted_twice():
     np.testing.assert_allclose(
         *(ta.stats.contrast(data, by="c", items=each)["se"] for each in ("word", False))
     )
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_words_that_both_levels_share_cancel_though_some_are_missing(paired):
+    level, speaker, word = np.unravel_index(np.arange(96), (2, 8, 6))
+    data = tokens(
+        level + 20 * NOISE[word, 0] + np.resize(NOISE, 96) / 20,
+        speaker=speaker + 8 * level * (not paired),
+        c=level,
+        word=word,
+    )
+    found = ta.stats.contrast(data[(np.arange(96) % 7 > 0) & (word + level < 6)], by="c")
+    assert found["difference"] == pytest.approx(1, abs=0.05) and found["se"] < 0.05
+
+
+def test_one_speakers_sessions_are_the_units_if_each_level_has_several():
+    session = np.arange(60) // 12
+    values = NOISE[:60, 0] + 3 * NOISE[session, 1]
+    found = ta.stats.contrast(tokens(values, speaker="A" * 60, day=session, session=session), by="day")
+    assert found["se"] == pytest.approx(stats.linregress(range(5), values.reshape(5, 12).mean(axis=1)).stderr)
+
+
+def test_a_measure_that_never_changes_is_not_the_clearest_difference():
+    values = np.c_[np.where(np.arange(16) % 2, 0.1 + 0.2, 0.3), NOISE[:16, 0]]
+    found = ta.stats.contrast(tokens(values, speaker=np.arange(16) // 2, c="ab" * 8), by="c")
+    assert found.attrs["peak"] == {"point": 1} and found["t"][0] == 0 and found["p_value"][0] == 1
 
 
 def test_one_speakers_words_are_the_units():
@@ -286,6 +314,14 @@ def test_few_or_scattered_speakers_give_a_false_alarm_in_one_study_of_twenty(siz
     found = [ta.stats.contrast(data[:, n : n + 20], by="c", permutations=2000) for n in range(0, 200, 20)]
     widths = [((each["high"] - each["difference"]) / each["se"])[0].item() for each in found]
     assert 0.03 < np.mean(largest > np.array(widths)[:, None]) < 0.07
+
+
+def test_groups_that_differ_in_a_covariate_get_the_band_of_students_t():
+    level, random = np.arange(16) % 2, np.random.default_rng(0)
+    data = tokens(random.normal(size=(16, 400)), speaker=range(16), c=level, age=level + 0.3 * NOISE[:16, 0])
+    found = ta.stats.contrast(data, by="c", adjust_for="age")
+    width = ((found["high"] - found["difference"]) / found["se"]).mean()
+    assert width == pytest.approx(stats.t.isf((1 - 0.95 ** (1 / 400)) / 2, 13), rel=0.05)
 
 
 def test_a_level_in_another_letter_case_and_uneven_gaps_are_told():

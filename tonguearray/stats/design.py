@@ -155,7 +155,15 @@ def _in_full_strata(tokens: Tokens, paired: bool, apart: bool, notes: list[str])
         notes.append(
             f"{lost:,} tokens are left out, as their {names or 'session'} lacks a level of {by.name}."
         )
-    return tokens.take(kept)
+    tokens, speaker = tokens.take(kept), combinations(speaker[kept])
+    for each in tokens.within if paired else ():
+        fewer = distinct(each.values, speaker) < len(np.unique(each.values))
+        if fewer.any() and not is_steady(each.values, speaker):
+            who = listed(tokens.take(fewer[speaker]).speakers)
+            notes.append(
+                f"Some speakers lack a value of {each.name}, and count with those that they have: {who}."
+            )
+    return tokens
 
 
 def _has_several_words(tokens: Tokens) -> bool:
@@ -171,29 +179,42 @@ def _has_several_words(tokens: Tokens) -> bool:
 
 
 def _of_one_speaker(design: Design, blocks: bool | None) -> Design:
-    """Take the largest things that recur as the units: stretches of time, else words, else tokens."""
-    tokens = design.tokens
-    if blocks is not False and (block := _blocks(tokens, forced=bool(blocks))).max() + 1 < len(tokens):
+    """Take the largest things that recur as the units: sessions, stretches of time, words or tokens."""
+    tokens, session = design.tokens, combinations(design.tokens.session)
+    enough = session.max() > 1 if tokens.by.numeric else distinct(session, tokens.by.values).min() > 1
+    if blocks is not False and design.apart and enough:
+        return replace(design, unit=combinations(session, tokens.by.codes), units="sessions", inner=[False])
+    blocked = design.apart or follow_each_other(tokens) if blocks is None else blocks
+    if blocked and (block := _blocks(tokens)).max() + 1 < len(tokens):
         return replace(design, unit=block, units="blocks", inner=[False])
     if tokens.word is None or not design.new_words:
         return replace(design, unit=np.arange(len(tokens)), units="tokens", inner=[False])
     word = combinations(tokens.word.values)
-    if paired := (distinct(tokens.by.values, word) > 1).mean() > 0.5 and varies_within(tokens.by, word):
-        return replace(design, unit=word, units="words", inner=[paired])
+    if _pairing(tokens.by, word)[0]:
+        return replace(design, unit=word, units="words", inner=[True])
     return replace(design, unit=combinations(word, tokens.by.codes), units="words", inner=[False])
 
 
-def _blocks(tokens: Tokens, *, forced: bool) -> np.ndarray:
-    """Number each token's block. Where the levels are mixed in time, each token is its own.
+def follow_each_other(tokens: Tokens) -> bool:
+    """Tell whether speakers change level at most half as often as they would in a random order."""
+    order = np.lexsort((tokens.order, tokens.speaker.values))
+    speaker = combinations(tokens.speaker.values)
+    kind = combinations(speaker, _levels(tokens))
+    by_chance = (
+        len(kind) + speaker.max() + 1 - (np.bincount(kind)[kind] / np.bincount(speaker)[speaker]).sum()
+    )
+    return bool(np.count_nonzero(np.diff(kind[order])) + 1 <= by_chance / 2)
 
-    Levels follow each other if they change at most half as often as they would in a random order.
-    """
-    order, by = np.argsort(tokens.order, kind="stable"), tokens.by
-    level = (by.values > np.median(by.values) if by.numeric else by.values)[order].astype(int)
-    session = combinations(tokens.session)[order]
-    by_chance = len(level) + 1 - (np.bincount(level) ** 2).sum() / len(level)
-    if not forced and np.count_nonzero(np.diff(level)) + 1 > by_chance / 2 and not is_steady(level, session):
-        return np.arange(len(tokens))
+
+def _levels(tokens: Tokens) -> np.ndarray:
+    by = tokens.by
+    return (by.values > np.median(by.values) if by.numeric else by.values).astype(int)
+
+
+def _blocks(tokens: Tokens) -> np.ndarray:
+    """Number each token's block: a run of one level in one session, or a part of it if there are few."""
+    order = np.argsort(tokens.order, kind="stable")
+    level, session = _levels(tokens)[order], tokens.session[order]
     run = np.cumsum(np.diff(combinations(level, session), prepend=-1) != 0) - 1
     pieces, sizes = -(-BLOCKS // distinct(run, level))[level], np.bincount(run)
     place = np.arange(len(run)) - (np.cumsum(sizes) - sizes)[run]

@@ -26,7 +26,8 @@ class Sources(NamedTuple):
 
     ``rows`` are residuals, scaled so that each source's sum of squares is its ``variance`` times its
     degrees of ``freedom``. ``seen`` and ``freedom`` are for each pattern of gaps, the others for each place.
-    ``shares`` are the rows' weights in the estimate, up to a factor for each source.
+    ``shares`` are the rows' weights in the estimate, up to a factor for each source. Rows are
+    ``signed`` if each is one unit's own error, which could as well have had the other sign.
     """
 
     model: Model
@@ -35,6 +36,7 @@ class Sources(NamedTuple):
     seen: np.ndarray
     freedom: np.ndarray
     shares: np.ndarray
+    signed: bool = False
 
 
 class Estimate(NamedTuple):
@@ -65,11 +67,11 @@ class Cells:
         one, self.pattern = _patterns(counts)
         self.at: Patterns = self.pattern if len(one) > 1 else slice(None)
         self.stages, self.fit = stages, stages.fit(counts[:, one])
-        self.values = np.where(gaps, 0.0, means)
-        size = np.abs(self.values).max(axis=0)
+        values = np.where(gaps, 0.0, means)
+        size = np.abs(values).max(axis=0)
         self.rounding = _ROUNDING * np.maximum(size, _ROUNDING * size.max())  # zero, too, may be off
         self.wanted = np.ravel(wanted)
-        self.even = self._evened(self.values, self.at)
+        self.even = self._evened(values, self.at)
         self.shared = [self._evened(np.outer(x, np.ones(len(one))), slice(None)) for x in stages.shared]
 
     def _evened(self, values: np.ndarray, at: Patterns) -> np.ndarray:
@@ -97,7 +99,17 @@ class Cells:
         freedom = sums(across.weight - across.leverage(), group, groups).round(6) * (scale > 0)
         rows = left * np.sqrt(scale)[group][:, at]
         variance = sums(rows**2, group, groups) * inverse(freedom)[:, at]
-        sources = [Sources(model, rows, variance, across.weight > 0, freedom, estimand.shares * sign)]
+        sources = [
+            Sources(
+                model,
+                rows,
+                variance,
+                across.weight > 0,
+                freedom,
+                estimand.shares * sign,
+                not model.covariates.size,
+            )
+        ]
         counts, sizes = sums(across.weight, group, groups), np.bincount(group, minlength=groups)[:, None]
         enough = (counts >= np.clip(sizes / 2, np.minimum(sizes, 3), _ENOUGH_UNITS)) & (freedom > 0.5)
         testable = known[0] & (enough | (scale == 0)).all(axis=0)
@@ -136,7 +148,7 @@ class Cells:
 
     @cached_property
     def _left(self) -> np.ndarray:
-        return self.fit.residuals(self.values, self.at)
+        return self.fit.residuals(self.even, self.at)
 
     def _words(
         self, words: Words, weights: np.ndarray, across: Fit, shares: np.ndarray, scale: np.ndarray
@@ -193,19 +205,13 @@ def _patterns(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _mix_effects(
     values: np.ndarray, weight: np.ndarray, at: Patterns, unit: np.ndarray, kind: np.ndarray
-) -> np.ndarray | float:
+) -> np.ndarray:
     """Return the effect of each cell's kind, such as its vowel, if some units lack some kinds.
 
     It minimises Σ (y - unit's mean - kind's effect)² by backfitting, with each unit's kinds counting alike.
     """
     pair = combinations(unit, kind)
     totals, one = sums(weight, pair), one_of_each(pair)
-    if (
-        totals.all()
-        and (np.ptp(np.bincount(unit[one])) == np.ptp(np.bincount(kind[one])) == 0)
-        and (np.bincount(unit[one])[0] * np.bincount(kind[one])[0] == len(one))
-    ):
-        return 0.0
     means, seen = sums(values * weight[:, at], pair) * inverse(totals)[:, at], (totals > 0) * 1.0
     by_unit, by_kind = ((seen * inverse(sums(seen, each))[each])[:, at] for each in (unit[one], kind[one]))
     effects, size = np.zeros((kind.max() + 1, values.shape[1])), np.abs(means).max(axis=0)

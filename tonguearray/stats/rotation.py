@@ -72,26 +72,24 @@ def null_scores(found: Estimate, pattern: np.ndarray, floor: float, draws: Draws
 
 def _blur(sources: Sources) -> np.ndarray:
     """Return the size of the noise in each source's draws, beside signs of size 1."""
-    return _FEW_SIGNS * 0.5 ** np.bincount(sources.model.category, minlength=sources.model.sizes[1]).clip(
-        max=60
-    )
+    sizes = np.bincount(sources.model.category, minlength=sources.model.sizes[1])
+    return _FEW_SIGNS * 0.5 ** sizes.clip(max=60)
 
 
 def _directions(sources: Sources, random: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Draw directions, and return their parts along the residual rows and along each source's top row.
 
-    A direction turns each row's sign at random, as in the wild bootstrap, which is right even if some
-    speakers scatter far more than others. Few rows have too few signs, so noise blurs them.
+    Where units' plain means are compared, a direction turns each one's sign, as in the wild bootstrap. That
+    is right even if some scatter far more than others. Few units have too few signs, so noise blurs them.
     """
     model, source, blur = sources.model, sources.model.category, _blur(sources)
     along = (sources.shares / np.sqrt(np.bincount(source, sources.shares**2).clip(1e-300))[source])[:, None]
-    signs = random.integers(2, size=(len(source), count), dtype=np.int8) * np.float32(2) - np.float32(1)
-    drawn, size = (
-        signs * along.astype(np.float32),
-        (blur[source] / np.sqrt(np.bincount(source)[source]))[:, None],
-    )
-    if size.max() > 1e-4:
-        drawn += random.standard_normal(drawn.shape, np.float32) * size.astype(np.float32)
+    drawn, noise = np.zeros((len(source), count), np.float32), np.ones((len(source), 1))
+    if sources.signed:
+        drawn += (random.integers(2, size=drawn.shape, dtype=np.int8) * 2 - 1) * along.astype(np.float32)
+        noise = (blur[source] / np.sqrt(np.bincount(source)[source]))[:, None]
+    if noise.max() > 1e-4:
+        drawn += random.standard_normal(drawn.shape, np.float32) * noise.astype(np.float32)
     leads = (along.T * (source == np.arange(len(blur))[:, None])).astype(np.float32) @ drawn
     if model.covariates.size:  # residuals have no part along the covariates, so neither has a draw
         drawn = Fit(model, np.ones((len(source), 1))).residuals(drawn, slice(None))

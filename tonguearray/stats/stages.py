@@ -53,8 +53,8 @@ class Stages:
     """Each token's ``cell``, the ``model`` of the cells within units, and what is to be estimated.
 
     ``tested`` holds the differences, and then those at each level of an interaction: two families, each
-    with its own correction and its ``pairs``' names. ``means`` are the levels'. Where units are compared
-    with each other, ``mixes`` gives each cell's unit and kind, as units may have other mixes of kinds.
+    with its own correction and its ``pairs``' names. ``means`` are the levels'. ``mixes`` serve
+    where some means lack a word or a vowel that others have.
     ``shared`` are the cells' values of the covariates that are fitted across units.
     """
 
@@ -85,6 +85,11 @@ def set_up(design: Design, *, with_means: bool = True) -> Stages:
     ]
     levels = [f.labels or [f"{end:g}" for end in (f.values.min(), f.values.max())] for f in factors]
     names, differences = zip(*map(_differences, factors, levels), strict=True)
+    typical = np.eye(len(levels[-1]))
+    if factors[1:] and (other := factors[1]).numeric:  # the difference is given one SD each side of its mean
+        ends = other.values.mean() + other.values.std() * np.array([-1, 1])
+        levels[1], shares = [f"{end:.4g}" for end in ends], (ends - other.values.min()) / np.ptp(other.values)
+        typical = np.column_stack([1 - shares, shares])
     factors = [f._replace(values=_scaled(f.values - f.values.min())) if f.numeric else f for f in factors]
     numbers = [_scaled(each.values - each.values.mean()) for each in design.tokens.covariates]
     stages = _within_units(design, factors, numbers, levels)
@@ -98,12 +103,13 @@ def set_up(design: Design, *, with_means: bool = True) -> Stages:
 
     tested = [[*map(estimand, itertools.product(*differences))]]
     if factors[1:]:
-        tested.append([*map(estimand, itertools.product(differences[0], np.eye(len(levels[1]))))])
+        tested.append([*map(estimand, itertools.product(differences[0], typical))])
     evenly = [np.full(len(each), 1 / len(each)) for each in levels[1:]]
     means = [estimand([level, *evenly], tested=False) for level in np.eye(len(levels[0])) if with_means]
-    if not design.alone and not (used := np.any([each.able for each in tested[0]], axis=0)).all():
-        unable = design.tokens.take(~used[unit]).speakers
-        design.notes.append(f"Left out, as their tokens cannot show this difference: {listed(unable)}.")
+    if not (used := np.any([each.able for each in tested[0]], axis=0)).all():
+        unable = listed(design.tokens.take(~used[unit]).speakers)
+        unable = f"{(~used).sum():,} {design.units}" if design.alone else unable
+        design.notes.append(f"Left out, as their tokens cannot show this difference: {unable}.")
     pairs = [[", ".join(each) for each in itertools.product(*names)], names[0]]
     return replace(stages, pairs=pairs, tested=tested, means=means)
 
@@ -236,15 +242,17 @@ def _words(
 
 
 def _mixes(stages: Stages, word: np.ndarray | None) -> tuple[np.ndarray, np.ndarray] | None:
-    design, one = stages.design, one_of_each(stages.cell)
-    if design.paired or stages.model.covariates.size:  # a unit's own difference or slope ignores its mix
+    """Return what each cell is averaged into, and its kind, whose own effect is to be taken out first."""
+    design, model, one = stages.design, stages.model, one_of_each(stages.cell)
+    by, others = design.tokens.by, [each.codes for each in design.tokens.factors[1:]]
+    kinds = [] if design.paired else [each for each in design.strata if not is_steady(each, design.unit)]
+    if word is not None:  # a word that some level lacks cannot be told from the level's own effect
+        own = combinations(word, *others)
+        kinds.append((word + 1) * (distinct(by.codes, own) > by.codes.max())[own])
+    if model.covariates.size or not any(each.any() for each in kinds):
         return None
-    kinds = [each for each in design.strata if not is_steady(each, design.unit)]
-    if word is not None:  # a word that some group lacks cannot be told from the group's own effect
-        group = combinations(*(each.codes for each in design.outer))
-        kinds.append((word + 1) * (distinct(group, word) > group.max())[word])
-    kind = combinations(stages.model.category, *(each[one] for each in kinds))
-    return (combinations(stages.model.owner, stages.model.category), kind) if kinds else None
+    averaged = model.sets if design.paired else combinations(model.owner, model.category)
+    return averaged, combinations(*others, *kinds)[one]
 
 
 def _check_groups(design: Design, outer: list[Column], one: np.ndarray) -> None:
@@ -270,5 +278,5 @@ def _check_estimable(design: Design, fit: Fit, *, known: bool) -> None:
         )
     if (fit.weight - fit.leverage()).sum() < 0.5:
         raise InputError(
-            f"{int(fit.weight.sum())} {design.units} are too few to tell the effect of {what} from chance."
+            f"Too few {design.units} ({int(fit.weight.sum())}) show the effect of {what} to test it."
         )

@@ -16,7 +16,7 @@ from tonguearray.curves import Pose, at_places, find_fan, present, procrustes
 from tonguearray.names import listed
 from tonguearray.stats.averages import group_mean, mean_of
 from tonguearray.stats.columns import Tokens, combinations, one_of_each
-from tonguearray.stats.design import Design
+from tonguearray.stats.design import Design, follow_each_other
 from tonguearray.stats.observations import Observations
 from tonguearray.stats.regression import sums
 
@@ -80,6 +80,11 @@ def find_frame(
     """Choose the frame from the sums and counts of the tokens' cells, and say what is moved."""
     tokens, places = design.tokens, seen.places
     frame, contours = Frame(np.unique(tokens.session)), places.name == "contour"
+    if contours and align is None and not design.apart and follow_each_other(tokens):
+        seen.notes.append(
+            "The levels follow each other, and are taken to share one placement of the probe. If it was "
+            "moved between them, say so in a column named session."
+        )
     if len(frame.sessions) == 1:
         return frame
     if align is False or not (contours or align):
@@ -154,15 +159,19 @@ def _by_palates(
             else "The sessions were aligned by their palates, so any error in those traces counts too."
         )
         return poses
-    why = "these have no palates of their own"
+    why = "there are no palates to align them by"
     if palates is not None:
         lacking = seen.data["subject"].values[subject[present(palates).sum(axis=1) < 3]]
         why = f"there is no palate for {listed([*lacking])}"
-    remedy = "turn align off" if speaker.any() and not design.paired else "give them one value of session"
+    who, remedy = (
+        "The levels come from different sessions",
+        "If the probe did not move, give them one session",
+    )
+    if speaker.any() and not design.paired:
+        who, remedy = "The probe lay otherwise for each speaker", "If they are in one frame, turn align off"
     seen.notes.append(
-        f"The levels come from different sessions, and {why}. "
-        "So their tongues were shifted and turned to match, and are compared in shape only. If the probe "
-        f"did not move, {remedy}."
+        f"{who}, and {why}. So the tongues were shifted and turned to match, and are compared in shape only. "
+        f"{remedy}."
     )
     return None
 

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.names import listed
-from tonguearray.stats.columns import Column, combinations, one_of_each
+from tonguearray.stats.columns import Column, combinations, is_steady, one_of_each
 from tonguearray.stats.design import Design
 from tonguearray.stats.places import direction, place_name, vector_dims
 from tonguearray.stats.rotation import ALPHA
@@ -25,19 +25,26 @@ _MORE_GAPS, _CLEARLY = (
 def peak_of(result: xr.Dataset) -> dict[str, int]:
     """Find the largest of the significant differences, or else the one that comes nearest to being so.
 
-    A point's difference is as large as its whole movement, and the peak is the largest significant part.
+    A point is judged by its whole movement, or by the significant parts of that, and the largest is the peak.
     """
     difference, significant = result["difference"].values, result["p_value"].values <= ALPHA
     if not (dims := result["difference"].dims):
         return {}
+    axes = tuple(dims.index(dim) for dim in vector_dims(result))
     if significant.any() and "measure" not in dims:
-        axes = tuple(dims.index(dim) for dim in vector_dims(result))
-        size = np.nan_to_num(difference * difference, copy=False)
-        whole = size.sum(axis=axes, keepdims=True) * significant.any(axis=axes, keepdims=True)
-        size *= significant & (whole == whole.max())
+        size = np.where(significant, difference * difference, 0)
+        whole = size.sum(axis=axes, keepdims=True)
     else:
-        size = result["high"].values - result["low"].values
-        size = np.nan_to_num(np.abs(difference) / size.clip(1e-20), copy=False, nan=-1)
+        width = result["high"].values - result["low"].values
+        tested = width > 0
+        size, width = np.where(tested, np.abs(difference), 0), np.where(tested, width, 0)
+        whole = (size * size).sum(axis=axes, keepdims=True) / (size * width).sum(
+            axis=axes, keepdims=True
+        ).clip(1e-30)
+        if significant.any():
+            whole *= significant.any(axis=axes, keepdims=True)
+        size = np.where(np.isnan(result["p_value"].values), 0, size + 1e-30)
+    size *= whole == whole.max()
     return dict(zip(map(str, dims), map(int, np.unravel_index(size.argmax(), size.shape)), strict=True))
 
 
@@ -167,8 +174,9 @@ def _own_tests(result: xr.Dataset, design: Design, peak: dict[str, int]) -> list
     if not tested.any() or not all(design.inner):
         return []
     same = own * _at(result, "difference", peak) > 0
+    some = "" if tested.all() else " who have enough"
     shown = (same & (p_value <= ALPHA)).sum()
-    text = f"In their own tokens, {shown} of {tested.sum()} speakers show it significantly there"
+    text = f"In their own tokens, {shown} of {tested.sum()} speakers{some} show it significantly there"
     opposite = names[~same & (p_value <= ALPHA)]
     return [
         text + (f", and the opposite is significant in {listed([*opposite], 20)}." if len(opposite) else ".")
@@ -185,13 +193,17 @@ def _scope(design: Design) -> str:
     )
     if word and word.name != tokens.by.name and design.new_words:
         count = combinations(word.values).max() + 1
-        text += f", and for other words like these {count:,} (by {word.name}; turn items off for these only)"
+        text += f", and for other words like these {count:,} (by {word.name})"
+        if design.paired and is_steady(tokens.by.values, combinations(word.values)):
+            text += ". If they come in minimal pairs, name the column of pairs as items"
     elif word or tokens.by.labels:
         text += ", and for these words only"
     if design.units == "blocks":
         text += (
             ". The levels follow each other in time, and a session drifts, so blocks of tokens are compared"
         )
+    if design.alone and design.apart and design.units != "sessions":
+        text += ". A level has only one session, so whatever else differed between the sessions counts too"
     return text + "."
 
 
