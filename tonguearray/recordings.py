@@ -22,6 +22,7 @@ GAP = 2.5  # usual steps. One lost frame is bridged, and two or more are a gap
 _SLOWEST = 0.1  # s a frame. A whole sound fits between traces that are further apart
 _EXACT, _MANY = 0.02, 10  # only a clock keeps this many frames evenly spaced, to within this share of a step
 _COUNTER = re.compile("tok|rep|trial|item", re.IGNORECASE)  # names of columns that number the tokens
+_BLANK, _NO_TIME = xr.Variable((), np.array("", object)), xr.Variable((), np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +91,7 @@ def recordings(data: xr.Dataset) -> list[Recording]:
         reach = np.maximum(reach, each.reach if each and each.ndim == 2 else data.sizes["frame"])
     found: list[Recording] = []
     for n, count in enumerate(np.where(reach, reach, data.sizes["frame"]).tolist()):
-        names, time = _row(data, "recording", n, count), _row(data, "time", n, count, np.nan).astype(float)
+        names, time = _row(data, "recording", n, count), _row(data, "time", n, count, _NO_TIME).astype(float)
         untimed = (names[np.isnan(time)] != "").any()
         marks = [_row(data, name, n, count) for name in _token_columns(data)] if untimed else []
         own = list(split_frames(time, names, marks, n))
@@ -171,16 +172,14 @@ def values_in(data: xr.Dataset, name: str, found: Sequence[Recording]) -> Iterat
         yield from (values[each.frames] for each in own)
 
 
-def _row(data: xr.Dataset, name: str, subject: int, count: int, absent: object = "") -> np.ndarray:
+def _row(data: xr.Dataset, name: str, subject: int, count: int, absent: xr.Variable = _BLANK) -> np.ndarray:
     """A column's values in one subject's first frames, or ``absent`` if there is no such column."""
-    variable = data.variables.get(name)
-    if variable is None:
-        return np.full(count, absent, object if isinstance(absent, str) else None)
+    variable = data.variables.get(name, absent)
     if variable.dims == FRAMES and (source := source_of(variable)):
         values = source[subject, :count]
     else:
         values = variable.isel(subject=subject, frame=slice(count), missing_dims="ignore").values
-    return np.broadcast_to(as_text(values) if values.dtype.kind in "OUST" else values, count)
+    return np.broadcast_to(_plain(values), count)
 
 
 def gathered(variable: xr.Variable, subject: int, frames: np.ndarray) -> Any:
@@ -198,17 +197,14 @@ def _in_order(pieces: list[np.ndarray], order: np.ndarray | slice) -> np.ndarray
     return np.concatenate(pieces)[order]
 
 
-def spread(data: xr.Dataset, name: str, dims: tuple[str, ...], absent: object = "") -> np.ndarray:
-    """Return a column's value at every place along ``dims``, or ``absent`` if there is no such column."""
-    sizes = {dim: data.sizes[dim] for dim in dims}
-    if name not in data.variables:
-        return np.broadcast_to(
-            np.array(absent, object if isinstance(absent, str) else None), [*sizes.values()]
-        )
-    variable = data.variables[name].to_base_variable().compute()
-    if variable.dtype.kind in "OUST":
-        variable = variable.copy(data=as_text(variable.values))
-    return variable.set_dims(sizes).values
+def spread(data: xr.Dataset, name: str, dims: tuple[str, ...]) -> np.ndarray:
+    """Return a column's value at every place along ``dims``, or empty text if there is no such column."""
+    variable = data.variables.get(name, _BLANK).to_base_variable().compute()
+    return variable.copy(data=_plain(variable.values)).set_dims({dim: data.sizes[dim] for dim in dims}).values
+
+
+def _plain(values: np.ndarray) -> np.ndarray:
+    return as_text(values) if values.dtype.kind in "OUST" else values
 
 
 def columns(data: xr.Dataset, dims: tuple[str, ...]) -> list[str]:

@@ -73,19 +73,22 @@ def shift(data: xr.Dataset, time_offset: float | str) -> xr.Dataset:
     table = own_intervals(data, found)
     if table.empty:
         raise InputError("The data has no labels to move in time. Import it with its TextGrids.")
-    moved = table.assign(**{end: table[end] + offsets[table["owner"]] for end in ("start", "end")})
-    result = data.drop_dims("interval", errors="ignore").assign(_as_variables(data, moved, found))
-    if "label" in data.variables:
-        labels = _frame_labels(moved[moved["imported"]], found, spread(data, "label", FRAMES).copy())
-        result = result.assign_coords(label=(FRAMES, labels))
+    table[["start", "end"]] += offsets[table["owner"], None]
+    subjects: list[dict[str, Speech]] = [{} for _ in data["subject"]]
+    labels = spread(data, "label", FRAMES).copy()
+    for (owner, tier, imported), rows in table.groupby(["owner", "tier", "imported"], sort=False):
+        each = found[owner]
+        subjects[each.subject].setdefault(each.name, Speech()).tiers[tier] = rows[["start", "end", "label"]]
+        if imported:
+            labels[each.subject, each.frames] = labels_at(rows, each.time)
+    result = data.drop_dims("interval", errors="ignore").assign(speech_variables(subjects))
     if "audio_start" in data:
         of = {(each.subject, each.name): seconds for each, seconds in zip(found, offsets, strict=True)}
-        takes = data["audio_recording"].values
-        result["audio_start"] = data["audio_start"].copy(
-            data=data["audio_start"].values
-            + [[of.get((subject, name), 0) for name in names] for subject, names in enumerate(takes)]
-        )
-    return result
+        moves = [
+            [of.get((n, name), 0) for name in own] for n, own in enumerate(data["audio_recording"].values)
+        ]
+        result["audio_start"] = data["audio_start"].copy(data=data["audio_start"].values + moves)
+    return result.assign_coords(label=(FRAMES, labels)) if "label" in data.variables else result
 
 
 def with_frames(data: xr.Dataset | xr.DataArray) -> xr.Dataset:
@@ -126,11 +129,8 @@ def own_intervals(data: xr.Dataset, found: list[Recording]) -> pd.DataFrame:
         for talker, level in [tier_parts(name)]
         if not talker
     }
-    names: dict[int, list[str]] = {}
-    for owner, name in table[["owner", "tier"]].drop_duplicates().itertuples(index=False):
-        names.setdefault(owner, []).append(name)
     rows = []
-    for owner, own in names.items():
+    for owner, own in table.drop_duplicates(["owner", "tier"]).groupby("owner")["tier"].agg(list).items():
         chosen = next((name for name in own if name_key(name) == name_key(imported[owner])), None)
         talker, others = talkers(own, chosen, subjects[found[owner].subject])
         parts = [*map(tier_parts, own)]
@@ -197,18 +197,3 @@ def _offsets(data: xr.Dataset, found: list[Recording], offset: float | str) -> n
     if not all(each.timed for each in found):
         raise InputError("Some frames have no times, so a time offset cannot be applied to them.")
     return offsets
-
-
-def _as_variables(data: xr.Dataset, table: pd.DataFrame, found: list[Recording]) -> dict:
-    subjects: list[dict[str, Speech]] = [{} for _ in data["subject"]]
-    for (owner, tier), rows in table.groupby(["owner", "tier"], sort=False):
-        speech = subjects[found[owner].subject].setdefault(found[owner].name, Speech({}))
-        speech.tiers[tier] = rows[["start", "end", "label"]]
-    return speech_variables(subjects)
-
-
-def _frame_labels(tier: pd.DataFrame, found: list[Recording], labels: np.ndarray) -> np.ndarray:
-    for owner, entries in tier.groupby("owner"):
-        each = found[owner]
-        labels[each.subject, each.frames] = labels_at(entries, each.time)
-    return labels

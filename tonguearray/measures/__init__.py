@@ -1,8 +1,8 @@
 """The numbers that speech papers report: tongue shape, kinematics, gestures and the vocal tract.
 
 Start with `pipeline`, which hands contours to `shape`, EMA to `kinematics` and MRI masks to `tract`.
-`regions`, `gridlines` and `gaps` serve `tract`. `movements` finds each token's gesture, with `landmarks`,
-and `lags` times neighbouring gestures.
+`gaps` serves `tract`, and `brightness` needs no masks. `movements` finds each token's gesture, with
+`landmarks`, and `lags` times neighbouring gestures.
 """
 
 import lazy_loader

@@ -78,8 +78,7 @@ def described(movement: Movement, marks: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _at(places: np.ndarray, values: np.ndarray) -> np.ndarray:
-    before = places.astype(int).clip(0, len(values) - 2)
-    return values[before] + (places - before) * (values[before + 1] - values[before])
+    return np.interp(places, np.arange(len(values)), values)
 
 
 @kernel

@@ -12,6 +12,7 @@ from tonguearray.io.speech.recording import (
     check_cover,
     interval_table,
     read_speech,
+    speech_files,
     speech_variables,
     takes,
 )
@@ -50,7 +51,7 @@ def test_the_textgrid_wins_and_the_offset_moves_labels_and_sound(tmp_path):
     (tmp_path / "a.lab").write_text("0 0.5 wrong\n")
     textgrid(tmp_path / "a.TextGrid", {"phones": [(0, 1, "s")]})
     wavfile.write(tmp_path / "a.wav", 8000, TONE)
-    speech = read_speech(sorted(tmp_path.iterdir(), reverse=True), offset=0.5)
+    speech = read_speech(speech_files(sorted(tmp_path.iterdir(), reverse=True))["a"], offset=0.5)
     assert speech.tiers["phones"].to_numpy().tolist() == [[0.5, 1.5, "s"]]
     assert speech.sound.start == 0.5
 

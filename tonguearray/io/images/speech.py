@@ -24,18 +24,11 @@ def read_subjects_speech(
     chosen, among, beside = _named_by_options(sources, names), speech_files(given), cache(_speech_in)
     found = []
     for (name, source), movie in zip(sources.items(), movies, strict=True):
-        own = given if len(sources) == 1 == len(among) else []
+        own = next(iter(among.values())) if len(sources) == 1 == len(among) else []
         own = own or [file for alias in names[name] for file in among.get(name_key(alias), [])]
         near = beside(source.file.parent).get(name_key(stem(source.file)), []) if source.file else []
-        speech = Speech()
-        for files in (chosen[name], own, near):
-            files = [file for file in files if not (speech.tiers and has_suffix(file, LABEL_SUFFIXES))]
-            more = read_speech(
-                files, offset=source.options.get("time_offset", 0), audio=audio and not speech.sound
-            )
-            speech = Speech(
-                speech.tiers or more.tiers, speech.sound or more.sound, notes=speech.notes + more.notes
-            )
+        offset = source.options.get("time_offset", 0)
+        speech = read_speech([*chosen[name], *own, *near], offset=offset, audio=audio)
         if audio and not speech.sound and movie.open_sound:
             speech.sound = movie.open_sound()
             speech.notes += speech.sound.notes if speech.sound else ()

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -34,11 +35,11 @@ def read_tiers(path: FilePath, notes: list[str] | None = None) -> Tiers:
     Intervals without a label are left out, and a point's start and end are equal. A transcript without times
     has no tiers.
     """
-    tiers = tiers_of(_named(Path(path), [] if notes is None else notes))
-    for name, rows in tiers.items():
-        if not (np.isfinite(rows["end"] - rows["start"]) & (rows["start"] <= rows["end"])).all():
+    named = _named(Path(path), [] if notes is None else notes)
+    for name, entries in named:
+        if not all(-np.inf < start <= end < np.inf for start, end, label in entries if label.strip()):
             raise InputError(f"{path}, tier {name!r}: a label lacks its times, or ends before it starts.")
-    return tiers
+    return tiers_of(named)
 
 
 def _named(path: Path, notes: list[str]) -> Named:
@@ -62,20 +63,14 @@ def tiers_of(named: Iterable[tuple[str, list[Entry]]]) -> Tiers:
 
     Praat lets tiers share a name. The first that has labels keeps it, and the next becomes ``phones_2``.
     """
-    labelled = [
-        (
-            composed(name),
-            [(start, end, composed(label.strip())) for start, end, label in rows if label.strip()],
-        )
-        for name, rows in named
-    ]
     tiers: Tiers = {}
-    for name, rows in labelled:
-        if rows or not any(other == name and others for other, others in labelled):
-            free = (name, *(f"{name}_{turn + 2}" for turn in range(len(labelled))))
-            table = pd.DataFrame(rows, columns=["start", "end", "label"])
-            tiers[next(key for key in free if key not in tiers)] = table.astype(
-                {"start": float, "end": float}
+    for name, entries in named:
+        name, rows = composed(name), [entry for entry in entries if entry[2].strip()]
+        if rows or name not in tiers:
+            names = chain([name], (f"{name}_{turn}" for turn in count(2)))
+            start, end = np.array([row[:2] for row in rows], float).reshape(-1, 2).T
+            tiers[next(key for key in names if key not in tiers or tiers[key].empty)] = pd.DataFrame(
+                {"start": start, "end": end, "label": [composed(row[2].strip()) for row in rows]}
             )
     return tiers
 
@@ -86,15 +81,11 @@ def tier_parts(name: str) -> tuple[str, str]:
     name = name_key(name)
     if " - " in name or "@" in name:
         level, talker = name.split("@", 1) if "@" in name else name.rsplit(" - ", 1)[::-1]
-        return speaker_key(talker.strip()), str(known.lastgroup) if (
-            known := _LEVEL.fullmatch(level)
-        ) else level
-    known = _LEVEL.search(name)
-    return (
-        (speaker_key(name.replace(known[0], "").strip(" -_:.")), str(known.lastgroup))
-        if known
-        else ("", name)
-    )
+        known = _LEVEL.fullmatch(level)
+        return speaker_key(talker.strip()), str(known.lastgroup) if known else level
+    if known := _LEVEL.search(name):
+        return speaker_key(name.replace(known[0], "").strip(" -_:.")), str(known.lastgroup)
+    return "", name
 
 
 def talkers(names: Collection[str], chosen: str | None, subject: str) -> tuple[str, set[str]]:

@@ -37,9 +37,12 @@ class Speech:
 def speech_files(paths: Iterable[Path], *, tables: bool = False) -> dict[str, list[Path]]:
     """Group the label and sound files among ``paths`` by the `name_key` of their names without suffix.
 
-    With ``tables``, as in a folder that the user named, tables and JSON count if it has no other labels.
+    A group's best label file, the TextGrid, comes first. With ``tables``, as in a folder that the user named,
+    tables and JSON count if it has no other labels.
     """
-    paths, groups = list(paths), dict[str, list[Path]]()
+    order = {suffix: place for place, suffix in enumerate(LABEL_SUFFIXES)}
+    paths = sorted(paths, key=lambda path: order.get(path.suffix.lower(), 0))
+    groups: dict[str, list[Path]] = {}
     tables = tables and not any(has_suffix(path, LABEL_SUFFIXES) for path in paths)
     for path in paths:
         if has_suffix(path, NAMED_SUFFIXES if tables else SPEECH_SUFFIXES):
@@ -66,14 +69,13 @@ def files_of_subjects(
 def read_speech(files: Iterable[Path], *, offset: float = 0.0, audio: bool = True) -> Speech:
     """Read the label and sound files of one recording, and add ``offset`` seconds to their times.
 
-    A TextGrid wins over other label files, and of two with one suffix the first wins. A transcript without
-    times is passed over. So is sound that cannot be read, with a note, since the frames do not depend on it.
+    The first file that has labels wins, and the first that has sound. A transcript without times is passed
+    over. So is sound that cannot be read, with a note, since the frames do not depend on it.
     """
     if not np.isfinite(offset):
         raise InputError(f"The time offset must be a number of seconds, but is {offset}.")
     speech = Speech()
-    order = {suffix: place for place, suffix in enumerate(SPEECH_SUFFIXES)}
-    for path in sorted(files, key=lambda path: order.get(path.suffix.lower(), 0)):
+    for path in dict.fromkeys(files):
         suffix = path.suffix.lower()
         if suffix in SOUND_SUFFIXES:
             try:
@@ -83,7 +85,8 @@ def read_speech(files: Iterable[Path], *, offset: float = 0.0, audio: bool = Tru
                     speech.notes.append(f"sound from {suffix} files starts at {offset:g} s (--time-offset)")
             except InputError:
                 speech.notes.append(f"{path.name} is left out, as it holds no sound that can be read")
-        elif not speech.tiers or suffix == ".wrd":  # TIMIT keeps its words in a second file
+        # TIMIT keeps its words in a second file.
+        elif not speech.label_file or (suffix == ".wrd" and path.parent == speech.label_file.parent):
             tiers = shifted(read_tiers(path, speech.notes), offset)
             speech.tiers |= {name: rows for name, rows in tiers.items() if name not in speech.tiers}
             speech.label_file = speech.label_file or (path if tiers else None)
