@@ -239,6 +239,14 @@ def test_words_add_the_variance_that_an_analysis_of_variance_gives_them():
     assert "these words only" in ta.stats.contrast(data, by="c", within="vowel").summary
 
 
+def test_a_slope_on_a_number_of_the_words_has_the_error_of_the_words_own_slope():
+    speaker, word = np.divmod(np.arange(64), 8)
+    frequency, own = NOISE[:8, 0], 5 * NOISE[:8, 1]
+    data = tokens(own[word] + NOISE[:, 2] / 100, speaker=speaker, word=word, frequency=frequency[word])
+    found, fit = ta.stats.contrast(data, by="frequency"), stats.linregress(frequency, own)
+    assert found["se"] == pytest.approx(fit.stderr, rel=0.1) and found["df"] == pytest.approx(6, abs=0.01)
+
+
 def test_words_that_each_speaker_has_to_themselves_are_not_counted_twice():
     data = tokens(NOISE, speaker=np.arange(64) // 8, c="ab" * 32, word=range(64))
     np.testing.assert_allclose(

@@ -99,23 +99,14 @@ class Cells:
         freedom = sums(across.weight - across.leverage(), group, groups).round(6) * (scale > 0)
         rows = left * np.sqrt(scale)[group][:, at]
         variance = sums(rows**2, group, groups) * inverse(freedom)[:, at]
-        sources = [
-            Sources(
-                model,
-                rows,
-                variance,
-                across.weight > 0,
-                freedom,
-                estimand.shares * sign,
-                not model.covariates.size,
-            )
-        ]
+        signed = not model.covariates.size
+        sources = [Sources(model, rows, variance, across.weight > 0, freedom, estimand.shares * sign, signed)]
         counts, sizes = sums(across.weight, group, groups), np.bincount(group, minlength=groups)[:, None]
         enough = (counts >= np.clip(sizes / 2, np.minimum(sizes, 3), _ENOUGH_UNITS)) & (freedom > 0.5)
         testable = known[0] & (enough | (scale == 0)).all(axis=0)
         nominal = _satterthwaite(scale, freedom).clip(1)
         if self.stages.words:
-            sources.append(self._words(self.stages.words, weights, across, shares, scale))
+            sources = self._with_words(sources[0], self.stages.words, weights, across, shares)
             testable &= sources[1].freedom.any(axis=0)
         parts = np.concatenate([each.variance for each in sources])
         freedom = np.concatenate([each.freedom for each in sources])
@@ -150,44 +141,53 @@ class Cells:
     def _left(self) -> np.ndarray:
         return self.fit.residuals(self.even, self.at)
 
-    def _words(
-        self, words: Words, weights: np.ndarray, across: Fit, shares: np.ndarray, scale: np.ndarray
-    ) -> Sources:
-        """Estimate the variance that comes from having chosen these words, and not others."""
-        at, one, model = self.at, one_of_each(words.saying), across.model
+    def _with_words(
+        self, units: Sources, words: Words, weights: np.ndarray, across: Fit, shares: np.ndarray
+    ) -> list[Sources]:
+        """Add the variance that comes from having chosen these words, and not others."""
+        at, one = self.at, one_of_each(words.saying)
         word, unit = words.word[one], self.stages.model.owner[one]
+        if words.numbered:  # a word far from the mean number weighs more, but tells no more of the scatter
+            sets = self.stages.model.sets
+            size = sums(sums(weights, words.saying) ** 2, sets[one]) * inverse(sums(self.fit.weight, sets))
+            weights = self.fit.weight * np.sqrt(size)[sets]
         # A residual is smaller than its error, by the root of what its own fit leaves free.
         free = 1 - self.fit.leverage(words.saying)
         growth = np.sqrt(inverse(free * (free > _NOTHING)))
         parts = sums(weights[:, at] * self._left, words.saying) * growth[:, at]
-        scores = sums(parts * shares[unit][:, at], word)
         # A word that is alone in its set shows no scatter, and is taken to vary as the others do.
-        counts = sums(np.abs(weights), words.saying) ** 2 * shares[unit] ** 2
-        shown = counts * (growth > 0)
-        everything = counts.sum(axis=0) * inverse(shown.sum(axis=0))
+        counts = (sums(np.abs(weights), words.saying) * shares[unit]) ** 2
+        everything = (counts.sum(axis=0) * inverse((counts * (growth > 0)).sum(axis=0)))[at]
 
-        # Each word's part in the units' estimates scatters about their set's mean, with 0 where it is unsaid.
-        pair = combinations(unit, word)
-        parts, first = (
-            sums(parts, pair) * (across.weight > 0)[unit[one_of_each(pair)]][:, at],
-            one_of_each(pair),
-        )
-        sets, group = model.sets[unit[first]], model.category[unit[first]]
-        sizes, together = sums(across.weight, model.sets), combinations(sets, word[first])
-        free = sums(np.maximum(sizes - 1, 0), model.category[model.members], len(scale))
-        factor, leader = (scale * inverse(free))[group], one_of_each(together)
-        common = sums(parts, together) ** 2 * (factor * inverse(sizes)[sets])[leader][:, at]
-        counted = (parts**2 * factor[:, at]).sum(axis=0) - common.sum(axis=0)
-
-        fit = Fit(words.model, (sums(shown, word) > 0) * 1.0)
-        level, levels = words.model.category, words.model.sizes[1]
-        freedom = sums(fit.weight - fit.leverage(), level, levels).round(6)
+        fit, level = Fit(words.model, (sums(counts * growth, word) > 0) * 1.0), words.model.category
+        freedom = sums(fit.weight - fit.leverage(), level, words.model.sizes[1]).round(6)
         freedom *= freedom > 0.5
-        scores *= (freedom > 0)[level][:, at]
-        variance = sums(scores**2, level, levels)
-        shrink = np.maximum(1 - counted * inverse(variance.sum(axis=0)), 0) * everything[at]
-        rows = scores * np.sqrt(shrink * freedom[level][:, at])
-        return Sources(words.model, rows, variance * shrink, fit.weight > 0, freedom, np.ones(len(rows)))
+        scores = sums(parts * shares[unit][:, at], word) * (freedom > 0)[level][:, at]
+        variance = sums(scores**2, level, len(freedom))
+        both = np.minimum(_counted_twice(parts, word, unit, across, shares, at), variance.sum(axis=0))
+        # What both have counted is in the total once. Both tell of it, so each source gets half.
+        moved = np.minimum(both * everything, units.variance.sum(axis=0)) / 2
+        kept = 1 - moved * inverse(units.variance.sum(axis=0))
+        shrink = everything + (moved - both * everything) * inverse(variance.sum(axis=0))
+        rows = scores * np.sqrt(shrink.clip(0) * freedom[level][:, at])
+        return [
+            units._replace(rows=units.rows * np.sqrt(kept.clip(0)), variance=units.variance * kept),
+            Sources(words.model, rows, variance * shrink, fit.weight > 0, freedom, np.ones(len(rows))),
+        ]
+
+
+def _counted_twice(
+    parts: np.ndarray, word: np.ndarray, unit: np.ndarray, across: Fit, shares: np.ndarray, at: Patterns
+) -> np.ndarray:
+    """Return the variance that each word's ``parts`` have among the units, with 0 where it is unsaid."""
+    model, pair = across.model, combinations(unit, word)
+    word, unit = word[one_of_each(pair)], unit[one_of_each(pair)]
+    parts, sets = sums(parts, pair) * (across.weight > 0)[unit][:, at], model.sets[unit]
+    sizes, together = sums(across.weight, model.sets), combinations(sets, word)
+    free = sums(np.maximum(sizes - 1, 0), model.category[model.members], model.sizes[1])
+    factor = (sums(shares**2, model.category, len(free)) * inverse(free))[model.category[unit]]
+    common = sums(parts, together) ** 2 * (factor * inverse(sizes)[sets])[one_of_each(together)][:, at]
+    return (parts**2 * factor[:, at]).sum(axis=0) - common.sum(axis=0)
 
 
 def _satterthwaite(variances: np.ndarray, freedom: np.ndarray) -> np.ndarray:

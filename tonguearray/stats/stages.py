@@ -41,11 +41,15 @@ class Estimand(NamedTuple):
 
 
 class Words(NamedTuple):
-    """Each cell's ``word``, its ``saying`` (that word in one set of one unit), and a model of the words."""
+    """Each cell's ``word``, its ``saying`` (that word in one set of one unit), and a model of the words.
+
+    Words are ``numbered`` if the slope is on a number of theirs, such as their frequency.
+    """
 
     word: np.ndarray
     saying: np.ndarray
     model: Model
+    numbered: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,7 +242,12 @@ def _words(
         one_of_each(word), 0 * word, combinations(family, *(f.codes for f in lasting)), lasting, numbers
     )
     own = word[one_of_each(stages.cell)]
-    return Words(own, combinations(stages.model.sets, own), model)
+    return Words(
+        own,
+        combinations(stages.model.sets, own),
+        model,
+        factors[0].numeric and is_steady(factors[0].values, word),
+    )
 
 
 def _mixes(stages: Stages, word: np.ndarray | None) -> tuple[np.ndarray, np.ndarray] | None:

@@ -9,6 +9,7 @@ from tonguearray.errors import InputError
 from tonguearray.grid import AXES
 from tonguearray.names import choose, listed
 from tonguearray.schema.atlas import NODES
+from tonguearray.schema.cine import DOUBTS
 from tonguearray.schema.gestures import LANDMARKS
 from tonguearray.stats import atlas_motion
 
@@ -94,7 +95,9 @@ def _usual(data: xr.Dataset, numbers: list[str], rows: set) -> list[str]:
         and data[name].dtype.kind == "f"
         and rows & set(data.dims) <= set(data[name].dims)
         and not (
-            name.endswith(("_sd", "_aligned")) or name == "predicted_share" or _is_clock_time(data, name)
+            name.endswith(("_sd", "_aligned"))
+            or name in ("predicted_share", *DOUBTS)
+            or _is_clock_time(data, name)
         )
     ]
     if not measures:
