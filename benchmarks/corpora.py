@@ -204,7 +204,13 @@ def realtime(count: int) -> None:
         driver = seconds - sum(each for graph in graphs for each, _ in graph.values())
         spread = sum(per_graph + max(makespan(graph, 64), per_task * len(graph)) for graph in graphs)
         rows.append(
-            {"step": step, "CPU s": seconds, "in the driver": driver, "s on 64 cores": driver + spread}
+            {
+                "step": step,
+                "CPU s": seconds,
+                "in the driver": driver,
+                "tasks": sum(map(len, graphs)),
+                "s on 64 cores": driver + spread,
+            }
         )
     rows.append({"step": "all"} | {key: sum(row[key] for row in rows) for key in list(rows[0])[1:]})
     for row in rows:

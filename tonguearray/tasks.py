@@ -26,6 +26,7 @@ from tonguearray.errors import TongueArrayError
 
 BLOCK_BYTES = 8 << 20  # of input to one task
 ITK_THREADS = "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"
+_GROUP_BYTES = 64 << 20  # of input to tasks that are joined, which read it in turn
 _ENOUGH_TASKS = 256  # small tasks are joined only while this many remain, to keep a cluster's cores busy
 
 Listener = Callable[[str, int, int], None]
@@ -167,9 +168,9 @@ def compute(objects: Sequence[Any], *, label: str = "") -> list[Any]:
 
 
 def _grouped(objects: Sequence[Any]) -> list[list[Any]]:
-    """Join neighbouring tasks that read little, up to a block's bytes."""
+    """Join neighbouring tasks that read little, since each task costs the scheduler a millisecond."""
     sizes = [item.nbytes if isinstance(item, Call | Piece) else 0 for item in objects]
-    most, room = min(BLOCK_BYTES, sum(sizes) // _ENOUGH_TASKS), 0
+    most, room = min(_GROUP_BYTES, sum(sizes) // _ENOUGH_TASKS), 0
     groups: list[list[Any]] = []
     for item, size in zip(objects, sizes, strict=True):
         if not 0 < size <= room:
