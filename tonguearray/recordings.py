@@ -214,11 +214,10 @@ def columns(data: xr.Dataset, dims: tuple[str, ...]) -> list[str]:
 
 def unpadded(variable: xr.Variable, counts: np.ndarray) -> np.ndarray:
     """The first ``counts`` values of each subject's column, end to end."""
-    if source := variable.ndim == 2 and source_of(variable):
-        return np.concatenate([source[subject, :count] for subject, count in enumerate(counts)])
-    values = variable.values if variable.ndim == 2 else variable.set_dims(["subject", "row"]).values
-    wide = np.broadcast_to(values[:, : counts.max()], (len(counts), counts.max()))
-    return wide[np.arange(counts.max()) < counts[:, None]]
+    if variable.ndim == 1:
+        return variable.values.repeat(counts)
+    values = source_of(variable) or variable.values
+    return np.concatenate([values[subject, :count] for subject, count in enumerate(counts)])
 
 
 def by_subject(rows: np.ndarray, counts: np.ndarray, size: int = 0) -> Any:
@@ -232,10 +231,8 @@ def by_subject(rows: np.ndarray, counts: np.ndarray, size: int = 0) -> Any:
     return result
 
 
-def as_column(values: np.ndarray, kept: np.ndarray | bool = True) -> np.ndarray:
+def as_column(values: np.ndarray | pd.Series, kept: np.ndarray | bool = True) -> np.ndarray:
     """Values as floats or as text, and empty where they are not ``kept``."""
-    return (
-        np.where(kept, values.astype(float), np.nan)
-        if values.dtype.kind in "iuf"
-        else np.where(kept, as_text(values), "")
-    )
+    if values.dtype.kind in "iuf":
+        return np.where(kept, values.astype(float), np.nan)
+    return np.where(kept, as_text(values), "")

@@ -1,7 +1,6 @@
 """Cutting labelled stretches out of long recordings, as recordings of their own."""
 
-from collections import Counter, defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,22 +12,12 @@ from tonguearray.blocks import assembled, piece, spans
 from tonguearray.errors import InputError
 from tonguearray.io.speech.recording import Speech, speech_variables
 from tonguearray.io.speech.sound import Sound
-from tonguearray.recordings import FRAMES, Recording, by_subject, gathered, values_in
+from tonguearray.recordings import FRAMES, Recording, as_column, by_subject, gathered, values_in
 from tonguearray.schema import validate
 from tonguearray.schema.speech import AUDIO
 from tonguearray.store import provenance
 
 _ROUNDING = 1e-6  # s
-
-
-class _Stretch(NamedTuple):
-    """The ``part`` of the recording ``owner`` that lies from ``start`` to ``end``."""
-
-    part: Recording
-    owner: int
-    label: str
-    start: float
-    end: float
 
 
 def cut(
@@ -72,138 +61,117 @@ def cut(
     data = with_frames(data)
     options: dict[str, Any] = {"tier": tier, "match": match, "previous": previous, "following": following}
     tokens = select(data, **options)
-    stretches = _stretches(tokens, margin)
+    table, subjects = _stretches(tokens, margin), data["subject"].values
     # A movie, and whatever was measured in it, has no names of recordings: each subject is one.
     apart = "recording" not in data.coords or "frame" not in data["recording"].dims
     apart &= data.attrs.get("kind") not in ("contours", "ema")
-    subjects = data["subject"].values
-    origins = [str(subjects[each.part.subject]) if apart else each.part.name for each in stretches]
-    names = _numbered(origins, [-1 if apart else each.part.subject for each in stretches])
-    groups = defaultdict(list)
-    for number, each in enumerate(stretches):
-        groups[number if apart else each.part.subject].append(number)
-    sources = [stretches[own[0]].part.subject for own in groups.values()]
+    table["subject"] = table.index if apart else pd.factorize(table["source"])[0]
+    table["cut_from"] = [str(subjects[part.subject]) if apart else part.name for part in table["part"]]
+    names = _numbered(table)
+    table["recording"] = "" if apart else names
+    sources = table.groupby("subject")["source"].first().to_numpy()
     result = data.drop_dims(["frame", "interval", "take", "audio_sample"], errors="ignore")
-    speakers = result["speaker"] if "speaker" in result.variables else result["subject"]
-    result = result.assign_coords(speaker=("subject", speakers.values)).isel(subject=sources)
-    result = result.assign_coords(subject=np.array(names, object)) if apart else result
-    result = _with_frames(result, data, [[stretches[n] for n in own] for own in groups.values()])
-    described: dict[str, list] = {"said": [each.label for each in stretches], "cut_from": origins}
-    described |= {"cut_start": [each.start for each in stretches]} | ({} if apart else {"recording": names})
-    result = result.assign_coords(_columns(described, stretches, groups, apart))
-    speech = _speech(data, tokens.found, stretches, margin)
-    result = result.assign(
-        speech_variables([{"" if apart else names[n]: speech[n] for n in own} for own in groups.values()])
-    )
-    result = _with_events(result, stretches) if "event_time" in result else result
+    speakers = result.get("speaker", result["subject"]).values
+    result = result.assign_coords(speaker=("subject", speakers)).isel(subject=sources)
+    columns = ["said", "cut_from", "cut_start"]
+    if apart:
+        result = result.assign_coords({name: ("subject", as_column(table[name])) for name in columns})
+        result = result.assign_coords(subject=as_column(names))
+    result = _with_frames(result, data, table, sources, [] if apart else [*columns, "recording"])
+    result = result.assign(speech_variables(_speech(data, tokens.found, table, margin)))
+    result = _with_events(result, table) if "event_time" in result else result
     result.attrs = data.attrs | provenance(options | {"margin": margin}, data.attrs.get("inputs", ""))
     result.attrs["without_stretch"] = np.delete(subjects, sources).tolist()
-    missed = tokens.described.attrs["tokens_without_frames"] + len(tokens.table) - len(stretches)
+    missed = tokens.described.attrs["tokens_without_frames"] + len(tokens.table) - len(table)
     result = result.assign_attrs(tokens_without_frames=missed)
     return validate(result) if "kind" in result.attrs else result
 
 
-def _stretches(tokens: Tokens, margin: float) -> list[_Stretch]:
-    found = []
+def _stretches(tokens: Tokens, margin: float) -> pd.DataFrame:
+    """A row for each stretch, which is a ``part`` of the recording ``owner`` of the subject ``source``."""
+    rows = []
     for owner, label, start, end in tokens.table[["owner", "label", "start", "end"]].itertuples(index=False):
         each, ends = tokens.found[owner], np.array([start - margin, end + margin])
         first, stop = each.time.searchsorted(ends - _ROUNDING)
         if each.timed and stop - first > 1:
-            found.append(_Stretch(each.part(first, stop), owner, label, *ends))
-    if not found:
-        raise InputError(
-            "None of these intervals holds two frames with times. Cut longer ones, or add a margin."
-        )
-    return found
+            rows.append((each.part(first, stop), owner, each.subject, label, *ends))
+    if not rows:
+        raise InputError("No interval holds two frames with times. Cut longer ones, or add a margin.")
+    return pd.DataFrame(rows, columns=["part", "owner", "source", "said", "cut_start", "cut_end"])
 
 
-def _numbered(names: list[str], owners: list[int]) -> list[str]:
-    """The names as they are if none comes twice in one owner, and otherwise each with its turn."""
-    seen: Counter = Counter()
-    numbered = []
-    for key in zip(owners, names, strict=True):
-        seen[key] += 1
-        numbered.append(f"{key[1]}_{seen[key]}".lstrip("_"))
-    return names if max(seen.values()) == 1 and all(names) else numbered
+def _numbered(table: pd.DataFrame) -> pd.Series:
+    """The names as they are if none comes twice in one subject, and otherwise each with its turn."""
+    names, turns = table["cut_from"], table.groupby(["source", "cut_from"]).cumcount() + 1
+    return names if turns.max() == 1 and all(names) else (names + "_" + turns.astype(str)).str.lstrip("_")
 
 
-def _with_frames(result: xr.Dataset, data: xr.Dataset, groups: list[list[_Stretch]]) -> xr.Dataset:
-    """Add every variable that has frames, with each new subject's stretches end to end."""
-    stretches = [each for own in groups for each in own]
-    frames = [np.concatenate([each.part.frames for each in own]) for own in groups]
-    counts = np.array([*map(len, frames)])
+def _with_frames(
+    result: xr.Dataset, data: xr.Dataset, table: pd.DataFrame, sources: np.ndarray, columns: list[str]
+) -> xr.Dataset:
+    """Add these columns and every variable that has frames, with each new subject's stretches end to end."""
+    parts = table["part"].tolist()
+    sizes = [len(part.frames) for part in parts]
+    counts = np.bincount(table["subject"].repeat(sizes))
+    frames = np.split(np.concatenate([part.frames for part in parts]), counts.cumsum())
     variables: dict[Any, xr.Variable] = {}
     for name, variable in data.variables.items():
         if "frame" not in variable.dims or name in ("frame", "time"):
             continue
         if set(variable.dims) <= set(FRAMES):
-            rows = np.concatenate([*values_in(data, str(name), [each.part for each in stretches])])
+            rows = np.concatenate([*values_in(data, str(name), parts)])
             variables[name] = xr.Variable(FRAMES, by_subject(rows, counts), variable.attrs)
             continue
         variable = variable.transpose(*FRAMES, ...)
         blocks = {
-            span: gathered(variable, groups[span.subject][0].part.subject, frames[span.subject][span.frames])
+            span: gathered(variable, int(sources[span.subject]), frames[span.subject][span.frames])
             for span in spans(counts, variable)
         }
         values = assembled((len(counts), counts.max(), *variable.shape[2:]), variable.dtype, blocks)
         values = values if variable.chunks else piece(values).read()
         variables[name] = xr.Variable(variable.dims, values, variable.attrs)
-    time = np.concatenate([each.part.time - each.start for each in stretches]).round(9).clip(0)
+    own = {name: as_column(table[name]).repeat(sizes) for name in ("cut_start", *columns)}
+    own["time"] = (np.concatenate([part.time for part in parts]) - own["cut_start"]).round(9).clip(0)
     result = result.assign(variables).set_coords([name for name in variables if name in data.coords])
-    result = result.assign_coords(frame=np.arange(counts.max()), time=(FRAMES, by_subject(time, counts)))
+    result = result.assign_coords(
+        {name: (FRAMES, by_subject(own[name], counts)) for name in ("time", *columns)}
+    )
+    result = result.assign_coords(frame=np.arange(counts.max()))
     return result.assign(length=("subject", counts)) if "extent" in result else result
 
 
-def _with_events(result: xr.Dataset, stretches: list[_Stretch]) -> xr.Dataset:
+def _with_events(result: xr.Dataset, table: pd.DataFrame) -> xr.Dataset:
     """Put the events on each stretch's clock, and drop those that lie in none."""
-    start, end = (xr.Variable("subject", own) for own in np.array([(e.start, e.end) for e in stretches]).T)
+    start, end = (xr.Variable("subject", table[name].to_numpy()) for name in ("cut_start", "cut_end"))
     times = result["event_time"]
     result = result.assign(event_time=(times - start).where((start <= times) & (times <= end)))
     kept = result["event_time"].notnull().any("subject").values
     return result.isel(event=kept) if kept.any() else result.drop_dims("event")
 
 
-def _columns(values: dict[str, list], stretches: list[_Stretch], groups: dict, apart: bool) -> dict:
-    """Each stretch's values, as columns of the subjects if these are ``apart``, or else of the frames."""
-    sizes = np.array([len(each.part.frames) for each in stretches])
-    counts = np.array([sizes[own].sum() for own in groups.values()])
-    arrays = {
-        name: np.array(own, object if isinstance(own[0], str) else float) for name, own in values.items()
-    }
-    return {
-        name: ("subject", own) if apart else (FRAMES, by_subject(own.repeat(sizes), counts))
-        for name, own in arrays.items()
-    }
-
-
-def _speech(
-    data: xr.Dataset, found: list[Recording], stretches: list[_Stretch], margin: float
-) -> list[Speech]:
-    """Each stretch's share of every tier and of the sound, on its own clock."""
-    table = all_intervals(data, found) if "interval_start" in data else pd.DataFrame(columns=["owner"])
-    rows, takes, result = table.groupby("owner").indices, {}, []
+def _speech(data: xr.Dataset, found: list[Recording], table: pd.DataFrame, margin: float) -> list[dict]:
+    """For each new subject, each stretch's share of every tier and of the sound, on its own clock."""
+    said = dict(list(all_intervals(data, found).groupby("owner"))) if "interval_start" in data else {}
+    takes, result = {}, [dict[str, Speech]() for _ in table["subject"].unique()]
     if "audio" in data:
         names, counts, rates, starts = (data[name].values for name in list(AUDIO)[1:])
         firsts = counts.cumsum(axis=1) - counts
         for at in zip(*np.nonzero(counts), strict=True):
             takes[at[0], names[at]] = firsts[at], counts[at], rates[at], starts[at]
-    for part, owner, _, start, end in stretches:
-        speech = Speech()
-        if owner in rows:
-            own = table.iloc[rows[owner]]
-            ends = own[["start", "end"]].to_numpy()
-            kept = ends.clip(start, end)
+    for row in table.itertuples():
+        start, end = row.cut_start, row.cut_end
+        speech = result[row.subject][row.recording] = Speech()
+        if row.owner in said:
+            own, ends = said[row.owner], said[row.owner][["start", "end"]].to_numpy()
             # A sound of which a margin holds only a part would pass for a shorter token.
             inside = np.diff(ends.clip(start + margin, end - margin))[:, 0] > TOUCHING
-            inside |= (np.abs(kept - ends) < _ROUNDING).all(axis=1)
-            own = pd.DataFrame((kept - start).round(9), own.index, ["start", "end"]).assign(
-                label=own["label"]
-            )[inside]
-            speech.tiers = dict(list(own.groupby(table["tier"], sort=False)))
-        if take := takes.get((part.subject, part.name)) or takes.get((part.subject, "")):
+            inside |= (ends[:, 0] > start - _ROUNDING) & (ends[:, 1] < end + _ROUNDING)
+            own, (first, last) = own[inside], (ends[inside].clip(start, end) - start).round(9).T
+            moved = pd.DataFrame({"start": first, "end": last, "label": own["label"]})
+            speech.tiers = dict(list(moved.groupby(own["tier"], sort=False)))
+        if take := takes.get((row.source, row.part.name)) or takes.get((row.source, "")):
             first, count, rate, begins = take
             low, high = np.clip(np.rint((np.array([start, end]) - begins) * rate), 0, count).astype(int)
-            samples = piece(data["audio"], (part.subject, slice(first + low, first + high)))
+            samples = piece(data["audio"], (row.source, slice(first + low, first + high)))
             speech.sound = Sound(samples, high - low, rate, begins + low / rate - start)
-        result.append(speech)
     return result

@@ -62,10 +62,8 @@ def select(
         table = _in_context(_phrases(own, match), others)
         for column, pattern in {"label": match, "previous": previous, "following": following}.items():
             table = narrowed(table, column, pattern)
-    first, last = np.array([(each.time[0], each.time[-1]) for each in found])[table["owner"]].T
-    seen = (table["start"] <= last) & ((table["end"] > first) | (table["start"] >= first))
-    if any(each.picked for each in found):
-        seen &= np.array(_hold_picked_frames(table, found))
+    spans = table[["owner", "start", "end"]].itertuples(index=False)
+    seen = np.array([_has_frames(found[owner], start, end) for owner, start, end in spans], bool)
     if not seen.any():
         raise InputError(
             "None of these intervals lies within its recording's frames. Check that the annotations and the "
@@ -95,14 +93,10 @@ def _whole(found: list[Recording], courses: bool) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["owner", "start", "end", "place"])
 
 
-def _hold_picked_frames(table: pd.DataFrame, found: list[Recording]) -> list[bool]:
-    """Mark all intervals but those that hold none of their recording's picked frames."""
-    return [
-        place >= 0
-        or not found[owner].picked
-        or (np.abs(found[owner].time - (a + b) / 2) <= (b - a) / 2 + TOUCHING).any()
-        for owner, a, b, place in table[["owner", "start", "end", "place"]].itertuples(index=False)
-    ]
+def _has_frames(each: Recording, start: float, end: float) -> bool:
+    """Whether an interval overlaps a recording and, if its frames were picked, holds one of them."""
+    held = not each.picked or ((start - TOUCHING <= each.time) & (each.time <= end + TOUCHING)).any()
+    return bool(held and start <= each.time[-1] and (end > each.time[0] or start >= each.time[0]))
 
 
 def _tier(

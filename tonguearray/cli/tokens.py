@@ -12,11 +12,6 @@ from tonguearray.cli.session import session
 if TYPE_CHECKING:
     import xarray as xr
 
-Table = Annotated[
-    Path | None,
-    Option(help="A table of stimuli or speakers to join, by subject, recording, prompt or label."),
-]
-
 
 @app.add()
 def tokens(
@@ -36,7 +31,10 @@ def tokens(
         ),
     ] = None,
     steps: Annotated[int | None, Option(help="Or this many moments, from onset to offset.")] = None,
-    table: Table = None,
+    table: Annotated[
+        Path | None,
+        Option(help="A table of stimuli or speakers to join, by subject, recording, prompt or label."),
+    ] = None,
     on: Annotated[
         list[str] | None,
         Option(help="The table's columns to match by, as in word or item=recording.", commas=True),
@@ -72,6 +70,7 @@ def tokens(
 
 def print_counts(found: "xr.Dataset", output: str) -> None:
     """Say how many tokens were written, and by what they can be compared."""
+    from tonguearray.blocks import is_filled
     from tonguearray.names import listed
     from tonguearray.recordings import columns
 
@@ -85,7 +84,8 @@ def print_counts(found: "xr.Dataset", output: str) -> None:
     if outside := found.attrs["tokens_without_frames"]:
         print(f"{outside:,} more intervals match, but lie outside the frames.")
     names = set(columns(found, ("subject", "token"))) & set(found.coords) - {"token", "start", "end", "time"}
-    print(f"Columns to compare by: {listed(sorted(names), 30)}.")
+    filled = [name for name in sorted(names) if is_filled(found[name].values).any()]
+    print(f"Columns to compare by: {listed(filled, 30)}.")
 
 
 @app.add()

@@ -24,13 +24,11 @@ class Noise(NamedTuple):
         return 2 * np.pi / np.sqrt(3) * self.band * self.position
 
 
-def evenly(values: np.ndarray, time: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
-    """The values and their times, with each lost sample put halfway between its neighbours."""
-    lost = np.flatnonzero(np.diff(time) > 1.5 * step)
-    values, time = (
-        np.insert(a, lost + 1, (a[lost] + a[lost + 1]) / 2, 0) if len(lost) else a for a in (values, time)
-    )
-    return values.astype(float), time
+def evenly(values: np.ndarray, time: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """The values, their times and their rate, with each lost sample put halfway between its neighbours."""
+    if len(lost := np.flatnonzero(np.diff(time) > 1.5 * step)):
+        values, time = (np.insert(a, lost + 1, (a[lost] + a[lost + 1]) / 2, 0) for a in (values, time))
+    return values.astype(float), time, (len(time) - 1) / (time[-1] - time[0])
 
 
 def filtered(values: np.ndarray, rate: float, cutoff: float) -> np.ndarray:

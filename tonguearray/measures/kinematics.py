@@ -101,8 +101,7 @@ def _smoothed(track: np.ndarray, recording: Recording, cutoff: float, moving: bo
     for sensors in together.values():
         for run in recording.stretches(measured[:, sensors[0]]):
             if run.stop - run.start > 2:
-                values, time = evenly(track[run, sensors], recording.time[run], recording.step)
-                rate = (len(time) - 1) / (time[-1] - time[0])
+                values, time, rate = evenly(track[run, sensors], recording.time[run], recording.step)
                 values = filtered(values, rate, cutoff)
                 values = velocity(values, rate) if moving else values
                 result[run, sensors] = values[time.searchsorted(recording.time[run])]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,11 +38,11 @@ class _Smoothing(NamedTuple):
 
 
 class _Job(NamedTuple):
-    """The tokens of one piece of a recording: their ``rows`` in the table, signals and times."""
+    """The tokens of one signal in one piece of a recording: their ``rows`` in the table, and their times."""
 
     recording: Recording
+    signal: Signal
     rows: np.ndarray
-    signals: np.ndarray
     start: np.ndarray
     end: np.ndarray
 
@@ -103,11 +104,8 @@ def gestures(
         raise InputError(f"The threshold is a share of the peak speed, such as 0.2, not {threshold}.")
     data = validate(data)
     kind = data.attrs["kind"]
-    measures = (
-        data
-        if kind in ("measures", "components")
-        else measure(data, cutoff=cutoff if kind == "ema" else None)
-    )
+    measured = kind in ("measures", "components")
+    measures = data if measured else measure(data, cutoff=cutoff if kind == "ema" else None)
     smoothing, names, found = _smoothing(measures, cutoff), [*signal_places(measures)], recordings(measures)
     phones = _phones(measures, found)
     if tier is match is previous is following is None:
@@ -191,52 +189,42 @@ def _searched(
         for number in np.unique(pieces[np.isfinite(pieces) & each.timed]):
             own = rows.start + np.flatnonzero(pieces == number)
             part = each.part(*each.time.searchsorted([start[own].min() - _MARGIN, end[own].max() + _MARGIN]))
-            if len(part.frames):
-                job = _Job(part, own, chosen[own], start[own], end[own])
+            for name in set(chosen[own]) if len(part.frames) else ():
+                its = own[chosen[own] == name]
+                job = _Job(part, signals[name], its, start[its], end[its])
                 batches[each.subject, part.frames[0] // _TASK_FRAMES].append(job)
-    tasks = []
+    tasks, variables = [], {signal.variable for signal in signals.values()}
     for (subject, _), jobs in batches.items():
-        frames = np.concatenate([job.recording.frames for job in jobs])
-        names = {signal.variable for signal in signals.values()}
-        tracks = {name: gathered(measures.variables[name], subject, frames) for name in names}
-        tasks.append(task(_of_batch, tracks, jobs, signals, smoothing, threshold))
-    values = _blank(len(chosen))
-    for jobs, found in zip(batches.values(), compute(tasks, label="Finding gestures"), strict=True):
-        own = np.concatenate([job.rows for job in jobs])
-        for name, column in found.items():
-            values[name][own] = column
+        frames = np.unique(np.concatenate([job.recording.frames for job in jobs]))
+        tracks = {name: gathered(measures.variables[name], subject, frames) for name in variables}
+        tasks.append(task(_of_batch, tracks, frames, jobs, smoothing, threshold))
+    values: dict[str, np.ndarray] = {name: np.full(len(chosen), np.nan) for name in (*GESTURE, "cutoff")}
+    values |= {name: np.full((len(chosen), STEPS), np.nan, np.float32) for name in CURVES}
+    for name, where, found in chain(*compute(tasks, label="Finding gestures")):
+        values[name][where] = found
     return values
-
-
-def _blank(count: int) -> dict[str, np.ndarray]:
-    curves = {name: np.full((count, STEPS), np.nan, np.float32) for name in CURVES}
-    return {name: np.full(count, np.nan) for name in (*GESTURE, "cutoff")} | curves
 
 
 def _of_batch(
     tracks: dict[str, np.ndarray],
+    frames: np.ndarray,
     jobs: list[_Job],
-    signals: dict[str, Signal],
     smoothing: _Smoothing,
     threshold: float,
-) -> dict[str, np.ndarray]:
-    values, frame, row = _blank(sum(len(job.rows) for job in jobs)), 0, 0
-    for job in jobs:
-        for name in set(job.signals):
-            signal, own = signals[name], np.flatnonzero(job.signals == name)
-            track = tracks[signal.variable][frame : frame + len(job.recording.frames), *signal.columns]
-            for movement in _movements(track, job.recording, signal, smoothing):
-                near = own[(job.start[own] <= movement.time[-1]) & (job.end[own] >= movement.time[0])]
-                found, marks = find_gestures(
-                    movement, job.start[near], job.end[near], threshold, signal.units
-                )
-                gesture = described(movement, marks) | {"cutoff": np.array(movement.noise.band)}
-                for column, each in gesture.items():
-                    values[column][row + near[found]] = each * signal.sign if column == "movement" else each
-                steps = np.linspace(job.start[near], job.end[near], STEPS, axis=1)
-                seen = signal.sign * np.interp(steps, movement.time, movement.closure, np.nan, np.nan)
-                values["token_movement"][row + near] = np.fmax(values["token_movement"][row + near], seen)
-        frame, row = frame + len(job.recording.frames), row + len(job.rows)
+) -> list[tuple[str, Any, Any]]:
+    """Return what was found in the ``tracks`` of these frames: each value's name, its places, and itself."""
+    values: list[tuple[str, Any, Any]] = []
+    for recording, signal, rows, start, end in jobs:
+        track = tracks[signal.variable][:, *signal.columns][frames.searchsorted(recording.frames)]
+        steps, course = np.linspace(start, end, STEPS, axis=1), np.full((len(rows), STEPS), np.nan)
+        for movement in _movements(track, recording, signal, smoothing):
+            near = (start <= movement.time[-1]) & (end >= movement.time[0])
+            found, marks = find_gestures(movement, start[near], end[near], threshold, signal.units)
+            gesture = described(movement, marks) | {"cutoff": np.array(movement.noise.band)}
+            gesture["movement"] *= signal.sign
+            values += [(name, rows[near][found], each) for name, each in gesture.items()]
+            course = np.fmax(course, np.interp(steps, movement.time, movement.closure, np.nan, np.nan))
+        values.append(("token_movement", rows, signal.sign * course))
     return values
 
 
@@ -248,8 +236,7 @@ def _movements(
     for run in recording.stretches(np.isfinite(track).all(axis=1)):
         if run.stop - run.start < 7:
             continue
-        values, time = evenly(track[run], recording.time[run], recording.step)
-        rate = (len(time) - 1) / (time[-1] - time[0])
+        values, time, rate = evenly(track[run], recording.time[run], recording.step)
         values = values if smoothing.done else filtered(values, rate, smoothing.cutoff)
         noise = noise_in(values[:, signal.axis], rate, smoothing.cutoff)
         if smoothing.adaptive:

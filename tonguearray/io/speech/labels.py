@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain, count
 from pathlib import Path
@@ -26,6 +26,7 @@ Tiers = dict[str, pd.DataFrame]  # for each tier's name: start and end in second
 
 _TIMIT_RATE = 16_000
 _HTK_UNIT = 1e-7
+_IN_CONTEXT = re.compile(r"^[^-]+-([^+]+)\+.*")  # HTK writes a phone with its neighbours as a-t+i
 _LONGEST = 100_000  # seconds; whole numbers beyond this can only be HTK's units
 
 
@@ -52,8 +53,7 @@ def _named(path: Path, notes: list[str]) -> Named:
     if suffix not in LABEL_SUFFIXES[1:] or "ooTextFile" in text[:100]:
         return parse_textgrid(text, path)
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    ends_header = [place for place, (_, line) in enumerate(lines) if line == "#"]
-    if ends_header:
+    if ends_header := [place for place, (_, line) in enumerate(lines) if line == "#"]:
         return [("phones", _xlabel(lines[ends_header[0] + 1 :], path))]
     return [*zip(LEVELS[suffix == ".wrd" :], _timed_lines(lines, path), strict=False)]
 
@@ -178,45 +178,36 @@ def _timed_lines(lines: list[tuple[int, str]], path: Path) -> list[list[Entry]]:
             raise InputError(f"{path}, line {number}: expected a start, a later end and a label. Mend it.")
     times = np.array([[_number(cell) for cell in cells[:2]] for _, cells in rows])
     names = [cells[2:] for _, cells in rows]
-    if path.suffix.lower() == ".trans":
-        return _usc_levels(times.tolist(), names)
+    if path.suffix.lower() == ".trans":  # USC-TIMIT repeats the word and the sentence on each phone's line
+        said = [(*[*own, "", ""][:2], ", ".join(filter(None, own[2:]))) for own in names]
+        return _levels(times, said, repeated=True)
+    names = [own[:1] + [cell for cell in own[1:] if not is_number(cell)] for own in names]  # less the scores
     if all(cell.isdecimal() for _, cells in rows for cell in cells[:2]):
         if path.suffix.lower() != ".lab":
             times /= _TIMIT_RATE
         elif times.max() >= _LONGEST:
-            return _htk_levels((times * _HTK_UNIT).round(7).tolist(), names)
+            bare = [[_IN_CONTEXT.sub(r"\1", phone) for phone in own[:1]] + own[1:] for own in names]
+            return _levels((times * _HTK_UNIT).round(7), bare)
         elif np.median(np.diff(times)) > 10:
             raise InputError(
                 f"{path} has times up to {times.max():g}, which are neither seconds nor HTK's 100 ns. "
                 "Convert them to seconds."
             )
-    texts = [" ".join(cells[:1] + [cell for cell in cells[1:] if not is_number(cell)]) for cells in names]
-    return [[(start, end, text) for (start, end), text in zip(times.tolist(), texts, strict=True)]]
+    return _levels(times, [[" ".join(own)] for own in names])
 
 
-def _htk_levels(times: list[list[float]], rows: list[list[str]]) -> list[list[Entry]]:
-    """Split HTK's lines into levels. A further name starts one of the level above; a number is a score."""
+def _levels(times: np.ndarray, rows: Sequence[Sequence[str]], repeated: bool = False) -> list[list[Entry]]:
+    """Split lines into levels, with one name for each, from the phones up.
+
+    An interval goes on through the lines that have no name at its level, or else have it ``repeated``.
+    """
     levels: list[list[Entry]] = [[] for _ in LEVELS]
-    for (start, end), cells in zip(times, rows, strict=True):
-        names = cells[:1] + [cell for cell in cells[1:] if not is_number(cell)]
-        names[:1] = [re.sub(r"^[^-]+-([^+]+)\+.*", r"\1", name) for name in names[:1]]  # a phone in context
+    for (start, end), names in zip(times.tolist(), rows, strict=True):
         for depth, level in enumerate(levels):
-            if depth < len(names):
-                level.append((start, end, names[depth]))
-            elif level:
+            if level and (depth >= len(names) or (repeated and depth and names[depth] == level[-1][2])):
                 level[-1] = (level[-1][0], end, level[-1][2])
-    return [level for level in levels if level]
-
-
-def _usc_levels(times: list[list[float]], rows: list[list[str]]) -> list[list[Entry]]:
-    """Split USC-TIMIT's lines into levels. Each phone's line repeats its word and its sentence."""
-    levels: list[list[Entry]] = [[] for _ in LEVELS]
-    for (start, end), cells in zip(times, rows, strict=True):
-        phone, word, *sentence = [*cells, "", ""]
-        names = phone, word, ", ".join(filter(None, sentence))
-        for depth, (level, name) in enumerate(zip(levels, names, strict=True)):
-            continued = depth > 0 and level and level[-1][2] == name
-            level.append((level.pop()[0] if continued else start, end, name))
+            elif depth < len(names):
+                level.append((start, end, names[depth]))
     return [level for level in levels if any(name for *_, name in level)]
 
 
