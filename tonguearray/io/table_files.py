@@ -5,18 +5,19 @@ import re
 import warnings
 import zipfile
 import zlib
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_LE
 from collections import defaultdict
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import iterparse
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow import csv
 
 from tonguearray.errors import InputError
 
@@ -26,10 +27,11 @@ MAX_CELLS = 100_000_000
 MAX_COLUMNS = 100_000
 HEAD_ROWS = 50  # the header, and enough rows to tell the separator, lie within these
 NUMBER = re.compile(r"[-+−]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?|[nN][aA][nN])")
+MISSING = ("", "*", "NA", "na", "N/A", "n/a", "#N/A", "NULL", "null", "None", "-1.#IND", "1.#QNAN")
+CODED = pa.dictionary(pa.int32(), pa.string())  # text that repeats down a table is held once
 
-_CODED = pa.dictionary(pa.int32(), pa.string())
 _XML_BYTES = 8  # that a workbook takes for each byte of the same table as text
-_START_BYTES = 2**16
+_START_BYTES = 2**15
 _DAMAGE = (ValueError, TypeError, LookupError, OSError, EOFError, SyntaxError, RuntimeError)
 
 
@@ -37,9 +39,10 @@ class Rows(NamedTuple):
     """A file's rows, with the line of each and what the user should know. Absent cells are null."""
 
     cells: pa.Table
-    lines: np.ndarray
+    lines: pd.Index
     notes: list[str]
     header: list[str] | None = None  # Parquet keeps it apart, and the first row stands for it
+    dialect: dict[str, Any] | None = None  # of text with a separator that Arrow knows
 
 
 def read_rows(path: Path, *, start_only: bool = False) -> Rows:
@@ -74,9 +77,10 @@ def _utf8(path: Path, start_only: bool) -> bytes:
     try:
         with gzip.open(path) if packed else path.open("rb") as file:
             content = file.read(_START_BYTES if start_only else MAX_BYTES + 1 if packed else -1)
+            if start_only:  # whole lines, however long
+                content += b"".join(file.readline(MAX_BYTES // HEAD_ROWS) for _ in range(HEAD_ROWS))
+                content += file.read(content.startswith(BOM_UTF16_LE))
         _check_size(path, size=len(content))
-        while start_only and content[-1:] >= b"\x80":  # stop between characters, in any encoding
-            content = content[:-2]
         try:
             content.decode()  # UTF-8 stays as it is, since ftfy would take longer than the parser
         except UnicodeDecodeError:
@@ -99,23 +103,50 @@ def _check_size(path: object, *, size: int = 0, rows: int = 0, columns: int = 0)
         )
 
 
+def read_typed(path: Path, start: Rows, line: int, types: list[pa.DataType], decimal: str) -> Rows | None:
+    """Stream the rows below a line into these types. Return None unless each row fits them as it stands."""
+    if start.dialect is None:
+        return None
+    source = pa.BufferReader(_utf8(path, False)) if path.suffix.lower() == ".gz" else path
+    try:
+        cells = _parse(source, start.dialect, types, skip=line, decimal=decimal)
+    except pa.ArrowInvalid:
+        return None
+    _check_size(path, rows=len(cells), columns=len(types))
+    texts = [part.dictionary for column in cells.columns if column.type == CODED for part in column.chunks]
+    if pc.any(pc.match_substring_regex(pa.chunked_array(texts, pa.string()), r'["\r\n\x00]')).as_py():
+        return None  # only the whole text shows whether these quotes pair up
+    return Rows(cells, pd.RangeIndex(line + 1, line + 1 + len(cells)), [])
+
+
+def _parse(
+    source: Any, dialect: Any, types: list[pa.DataType], *, skip: int = 0, decimal: str = ".", row: int = 0
+) -> pa.Table:
+    """Parse rows of one width. Arrow's blocks must hold the longest ``row``, and small ones save memory."""
+    named = {str(place): kind for place, kind in enumerate(types)}
+    return csv.read_csv(
+        source,
+        csv.ReadOptions(use_threads=False, block_size=2**18 + 8 * row, skip_rows=skip, column_names=[*named]),
+        csv.ParseOptions(ignore_empty_lines=False, **dialect),
+        csv.ConvertOptions(column_types=named, null_values=MISSING, decimal_point=decimal),
+        pa.system_memory_pool(),  # Arrow's own keeps what it frees, and NumPy could not reuse that
+    )
+
+
 def _delimited(path: Path, start_only: bool) -> Rows:
-    """Parse with Arrow, which takes rows of one width at a time."""
+    """Parse every cell as text. Arrow takes rows of one width at a time."""
     data = _utf8(path, start_only) or b"\n"
     separator = _separator(head := _head(data))
     if separator == " ":
         data = b"\n".join(b" ".join(line.partition(b"# ")[0].split()) for line in data.split(b"\n")) or b"\n"
         head = _head(data)
-    elif b'"' in data and b' "' in data:
+    elif b' "' in data:
         data = re.sub(f'([{separator}]) +(?="[^"])'.encode(), rb"\1", data)
     count = data.count(b"\n") + 1
     # AAA writes a prompt's quotes as they are, even a lone one. So quotes count only if all of them pair up.
     paired = f'^((?:"(?:[^"]|"")*" *|[^"{separator}\\n][^{separator}\\n]*|)([{separator}\\n]|$))*$'
     quoted = b'"' in data and pc.match_substring_regex(pa.array([data]), paired)[0].as_py()
-    block = 2**18 + 8 * max(map(len, head))  # it must hold a row, and a small one saves memory
-    # Text that repeats down a long table is held once.
-    cells = zip(*(line.split(separator) for line in head[len(head) // 2 :]), strict=False)
-    repeats = {place for place, own in enumerate(cells) if len(set(own)) < len(own) / 2 and len(data) > block}
+    dialect = {"delimiter": separator, "quote_char": quoted and '"', "newlines_in_values": quoted}
     others: dict[int, dict[int, str]] = defaultdict(dict)
 
     def set_aside(row: Any) -> str:
@@ -124,29 +155,16 @@ def _delimited(path: Path, start_only: bool) -> Rows:
 
     def parse(data: bytes, width: int) -> pa.Table:
         _check_size(path, rows=count, columns=width)
-        types = {str(place): _CODED if place in repeats else pa.string() for place in range(width)}
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=block, column_names=[*types]),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                quote_char='"' if quoted else False,
-                newlines_in_values=quoted,
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=types, check_utf8=False),
-            pa.system_memory_pool(),  # Arrow's own keeps what it frees, and NumPy could not reuse that
-        )
+        lenient = dialect | {"invalid_row_handler": set_aside}
+        return _parse(pa.BufferReader(data), lenient, [pa.string()] * width, row=max(map(len, head)))
 
-    usual = parse(data, 1 + mode(re.sub('"[^"]*"', "", line).count(separator) for line in head))
-    odd = np.array([line for rows in others.values() for line in rows], int)
-    lines = np.delete(np.arange(1, 1 + len(usual) + len(odd)), odd - 1)
-    if not others:
-        return Rows(usual, lines, [])
-    pieces = [parse("\n".join([*rows.values(), ""]).encode(), width) for width, rows in others.items()]
-    rows = pa.concat_tables([usual, *pieces], promote_options="default").take(np.argsort(np.r_[lines, odd]))
-    return Rows(rows, np.arange(1, 1 + len(rows)), [])
+    rows = parse(data, 1 + mode(re.sub('"[^"]*"', "", line).count(separator) for line in head))
+    if others:
+        odd = np.array([line for own in others.values() for line in own]) - 1
+        order = np.argsort(np.r_[np.delete(np.arange(len(rows) + len(odd)), odd), odd])
+        pieces = [parse("\n".join([*own.values(), ""]).encode(), width) for width, own in others.items()]
+        rows = pa.concat_tables([rows, *pieces], promote_options="default").take(order)
+    return Rows(rows, pd.RangeIndex(1, 1 + len(rows)), [], dialect=None if separator == " " else dialect)
 
 
 def _head(data: bytes) -> list[str]:
@@ -168,10 +186,10 @@ def _separator(head: list[str]) -> str:
         else:
             rows = [line.split(separator) for line, plain in pairs if not plain or separator != ","]
         rows = [row for row in rows if len(row) > 1]
-        numbers = sum(bool(NUMBER.fullmatch(cell.strip())) for row in rows for cell in row)
+        numbers = sum(map(bool, map(NUMBER.fullmatch, map(str.strip, chain(*rows)))))
         return numbers, min(len(rows), 0.5) if separator == " " else len(rows)
 
-    return max("\t;| ,", key=merit)
+    return max("\t" + "".join(filter("".join(lines).__contains__, ";| ,")), key=merit)
 
 
 def _parquet(path: Path, count: int | None) -> Rows:
@@ -181,7 +199,7 @@ def _parquet(path: Path, count: int | None) -> Rows:
     def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
         if pa.types.is_floating(column.type):
             column = column.cast(pa.float64())
-        elif not (pa.types.is_integer(column.type) or column.type in (pa.string(), _CODED)):
+        elif not (pa.types.is_integer(column.type) or column.type in (pa.string(), CODED)):
             coded = column.combine_chunks().dictionary_encode()
             texts = pa.array([*map(_text, coded.dictionary.to_pylist())], pa.string())
             column = pa.chunked_array([texts.take(coded.indices)])
@@ -192,7 +210,7 @@ def _parquet(path: Path, count: int | None) -> Rows:
         start = islice(file.iter_batches(HEAD_ROWS), 1)
         table = pa.Table.from_batches(start, file.schema_arrow) if count else file.read(use_threads=False)
     cells = pa.table({str(place): plain(column) for place, column in enumerate(table.columns)})
-    return Rows(cells, np.arange(1, len(cells) + 1), [], table.column_names)
+    return Rows(cells, pd.RangeIndex(1, len(cells) + 1), [], table.column_names)
 
 
 def _workbook(path: Path, count: int | None) -> Rows:
@@ -227,7 +245,7 @@ def _workbook(path: Path, count: int | None) -> Rows:
     width = max(map(len, rows.values()))
     _check_size(path, rows=len(rows), columns=width)
     columns = {str(i): [row[i] if i < len(row) else "" for row in rows.values()] for i in range(width)}
-    return Rows(pa.table(columns), np.array(list(rows), object if len(alike) > 1 else int), notes)
+    return Rows(pa.table(columns), pd.Index(list(rows)), notes)
 
 
 def _sheet(sheet: Any, count: int | None, path: Path) -> dict[int, list[str]]:

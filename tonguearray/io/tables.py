@@ -3,10 +3,11 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,41 +16,51 @@ import pyarrow.compute as pc
 
 from tonguearray.errors import InputError, TongueArrayWarning
 from tonguearray.io.file_names import composed
+from tonguearray.io.table_files import CODED, MISSING, NUMBER, WORKBOOKS, Rows, read_rows, read_typed
 from tonguearray.io.table_files import HEAD_ROWS as HEAD_ROWS
-from tonguearray.io.table_files import NUMBER, WORKBOOKS, read_rows
 from tonguearray.io.table_files import read_text as read_text
 
 FilePath = str | PathLike[str]
 
 TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet", *WORKBOOKS)
-MISSING = ("", "*", "NA", "na", "N/A", "n/a", "#N/A", "NULL", "null", "None", "-1.#IND", "1.#QNAN")
 
 _EMPTY, _NULL, _MISSING = pa.scalar(""), pa.scalar(None, pa.string()), pa.array(MISSING)
-_REMARK = r"^(#\s|sep=|[-=_]{3,}$|```)"  # how a line that is no row starts
+_NO_ROW = r"^\s*(#\s|sep=|[-=_]{3,}\s*$|```|$)"  # the first cell of a line that may be no row
+_TELLING = 16  # cells that show a row to be of numbers, and such rows that show there is no header below
+_MANY = 5000  # different cells, which no column of words or point names has
 _NO_PLAIN_NUMBER = re.compile(rf"\0(?:0\d|\d{{16,}}\0|(?!(?:{NUMBER.pattern})\0|$))")
 
 
-@dataclass
 class Sheet:
-    """The rows of a file that hold something. They stay in Arrow until a reader says what it needs.
+    """A table of which only the start has been read, so that a reader can say what it needs of the rest.
 
-    ``head`` has the first rows as `cells` gives them. A name that is changed there stays changed.
+    ``head`` has the first rows as stripped text. A name that is changed there stays changed. Empty rows,
+    comments and a last row of sums are left out, and short rows are padded. The separator of text is a tab,
+    semicolon, bar, comma or run of spaces.
     """
 
-    path: Path
-    rows: pa.Table
-    lines: pd.Index
-    head: pd.DataFrame
-    notes: list[str]
+    def __init__(self, path: FilePath) -> None:
+        self.path, self.notes = Path(path), list[str]()
+        self._start = _filled(read_rows(self.path, start_only=True))
+        if not len(self._start.lines):
+            raise InputError(f"{path} is empty. Export it again.")
+        self.head = _grid(self._start.cells[:HEAD_ROWS])
+        self.head[0] = self._start.header or self.head[0]
+        self._wordy: list[int] = []
+        for place, row in enumerate(self.head):
+            start = [cell for cell in row[:_TELLING] if cell]
+            if 2 * sum(map(is_value, start)) <= len(start):
+                self._wordy.append(place)
+            elif place + 1 - len(self._wordy) == _TELLING:
+                break
 
-    def cells(self) -> pd.DataFrame:
-        """Return every row as stripped text, under the columns' places. The index is the line number."""
-        grid = np.concatenate([self.head.to_numpy(), _grid(self.rows.slice(len(self.head)))])
-        return pd.DataFrame(grid, self.lines, dtype=object, copy=False)
+    def find(self, test: Callable[[list[str]], object]) -> int | None:
+        """Return the position of the first row of words whose lower-case cells pass the test."""
+        return next((place for place in self._wordy if test([*map(column_name, self.head[place])])), None)
 
     def names(self, header: int) -> list[str]:
         """Return the lower-case names in the row at this position, with ``""`` for a column that has none."""
-        names, rows = [*map(column_name, self.head.iloc[header])], self.head.to_numpy()[header + 1 :]
+        names, rows = [*map(column_name, self.head[header])], self.head[header + 1 :]
         if len(rows) and all(names[:-1]) and not names[-1] and all(rows[:, -1]):
             shift = len(set(rows[:, 0])) == len(rows) and all(map(str.isdecimal, rows[:, 0]))
             names = np.roll(names, int(shift)).tolist()  # R's row names have no header
@@ -57,52 +68,69 @@ class Sheet:
             raise InputError(f"{self.path} has two columns named {repeated[0]!r}. Rename or delete one.")
         return names
 
-    def distinct(self, place: int) -> int:
-        """Count a column's different cells."""
-        return len(self.rows.column(place).unique())
+    def cells(self) -> pd.DataFrame:
+        """Read every row as stripped text, under the columns' places. The index is the line number."""
+        rows = self._body(read_rows(self.path))
+        grid = _grid(rows.cells)
+        grid[0] = rows.header or grid[0]
+        return pd.DataFrame(grid, rows.lines, dtype=object, copy=False)
 
     def table(
-        self, header: int, numbers: Collection[str] = (), ignored: Collection[str] = ()
+        self,
+        header: int,
+        numbers: Collection[str] = (),
+        ignored: Collection[str] = (),
+        repeating: Collection[str] = (),
     ) -> pd.DataFrame:
-        """Hand over the rows below the header: ``numbers`` as floats, and the rest as categories of text."""
-        names, rows, lines = self.names(header), self.rows.slice(header + 1), self.lines[header + 1 :]
-        self.rows = rows.schema.empty_table()  # so that their memory is free once they are converted
-        beyond = rows.select(range(max(place for place, name in enumerate(names) if name) + 1, len(names)))
-        if (spilt := (_grid(beyond) != "").any(axis=1)).any():
+        """Read the rows below the header: ``numbers`` as floats, and the rest as categories of text.
+
+        A column among ``repeating`` is left out if most of its cells differ, as it would take long to read.
+        """
+        names, start = self.names(header), self.head[header + 1 :].T
+        single = {
+            n for n, own in zip(names, start, strict=True) if n in repeating and len({*own}) == len(own)
+        }
+        floats = [
+            name in numbers
+            or ((not name or name in ignored) and is_number("".join(own[:1])))
+            or (name in single and are_numbers(own) and not "".join(own).isdecimal())
+            for name, own in zip(names, start, strict=True)
+        ]
+        types, decimal = (
+            [pa.float64() if f else CODED for f in floats],
+            ".,"["," in "".join(start[floats].flat)],
+        )
+        rows = read_typed(self.path, self._start, self._start.lines[header], types, decimal)
+        cells, lines = self._body(rows)[:2] if rows else self._body(read_rows(self.path), header + 1)[:2]
+        named = max(place for place, name in enumerate(names) if name) + 1
+        if (spilt := (_grid(cells.select(range(named, cells.num_columns))) != "").any(axis=1)).any():
             raise InputError(
                 f"{self.path}, line {lines[spilt][0]}: more cells than the header has names. "
                 "Name every column, and put quotes around text that holds the separator."
             )
-        columns = {
-            name: _floats(column, lines, [name], self.path) if name in numbers else _categories(column)
-            for name, column in zip(names, rows.columns, strict=True)
-            if name and name not in ignored
-        }
+        left, columns = dict(zip(names, cells.columns, strict=False)), dict[str, Any]()
+        del rows, cells  # so that each column's memory is free once it is converted
+        for name in [name for name in left if name and name not in ignored]:
+            column = left.pop(name)
+            if name in numbers:
+                columns[name] = _floats(column, lines, [name], self.path)
+            elif name not in single or _distinct(column) <= max(len(lines) / 2, _MANY):
+                columns[name] = _categories(column)
         return pd.DataFrame(columns, lines, copy=False)
 
-
-def read_sheet(path: FilePath, *, start_only: bool = False) -> Sheet:
-    """Read a table, or enough of it to find its header, without empty rows, comments and a last row of sums.
-
-    The separator of text is a tab, semicolon, bar, comma or run of spaces. Short rows are padded.
-    """
-    rows, lines, notes, header = read_rows(Path(path), start_only=start_only)
-    if not (kept := _are_rows(rows) | (np.arange(len(rows)) < bool(header))).any():
-        raise InputError(f"{path} is empty. Export it again.")
-    count = np.count_nonzero(kept)
-    rows, lines = rows.slice(0, count) if kept[:count].all() else rows.filter(kept), lines[kept]
-    if _ends_with_sums(rows):
-        rows, lines, notes = rows[:-1], lines[:-1], [*notes, "the last row holds sums, and is left out"]
-    head = _grid(rows.slice(0, HEAD_ROWS))
-    head[0] = header or head[0]
-    return Sheet(
-        Path(path), rows, pd.Index(lines), pd.DataFrame(head, lines[:HEAD_ROWS], dtype=object), notes
-    )
+    def _body(self, rows: Rows, first: int = 0) -> Rows:
+        rows = _filled(rows)
+        sums = _ends_with_sums(rows.cells)
+        self.notes = rows.notes + ["the last row holds sums, and is left out"] * sums
+        kept = slice(first, len(rows.lines) - sums)
+        return rows._replace(cells=rows.cells[kept], lines=rows.lines[kept])
 
 
 def read_cells(path: FilePath) -> pd.DataFrame:
     """Read a table that may have no header, as stripped text. The index is the line number."""
-    return _with_warnings(read_sheet(path)).cells()
+    cells = (sheet := Sheet(path)).cells()
+    _warn(sheet)
+    return cells
 
 
 def read_table(path: FilePath, *, required: Sequence[str] = (), one_of: Sequence[str] = ()) -> pd.DataFrame:
@@ -122,20 +150,22 @@ def read_table(path: FilePath, *, required: Sequence[str] = (), one_of: Sequence
         Stripped text, ``""`` where empty, under lower-case headers. The index is the line number, and
         ``attrs["typed"]`` gives each header as the file has it.
     """
-    sheet = _with_warnings(read_sheet(path))
-    head = [{column_name(cell) for cell in row} - {""} for row in sheet.head.to_numpy()]
+    sheet = Sheet(path)
+    head = [{column_name(cell) for cell in row} - {""} for row in sheet.head]
     half = max(map(len, head)) / 2  # a title fills few of the columns
     wanted = {*required, *one_of}
     header = max(range(len(head)), key=lambda row: (len(head[row] & wanted), len(head[row]) > half))
-    typed_names = [cell for cell in sheet.head.iloc[header] if cell]
+    typed_names = [cell for cell in sheet.head[header] if cell]
     if absent := [name for name in required if name not in head[header]]:
         found = ", ".join(typed_names[:12])
         raise InputError(f"{path} has no column {absent[0]!r}; its header is: {found}. Add or rename one.")
     table = sheet.table(header).astype(object)
     table.attrs["typed"] = {column_name(cell): cell for cell in typed_names}
+    _warn(sheet)
     return table
 
 
+@lru_cache(maxsize=4096)
 def column_name(cell: str) -> str:
     """Return a header cell in lower case and one Unicode form, with single spaces."""
     return " ".join(composed(cell).lower().split())
@@ -162,13 +192,18 @@ def is_missing(cell: str) -> bool:
     return cell in MISSING
 
 
+def is_value(cell: str) -> bool:
+    """Return whether a cell can stand among numbers."""
+    return cell in MISSING or NUMBER.fullmatch(cell) is not None
+
+
 def to_numbers(cells: pd.Series | pd.DataFrame, path: FilePath) -> np.ndarray:
     """Convert cells to float64 of the same shape. Empty, ``*`` and ``NA`` give NaN.
 
     Decimal commas are understood. Any other text is refused, with its line.
     """
     names = [cells.name] if isinstance(cells, pd.Series) else list(cells.columns)
-    flat = pa.array(cells.to_numpy(dtype=object).ravel(), pa.string())
+    flat = pa.chunked_array([cells.to_numpy(dtype=object).ravel()], pa.string())
     return _floats(flat, cells.index, names, path).reshape(cells.shape)
 
 
@@ -177,7 +212,7 @@ def typed(cells: pd.Series, path: FilePath) -> np.ndarray:
     return to_numbers(cells, path) if are_numbers(cells.unique()) else cells.to_numpy(object)
 
 
-def _floats(cells: pa.Array, lines: pd.Index, names: list, path: FilePath) -> np.ndarray:
+def _floats(cells: pa.ChunkedArray, lines: pd.Index, names: list, path: FilePath) -> np.ndarray:
     """Convert the cells of these lines and columns, which are given row by row."""
     try:
         cells[:HEAD_ROWS].cast(pa.float64(), safe=False)  # a cast that fails is slow, so try a few first
@@ -194,7 +229,7 @@ def _floats(cells: pa.Array, lines: pd.Index, names: list, path: FilePath) -> np
         except pa.ArrowInvalid:
             values = pc.if_else(pc.match_substring_regex(values, f"^({NUMBER.pattern})$"), values, "inf")
             values = pc.utf8_ltrim(pc.replace_substring(values, "−", "-"), "+").cast(pa.float64())
-    numbers = np.array(values.to_numpy(zero_copy_only=False))
+    numbers = np.concatenate([[], *(part.to_numpy(zero_copy_only=False) for part in values.chunks)])
     if (bad := np.flatnonzero(np.isinf(numbers))).size:
         row, column = divmod(int(bad[0]), len(names))
         name = repr(names[column]) if isinstance(names[column], str) else names[column] + 1
@@ -209,15 +244,22 @@ def _stripped(cells: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null(_EMPTY)
 
 
+def _distinct(column: pa.ChunkedArray) -> int:
+    floating = pa.types.is_floating(column.type)  # then sorting is far quicker than hashing
+    return np.count_nonzero(np.diff(np.sort(column)) > 0) if floating else len(column.unique())
+
+
 def _categories(column: pa.ChunkedArray) -> pd.Categorical:
     """Make a Python string of each distinct cell only."""
-    coded = column.dictionary_encode().combine_chunks()
-    texts = pa.concat_arrays(
-        [_stripped(coded.dictionary), _MISSING[:1] if coded.null_count else _MISSING[:0]]
-    ).dictionary_encode()
-    places = coded.indices.fill_null(-1) if coded.null_count else coded.indices
-    codes, used = pd.factorize(texts.indices.to_numpy()[places.to_numpy()], size_hint=1024)
-    return pd.Categorical.from_codes(codes, pd.Index(texts.dictionary.take(used).to_pylist(), object))
+    coded = column.dictionary_encode().unify_dictionaries(pa.system_memory_pool())
+    cells = _stripped(coded.chunks[0].dictionary).to_pylist() if coded.chunks else []
+    places = np.concatenate(
+        [np.zeros(0, int), *(part.indices.fill_null(len(cells)) for part in coded.chunks)]
+    )
+    used = np.bincount(places, minlength=len(cells) + 1) > 0
+    codes, texts = pd.factorize(np.where(used, np.array([*cells, ""], object), None))
+    codes = codes.astype(np.min_scalar_type(-len(codes))).take(places)
+    return pd.Categorical.from_codes(codes, pd.Index(texts, object), validate=False)
 
 
 def _grid(rows: pa.Table) -> np.ndarray:
@@ -225,36 +267,40 @@ def _grid(rows: pa.Table) -> np.ndarray:
     return _stripped(cells).to_numpy().reshape(rows.shape[::-1]).T
 
 
-def _are_rows(rows: pa.Table) -> np.ndarray:
-    """Mark the rows that hold something, and are no comment."""
-    kept = np.ones(len(rows), bool)
-    first = _stripped(rows.column(0))
-    for place in np.flatnonzero(pc.match_substring_regex(first, _REMARK).to_numpy()).tolist():
-        kept[place] = any(map(is_number, _grid(rows.slice(place, 1))[0]))
-    empty = np.flatnonzero(pc.binary_length(first).to_numpy() == 0)
-    for column in rows.columns[1:]:
-        if empty.size:
-            empty = empty[pc.binary_length(_stripped(column.take(empty))).to_numpy() == 0]
-    kept[empty] = False
-    return kept
+def _filled(rows: Rows) -> Rows:
+    """Keep the rows that hold something, and are no comment."""
+
+    def doubtful(part: pa.Array) -> pa.Array:
+        if part.type == CODED:
+            return doubtful(part.dictionary).take(part.indices)
+        return pc.match_substring_regex(part, _NO_ROW) if part.type == pa.string() else part.is_null()
+
+    first = rows.cells.column(0)
+    marks = pa.chunked_array(map(doubtful, first.chunks), pa.bool_()).fill_null(True).to_numpy()
+    left_out = np.flatnonzero(marks)[bool(rows.header) :]
+    remarks = left_out[_stripped(first.take(left_out)).to_numpy() != ""] if left_out.size else left_out
+    left_out = np.setdiff1d(left_out, remarks)
+    for column in rows.cells.columns[1:]:
+        if left_out.size:
+            left_out = left_out[pc.binary_length(_stripped(column.take(left_out))).to_numpy() == 0]
+    remarks = [place for place in remarks if not any(map(is_number, _grid(rows.cells.slice(place, 1))[0]))]
+    if not (left_out.size or remarks):
+        return rows
+    kept = np.delete(np.arange(len(marks)), [*left_out, *remarks])
+    return rows._replace(cells=rows.cells.take(kept), lines=rows.lines[kept])
 
 
 def _ends_with_sums(rows: pa.Table) -> bool:
     """A row of sums starts with "total", but so does a row about that word."""
-    last = _grid(rows[-1:])[0]
-    if (
-        last[0].lower() != "total"
-        or len(rows) < 2
-        or len(last) < 2
-        or not all(map(is_number, filter(None, last[1:])))
-    ):
+    if len(rows) < 2 or rows.num_columns < 2 or str(rows.column(0)[-1]).strip().lower() != "total":
+        return False
+    if not all(map(is_number, filter(None, (last := _grid(rows[-1:])[0])[1:]))):
         return False
     grid = pd.DataFrame(_grid(rows), dtype=object).iloc[:, np.flatnonzero(last != "")]
     values = to_numbers(grid.where(grid.map(is_number), ""), "A row of sums")[:, 1:]
-    return (grid[0] == last[0]).sum() == 1 and np.allclose(np.nansum(values[:-1], axis=0), values[-1], 1e-3)
+    return list(grid[0]).count(last[0]) == 1 and np.allclose(np.nansum(values[:-1], axis=0), values[-1], 1e-3)
 
 
-def _with_warnings(sheet: Sheet) -> Sheet:
+def _warn(sheet: Sheet) -> None:
     for note in sheet.notes:
         warnings.warn(f"{sheet.path}: {note}.", TongueArrayWarning, stacklevel=3)
-    return sheet

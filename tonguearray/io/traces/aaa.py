@@ -81,7 +81,7 @@ def read_named(sheet: Sheet, header: int, options: Options) -> Traces:
 
 def read_grouped(sheet: Sheet, header: int, options: Options) -> Traces:
     """Read a table in which one header cell stands for all of a spline's radii, angles or coordinates."""
-    names = [name for name in map(column_name, sheet.head.iloc[header]) if name]
+    names = [name for name in map(column_name, sheet.head[header]) if name]
     rows, path = sheet.cells().iloc[header + 1 :], sheet.path
     groups = [_GROUP.fullmatch(name) for name in names]
     per_point = [0 if not g or g[1].startswith("number") else 1 + (g[1] == "x,y") for g in groups]

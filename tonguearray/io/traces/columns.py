@@ -1,7 +1,6 @@
 """Tell what the columns of a table mean, from their names and their cells."""
 
 import re
-from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,10 +15,9 @@ from tonguearray.io.tables import (
     Sheet,
     are_numbers,
     column_name,
-    is_missing,
     is_number,
+    is_value,
     per_second,
-    read_sheet,
     to_numbers,
 )
 from tonguearray.io.tidy import unescape
@@ -57,7 +55,6 @@ _UNIT_NAMES = {"µm": "um", "pixel": "px", "pixels": "px"}
 _TEXT = ("subject", "speaker", "recording", "prompt", "label")
 TOKEN = re.compile(r"(trial|token|tok|take|rep|repetition|item|block)(_?(id|no|nr|num|number|index))?")
 PALATE = re.compile(r"(?<![a-z])(pal|palate|roof)(?![a-z])", re.IGNORECASE)
-_TELLING = 16  # cells that show a row to be of numbers, and such rows that show there is no header below
 _ROUNDING = 1e-3  # by which a confidence may pass its maximum
 
 
@@ -92,14 +89,14 @@ def _fits(name: str) -> list[tuple[int, str]]:
 
 def open_table(path: Path, options: Options) -> Sheet:
     """Read a table, with its header renamed as ``--columns time=clock`` asks. An old one gives way."""
-    sheet = read_sheet(path)
+    sheet = Sheet(path)
     entries = [entry.split("=", 1) for entry in options.columns if "=" in entry]
     if not (wanted := {column_name(old): new.strip() for new, old in entries}):
         return sheet
-    header = find_header(sheet.head, lambda names: wanted.keys() & names)
-    names = [*map(column_name, sheet.head.iloc[header or 0])]
+    header = sheet.find(lambda names: wanted.keys() & names)
+    names = [*map(column_name, sheet.head[header or 0])]
     if absent := [old for old in wanted if old not in names]:
-        has_positions = find_header(sheet.head, lambda names: any(map(_POSITION.search, names))) is not None
+        has_positions = sheet.find(lambda names: any(map(_POSITION.search, names))) is not None
         raise (InputError if header is not None or has_positions else OtherTable)(
             f"{path} has no column {absent[0]!r}; it has {', '.join(filter(None, names[:20]))}. "
             "Name columns as in --columns time=clock,subject=person."
@@ -107,11 +104,11 @@ def open_table(path: Path, options: Options) -> Sheet:
     for place, name in enumerate(names):
         (plain, unit), new = split_unit(name), wanted.get(name)
         if new == "-":
-            sheet.head.iloc[header, place] = "-" * (place + 1)  # with no letter or digit, it is left out
+            sheet.head[header, place] = "-" * (place + 1)  # with no letter or digit, it is left out
         elif new:
-            sheet.head.iloc[header, place] = f"{new} ({unit})" if unit and not split_unit(new)[1] else new
+            sheet.head[header, place] = f"{new} ({unit})" if unit and not split_unit(new)[1] else new
         elif plain in map(column_name, wanted.values()):
-            sheet.head.iloc[header, place] = f"other_{name}"
+            sheet.head[header, place] = f"other_{name}"
     return sheet
 
 
@@ -183,19 +180,6 @@ def confidences(
     return (values / (full or 1)).clip(0, 1)
 
 
-def find_header(cells: pd.DataFrame, test: Callable[[list[str]], object]) -> int | None:
-    """Return the position of the first row whose lower-case cells pass the test."""
-    numeric = 0
-    for place, row in enumerate(cells.to_numpy()[:HEAD_ROWS]):
-        start = [cell for cell in row[:_TELLING] if cell]
-        if 2 * sum(map(_is_value, start)) > len(start):
-            if (numeric := numeric + 1) == _TELLING:
-                break
-        elif test([*map(column_name, row)]):
-            return place
-    return None
-
-
 def without_titles(cells: pd.DataFrame) -> pd.DataFrame:
     """Strip a table with no header of any title, and of the empty column after a trailing separator."""
     head = cells.iloc[:HEAD_ROWS].to_numpy()
@@ -203,8 +187,8 @@ def without_titles(cells: pd.DataFrame) -> pd.DataFrame:
 
     def is_title(row: np.ndarray) -> bool:
         filled = sum(map(bool, row))
-        wordy = any(is_number(usual) and not _is_value(cell) for usual, cell in zip(model, row, strict=True))
-        short = filled <= 2 and not _is_value(row[0]) and row[0] != model[0]
+        wordy = any(is_number(usual) and not is_value(cell) for usual, cell in zip(model, row, strict=True))
+        short = filled <= 2 and not is_value(row[0]) and row[0] != model[0]
         return short or (wordy and filled <= len(row) / 3)
 
     cells = cells.iloc[next((i for i, row in enumerate(head) if not is_title(row)), 0) :]
@@ -231,7 +215,3 @@ def pairs(cells: pd.DataFrame, path: Path) -> np.ndarray:
     if ends_early and (halves[-1] or (cells.iloc[:HEAD_ROWS] == "*").any(axis=None)):
         raise InputError(f"{path} stops in the middle of line {cells.index[-1]}. Copy or export it again.")
     return values
-
-
-def _is_value(cell: str) -> bool:
-    return is_missing(cell) or is_number(cell)

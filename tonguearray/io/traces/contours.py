@@ -13,7 +13,7 @@ from tonguearray.io.options import Options, takes_options
 from tonguearray.io.tables import TABLES, FilePath, Sheet, is_missing, is_number
 from tonguearray.io.traces import aaa, deeplabcut, long, matrices, named_points
 from tonguearray.io.traces.base import OtherTable, Traces, check_size
-from tonguearray.io.traces.columns import find_header, open_table, without_titles
+from tonguearray.io.traces.columns import open_table, without_titles
 from tonguearray.io.traces.gather import Gathered, assemble
 from tonguearray.io.traces.palates import with_palates
 from tonguearray.io.traces.parts import Part, by_subject, name_subjects, split
@@ -98,7 +98,7 @@ def read_file(path: Path, options: Options) -> Traces:
 
 def _read_table(sheet: Sheet, options: Options) -> Traces:
     for is_header, read in _HEADED.items():
-        if (header := find_header(sheet.head, is_header)) is not None:
+        if (header := sheet.find(is_header)) is not None:
             return read(sheet, header, options)
     cells, path = without_titles(sheet.cells()), sheet.path
     if path.suffix.lower() == ".con":

@@ -12,12 +12,11 @@ import xarray as xr
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import name_key, stem
 from tonguearray.io.options import Options, takes_options
-from tonguearray.io.tables import TABLES, FilePath, Sheet, column_name, is_number, read_sheet, to_numbers
+from tonguearray.io.tables import TABLES, FilePath, Sheet, column_name, is_number, to_numbers
 from tonguearray.io.traces import axes, carstens, est, long, matrices, microbeam, mview, ndi
 from tonguearray.io.traces.base import MM_PER_UNIT, OtherTable, Traces, quartiles
 from tonguearray.io.traces.columns import (
     describe_frames,
-    find_header,
     open_table,
     roles,
     split_unit,
@@ -153,14 +152,14 @@ def _read_file(path: Path, options: Options) -> Traces:
 
 def _read_table(sheet: Sheet, options: Options) -> Traces:
     head, path = sheet.head, sheet.path
-    if (header := find_header(head, ndi.is_header)) is not None:
+    if (header := sheet.find(ndi.is_header)) is not None:
         return ndi.read(sheet, header)
-    if (header := find_header(head, lambda n: long.is_header(n) and "point" in roles(n))) is not None:
+    if (header := sheet.find(lambda n: long.is_header(n) and "point" in roles(n))) is not None:
         return long.read(sheet, header, options, sensors=True)
-    if (header := find_header(head, _sensor_columns)) is not None:
+    if (header := sheet.find(_sensor_columns)) is not None:
         return _read_wide(sheet, header)
     cells = without_titles(sheet.cells())
-    headed = find_header(head, lambda names: all(names[1:]) and not any(map(is_number, names))) is not None
+    headed = sheet.find(lambda names: all(names[1:]) and not any(map(is_number, names))) is not None
     if not headed and cells.shape[1] == microbeam.COLUMNS:
         return microbeam.from_rows(to_numbers(cells, path), path)
     if (
@@ -170,8 +169,8 @@ def _read_table(sheet: Sheet, options: Options) -> Traces:
     ):
         return est.from_rows(to_numbers(cells, path), est.MOCHA_CHANNELS, path)
     raise (OtherTable if headed else InputError)(
-        f"{path} is in no known fleshpoint format; line {head.index[0]} has {cells.shape[1]} columns "
-        f"and starts: {', '.join(head.iloc[0, :8])[:120]}. Give it a header like time, TT_x, TT_y, or "
+        f"{path} is in no known fleshpoint format; it has {cells.shape[1]} columns "
+        f"and starts: {', '.join(head[0, :8])[:120]}. Give it a header like time, TT_x, TT_y, or "
         "name its columns as in --columns TT_x=front,TT_y=height."
     )
 
@@ -202,7 +201,7 @@ def _sensor_columns(names: list[str]) -> dict[str, dict[str, str]]:
 
 def _read_wide(sheet: Sheet, header: int) -> Traces:
     head, path = sheet.head, sheet.path
-    sensors = _sensor_columns(list(head.iloc[header]))
+    sensors = _sensor_columns(list(head[header]))
     space = sorted({axis for own in sensors.values() for axis in own})
     if lacking := [sensor for sensor, own in sensors.items() if len(own) < len(space)]:
         raise InputError(
@@ -211,9 +210,9 @@ def _read_wide(sheet: Sheet, header: int) -> Traces:
     numbered = all(re.fullmatch(r"ch\d+", name.lower()) for name in sensors) and len(space) == 3
     names = sorted(sensors, key=lambda name: int(name[2:])) if numbered else list(sensors)
     columns = [sensors[name][axis] for name in names for axis in space]
-    given, prefixes = [*map(column_name, head.iloc[header])], [*map(str.lower, sensors)]
+    given, prefixes = [*map(column_name, head[header])], [*map(str.lower, sensors)]
     angles = [name for name in given if re.split("[_. ]", name)[0] in prefixes and name not in columns]
-    table = sheet.table(header, [*columns, roles(given).get("time", "")], angles)
+    table = sheet.table(header, [*columns, roles(given).get("time", columns[0])], angles)
     values = table[columns].to_numpy(copy=True).reshape(-1, len(names), len(space))
     if numbered:
         traces = carstens.from_channels(values, [int(name[2:]) for name in names])
@@ -235,8 +234,8 @@ def _with_names(traces: Traces) -> Traces:
 
 def _read_palate(path: Path, options: Options) -> Traces:
     """The corpora's palates are not in their tracks' units: MOCHA's are in mm, and the microbeam's in µm."""
-    sheet = read_sheet(path)
-    if (header := find_header(sheet.head, long.is_header)) is not None:
+    sheet = Sheet(path)
+    if (header := sheet.find(long.is_header)) is not None:
         traces = long.read(sheet, header, options)
     else:
         traces = matrices.read_text(without_titles(sheet.cells()), path)

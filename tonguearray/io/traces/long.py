@@ -92,24 +92,17 @@ def _read_rows(sheet: Sheet, header: int, options: Options, sensors: bool) -> tu
     names = sheet.names(header)
     others = _coordinates([name for name in names if name != "t"]).keys()
     if "t" in names and "time" not in roles(names) and others & {"r", "angle"} != {"r"}:  # t is no angle here
-        sheet.head.iloc[header] = names = ["time" if name == "t" else name for name in names]
+        sheet.head[header] = names = ["time" if name == "t" else name for name in names]
     axes, sure = _coordinates(names), roles(names).get("confidence")
     polar = not {"x", "y"} <= axes.keys()
     wanted = {axis: name for axis, name in axes.items() if (axis in ("r", "angle")) == polar}
     ignored = [
         name for name in names if not identifier(name) or name in {*axes.values()} - {*wanted.values()}
     ]
-    # A column whose cells mostly differ cannot describe contours, and would take long to read as text.
-    own = [
-        name
-        for place, name in enumerate(names)
-        if name not in (*ignored, *axes.values(), *roles(names).values())
-        and sheet.head[place].is_unique
-        and not sensors
-        and sheet.distinct(place) > max(len(sheet.lines) / 2, MAX_POINTS)
-    ]
-    table = sheet.table(header, [*wanted.values(), sure or ""], ignored + own)
-    table.attrs["left out"] = own
+    # A column whose cells mostly differ cannot describe contours.
+    plain = [name for name in names if name not in (*ignored, *axes.values(), *roles(names).values())]
+    table = sheet.table(header, [*filter(None, [*wanted.values(), sure])], ignored, () if sensors else plain)
+    table.attrs["left out"] = [name for name in plain if name not in table]
     if polar:
         table = table.dropna(subset=axes["angle"])  # with no angle, a row cannot say which point is missing
     if not len(table):

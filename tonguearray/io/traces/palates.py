@@ -11,7 +11,7 @@ from tonguearray.curves import SAME_FAN, find_fan, present
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed, stem
 from tonguearray.io.options import Options
-from tonguearray.io.tables import TABLES, column_name, read_sheet
+from tonguearray.io.tables import TABLES, Sheet, column_name
 from tonguearray.io.traces.base import Traces, as_text, fullest
 from tonguearray.io.traces.parts import Part, by_subject
 from tonguearray.io.traces.sources import TraceFile
@@ -115,7 +115,7 @@ def _columns_of(palate: Path, options: Options) -> list[str]:
     """Of the columns that ``--columns`` renames in the data, keep those that the palate's table has too."""
     if not any("=" in entry for entry in options.columns) or not has_suffix(palate, TABLES):
         return [entry for entry in options.columns if "=" not in entry]
-    cells = {column_name(cell) for cell in read_sheet(palate, start_only=True).head.to_numpy().flat}
+    cells = {column_name(cell) for cell in Sheet(palate).head.flat}
     return [entry for entry in options.columns if column_name(entry.partition("=")[2]) in cells]
 
 

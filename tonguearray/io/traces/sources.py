@@ -18,16 +18,16 @@ from tonguearray.io.table_files import check_file
 from tonguearray.io.tables import (
     TABLES,
     FilePath,
+    Sheet,
     column_name,
     is_missing,
-    read_sheet,
     read_table,
     read_text,
     to_numbers,
 )
 from tonguearray.io.traces import long
 from tonguearray.io.traces.base import OtherTable, Traces
-from tonguearray.io.traces.columns import find_header, frame_columns, identifier, roles
+from tonguearray.io.traces.columns import frame_columns, identifier, roles
 from tonguearray.io.traces.exported import companions
 from tonguearray.names import listed
 from tonguearray.suffixes import has_suffix
@@ -162,17 +162,17 @@ def _cohort(path: Path, options: Options) -> list[TraceFile]:
         start = read_text(path, start_only=True)[:8192].lower()
         if not any(word in start for word in _FILE_COLUMNS):
             return []
-    head = read_sheet(path, start_only=True).head
-    header = find_header(head, lambda names: set(names) & set(_FILE_COLUMNS) and "subject" in roles(names))
+    head = (sheet := Sheet(path)).head
+    header = sheet.find(lambda names: set(names) & set(_FILE_COLUMNS) and "subject" in roles(names))
     if header is None or head.shape[1] > 40:
         return []
-    names = [*map(identifier, head.iloc[header])]
-    files = head.iloc[header + 1 :, next(place for place, name in enumerate(names) if name in _FILE_COLUMNS)]
-    renamed_data = any("=" in entry for entry in options.columns) and not files.is_unique
+    names = [*map(identifier, head[header])]
+    files = head[header + 1 :, next(place for place, name in enumerate(names) if name in _FILE_COLUMNS)]
+    renamed_data = any("=" in entry for entry in options.columns) and len(set(files)) < len(files)
     wide = any(re.fullmatch(r"x_?[01](_.*)?|.+_x", name) for name in names)
     if renamed_data or wide or long.is_header(names):  # data that name the file that they came from
         return []
-    table = read_table(path, one_of=[*map(column_name, head.iloc[header])]).rename(columns=identifier)
+    table = read_table(path, one_of=[*map(column_name, head[header])]).rename(columns=identifier)
     file_column = next(name for name in _FILE_COLUMNS if name in table)
     settings = [name for name in table if name in _FILE_OPTIONS]
     columns = frame_columns(table.drop(columns=[file_column, *settings]), path)
