@@ -110,12 +110,13 @@ def read_typed(path: Path, start: Rows, line: int, types: list[pa.DataType], dec
     source = pa.BufferReader(_utf8(path, False)) if path.suffix.lower() == ".gz" else path
     try:
         cells = _parse(source, start.dialect, types, skip=line, decimal=decimal)
-    except pa.ArrowInvalid:
+        coded = [part for column in cells.columns if column.type == CODED for part in column.chunks]
+        text = b"".join(part.dictionary.buffers()[2] for part in coded).decode()
+    except (pa.ArrowInvalid, UnicodeDecodeError):
+        return None
+    if any(mark in text for mark in '"\r\n\0'):  # only the whole text shows whether its quotes pair up
         return None
     _check_size(path, rows=len(cells), columns=len(types))
-    texts = [part.dictionary for column in cells.columns if column.type == CODED for part in column.chunks]
-    if pc.any(pc.match_substring_regex(pa.chunked_array(texts, pa.string()), r'["\r\n\x00]')).as_py():
-        return None  # only the whole text shows whether these quotes pair up
     return Rows(cells, pd.RangeIndex(line + 1, line + 1 + len(cells)), [])
 
 
@@ -128,7 +129,7 @@ def _parse(
         source,
         csv.ReadOptions(use_threads=False, block_size=2**18 + 8 * row, skip_rows=skip, column_names=[*named]),
         csv.ParseOptions(ignore_empty_lines=False, **dialect),
-        csv.ConvertOptions(column_types=named, null_values=MISSING, decimal_point=decimal),
+        csv.ConvertOptions(column_types=named, null_values=MISSING, decimal_point=decimal, check_utf8=False),
         pa.system_memory_pool(),  # Arrow's own keeps what it frees, and NumPy could not reuse that
     )
 

@@ -27,6 +27,7 @@ TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet", *
 _EMPTY, _NULL, _MISSING = pa.scalar(""), pa.scalar(None, pa.string()), pa.array(MISSING)
 _NO_ROW = r"^\s*(#\s|sep=|[-=_]{3,}\s*$|```|$)"  # the first cell of a line that may be no row
 _TELLING = 16  # cells that show a row to be of numbers, and such rows that show there is no header below
+_LONG = 100_000  # rows
 _MANY = 5000  # different cells, which no column of words or point names has
 _NO_PLAIN_NUMBER = re.compile(rf"\0(?:0\d|\d{{16,}}\0|(?!(?:{NUMBER.pattern})\0|$))")
 
@@ -111,11 +112,12 @@ class Sheet:
         left, columns = dict(zip(names, cells.columns, strict=False)), dict[str, Any]()
         del rows, cells  # so that each column's memory is free once it is converted
         for name in [name for name in left if name and name not in ignored]:
-            column = left.pop(name)
             if name in numbers:
-                columns[name] = _floats(column, lines, [name], self.path)
-            elif name not in single or _distinct(column) <= max(len(lines) / 2, _MANY):
-                columns[name] = _categories(column)
+                columns[name] = _floats(left.pop(name), lines, [name], self.path)
+            elif name not in single or _distinct(left[name]) <= max(len(lines) / 2, _MANY):
+                columns[name] = _categories(left.pop(name))
+            if len(lines) > _LONG:  # a column's many small blocks leave holes, which no array could reuse
+                pa.system_memory_pool().release_unused()
         return pd.DataFrame(columns, lines, copy=False)
 
     def _body(self, rows: Rows, first: int = 0) -> Rows:
@@ -251,15 +253,15 @@ def _distinct(column: pa.ChunkedArray) -> int:
 
 def _categories(column: pa.ChunkedArray) -> pd.Categorical:
     """Make a Python string of each distinct cell only."""
-    coded = column.dictionary_encode().unify_dictionaries(pa.system_memory_pool())
-    cells = _stripped(coded.chunks[0].dictionary).to_pylist() if coded.chunks else []
-    places = np.concatenate(
-        [np.zeros(0, int), *(part.indices.fill_null(len(cells)) for part in coded.chunks)]
-    )
-    used = np.bincount(places, minlength=len(cells) + 1) > 0
-    codes, texts = pd.factorize(np.where(used, np.array([*cells, ""], object), None))
-    codes = codes.astype(np.min_scalar_type(-len(codes))).take(places)
-    return pd.Categorical.from_codes(codes, pd.Index(texts, object), validate=False)
+    coded = column.dictionary_encode().combine_chunks(pa.system_memory_pool())
+    cells = pa.concat_arrays([_stripped(coded.dictionary), _MISSING[:1]])
+    places = (coded.indices.fill_null(len(cells) - 1) if coded.null_count else coded.indices).to_numpy()
+    used, codes = np.zeros(len(cells), bool), np.zeros(len(cells), np.min_scalar_type(-len(cells)))
+    used[places] = True
+    texts = cells.filter(used).dictionary_encode()
+    codes[used] = texts.indices.to_numpy()
+    names = pd.Index(texts.dictionary.to_numpy(zero_copy_only=False), object)
+    return pd.Categorical.from_codes(codes[places], names, validate=False)
 
 
 def _grid(rows: pa.Table) -> np.ndarray:

@@ -155,8 +155,10 @@ def standardised(traces: Traces, source: TraceFile) -> Traces:
         traces.markers[name] = traces.convert(track[:, 0], options, path)
     if traces.markers:
         traces.notes.append(f"not on the contour, and kept as markers: {', '.join(traces.markers)}")
-    _check_length(traces, path, unit_known=stated or bool(options.units or options.mm_per_pixel))
-    _put_tip_first(traces)
+    chords = np.nan_to_num(np.subtract(*curves.ends(traces.values)))
+    if chords.any():
+        _check_length(chords, path, unit_known=stated or bool(options.units or options.mm_per_pixel))
+        _put_tip_first(traces, chords)
     return traces
 
 
@@ -172,12 +174,9 @@ def _sag(values: np.ndarray) -> float:
     return float(np.quantile(cross / np.maximum((chord**2).sum(axis=1), 1e-12), 0.25))
 
 
-def _check_length(traces: Traces, path: Path, *, unit_known: bool) -> None:
+def _check_length(chords: np.ndarray, path: Path, *, unit_known: bool) -> None:
     """Refuse contours that no tongue has, since their unit must be another than was assumed."""
-    lengths = np.linalg.norm(np.subtract(*curves.ends(traces.values)), axis=1)
-    if not (lengths := lengths[lengths > 0]).size:
-        return
-    usual, whole = np.quantile(lengths, [0.5, 0.9])
+    usual, whole = np.quantile(np.linalg.norm(chords[chords.any(axis=1)], axis=1), [0.5, 0.9])
     fact = f"{path}: its contours would be {usual:.3g} mm from end to end"
     if usual > _LONGEST_TONGUE:
         raise InputError(
@@ -191,13 +190,9 @@ def _check_length(traces: Traces, path: Path, *, unit_known: bool) -> None:
         )
 
 
-def _put_tip_first(traces: Traces) -> None:
-    chord = np.nan_to_num(np.subtract(*curves.ends(traces.values)))
-    measured = chord.any(axis=1)
-    if not measured.any():
-        return
-    backwards = np.full(len(chord), np.median(chord[measured, 0]) < 0)
-    if traces.freehand and not traces.names:
+def _put_tip_first(traces: Traces, chord: np.ndarray) -> None:
+    backwards = np.full(len(chord), np.median(chord[chord.any(axis=1), 0]) < 0)
+    if traces.freehand and not traces.names and ((chord[:, 0] < 0) != backwards).any():
         whole = curves.present(traces.values[:, [0, -1]]).all(axis=1)
         clear = whole & (np.abs(chord[:, 0]) > np.linalg.norm(chord, axis=1) / 2)
         clear &= np.nansum(np.sign(np.diff(traces.values[..., 0])), axis=1) * chord[:, 0] < 0  # no stray end

@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tonguearray.curves import median_of
 from tonguearray.errors import InputError
 from tonguearray.io.traces.columns import TOKEN, roles
 
 _ABSENT = ("", "NA", "NaN", "nan", "n/a", "N/A", "#N/A")
+_SAMPLE = 20_000  # steps that are enough for a median
 _NEAR, _FAR = 2.5, 5.0  # usual steps along a contour: to its next point, and back to its other end
 
 
@@ -26,10 +28,10 @@ def find_curves(
     keys = [role[name] for name in ("subject", "recording") if name in role]
     keys += clocks[:1] if point is not None else [*clocks, *filter(TOKEN.fullmatch, table)]
     curve = _grouped(palate, table, keys)
-    if point is None or _repeats(curve, point):
-        further = _further_keys(table.drop(columns=keys), curve, point, continues)
-        curve, keys = _grouped(curve, table, further), keys + further
-    if (row := _misplaced_row(curve, continues, _grouped(palate & False, table, clocks))) is not None:
+    curve, further = _told_apart(table.drop(columns=keys), curve, point, continues)
+    keys += further
+    instant = [table[name].array.codes for name in clocks]
+    if (row := _misplaced_row(curve, continues, instant)) is not None:
         near = row + 1 if row == 0 or curve[row] == curve[row - 1] else row - 1
         name = next(
             (name for name in [*keys, *table] if table[name].iloc[row] != table[name].iloc[near]), None
@@ -60,7 +62,8 @@ def shared_cells(column: pd.Series, group: np.ndarray, first: np.ndarray) -> tup
 def first_rows(group: np.ndarray) -> np.ndarray:
     """Return the first row of each group, or 0 for a number that no row has."""
     first = np.zeros(int(group.max()) + 1, int)
-    first[group[::-1]] = np.arange(len(group))[::-1]
+    starts = np.flatnonzero(np.r_[True, group[1:] != group[:-1]])[::-1]
+    first[group[starts]] = starts
     return first
 
 
@@ -109,10 +112,10 @@ def places_in_order(curve: np.ndarray, values: np.ndarray, lines: pd.Index, path
     """Number the rows of each contour from 0. Refuse one that leaps back to its start, as it must be two."""
     order, sizes = np.argsort(curve, kind="stable"), np.bincount(curve)
     starts = np.cumsum(sizes) - sizes
-    steps = np.diff(values[order], axis=0)
-    length = np.where(np.diff(curve[order]) == 0, np.sqrt(_dot(steps, steps)), np.nan)
-    if np.isfinite(length).any():
-        far = length > _FAR * np.nanmedian(length)
+    steps = np.diff(values.take(order, axis=0), axis=0)
+    length = np.sqrt(_dot(steps, steps))
+    length[starts[1:] - 1] = np.nan
+    if (far := length > _FAR * _usual(length)).any():
         # A gap leads onwards, and a stray point leads there and back.
         for at in np.flatnonzero(far & ~np.roll(far, 1) & ~np.roll(far, -1) & np.roll(length >= 0, -1)):
             start = starts[curve[order[at]]]
@@ -122,13 +125,17 @@ def places_in_order(curve: np.ndarray, values: np.ndarray, lines: pd.Index, path
                     f"{path}, line {lines[order[at + 1]]}: the points leap back along the tongue, but no "
                     "column says that a new contour starts. Add one, and name it as in --columns frame=NAME."
                 )
-    places = np.empty(len(curve), int)
-    places[order] = np.arange(len(curve)) - np.repeat(starts, sizes)
+    places = np.empty(len(curve), np.int32)
+    places[order] = np.arange(len(curve), dtype=np.int32) - np.repeat(starts.astype(np.int32), sizes)
     return places
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.einsum("rs,rs->r", first, second)
+    return (first * second) @ np.ones(first.shape[1])
+
+
+def _usual(lengths: np.ndarray) -> float:
+    return float(median_of(np.append(lengths[:_SAMPLE], np.nan), 0))
 
 
 def _next_point(point: np.ndarray) -> np.ndarray:
@@ -142,39 +149,40 @@ def _next_in_space(values: np.ndarray) -> np.ndarray:
     """Say the same from the positions: the next point is near, and the contour does not turn back there."""
     step = np.diff(values, axis=0)
     size = np.sqrt(_dot(step, step))
-    if len(size) < 4 or not np.isfinite(size).any():
+    if len(size) < 4:
         return np.zeros(len(size), bool)
-    near = size < _NEAR * np.nanmedian(size)
+    near = size < _NEAR * _usual(size)
     turns = near[:-2] & near[2:] & (_dot(step[:-2], step[2:]) < 0)
     return near & ~np.pad(turns, 1) & (np.mean(_dot(step[:-1], step[1:]) > 0) > 0.55)
 
 
 def _grouped(group: np.ndarray, table: pd.DataFrame, names: list[str]) -> np.ndarray:
     """Number the distinct combinations of a group and these columns, in order of appearance."""
-    key = group.astype(np.int64)
-    for name in names:
-        column = table[name].array
-        key = key if int(key.max()) < 2**31 else pd.factorize(key)[0]
-        key *= len(column.categories)
-        key += column.codes
-    return pd.factorize(key, size_hint=1024)[0].astype(np.int32)
+    columns = [group, *(table[name].array.codes for name in names)]
+    starts = np.flatnonzero(np.r_[True, np.any([own[1:] != own[:-1] for own in columns], axis=0)])
+    key = np.zeros(len(starts), int)
+    for column in columns:  # the first row of a run stands for all of it
+        key = key if key.max() < 2**31 else pd.factorize(key)[0]
+        key = key * (int(column.max()) + 1) + column[starts]
+    codes = pd.factorize(key, size_hint=1024)[0].astype(np.int32)
+    return codes if len(codes) == len(group) else np.repeat(codes, np.diff(starts, append=len(group)))
 
 
 def _repeats(curve: np.ndarray, point: np.ndarray) -> int:
     """Count the rows whose contour has their point already."""
-    key = curve * np.int64(int(point.max()) + 1)
-    key += point
-    key.sort()
+    places = int(point.max()) + 1
+    key = curve.astype(np.int32 if (int(curve.max()) + 1) * places < 2**31 else np.int64) * places + point
+    key = key if (key[1:] >= key[:-1]).all() else np.sort(key)
     return int(np.count_nonzero(key[1:] == key[:-1]))
 
 
-def _further_keys(
+def _told_apart(
     table: pd.DataFrame, curve: np.ndarray, point: np.ndarray | None, continues: np.ndarray
-) -> list[str]:
-    """Choose the other columns that tell contours apart. One that changes along a contour is about points."""
-    changes = {name: np.diff(table[name].array.codes) != 0 for name in table}
+) -> tuple[np.ndarray, list[str]]:
+    """Part contours by other columns, and name those. One that changes along a contour is about points."""
     start, further = curve, []
     left = len(curve) if point is None else _repeats(curve, point)
+    changes = {name: np.diff(table[name].array.codes) != 0 for name in table if left}
     for name in sorted(changes, key=lambda name: np.count_nonzero(changes[name])):
         cuts = continues[changes[name] & (curve[1:] == curve[:-1])]
         if not left or (cuts.size and cuts.mean() >= 0.5):
@@ -188,14 +196,15 @@ def _further_keys(
             further.append(name)
     for name in further[:-1]:  # a later column may have made an earlier one needless, such as one of remarks
         rest = [other for other in further if other != name]
-        if point is not None and _repeats(_grouped(start, table, rest), point) == left:
-            further = rest
-    return further
+        if point is not None and _repeats(coarser := _grouped(start, table, rest), point) == left:
+            curve, further = coarser, rest
+    return curve, further
 
 
-def _misplaced_row(curve: np.ndarray, continues: np.ndarray, instant: np.ndarray) -> int | None:
+def _misplaced_row(curve: np.ndarray, continues: np.ndarray, instant: list[np.ndarray]) -> int | None:
     """Find a row that stands within another contour, or carries on the one beside it."""
-    sizes, starts = np.bincount(curve), np.r_[True, curve[1:] != curve[:-1], True]
+    starts = np.r_[True, curve[1:] != curve[:-1], True]
+    sizes = np.bincount(curve[starts[:-1]], np.diff(np.flatnonzero(starts)))
     alone, usual = starts[:-1] & starts[1:], np.median(sizes)
     # One wrong cell leaves two short contours at most. With more, the table omits unseen points.
     sparse = np.count_nonzero(sizes < min(usual, 3)) > 2
@@ -205,5 +214,7 @@ def _misplaced_row(curve: np.ndarray, continues: np.ndarray, instant: np.ndarray
         wrong = alone & np.r_[False, curve[:-2] == curve[2:], False][: len(curve)]
         cut = np.r_[False, starts[1:-1] & continues & (not sparse), False]
         wrong |= alone & (cut[:-1] | cut[1:])
-        wrong = wrong if wrong.any() else cut[:-1] & np.r_[False, instant[1:] == instant[:-1]]
+        for clock in instant:  # a longer piece is cut off only if it is of the same instant
+            cut[1:-1] &= clock[1:] == clock[:-1]
+        wrong = wrong if wrong.any() else cut[:-1]
     return int(wrong.argmax()) if wrong.any() else None

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.blocks import Span, assembled, fill_of, padded, source_of, spans
+from tonguearray.blocks import Span, assembled, fill_of, padded, spans
 from tonguearray.curves import collapsed
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import speaker_key, stem
@@ -27,15 +27,9 @@ from tonguearray.schema import KINDS
 
 Gathered = tuple[xr.Dataset, dict[str, str]]  # with a line of facts on each subject
 
-_STANDARD = ("time", "recording", "prompt", "label")
-_TAKEN = {
-    "palate_point",
-    "interval",
-    "take",
-    "audio_sample",
-    *KINDS["contours"].variables,
-    *KINDS["ema"].variables,
-}
+_OF_FRAMES = {"time", "recording", "prompt", "label", "file_frame"}  # even if they never change
+_TAKEN = {*KINDS["contours"].variables, *KINDS["ema"].variables} - _OF_FRAMES
+_TAKEN |= {"palate_point", "interval", "take", "audio_sample"}
 _LOADED_BYTES = 2**28  # a dataset that would be larger with its padding stays lazy
 
 
@@ -44,8 +38,7 @@ class _Subject:
 
     def __init__(self, parts: list[Part], kind: str, markers: list[str], finder: SpeechFinder) -> None:
         self.blocks: dict[tuple[int, int], Callable[[], dict]] = {}
-        self.forms: dict[str, np.ndarray] = {}  # each variable, with no frames
-        self.values: list[dict[str, np.ndarray]] = []  # for each part, up to two values of each column
+        self.samples: list[dict[str, np.ndarray]] = []  # of each part: two values of a column, or no frame
         self.speech: dict[str, Speech] = {}
         self.recordings: set[str] = set()
         self.tally: Counter[str] = Counter()
@@ -59,34 +52,29 @@ class _Subject:
 
     def _add(self, traces: Traces, kind: str, markers: list[str], shelf: Path | None) -> None:
         values, count = traces.values, len(traces.values)
-        columns = {
-            name + "_" if name in _TAKEN - {*_STANDARD} else name: c for name, c in traces.frames.items()
-        }
-        arrays = {"contour" if kind == "contours" else "position": values, **traces.points, **columns}
+        arrays = {name + "_" * (name in _TAKEN): column for name, column in traces.frames.items()}
+        arrays = {"contour" if kind == "contours" else "position": values, **traces.points, **arrays}
         if "filled" in arrays:
             arrays["filled"] = arrays["filled"] == 1
         if traces.markers:
-            absent = np.full((count, values.shape[2]), np.nan)
-            arrays["marker_position"] = np.stack(
-                [traces.markers.get(name, absent) for name in markers], axis=1
-            )
+            tracks = [traces.markers.get(name, values[:, 0] * np.nan) for name in markers]
+            arrays["marker_position"] = np.stack(tracks, axis=1)
         for _, start, stop in spans([count], values[None]):
             block = {name: array[start:stop] for name, array in arrays.items()}
             self.blocks[self.length + start, self.length + stop] = shelved(block, shelf)
-        self.forms = {name: array[:0].copy() for name, array in arrays.items()} | self.forms
-        self.values.append({name: pd.unique(column)[:2].copy() for name, column in columns.items()})
-        self.recordings.update(pd.unique(columns["recording"]))
-        number = columns.get("file_frame", np.full(count, np.nan))
-        counted = pd.isna(number) | (number == np.arange(self.length, self.length + count))
-        self.tally.update(
-            points=values[..., 0].size, missing=np.isnan(values[..., 0]).sum(), numbered=(~counted).sum()
-        )
-        self.tally["specks"] += collapsed(values).sum() if kind == "contours" else 0
+        first = {n: pd.unique(a)[:2].copy() for n, a in arrays.items() if a.ndim == 1 and n not in _OF_FRAMES}
+        self.samples.append({name: array[:0].copy() for name, array in arrays.items()} | first)
+        number = arrays.get("file_frame", np.nan)
+        self.tally["numbered"] += np.sum(pd.notna(number) & (number != self.length + np.arange(count)))
         self.length += count
+        if shelf:  # only an import reports on its subjects
+            self.recordings.update(pd.unique(arrays["recording"]))
+            self.tally.update(points=values[..., 0].size, missing=np.isnan(values[..., 0]).sum())
+            self.tally["specks"] += collapsed(values).sum() if kind == "contours" else 0
 
     def distinct(self, name: str, dtype: np.dtype) -> np.ndarray:
         """Return a column's one value, or several if it has several."""
-        values = [own.get(name, np.full(1, np.nan)) for own in self.values]
+        values = [own.get(name, np.full(1, np.nan)) for own in self.samples]
         return pd.unique(np.concatenate([*map(as_text, values)] if dtype.kind == "O" else values))
 
     def facts(self) -> str:
@@ -108,52 +96,51 @@ def assemble(parts: list[Part], kind: str, points: np.ndarray, sources: Sources)
         clash = " and ".join(f"{path} has {size}D points" for size, path in sizes.items())
         raise InputError(f"{clash}. Import them into separate stores.")
     markers = list(dict.fromkeys(name for part in parts for name in part.traces.markers))
-    groups, finder = by_subject(parts), SpeechFinder(parts, sources.speech)
-    subjects = [_Subject(own, kind, markers, finder) for own in groups.values()]
-    labels = {"subject": list(groups), "space": list("xyz"[: next(iter(sizes))]), "marker": markers}
+    groups, finder, (size,) = by_subject(parts), SpeechFinder(parts, sources.speech), sizes
+    subjects, shelf = [_Subject(own, kind, markers, finder) for own in groups.values()], parts[0].shelf
+    labels = {"subject": list(groups), "space": list("xyz"[:size]), "marker": markers}
     coords: dict[str, Any] = {name: np.array(values, object) for name, values in labels.items() if values}
     coords |= {"frame": np.arange(max(one.length for one in subjects)), "point": points}
     if any(part.speakers for part in parts):
         coords["speaker"] = ("subject", np.array([_speaker(*group) for group in groups.items()], object))
     variables: dict[str, Any] = speech_variables([one.speech for one in subjects])
-    if any(len(one.palate) for one in subjects):
-        shape = (max(len(one.palate) for one in subjects), len(coords["space"]))
-        variables["palate"] = (
-            ("subject", "palate_point", "space"),
-            padded([one.palate for one in subjects], shape),
-        )
-    forms = {name: form for one in subjects for name, form in one.forms.items()}
-    size = (
-        sum(math.prod(form.shape[1:]) * 8 for form in forms.values()) * len(subjects) * len(coords["frame"])
-    )
-    for name, form in forms.items():
-        dims = ("subject", "frame", "marker" if name == "marker_position" else "point", "space")[
-            : form.ndim + 1
-        ]
-        dtype = np.result_type(
-            form, *{own[name].dtype for one in subjects for own in one.values if name in own}
-        )
-        if form.ndim == 1 and name not in (*_STANDARD, "file_frame"):
+    if longest := max(len(one.palate) for one in subjects):
+        palates = padded([one.palate for one in subjects], (longest, size))
+        variables["palate"] = ("subject", "palate_point", "space"), palates
+    for name, variable in _frame_variables(subjects, lazy=bool(shelf)):
+        (variables if variable.ndim > 2 else coords)[name] = variable
+    dataset = xr.Dataset(variables, coords, {"kind": kind, "assumed": _notes(parts) + sources.notes})
+    if (options := parts[0].source.options).stimuli is not None:
+        dataset = join(dataset, options.stimuli, on=options.stimuli_on)
+    return dataset, {name: one.facts() for name, one in zip(groups, subjects, strict=True) if shelf}
+
+
+def _frame_variables(subjects: list[_Subject], *, lazy: bool) -> Iterator[tuple[str, xr.Variable]]:
+    """Join the subjects' blocks. A column that has one value for each subject is a fact about subjects."""
+    samples = [own for one in subjects for own in one.samples]
+    shapes = {name: sample.shape[1:] for own in samples for name, sample in own.items()}
+    leading = len(subjects), max(one.length for one in subjects)
+    lazy |= 8 * math.prod(leading) * sum(map(math.prod, shapes.values())) > _LOADED_BYTES
+    if not any(one.tally["numbered"] for one in subjects):
+        shapes.pop("file_frame", None)
+    for name, shape in shapes.items():
+        dtype = np.result_type(*{own[name].dtype for own in samples if name in own})
+        if not shape and name not in _OF_FRAMES:
             values = [one.distinct(name, dtype) for one in subjects]
             if max(map(len, values)) == 1:
-                coords[name] = ("subject", np.concatenate(values))
+                yield name, xr.Variable("subject", np.concatenate(values))
                 continue
-        if name != "file_frame" or any(one.tally["numbered"] for one in subjects):
-            blocks = {
-                Span(row, *ends): partial(_column, fetch, name, dtype, form.shape[1:])
-                for row, one in enumerate(subjects)
-                for ends, fetch in one.blocks.items()
-            }
-            array: Any = assembled((len(subjects), len(coords["frame"]), *form.shape[1:]), dtype, blocks)
-            if parts[0].shelf is None and size <= _LOADED_BYTES:
-                array = source_of(array)[:]  # type: ignore[index]
-            (coords if form.ndim == 1 else variables)[name] = xr.Variable(dims, array, fastpath=True)
-    dataset = xr.Dataset(variables, coords, {"kind": kind, "assumed": _notes(parts) + sources.notes})
-    options = parts[0].source.options
-    facts = {name: one.facts() for name, one in zip(groups, subjects, strict=True)}
-    return dataset if options.stimuli is None else join(
-        dataset, options.stimuli, on=options.stimuli_on
-    ), facts
+        blocks = {
+            Span(row, *ends): partial(_column, fetch, name, dtype, shape)
+            for row, one in enumerate(subjects)
+            for ends, fetch in one.blocks.items()
+        }
+        whole = (*leading, *shape)
+        array: Any = assembled(whole, dtype, blocks) if lazy else np.full(whole, fill_of(dtype), dtype)
+        for span in () if lazy else blocks:
+            array[span.subject, span.frames] = blocks[span]()
+        dims = ("subject", "frame", "marker" if name == "marker_position" else "point", "space")
+        yield name, xr.Variable(dims[: len(whole)], array, fastpath=True)
 
 
 def _column(fetch: Callable[[], dict], name: str, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:

@@ -12,7 +12,15 @@ from tonguearray.io.options import Options
 from tonguearray.io.tables import Sheet, is_missing, is_number, to_numbers
 from tonguearray.io.tidy import unescape
 from tonguearray.io.traces import curve_rows, fan_lines
-from tonguearray.io.traces.base import MM_PER_UNIT, Traces, check_size, choose_curve, from_polar, fullest
+from tonguearray.io.traces.base import (
+    MM_PER_UNIT,
+    Traces,
+    check_size,
+    choose_curve,
+    from_polar,
+    fullest,
+    rows_by,
+)
 from tonguearray.io.traces.columns import PALATE, confidences, describe_frames, identifier, roles, split_unit
 from tonguearray.io.traces.slips import impossible_points
 
@@ -135,7 +143,7 @@ def _read_rows(sheet: Sheet, header: int, options: Options, sensors: bool) -> tu
             table.pop(sure).to_numpy(), table.index, full, options, sheet.path
         )
     for name in table:
-        if not "".join(table[name].array.categories).isascii():
+        if not "".join(table[name].array.categories.tolist()).isascii():
             table[name] = table[name].map(composed).astype("category")
     return table, traces
 
@@ -163,7 +171,8 @@ def _is_palate(table: pd.DataFrame, traces: Traces) -> np.ndarray:
     palate, doubtful = np.zeros(len(table), bool), {}
     for name in table:
         values, codes = table[name].array.categories, table[name].array.codes
-        if _WORDS.search(name) or not PALATE.search("\0".join(values)):
+        text = "\0".join(values.tolist()).lower()
+        if _WORDS.search(name) or ("pal" not in text and "roof" not in text):
             continue
         named, whole, tongue = (
             np.array([bool(re.search(pattern, value.lower())) for value in values])[codes]
@@ -198,7 +207,7 @@ def _names(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Number a column's names in order of appearance, whatever their letter case, and list them."""
     codes, values = pd.factorize(column)
     same = pd.factorize(np.array([*map(name_key, values)], object))[0]
-    return same[codes], [unescape(values[first]) for first in curve_rows.first_rows(same)]
+    return same.astype(np.int32)[codes], [unescape(values[first]) for first in curve_rows.first_rows(same)]
 
 
 def _places(column: pd.Series, traces: Traces, path: Path, *, sensors: bool) -> np.ndarray:
@@ -263,15 +272,19 @@ def _counts_differ(curve: np.ndarray, point: np.ndarray, subject: np.ndarray) ->
         return False
     ends = np.zeros(len(subject), point.dtype)
     np.maximum.at(ends, curve, point + 1)
-    own = pd.DataFrame({"size": sizes, "end": ends})[sizes > 0].groupby(subject[sizes > 0])
-    return bool(((own["size"].min() == own["end"].max()) & (own.size() > 1)).all())
+    sizes, ends, subject = sizes[sizes > 0], ends[sizes > 0], subject[sizes > 0]
+    return all(len(own) > 1 and sizes[own].min() == ends[own].max() for own in rows_by(subject).values())
 
 
 def _scatter(rows: np.ndarray, curve: np.ndarray, point: np.ndarray, path: Path) -> np.ndarray:
     check_size(shape := (int(curve.max()) + 1, int(point.max()) + 1, *rows.shape[1:]), path)
-    array = np.full(shape, np.nan)
-    array[curve, point] = rows
-    return array
+    places = curve * np.int64(shape[1]) + point
+    if len(places) == shape[0] * shape[1] and (places[1:] > places[:-1]).all():
+        return rows.reshape(shape)
+    array = np.full((*shape[:2], rows[0].size), np.nan)
+    for axis, column in enumerate(rows.reshape(len(rows), -1).T):  # far quicker than whole rows
+        array.reshape(-1, array.shape[2])[places, axis] = column
+    return array.reshape(shape)
 
 
 def _in_order(traces: Traces) -> Traces:

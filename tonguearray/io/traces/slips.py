@@ -60,7 +60,7 @@ def is_code(values: np.ndarray) -> np.ndarray:
     if values.shape[-1] > 1 and (same := values[..., 0] == values[..., 1]).any():
         points = values[same]
         code[same] = (points[:, 0] == points[:, -1]) & np.isin(points[:, 0], _PAIR_CODES)
-    if (abs(values) >= 999).any():
+    if values.size and max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) >= 999:
         code |= (np.isin(values, _LONE_CODES) | (abs(values) > _HUGE)).any(axis=-1)
     return code
 
