@@ -95,7 +95,8 @@ def recordings(data: xr.Dataset) -> list[Recording]:
         untimed = (names[np.isnan(time)] != "").any()
         marks = [_row(data, name, n, count) for name in _token_columns(data)] if untimed else []
         own = list(split_frames(time, names, marks, n))
-        found += _with_picked(own, _row(data, "label", n, count)) if traced else own
+        movies = not traced or all(map(_keeps_clock, own))
+        found += own if movies else _with_picked(own, _row(data, "label", n, count))
     return found
 
 
@@ -130,7 +131,7 @@ def split_frames(
 
 def _with_picked(own: list[Recording], labels: np.ndarray) -> list[Recording]:
     """Tell a subject's movies from its frames that were exported one by one."""
-    movies = [_is_movie(each, labels[each.frames]) for each in own]
+    movies = [_keeps_clock(each) or _is_dense(each, labels[each.frames]) for each in own]
     clocks = np.unique([e.step for e, movie in zip(own, movies, strict=True) if movie and len(e.frames) > 2])
     # Any two frames are evenly spaced, so they are a movie only by the clock of a longer one.
     return [
@@ -141,13 +142,15 @@ def _with_picked(own: list[Recording], labels: np.ndarray) -> list[Recording]:
     ]
 
 
-def _is_movie(recording: Recording, labels: np.ndarray) -> bool:
-    """Whether frames keep an exact clock, or else come quickly and mostly share their neighbour's label."""
-    errors = np.abs(np.diff(recording.time) - recording.step)
-    if recording.timed and len(labels) >= _MANY and np.mean(errors <= _EXACT * recording.step) > 0.9:
-        return True
+def _keeps_clock(recording: Recording) -> bool:
+    even = np.abs(np.diff(recording.time) - recording.step) <= _EXACT * recording.step
+    return recording.timed and len(recording.frames) >= _MANY and even.mean() > 0.9
+
+
+def _is_dense(recording: Recording, labels: np.ndarray) -> bool:
+    """Whether frames come quickly, and mostly share their neighbour's label."""
     quick = recording.step <= _SLOWEST or not recording.timed
-    return quick and 2 * int(np.sum(labels[1:] == labels[:-1])) >= len(errors) > 0
+    return quick and 2 * int(np.sum(labels[1:] == labels[:-1])) >= len(labels) - 1 > 0
 
 
 def _token_columns(data: xr.Dataset) -> list[str]:

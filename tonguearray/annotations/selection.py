@@ -48,17 +48,20 @@ def select(
     previous: Pattern = None,
     following: Pattern = None,
     found: list[Recording] | None = None,
+    intervals: pd.DataFrame | None = None,
     courses: bool = False,
 ) -> Tokens:
     """Find the tokens of a dataset of subjects' frames. The options are those of `tokens`.
 
+    Give ``found`` and ``intervals`` if `recordings` and `own_intervals` have already read them.
     ``described.attrs["tokens_without_frames"]`` counts the matching intervals that lie outside the frames.
     """
     found = found or recordings(data)
     if tier is match is previous is following is None:
         table = _whole(found, courses)
     else:
-        own, others = _tier(data, found, tier, match)
+        intervals = own_intervals(data, found) if intervals is None else intervals
+        own, others = _tier(data, found, intervals, tier, match)
         table = _in_context(_phrases(own, match), others)
         for column, pattern in {"label": match, "previous": previous, "following": following}.items():
             table = narrowed(table, column, pattern)
@@ -100,11 +103,9 @@ def _has_frames(each: Recording, start: float, end: float) -> bool:
 
 
 def _tier(
-    data: xr.Dataset, found: list[Recording], tier: str | None, match: Pattern
+    data: xr.Dataset, found: list[Recording], table: pd.DataFrame, tier: str | None, match: Pattern
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The intervals of the tier that is meant, and those of the other tiers."""
-    table = own_intervals(data, found)
-    table["place"] = table.get("place", -1)
     roles = table["role"].value_counts().index.tolist()
     if tier is None and not roles:
         raise InputError(

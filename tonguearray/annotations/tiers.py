@@ -112,7 +112,7 @@ def all_intervals(data: xr.Dataset, found: list[Recording]) -> pd.DataFrame:
     subjects = data["subject"].values
     owners = pd.DataFrame([(subjects[each.subject], each.name) for each in found], columns=_OWNER)
     by = _OWNER if table["recording"].any() else _OWNER[:1]  # a cine subject is one recording
-    return table.merge(owners.reset_index(names="owner"), on=by)[_COLUMNS]
+    return table.merge(owners.reset_index(names="owner"), on=by)[_COLUMNS].assign(place=-1)
 
 
 def own_intervals(data: xr.Dataset, found: list[Recording]) -> pd.DataFrame:

@@ -107,10 +107,12 @@ def gestures(
     measured = kind in ("measures", "components")
     measures = data if measured else measure(data, cutoff=cutoff if kind == "ema" else None)
     smoothing, names, found = _smoothing(measures, cutoff), [*signal_places(measures)], recordings(measures)
-    phones = _phones(measures, found)
+    intervals = own_intervals(measures, found)
+    phones = _phones(intervals)
     if tier is match is previous is following is None:
         tier, match = _consonants(phones, names, signal)
-    tokens = select(measures, tier=tier, match=match, previous=previous, following=following, found=found)
+    settings: dict[str, Any] = {"tier": tier, "match": match, "previous": previous, "following": following}
+    tokens = select(measures, **settings, found=found, intervals=intervals)
     if not any(each.timed and each.step for each, _ in tokens.by_recording()):
         raise InputError(
             "The frames have no times, or were picked one by one, so they have no speed. Import whole "
@@ -132,7 +134,6 @@ def gestures(
         unit = units.pop() if len(units) == 1 else ""
         for name, spec in (GESTURE | CURVES).items():
             result[name].attrs["units"] = spec.units.replace("mm", unit or "1")
-    settings: dict[str, Any] = {"tier": tier, "match": match, "previous": previous, "following": following}
     settings |= {"signal": signal, "direction": direction, "threshold": threshold, "tangential": tangential}
     result.attrs = {
         **measures.attrs,
@@ -157,9 +158,8 @@ def _smoothing(measures: xr.Dataset, cutoff: float | None) -> _Smoothing:
     return _Smoothing(cutoff, cutoff == earlier, False)
 
 
-def _phones(measures: xr.Dataset, found: list[Recording]) -> pd.DataFrame:
+def _phones(table: pd.DataFrame) -> pd.DataFrame:
     """Return the intervals of the subjects' own phones, or the frames' own labels if there are no tiers."""
-    table = own_intervals(measures, found)
     roles = [name for name in table["role"].unique() if tier_parts(name)[1] in ("phones", "label")]
     return table[table["role"].isin(roles) & ~table["other"]] if roles else table[table["imported"]]
 
