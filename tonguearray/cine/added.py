@@ -30,7 +30,7 @@ def read_tracing(tracing: Tracing, grid: Grid, count: int, position: int | None)
     if file.length < count and position is None:
         raise InputError("Say which frame was traced (--frame), counting from 0.")
     blank = _as_file("of the movie", grid, np.broadcast_to(np.uint8(0), (count, *grid.shape)))
-    mask, traced = placed_mask([(range(count) if file.length == count else [position], file)], blank)
+    mask, traced = placed_mask([(range(count) if file.length == count else [position or 0], file)], blank)
     if position is not None and not traced[position]:
         raise InputError(f"Frame {position} of the tracing is empty, but frame {traced.argmax()} is not.")
     return {n: mask.read(n, n + 1)[0] for n in np.flatnonzero(traced).tolist()}

@@ -187,7 +187,7 @@ def held(carry: Callable[..., np.ndarray], weights: np.ndarray, hold: int, freed
 
 def _outline(mask: np.ndarray) -> int:
     """Count the pairs of neighbouring voxels that differ in label."""
-    return 1 + sum(np.count_nonzero(np.diff(mask, axis=axis)) for axis in range(3))
+    return 1 + sum(int(np.count_nonzero(np.diff(mask, axis=axis))) for axis in range(3))
 
 
 def _means(frames: np.ndarray) -> np.ndarray:

@@ -77,7 +77,7 @@ class Masks:
         counts = [
             self.movies[n].traced[-1] + 1 if n in self.movies else 0 for n in range(cine.sizes["subject"])
         ]
-        for span in spans(counts, cine["image"], most=256):
+        for span in spans(counts, cine["image"], most=128):
             if self.frames(span).size:
                 self.spans[span.subject].append(span)
         if len(self.labels) > 1 and "tissue" not in cine:  # else `segment` has checked the tracings

@@ -118,8 +118,8 @@ def _segmented(
         blocks[span] = movie, part = movies[span.subject], f"masks/{span.subject}/{span.start}"
         tasks[part] = task(_labelled, movie, span, traced[span.subject, span.frames])
     confidence = np.full(traced.shape, np.nan, np.float32)
-    for span, part in zip(blocks, stage.run("Segmenting", tasks, keep=["confidence"]), strict=True):
-        confidence[span.subject, span.frames] = part["confidence"]
+    for span, own in zip(blocks, stage.run("Segmenting", tasks, keep=["confidence"]), strict=True):
+        confidence[span.subject, span.frames] = own["confidence"]
     found = {"has_mask": traced | measured, "traced": traced, "confidence": confidence, "borrowed": borrowed}
     found["trace_next"] = worth_tracing(np.where(traced, np.nan, confidence), cine["time"].values, speakers)
     return {span._replace(subject=int(places[span.subject])): each for span, each in blocks.items()}, found
@@ -147,8 +147,8 @@ def _lenders(
 
 def _studied(movie: Movie, sources: np.ndarray, traced: bool) -> Arrays:
     """Study a recording, and carry its own tracings to its template."""
-    count = np.clip(_SAMPLE_BYTES // (4 * np.prod(movie.grid.shape)), *_SAMPLE_FRAMES)
-    study = Study.of(movie.stack(movie.spread(int(count))))
+    count = int(np.clip(_SAMPLE_BYTES // (4 * np.prod(movie.grid.shape)), *_SAMPLE_FRAMES))
+    study = Study.of(movie.stack(movie.spread(count)))
     if not sources.size:
         return study.to_arrays()
     firsts = movie.labels[sources].argmax(axis=0)  # a label may be traced in one frame only

@@ -9,6 +9,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from skimage.measure import find_contours
 
+from tonguearray.blocks import Span
 from tonguearray.cine.gridlines import Tract, find_tract
 from tonguearray.cine.movies import evenly
 from tonguearray.cine.regions import Masks, Midsagittal, Regions, label_groups
@@ -43,7 +44,8 @@ def speakers_of(cine: xr.Dataset) -> np.ndarray:
 
 def find_speakers(masks: Masks, regions: Regions | None) -> dict[int, Speaker]:
     """Return the speaker of each subject that has masks."""
-    names, groups, runs = speakers_of(masks.cine), label_groups(regions, masks.labels), {}
+    names, groups = speakers_of(masks.cine), label_groups(regions, masks.labels)
+    runs: dict[str, list[Span]] = {}
     for n in sorted(masks.movies, key=lambda n: masks.movies[n].name):
         runs.setdefault(names[n], []).extend(masks.spans[n])
     tasks = []

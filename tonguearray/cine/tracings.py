@@ -25,10 +25,8 @@ def in_template(study: Study, frames: Image, masks: np.ndarray, names: Sequence[
     motion, numbers = study.follow(frames, np.zeros(len(frames))), np.unique(masks[masks > 0])
 
     def carried(weights: np.ndarray, holds: np.ndarray) -> np.ndarray:
-        gaits = zip(numbers, weights, holds, strict=True)
-        shares = (
-            held(partial(motion.to_template, masks == n), *gait, study.scene.freedom) for n, *gait in gaits
-        )
+        carriers, freedom = [partial(motion.to_template, masks == n) for n in numbers], study.scene.freedom
+        shares = (held(carry, weights[n], holds[n], freedom) for n, carry in enumerate(carriers))
         return np.stack([np.rint(255 * each).astype(np.uint8) for each in shares], axis=1)
 
     rough = carried(np.ones((len(numbers), *motion.nodes.shape), float32), np.full(len(numbers), FREE))
@@ -61,7 +59,7 @@ def gathered(study: Study, parts: Sequence[Arrays], name: str, borrowed: bool) -
     become one, whose every edge with air is fitted to the template, and which earns half the ``trust``.
     """
     scene, grid = study.scene, study.scene.grid
-    numbers = np.unique(np.concatenate([np.uint8([0]), *(part["numbers"] for part in parts)]))
+    numbers = np.unique(np.concatenate([np.zeros(1, np.uint8), *(part["numbers"] for part in parts)]))
     masks, looks, names = (
         np.concatenate([part[key] for part in parts]) for key in ("masks", "looks", "names")
     )
@@ -78,7 +76,7 @@ def gathered(study: Study, parts: Sequence[Arrays], name: str, borrowed: bool) -
     mean[0] = ndimage.binary_opening(untraced, np.ones(np.minimum(grid.shape, 2), bool))
     shares[:, 0] = 255 * mean[0]
     weights, holds = map(np.concatenate, zip(study.gaits_of(mean[:1]), study.gaits_of(mean[1:]), strict=True))
-    edge = np.mean([part["edge"] for part in parts])
+    edge = float(np.mean([part["edge"] for part in parts]))
     # The rear wall stays as it was traced, and a dark label, such as an airway, as it is carried.
     fixed = (holds == HELD) | (np.tensordot(mean, fullness - edge, 3) < 0)
     if borrowed:
@@ -89,7 +87,7 @@ def gathered(study: Study, parts: Sequence[Arrays], name: str, borrowed: bool) -
         inside = masks == numbers[1:, None, None, None]
         mean[1:] = np.where(inside == (mean[1:] > 0.5), mean[1:], inside)
         shares, looks = (255 * mean[None]).astype(np.uint8), looks.mean(axis=0, keepdims=True)
-    found = {"shares": shares, "numbers": numbers, "masks": masks, "looks": looks, "edge": edge}
+    found = {"shares": shares, "numbers": numbers, "masks": masks, "looks": looks, "edge": np.array(edge)}
     return found | {
         "weights": weights,
         "holds": holds,

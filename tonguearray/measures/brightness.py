@@ -75,8 +75,8 @@ def _in_discs(grid: Grid, discs: list[list[float]]) -> np.ndarray:
     """Return each voxel's share in each disc. A disc is a ball in a volume, and lies in a single slice."""
     shares = []
     for *centre, radius in discs:
-        centre = grid.to_world(grid.to_index(centre) * (grid.size > 1))
-        shares.append((radius - np.linalg.norm(grid.points() - centre, axis=-1)) / finest_side(grid) + 0.5)
+        middle = grid.to_world(grid.to_index(centre) * (grid.size > 1))
+        shares.append((radius - np.linalg.norm(grid.points() - middle, axis=-1)) / finest_side(grid) + 0.5)
     return np.nan_to_num(shares).clip(0, 1)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from tonguearray.schema.cine import DOUBTS
 from tonguearray.store import fingerprint, provenance
 from tonguearray.tasks import compute, task
 
-AnyRegions = Mapping[str, int | Sequence[int]] | pd.DataFrame | str | os.PathLike
+AnyRegions: TypeAlias = Mapping[str, int | Sequence[int]] | pd.DataFrame | str | os.PathLike
 
 _OPTIONS = {
     "contours": {"root_height"},

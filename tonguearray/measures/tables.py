@@ -54,7 +54,7 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
 
 def frame_measures(measures: xr.Dataset) -> dict[str, xr.DataArray]:
     """The measures that have one value a frame. Each sensor's or region's counts as one, as in "TT speed"."""
-    found = {}
+    found: dict[str, xr.DataArray] = {}
     for name in _of_frames(measures):
         own = measures[name].compute()
         found |= {title: own if own.ndim == 2 else own[..., n] for n, title in enumerate(_titles(own))}
