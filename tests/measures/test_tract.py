@@ -49,6 +49,20 @@ def test_a_speck_of_tongue_on_the_palate_is_not_contact(cine):
     assert ta.measures.measure(specked)["body_degree"][0, frame] == pytest.approx(clean, abs=1)
 
 
+def test_dark_bone_behind_the_palates_surface_is_no_gap(cine):
+    frame = cine["true_tip_degree"][0].argmin("frame").item()
+    boned = cine.isel(subject=[0]).copy(deep=True)
+    mask, tissue = (boned[name].values[0, frame, :, 20:34, 0] for name in ("mask", "tissue"))
+    tissue[(mask == 1).argmax(axis=0) + 1, np.arange(mask.shape[1])] = 0
+    assert ta.measures.measure(boned)["tip_degree"][0, frame] < 0.5
+
+
+def test_traced_masks_that_were_merged_with_segmented_ones_are_measured_by_their_pixels(cine):
+    merged = ta.measures.measure(cine.assign(tissue=cine["tissue"] * (cine["subject"] == "S00")))
+    alone = ta.measures.measure(cine.drop_vars("tissue"))
+    np.testing.assert_array_equal(merged["airway"][1], alone["airway"][1])
+
+
 def test_any_labels_serve_and_more_than_three_can_be_grouped(cine, measures):
     mask = np.array([0, 7, 9, 2], np.uint8)[cine["mask"].values]
     renumbered = cine.assign(mask=(cine["mask"].dims, mask))

@@ -120,12 +120,10 @@ def _of_run(
     (places, zones), (rows, count), tract = layout, where, speaker.tract
     shares = cut.shares(speaker.groups, masks)
     lower, upper, rear = _without_specks(shares[0], cut.pixel), *shares[1:]
-    # A light blur takes the staircase out of masks that have no edges from the images.
-    solid = (
-        ndimage.gaussian_filter(lower + upper + rear, (0, 0.5, 0.5))
-        if tissue is None
-        else cut.of(tissue) / 255
-    )
+    if tissue is not None and tissue.any():
+        solid = cut.of(tissue) / 255
+    else:  # a light blur takes the staircase out of masks that have no edges from the images
+        solid = ndimage.gaussian_filter(lower + upper + rear, (0, 0.5, 0.5))
     pose, reach = speaker.pose(cut, shares), _REACH * tract.depth
     roof, floor = both = walls(tract.airway.lines(places), reach, cut, pose, upper + rear, lower, solid)
     # The upper lip is measured against the lower lip alone, and the palate against the tongue alone.
