@@ -200,7 +200,9 @@ def _parquet(path: Path, count: int | None) -> Rows:
     def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
         if pa.types.is_floating(column.type):
             column = column.cast(pa.float64())
-        elif not (pa.types.is_integer(column.type) or column.type in (pa.string(), CODED)):
+        elif column.type == CODED:
+            column = column.cast(pa.string()) if column.null_count else column
+        elif not (pa.types.is_integer(column.type) or column.type == pa.string()):
             coded = column.combine_chunks().dictionary_encode()
             texts = pa.array([*map(_text, coded.dictionary.to_pylist())], pa.string())
             column = pa.chunked_array([texts.take(coded.indices)])

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -116,8 +117,9 @@ class Sheet:
                 columns[name] = _floats(left.pop(name), lines, [name], self.path)
             elif name not in single or _distinct(left[name]) <= max(len(lines) / 2, _MANY):
                 columns[name] = _categories(left.pop(name))
-            if len(lines) > _LONG:  # a column's many small blocks leave holes, which no array could reuse
-                pa.system_memory_pool().release_unused()
+        if len(lines) > _LONG:  # the columns' many small blocks leave holes, which no array could reuse
+            left.clear()
+            pa.system_memory_pool().release_unused()
         return pd.DataFrame(columns, lines, copy=False)
 
     def _body(self, rows: Rows, first: int = 0) -> Rows:
@@ -252,16 +254,16 @@ def _distinct(column: pa.ChunkedArray) -> int:
 
 
 def _categories(column: pa.ChunkedArray) -> pd.Categorical:
-    """Make a Python string of each distinct cell only."""
-    coded = column.dictionary_encode().combine_chunks(pa.system_memory_pool())
-    cells = pa.concat_arrays([_stripped(coded.dictionary), _MISSING[:1]])
-    places = (coded.indices.fill_null(len(cells) - 1) if coded.null_count else coded.indices).to_numpy()
-    used, codes = np.zeros(len(cells), bool), np.zeros(len(cells), np.min_scalar_type(-len(cells)))
-    used[places] = True
-    texts = cells.filter(used).dictionary_encode()
-    codes[used] = texts.indices.to_numpy()
+    """Make a Python string of each distinct cell only. A category may be of a row that was left out."""
+    if column.type != CODED or not len(column):
+        column = pa.chunked_array([column.combine_chunks().dictionary_encode(null_encoding="encode")])
+    parts = column.chunks
+    texts = _stripped(pa.concat_arrays([part.dictionary for part in parts])).dictionary_encode()
+    codes = texts.indices.to_numpy().astype(np.min_scalar_type(-1 - len(texts.dictionary)))
+    starts = accumulate((len(part.dictionary) for part in parts), initial=0)
+    own = [codes[at:].take(part.indices.to_numpy()) for at, part in zip(starts, parts, strict=False)]
     names = pd.Index(texts.dictionary.to_numpy(zero_copy_only=False), object)
-    return pd.Categorical.from_codes(codes[places], names, validate=False)
+    return pd.Categorical.from_codes(np.concatenate(own), names, validate=False)
 
 
 def _grid(rows: pa.Table) -> np.ndarray:

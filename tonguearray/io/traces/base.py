@@ -135,9 +135,7 @@ def fullest(palates: Traces) -> dict[tuple[str, str], np.ndarray]:
 
 def filled(value: object, count: int) -> np.ndarray:
     """Return a column that repeats one text or number."""
-    column = np.empty(count, object if isinstance(value, str) else float)
-    column[:] = [value]
-    return column
+    return np.array([value], object if isinstance(value, str) else float).repeat(count)
 
 
 def rows_by(column: np.ndarray) -> dict[Any, np.ndarray]:

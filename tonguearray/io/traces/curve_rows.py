@@ -71,7 +71,7 @@ def point_counter(table: pd.DataFrame, curve: np.ndarray) -> str | None:
     """Find a column of any name that numbers or names the points of every contour."""
     most = min(len(curve) / 2, 2 * np.bincount(curve).max())
     for name in table:
-        values = table[name].array.categories
+        values = table[name].unique().tolist()
         if 1 < len(values) <= most and not _repeats(curve, table[name].array.codes):
             counts = all(map(str.isdecimal, values)) and min(map(float, values)) <= 1
             if counts or all(value[:1].isalpha() for value in values):

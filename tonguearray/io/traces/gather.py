@@ -136,7 +136,9 @@ def _frame_variables(subjects: list[_Subject], *, lazy: bool) -> Iterator[tuple[
             for ends, fetch in one.blocks.items()
         }
         whole = (*leading, *shape)
-        array: Any = assembled(whole, dtype, blocks) if lazy else np.full(whole, fill_of(dtype), dtype)
+        array: Any = (
+            assembled(whole, dtype, blocks) if lazy else np.full(whole, np.array(fill_of(dtype), dtype))
+        )
         for span in () if lazy else blocks:
             array[span.subject, span.frames] = blocks[span]()
         dims = ("subject", "frame", "marker" if name == "marker_position" else "point", "space")

@@ -135,7 +135,7 @@ def _read_rows(sheet: Sheet, header: int, options: Options, sensors: bool) -> tu
         traces = Traces("long table", stacked("x", "y", "z"), unit)
         if sum(axis.startswith("sd_") for axis in numbers) == traces.values.shape[1]:
             traces.points["sd"] = stacked("sd_x", "sd_y", "sd_z")
-    if "filled" in table and {*map(str.lower, table["filled"].array.categories)} <= {"true", "false"}:
+    if "filled" in table and {*map(str.lower, table["filled"].unique())} <= {"true", "false"}:
         traces.points["filled"] = (table.pop("filled").str.lower() == "true").to_numpy(float)  # by a model
     if sure:
         full = 100 if re.search("%|percent", sure) else None
