@@ -1,9 +1,52 @@
-"""List, sort and name the files that users give."""
+"""Find, sort and name the files that users give."""
 
+import os
 import re
 import unicodedata
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
+
+from tonguearray.errors import InputError, TongueArrayError
+
+
+def as_paths(paths: str | os.PathLike | Iterable[str | os.PathLike]) -> list[Path]:
+    """Return one path, or several, as a list."""
+    return [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def expand(path: Path) -> list[Path]:
+    """List what a path names. Windows shells leave wildcards to the program, and macOS splits accents."""
+    if os.path.exists(path):  # noqa: PTH110 (Path raises for a name that is too long)
+        return [path]
+    found = [Path()]
+    for name in path.parts:
+        pattern, folders = composed(name).replace("[", "[[]"), list(filter(Path.is_dir, found))
+        found = list(filter(os.path.exists, (folder / name for folder in folders)))
+        found = found or [p for own in folders for p in listing(own) if fnmatch(composed(p.name), pattern)]
+    if not found:
+        raise InputError(f"{path} does not exist. Check the name and the folder.")
+    return found
+
+
+@contextmanager
+def readable(
+    source: object, *also: type[Exception], remedy: str = "copy or export it again"
+) -> Iterator[None]:
+    """Turn a decoder's complaint into a message that names the file."""
+    complaints: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, RuntimeError, zlib.error, *also)
+    try:
+        yield
+    except TongueArrayError:
+        raise
+    except complaints as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
+        raise InputError(
+            f"{source} cannot be read ({cause}). It may be damaged or cut short: {remedy}."
+        ) from error
 
 
 def stem(path: Path) -> str:

@@ -3,8 +3,6 @@
 import gzip
 import re
 import warnings
-import zipfile
-import zlib
 from codecs import BOM_UTF8, BOM_UTF16_LE
 from collections import defaultdict
 from itertools import chain, islice
@@ -12,6 +10,7 @@ from pathlib import Path
 from statistics import mode
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import iterparse
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -20,6 +19,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from tonguearray.errors import InputError
+from tonguearray.io.file_names import readable
 
 WORKBOOKS = (".xlsx", ".xlsm")
 MAX_BYTES = 250_000_000
@@ -32,7 +32,6 @@ CODED = pa.dictionary(pa.int32(), pa.string())  # text that repeats down a table
 
 _XML_BYTES = 8  # that a workbook takes for each byte of the same table as text
 _START_BYTES = 2**15
-_DAMAGE = (ValueError, TypeError, LookupError, OSError, EOFError, SyntaxError, RuntimeError)
 
 
 class Rows(NamedTuple):
@@ -49,14 +48,12 @@ def read_rows(path: Path, *, start_only: bool = False) -> Rows:
     """Read a file's rows, or only enough of them to find its header."""
     check_file(path)
     suffix = path.suffix.lower()
-    try:
-        if suffix in (*WORKBOOKS, ".parquet"):
-            return (_workbook if suffix in WORKBOOKS else _parquet)(path, HEAD_ROWS if start_only else None)
-        return _delimited(path, start_only)
-    except InputError:
-        raise
-    except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} cannot be read ({error}). Save it again, without a password.") from error
+    with readable(
+        path, TypeError, LookupError, SyntaxError, BadZipFile, remedy="save it again, with no password"
+    ):
+        if suffix not in (*WORKBOOKS, ".parquet"):
+            return _delimited(path, start_only)
+        return (_workbook if suffix in WORKBOOKS else _parquet)(path, HEAD_ROWS if start_only else None)
 
 
 def check_file(path: str | Path) -> None:
@@ -74,12 +71,11 @@ def read_text(path: Any, *, start_only: bool = False) -> str:
 def _utf8(path: Path, start_only: bool) -> bytes:
     check_file(path)
     packed = path.suffix.lower() == ".gz"
-    try:
-        with gzip.open(path) if packed else path.open("rb") as file:
-            content = file.read(_START_BYTES if start_only else MAX_BYTES + 1 if packed else -1)
-            if start_only:  # whole lines, however long
-                content += b"".join(file.readline(MAX_BYTES // HEAD_ROWS) for _ in range(HEAD_ROWS))
-                content += file.read(content.startswith(BOM_UTF16_LE))
+    with readable(path), gzip.open(path) if packed else path.open("rb") as file:
+        content = file.read(_START_BYTES if start_only else MAX_BYTES + 1 if packed else -1)
+        if start_only:  # whole lines, however long
+            content += b"".join(file.readline(MAX_BYTES // HEAD_ROWS) for _ in range(HEAD_ROWS))
+            content += file.read(content.startswith(BOM_UTF16_LE))
         _check_size(path, size=len(content))
         try:
             content.decode()  # UTF-8 stays as it is, since ftfy would take longer than the parser
@@ -87,8 +83,6 @@ def _utf8(path: Path, start_only: bool) -> bytes:
             import ftfy
 
             content = ftfy.guess_bytes(content)[0].encode()
-    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
-        raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from error
     if b"\0" in content:
         raise InputError(f"{path} is not a text file. Save it as UTF-8 text, such as CSV, or as .xlsx.")
     content = content.removeprefix(BOM_UTF8)
@@ -224,7 +218,7 @@ def _workbook(path: Path, count: int | None) -> Rows:
         book = ExcelReader(file, read_only=True, data_only=True)
         _check_size(path, size=sum(member.file_size for member in book.archive.infolist()) // _XML_BYTES)
         if any(member.compress_size > path.stat().st_size for member in book.archive.infolist()):
-            raise zipfile.BadZipFile("a part of it is larger than the whole")
+            raise BadZipFile("a part of it is larger than the whole")
         book.read()
         tops = {sheet.title: _fullest_row(sheet, path) for sheet in book.wb.worksheets}
         visible = [name for name, top in tops.items() if top[1] and book.wb[name].sheet_state == "visible"]

@@ -255,7 +255,9 @@ def _distinct(column: pa.ChunkedArray) -> int:
 
 def _categories(column: pa.ChunkedArray) -> pd.Categorical:
     """Make a Python string of each distinct cell only. A category may be of a row that was left out."""
-    if column.type != CODED or not len(column):
+    if not len(column):
+        return pd.Categorical([], pd.Index([], object))
+    if column.type != CODED:
         column = pa.chunked_array([column.combine_chunks().dictionary_encode(null_encoding="encode")])
     parts = column.chunks
     texts = _stripped(pa.concat_arrays([part.dictionary for part in parts])).dictionary_encode()

@@ -13,7 +13,7 @@ from tonguearray.io.file_names import composed
 from tonguearray.io.images.cine import cine_dataset, with_options
 from tonguearray.io.images.masks import placed_mask
 from tonguearray.io.images.movie import MovieFile, upright_slice
-from tonguearray.io.options import own_value
+from tonguearray.io.options import Options, own_value
 from tonguearray.schema import validate
 
 Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
@@ -71,7 +71,8 @@ def cine_from_arrays(
     movies, placed = [], []
     for name, values in arrays.items():
         own = {key: own_value(value, [name], key) for key, value in options.items() if value is not None}
-        movie = with_options(_movie(f"images[{name!r}]", values, own), own)
+        timing = Options(frame_rate=own.get("frame_rate"), slice_thickness=own.get("slice_thickness"))
+        movie = with_options(_movie(f"images[{name!r}]", values, own), timing)
         if name in traced and traced[name].shape != values.shape:
             raise InputError(
                 f"The mask of {name} has the shape {traced[name].shape}, but its image {values.shape}."

@@ -1,6 +1,5 @@
 """A cohort's image files as one lazy ``cine`` dataset."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -15,16 +14,15 @@ import xarray as xr
 from tonguearray.blocks import Span, assembled, padded, spans
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES
-from tonguearray.io.file_names import composed
-from tonguearray.io.images.cohort import read_cohort
+from tonguearray.io.file_names import as_paths, composed, expand
 from tonguearray.io.images.masks import Mask, open_mask
 from tonguearray.io.images.movie import MovieFile, lossless
-from tonguearray.io.images.sources import SubjectFiles, discover, expand, open_source
+from tonguearray.io.images.sources import SubjectFiles, discover, open_source, read_cohort
 from tonguearray.io.images.speech import read_subjects_speech
 from tonguearray.io.options import Options, takes_options
 from tonguearray.io.speech.events import EventSource, read_events
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES, speech_variables
-from tonguearray.io.speech.stimuli import On, join
+from tonguearray.io.speech.stimuli import join
 from tonguearray.io.tables import TABLES, FilePath
 from tonguearray.suffixes import has_suffix
 
@@ -62,17 +60,13 @@ def read_cine(paths: FilePath | Iterable[FilePath], **options: Any) -> xr.Datase
 
 def open_cohort(paths: FilePath | Iterable[FilePath], options: Options) -> tuple[xr.Dataset, list[MovieFile]]:
     """Return the dataset of `read_cine`, and the files behind it: each subject's movie, then the masks."""
-    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    found = [match for path in given for match in expand(Path(path).expanduser())]
+    found = [match for path in as_paths(paths) for match in expand(path)]
     spoken = [path for path in found if has_suffix(path, SPEECH_SUFFIXES) and path.is_file()]
-    sources, covariates = _find([path for path in found if path not in spoken])
-    defaults = {name: value for name, value in vars(options).items() if not isinstance(value, bool | None)}
-    for source in sources:
-        source.options = defaults | source.options
+    sources, covariates = _find([path for path in found if path not in spoken], options)
     movies = [with_options(open_source(source), source.options) for source in sources]
     named = dict(zip(_names(sources, movies, options.subject), sources, strict=True))
     masks = [open_mask(one, movie) if one.mask else None for one, movie in zip(sources, movies, strict=True)]
-    speech = read_subjects_speech(named, movies, spoken, audio=bool(options.audio))
+    speech = read_subjects_speech(named, movies, spoken)
     cine = cine_dataset(list(named), movies, masks).assign(speech_variables([{"": one} for one in speech]))
     cine = cine.assign_coords({key: ("subject", cells) for key, cells in covariates.items()})
     if options.tier and "tier" not in covariates:
@@ -80,38 +74,23 @@ def open_cohort(paths: FilePath | Iterable[FilePath], options: Options) -> tuple
     opened = movies + [mask[0] for mask in masks if mask]
     assumed = [note for movie in opened for note in movie.assumed]
     assumed += [note for one in speech for note in one.notes]
-    if any("events" in source.options for source in sources):
-        table, notes = read_events(_event_sources(named, movies), options.tier)
+    if any(source.options.events for source in sources):
+        events = {
+            name: EventSource(one.options.events, one.aliases(name), _times(movie), one.options.time_offset)
+            for (name, one), movie in zip(named.items(), movies, strict=True)
+        }
+        table, notes = read_events(events, options.tier)
         cine = cine.assign_coords(event=table.columns.to_numpy(object))
         cine["event_time"] = ("subject", "event"), table.to_numpy()
         assumed += notes
     cine.attrs = {"kind": "cine", "assumed": list(dict.fromkeys(assumed))}
-    return cine if options.stimuli is None else _with_stimuli(
-        cine, options.stimuli, options.stimuli_on
-    ), opened
+    if options.stimuli is not None:  # a subject is one recording, so a table may know it by either word
+        alias = {} if "recording" in cine.coords else {"recording": ("subject", cine["subject"].values)}
+        cine = join(cine.assign_coords(alias), options.stimuli, on=options.stimuli_on).drop_vars(list(alias))
+    return cine, opened
 
 
-def _with_stimuli(cine: xr.Dataset, table: FilePath, on: On) -> xr.Dataset:
-    if "recording" in cine.coords:
-        return join(cine, table, on=on)
-    # A subject is one recording, so a table may know it by either word.
-    named = cine.assign_coords(recording=("subject", cine["subject"].values))
-    return join(named, table, on=on).drop_vars("recording")
-
-
-def _event_sources(sources: dict[str, SubjectFiles], movies: list[MovieFile]) -> dict[str, EventSource]:
-    return {
-        name: EventSource(
-            Path(one.options["events"]) if "events" in one.options else None,
-            one.aliases(name),
-            _times(movie),
-            one.options.get("time_offset", 0),
-        )
-        for (name, one), movie in zip(sources.items(), movies, strict=True)
-    }
-
-
-def _find(found: list[Path]) -> tuple[list[SubjectFiles], dict[str, np.ndarray]]:
+def _find(found: list[Path], options: Options) -> tuple[list[SubjectFiles], dict[str, np.ndarray]]:
     if not found:
         raise InputError("No images were given. Name a cohort table, or image files or folders.")
     if len(found) == 1 and (found[0] / "cohort.csv").is_file():
@@ -121,22 +100,21 @@ def _find(found: list[Path]) -> tuple[list[SubjectFiles], dict[str, np.ndarray]]
         raise InputError(
             f"{tables[0]} is a cohort table, which lists the images. Give it alone, or not at all."
         )
-    return read_cohort(tables[0]) if tables else (discover(found), {})
+    return (
+        read_cohort(tables[0], options)
+        if tables
+        else ([replace(s, options=options) for s in discover(found)], {})
+    )
 
 
-def with_options(movie: MovieFile, options: dict[str, Any]) -> MovieFile:
+def with_options(movie: MovieFile, options: Options) -> MovieFile:
     """Give a movie the frame rate and slice thickness that the user asked for."""
-    for name in ("frame_rate", "slice_thickness"):
-        if not 0 < options.get(name, 1) < np.inf:
-            raise InputError(f"{movie.source}: {name} must be above 0, but is {options[name]}.")
-    if "frame_rate" in options:
+    if options.frame_rate:
         assumed = tuple(note for note in movie.assumed if not note.startswith("a frame "))
-        movie = replace(movie, time=np.arange(movie.length) / options["frame_rate"], assumed=assumed)
+        movie = replace(movie, time=np.arange(movie.length) / options.frame_rate, assumed=assumed)
     if movie.time is None and movie.length > 1:
         movie = replace(movie, assumed=(*movie.assumed, _NO_CLOCK))
-    return replace(
-        movie, thickness=options.get("slice_thickness", movie.thickness or movie.grid.spacing.max())
-    )
+    return replace(movie, thickness=options.slice_thickness or movie.thickness or movie.grid.spacing.max())
 
 
 def _times(movie: MovieFile) -> np.ndarray:

@@ -10,10 +10,11 @@ from pydicom.pixels import iter_pixels
 
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid
+from tonguearray.io.file_names import readable
 from tonguearray.io.images.dicom_series import Stack, choose, normal_of, place, slices_of
 from tonguearray.io.images.dicom_tags import DECODING_ERRORS, check_decodable, read_pictures
 from tonguearray.io.images.dicom_timing import in_time
-from tonguearray.io.images.movie import MovieFile, readable
+from tonguearray.io.images.movie import MovieFile
 
 _Place = tuple[str, int, tuple[float, float]]  # a picture's file, index, and slope and intercept
 
@@ -23,7 +24,7 @@ def open_dicom(paths: list[Path], series: str | None) -> MovieFile:
     source = str(paths[0]) if len(paths) == 1 else f"{paths[0]} (and {len(paths) - 1} more)"
     files = [file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
     files = [file for file in files if file.is_file() and not file.name.startswith(".")]
-    pictures = list(dict.fromkeys(picture for file in files for picture in read_pictures(file)))
+    pictures = [*{picture.content: picture for file in files for picture in read_pictures(file)}.values()]
     if not pictures:
         raise InputError(
             f"{source} holds no NIfTI, NRRD, MetaImage, video, or DICOM image with a position. "
@@ -32,7 +33,7 @@ def open_dicom(paths: list[Path], series: str | None) -> MovieFile:
     stack, assumed = choose(pictures, series, source)
     check_decodable(stack[0].path)
     slices = slices_of(stack)
-    slices, time, timing = in_time(slices, source)
+    time, timing = in_time(slices, source)
     first = slices[0][0]
     grid = Grid((len(slices), *first.shape), _affine(slices, source))
     dtype = np.dtype(np.float32 if first.bits <= 24 else np.float64)

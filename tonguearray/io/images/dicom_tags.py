@@ -4,10 +4,10 @@ import hashlib
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from struct import error as StructError
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pydicom
@@ -16,19 +16,13 @@ from pydicom.pixels import get_decoder
 from pydicom.valuerep import DT, TM
 
 from tonguearray.errors import InputError
-from tonguearray.io.images.movie import readable
+from tonguearray.io.file_names import readable
 
 DECODING_ERRORS = (AttributeError, TypeError, LookupError, BytesLengthException, StructError)
 
 _MR_IMAGES = ("1.2.840.10008.5.1.4.1.1.4", "1.2.840.10008.5.1.4.1.1.4.1")
-_COMPONENTS = {
-    "P": "phase",
-    "PHASE": "phase",
-    "R": "real",
-    "REAL": "real",
-    "I": "imaginary",
-    "IMAGINARY": "imaginary",
-}
+_GEOMETRY = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
+_COMPONENTS = ("magnitude", "phase", "real", "imaginary")
 _GE_COMPONENT, _PHILIPS_FRAME, _PHILIPS_SLOPE = 0x0043102F, 0x2005140F, 0x2005100E
 _GROUPS = [
     pydicom.tag.Tag(f"{name}Sequence")
@@ -40,41 +34,39 @@ _GROUPS = [
 ]
 
 
-class Stamps(NamedTuple):
-    """All that a picture says about when it was taken. Times are in seconds, and None is not given."""
+class _Tags(list[pydicom.Dataset]):
+    """One frame's view of a file: its own functional groups, then the shared ones, then the file."""
 
-    trigger: float | None  # after the trigger
-    offset: float | None  # after the start of the series
-    rank: float | None  # the scanner's count of time points
-    phase: float | None  # per cent of the cycle
-    acquisition: float | None  # the scanner's count of acquisitions
-    step: float | None  # between frames
-    clock: float | None  # this and the next two are after midnight
-    reference_clock: float | None
-    content_clock: float | None
+    def get(self, *names: str | int, default: Any = None) -> Any:
+        """Return the first of these tags that has a value."""
+        found = (level[tag] for tag in map(pydicom.tag.Tag, names) for level in self if tag in level)
+        return next((element.value for element in found if not element.is_empty), default)
+
+    def number(self, *names: str | int, unit: float = 1.0) -> float | None:
+        value = self.get(*names)
+        return None if value is None else float(value) * unit
 
 
-@dataclass(frozen=True)
 class Picture:
-    """One slice at one time. Copies of a file give equal pictures."""
+    """One slice at one time. It is frame ``index`` of its file, whose pixels have the checksum ``digest``."""
 
-    path: Path = field(compare=False)
-    index: int  # within the file
-    digest: str  # of the file's pixel data
-    study: str
-    series: str
-    number: int
-    description: str
-    component: str
-    echo: float  # ms
-    shape: tuple[int, int]  # rows, columns
-    spacing: tuple[float, ...]  # between rows, between columns
-    orientation: tuple[float, ...]  # along a row, then down a column
-    position: tuple[float, ...]
-    thickness: float | None
-    stamps: Stamps
-    scale: tuple[float, float]  # slope, intercept
-    bits: int
+    def __init__(self, path: Path, index: int, digest: str, tags: _Tags) -> None:
+        self.index, self.digest = index, digest
+        self.study = str(tags.get("StudyInstanceUID", default=""))
+        self.series = str(tags.get("SeriesInstanceUID", "SeriesNumber", default=""))
+        self.number = int(tags.get("SeriesNumber", default=0))
+        self.description = str(tags.get("SeriesDescription", "ProtocolName", default=""))
+        self.component = _component(tags)
+        self.echo = round(tags.number("EffectiveEchoTime", "EchoTime") or 0, 1)  # ms
+        self.shape = int(tags.get("Rows")), int(tags.get("Columns"))
+        # The spacing is between rows, then columns. The orientation is along a row, then down a column.
+        self.position, self.orientation, self.spacing = (tuple(map(float, tags.get(n))) for n in _GEOMETRY)
+        self.thickness = tags.number("SliceThickness")
+        self.stamps = _stamps(tags)
+        self.scale = _scale(tags)
+        self.bits = int(tags.get("BitsStored", default=16))
+        self.content = hashlib.sha256(repr(vars(self)).encode()).digest()  # which copies of a file share
+        self.path = path
 
 
 def read_pictures(path: Path) -> list[Picture]:
@@ -91,8 +83,11 @@ def read_pictures(path: Path) -> list[Picture]:
                 raise EOFError("it has no pixels")
             return []
         digest = hashlib.sha256(file.PixelData).hexdigest()
-        frames = enumerate(_frames(file))
-        return [_picture(path, index, digest, file, tags) for index, tags in frames if _placed(tags)]
+        return [
+            Picture(path, index, digest, tags)
+            for index, tags in enumerate(_frames(file))
+            if None not in map(tags.get, _GEOMETRY) and tags.get("SamplesPerPixel", default=1) == 1
+        ]
 
 
 def check_decodable(path: Path) -> None:
@@ -106,25 +101,6 @@ def check_decodable(path: Path) -> None:
             )
         if not get_decoder(syntax).is_available:
             raise InputError(f"{path} is compressed as {syntax.name}. Add a decoder: pip install python-gdcm")
-
-
-class _Tags:
-    """One frame's view of a file: its own functional groups, then the shared ones, then the file."""
-
-    def __init__(self, levels: list[pydicom.Dataset]) -> None:
-        self.levels = levels
-
-    def get(self, *names: str | int, default: Any = None) -> Any:
-        """Return the first of these tags that has a value."""
-        for tag in map(pydicom.tag.Tag, names):
-            for level in self.levels:
-                if tag in level and not level[tag].is_empty:
-                    return level[tag].value
-        return default
-
-    def number(self, *names: str | int, unit: float = 1.0) -> float | None:
-        value = self.get(*names)
-        return None if value is None else float(value) * unit
 
 
 def _frames(file: pydicom.Dataset) -> Iterator[_Tags]:
@@ -155,58 +131,34 @@ def _loop_times(tags: _Tags, count: int) -> list[float]:
     return [index * step for index in range(count)]
 
 
-def _placed(tags: _Tags) -> bool:
-    geometry = map(tags.get, ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"))
-    return all(value is not None for value in geometry) and tags.get("SamplesPerPixel", default=1) == 1
-
-
-def _picture(path: Path, index: int, digest: str, file: pydicom.Dataset, tags: _Tags) -> Picture:
-    return Picture(
-        path=path,
-        index=index,
-        digest=digest,
-        study=str(tags.get("StudyInstanceUID", default="")),
-        series=str(tags.get("SeriesInstanceUID", "SeriesNumber", default="")),
-        number=int(tags.get("SeriesNumber", default=0)),
-        description=str(tags.get("SeriesDescription", "ProtocolName", default="")),
-        component=_component(tags),
-        echo=round(tags.number("EffectiveEchoTime", "EchoTime") or 0, 1),
-        shape=(int(file.Rows), int(file.Columns)),
-        spacing=tuple(map(float, tags.get("PixelSpacing"))),
-        orientation=tuple(map(float, tags.get("ImageOrientationPatient"))),
-        position=tuple(map(float, tags.get("ImagePositionPatient"))),
-        thickness=tags.number("SliceThickness"),
-        stamps=_stamps(tags),
-        scale=_scale(tags),
-        bits=int(tags.get("BitsStored", default=16)),
-    )
-
-
 def _component(tags: _Tags) -> str:
     """Tell whether a picture is magnitude, phase, real or imaginary. Each maker says it in another place."""
     words = tags.get("ComplexImageComponent") or tags.get("FrameType", "ImageType", default=())
-    for word in [words] if isinstance(words, str) else words:
-        if word in _COMPONENTS:
-            return _COMPONENTS[word]
+    for word, name in product([words] if isinstance(words, str) else words, _COMPONENTS[1:]):
+        if word.lower() in (name, name[0]):
+            return name
     code = tags.get(_GE_COMPONENT) if str(tags.get("Manufacturer")).startswith("GE") else 0
-    return ("magnitude", "phase", "real", "imaginary")[code] if code in (1, 2, 3) else "magnitude"
+    return _COMPONENTS[code if code in (1, 2, 3) else 0]
 
 
-def _stamps(tags: _Tags) -> Stamps:
+def _stamps(tags: _Tags) -> dict[str, float | None]:
+    """Return all that a picture says about when it was taken. Times are in seconds, and None is not given.
+
+    The offset runs from the start of the series, and the clocks from midnight.
+    """
     triggers = ("NominalCardiacTriggerDelayTime", "ActualCardiacTriggerDelayTime", "TriggerTime")
-    offset = tags.number("TemporalPositionTimeOffset")
-    rate = tags.number("CineRate")
-    return Stamps(
-        trigger=tags.number(*triggers, "NominalRespiratoryTriggerDelayTime", unit=1e-3),
-        offset=tags.number("FrameReferenceTime", unit=1e-3) if offset is None else offset,
-        rank=tags.number("TemporalPositionIndex", "TemporalPositionIdentifier"),
-        phase=tags.number("NominalPercentageOfCardiacPhase"),
-        acquisition=tags.number("FrameAcquisitionNumber", "AcquisitionNumber"),
-        step=tags.number("TemporalResolution", "FrameTime", unit=1e-3) or (1 / rate if rate else None),
-        clock=_clock(tags, "FrameAcquisitionDateTime", "AcquisitionTime", "AcquisitionDateTime"),
-        reference_clock=_clock(tags, "FrameReferenceDateTime", "AcquisitionDateTime"),
-        content_clock=_clock(tags, "ContentTime"),
-    )
+    offset, rate = tags.number("TemporalPositionTimeOffset"), tags.number("CineRate")
+    return {
+        "trigger": tags.number(*triggers, "NominalRespiratoryTriggerDelayTime", unit=1e-3),
+        "offset": tags.number("FrameReferenceTime", unit=1e-3) if offset is None else offset,
+        "rank": tags.number("TemporalPositionIndex", "TemporalPositionIdentifier"),
+        "phase": tags.number("NominalPercentageOfCardiacPhase"),
+        "acquisition": tags.number("FrameAcquisitionNumber", "AcquisitionNumber"),
+        "step": tags.number("TemporalResolution", "FrameTime", unit=1e-3) or (1 / rate if rate else None),
+        "clock": _clock(tags, "FrameAcquisitionDateTime", "AcquisitionTime", "AcquisitionDateTime"),
+        "reference_clock": _clock(tags, "FrameReferenceDateTime", "AcquisitionDateTime"),
+        "content_clock": _clock(tags, "ContentTime"),
+    }
 
 
 def _clock(tags: _Tags, *names: str) -> float | None:

@@ -1,12 +1,9 @@
 """The order and times of each slice's DICOM pictures, from whichever timing tags the scanner filled in."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from tonguearray.errors import InputError
 from tonguearray.io.images.dicom_series import Stack, place
-from tonguearray.io.images.dicom_tags import Stamps
 
 _DAY = 86_400
 _CLOCKS = ("clock", "reference_clock", "content_clock")
@@ -20,51 +17,36 @@ _ORDERS = (
 )
 
 _Tags = dict[str, list[np.ndarray]]  # for each tag that all pictures have, its values in each slice
+_Timing = tuple[np.ndarray | None, tuple[str, ...]]  # the frames' times if known, and what was assumed
 
 
-class Timing(NamedTuple):
-    """Each slice's pictures in order, the frames' times if they are known, and what was assumed."""
-
-    slices: list[Stack]
-    time: np.ndarray | None
-    assumed: tuple[str, ...] = ()
-
-
-def in_time(slices: list[Stack], source: str) -> Timing:
-    """Order each slice's pictures. A frame's time is the mean over the slices, whose triggers differ."""
+def in_time(slices: list[Stack], source: str) -> _Timing:
+    """Sort each slice's pictures. A frame's time is the mean over the slices, whose triggers differ."""
     if max(map(len, slices)) == 1:
-        return Timing(slices, None)
-    tags = _tags(slices)
-    keys = _order(tags)
-    if not keys:
+        return None, ()
+    if not (keys := _order(tags := _tags(slices))):
         raise InputError(
             f"{source}: no trigger time, acquisition time or time point tells the images of one slice apart, "
             f"such as {max(slices, key=len)[0].path}, so their order is unknown. Export them with these tags."
         )
-    orders = [np.lexsort([tags[key][k] for key in keys[::-1]]) for k in range(len(slices))]
-    slices = [[pictures[i] for i in order] for pictures, order in zip(slices, orders, strict=True)]
-    tags = {
-        name: [v[order] for v, order in zip(values, orders, strict=True)] for name, values in tags.items()
-    }
+    for k, pictures in enumerate(slices):
+        slices[k] = [pictures[i] for i in np.lexsort([tags[key][k] for key in keys[::-1]])]
+    tags = _tags(slices)
     if len(keys) == 2:
         return _repeats(slices, tags, keys[0], source)
     for name in tags.keys() & _TIMES:
         tags[name] = [_evened(values) for values in tags[name]]
-    if keys[0] == "content_clock" or _equal_runs(tags.get("trigger")):  # these pause now and then
-        _check_complete(slices, [np.arange(float(len(pictures))) for pictures in slices], source)
-    else:
-        _check_complete(slices, tags[keys[0]], source)
-    return Timing(slices, *_times(tags))
+    pauses = keys[0] == "content_clock" or _equal_runs(tags.get("trigger"))  # so a gap is no lost file
+    _check_complete(slices, [np.arange(len(own)) for own in slices] if pauses else tags[keys[0]], source)
+    return _times(tags)
 
 
 def _tags(slices: list[Stack]) -> _Tags:
-    tables = [np.array([picture.stamps for picture in pictures], float) for pictures in slices]
-    tags = {name: [table[:, i] for table in tables] for i, name in enumerate(Stamps._fields)}
+    names = slices[0][0].stamps
+    tags = {name: [np.array([p.stamps[name] for p in own], float) for own in slices] for name in names}
     tags = {name: values for name, values in tags.items() if not np.isnan(np.concatenate(values)).any()}
     for name in tags.keys() & _CLOCKS:  # a scan may run past midnight
-        tags[name] = [
-            np.where(values < values.max() - _DAY / 2, values + _DAY, values) for values in tags[name]
-        ]
+        tags[name] = [values + _DAY * (values < values.max() - _DAY / 2) for values in tags[name]]
     return tags
 
 
@@ -97,7 +79,7 @@ def _equal_runs(triggers: list[np.ndarray] | None) -> bool:
     return bool(runs) and len(runs[0]) > 1 and len({len(run) for own in runs for run in own}) == 1
 
 
-def _repeats(slices: list[Stack], tags: _Tags, key: str, source: str) -> Timing:
+def _repeats(slices: list[Stack], tags: _Tags, key: str, source: str) -> _Timing:
     """Put repeats of triggered phases one after another, each at its own time if the clock gives that."""
     repeats = [np.unique(values, return_inverse=True)[1] for values in tags[key]]
     triggers = tags["trigger"]
@@ -109,12 +91,12 @@ def _repeats(slices: list[Stack], tags: _Tags, key: str, source: str) -> Timing:
         starts = [c[np.searchsorted(r, r)] - c[0] for c, r in zip(tags["clock"], repeats, strict=True)]
         time = np.mean(starts, axis=0) + np.mean(triggers, axis=0)
         if (np.diff(time) > 0).all():
-            return Timing(slices, time.round(6), ("repeats of triggered DICOM phases make one movie",))
+            return time.round(6), ("repeats of triggered DICOM phases make one movie",)
     note = "repeats of triggered DICOM phases follow one another without a pause"
-    return Timing(slices, np.mean(joined, axis=0).round(6), (note,))
+    return np.mean(joined, axis=0).round(6), (note,)
 
 
-def _times(tags: _Tags) -> tuple[np.ndarray | None, tuple[str, ...]]:
+def _times(tags: _Tags) -> _Timing:
     """Take the times from the best tag that rises from frame to frame in every slice."""
     rising = [name for name in _TIMES if name in tags and all((np.diff(v) > 0).all() for v in tags[name])]
     best = next(iter(rising), None)

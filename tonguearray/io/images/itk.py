@@ -10,8 +10,9 @@ import SimpleITK as sitk
 
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid
+from tonguearray.io.file_names import readable
 from tonguearray.io.images import slicer
-from tonguearray.io.images.movie import MovieFile, digest_of, frame_times, readable
+from tonguearray.io.images.movie import MovieFile, digest_of, frame_times
 
 
 def open_itk(path: Path) -> MovieFile:

@@ -70,12 +70,12 @@ def _frames(path: Path, file: MovieFile, source: SubjectFiles, image: MovieFile)
     """Find which frames of the image a mask file shows."""
     if file.length == image.length and len(source.mask) == 1:
         return range(file.length)
-    if file.index is not None and "mask_frame" not in source.options:  # a sequence of the traced frames
+    if file.index is not None and source.options.mask_frame is None:  # a sequence of the traced frames
         index = np.arange(image.length) if image.index is None else image.index
         found, frames = np.nonzero(np.isclose(file.index[:, None], index, rtol=0, atol=1e-4))
         if np.array_equal(found, np.arange(file.length)):
             return frames.tolist()
-    frame = source.options.get("mask_frame") if len(source.mask) == 1 else None
+    frame = source.options.mask_frame if len(source.mask) == 1 else None
     if frame is None and len(source.image) == image.length > 1 and any(map(str.isdigit, path.name)):
         numbers = sorted(map(frame_number, source.image))
         frame = numbers.index(frame_number(path)) if frame_number(path) in numbers else None

@@ -2,9 +2,7 @@
 
 import hashlib
 import math
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +10,9 @@ from pathlib import Path
 import numpy as np
 from nibabel import orientations
 
-from tonguearray.errors import InputError, TongueArrayError
+from tonguearray.errors import InputError
 from tonguearray.grid import Grid
+from tonguearray.io.file_names import readable
 from tonguearray.io.speech.sound import Sound
 
 MAX_VOXELS = 2**32  # in one movie: 256 x 256 x 256 for 256 frames
@@ -111,18 +110,3 @@ def digest_of(*paths: Path) -> str:
         with path.open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()
-
-
-@contextmanager
-def readable(source: object, *also: type[Exception]) -> Iterator[None]:
-    """Turn a decoder's complaint into a message that names the file."""
-    complaints: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, RuntimeError, zlib.error, *also)
-    try:
-        yield
-    except TongueArrayError:
-        raise
-    except complaints as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
-        raise InputError(
-            f"{source} cannot be read ({cause}). It may be damaged or cut short: copy or export it again."
-        ) from error

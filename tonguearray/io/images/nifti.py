@@ -14,7 +14,8 @@ from nibabel.spatialimages import HeaderDataError
 
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, apply_affine, scaling
-from tonguearray.io.images.movie import MovieFile, digest_of, frame_times, readable
+from tonguearray.io.file_names import readable
+from tonguearray.io.images.movie import MovieFile, digest_of, frame_times
 
 _HELD_BYTES = 32 << 20
 _RAS_TO_LPS = scaling([-1, -1, 1])

@@ -1,21 +1,22 @@
 """Find which files make which subject, by pairing masks with images and frames with each other."""
 
-import glob
 import hashlib
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import composed, listing, name_key, natural, stem
+from tonguearray.io.cohort import cohort_rows
+from tonguearray.io.file_names import composed, listing, name_key, stem
 from tonguearray.io.images.movie import MovieFile, describe
 from tonguearray.io.images.volume import open_image
+from tonguearray.io.options import Options
+from tonguearray.io.tables import read_table, typed
+from tonguearray.schema.cine import KINDS
 from tonguearray.suffixes import IMAGES, has_suffix
 
 VIDEOS = (".avi", ".mp4", ".mov", ".mkv", ".mpg", ".mpeg", ".m4v", ".webm", ".wmv")
@@ -26,6 +27,10 @@ _SLICER_PART = re.compile(r"(^|[_. -])(segmentation|mask)(?![a-z]).*")  # as in 
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)")
 _FRAME_WORD = re.compile(r"([_. -]+|^)(frame|phase|time|vol|f|t)?[_. -]*$", re.IGNORECASE)
 _SUBJECT_WORD = re.compile(r"(^|[_. -])(s|sub|subj|subject|speaker|spk|patient|run)[_. -]?$", re.IGNORECASE)
+_SETTINGS = ["mask_frame", "frame_rate", "mm_per_pixel", "slice_thickness", "time_offset", "series", "facing"]
+_SETTINGS += ["events", "textgrid", "audio"]
+_NO_COVARIATES = {"subject", "image", "mask", *_SETTINGS}
+_TAKEN = {name for key, variable in KINDS["cine"].variables.items() for name in (key, *variable.dims)}
 
 
 @dataclass
@@ -35,7 +40,7 @@ class SubjectFiles:
     image: list[Path]
     name: str | None = None  # DICOM has none, since its folders are often named after patients
     mask: list[Path] = field(default_factory=list)
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Options = field(default_factory=Options)
 
     @property
     def file(self) -> Path | None:
@@ -45,17 +50,6 @@ class SubjectFiles:
     def aliases(self, name: str) -> list[str]:
         """List the names that the subject's label and sound files may have."""
         return [stem(self.file), name] if self.file else [name]
-
-
-def expand(path: Path) -> list[Path]:
-    """List the files that a path names. Windows shells leave wildcards to the program."""
-    if path.exists():
-        return [path]
-    pattern = re.sub(r"\[", "[[]", str(path))
-    for spelling in (pattern, composed(pattern), unicodedata.normalize("NFD", pattern)):  # macOS splits an é
-        if matches := sorted(map(Path, glob.glob(spelling)), key=natural):  # noqa: PTH207
-            return matches
-    raise InputError(f"There is no file or folder {path}. Check the path.")
 
 
 def discover(paths: list[Path]) -> list[SubjectFiles]:
@@ -127,9 +121,32 @@ def _are_frames(files: list[Path]) -> bool:
     return max(grids.values()) > len(files) / 2
 
 
-def image_files(path: Path, *, masks: bool = False) -> list[Path]:
-    """List the files that a cell of a cohort table names, by path, wildcard or folder."""
-    paths = expand(path)
+def read_cohort(path: Path, options: Options) -> tuple[list[SubjectFiles], dict[str, np.ndarray]]:
+    """Read a cohort table's subjects, and as covariates all columns that mean nothing else."""
+    table = read_table(path, required=("subject", "image"))
+    names = [re.sub(r"\W+", "_", name).strip("_") for name in table]
+    for given, name in zip(table, names, strict=True):
+        if names.count(name) > 1 or not name or name in _TAKEN - _NO_COVARIATES:
+            raise InputError(f"{path}: a store cannot hold a covariate named {given!r}. Rename the column.")
+    table = table.set_axis(names, axis=1)
+    sources = [
+        SubjectFiles(_images(files["image"]), own.subject, _images(files.get("mask", []), masks=True), own)
+        for files, own in cohort_rows(table, path, ["image", "mask"], _SETTINGS, options)
+    ]
+    subjects = table["subject"].map(composed)
+    if (again := subjects[subjects.duplicated()]).size:
+        raise InputError(
+            f"{path}, lines {subjects.eq(again.iloc[0]).idxmax()} and {again.index[0]}: duplicate subject "
+            f"{again.iloc[0]!r}. Give each row its own name; one person's rows share a column named speaker."
+        )
+    covariates = {name: typed(table[name], path) for name in names if name not in _NO_COVARIATES}
+    if "speaker" in table:
+        covariates["speaker"] = table["speaker"].where(table["speaker"] != "", subjects).to_numpy(object)
+    return sources, covariates
+
+
+def _images(paths: list[Path], *, masks: bool = False) -> list[Path]:
+    """List the images, or the masks, among the files or in the folder that a table's cell names."""
     if len(paths) == 1 and paths[0].is_dir():
         paths = [file for file in listing(paths[0]) if has_suffix(file, IMAGES)] or paths
     return [file for file in paths if bool(_MASK.fullmatch(stem(file))) == masks] or paths
@@ -148,11 +165,11 @@ def open_source(source: SubjectFiles) -> MovieFile:
     if has_suffix(first, VIDEOS) and len(source.image) == 1:
         from tonguearray.io.images.video import open_video
 
-        return open_video(first, options.get("mm_per_pixel"), options.get("facing"))
+        return open_video(first, options.mm_per_pixel, options.facing)
     if not all(has_suffix(path, IMAGES) and path.is_file() for path in source.image):
         from tonguearray.io.images.dicom import open_dicom
 
-        return open_dicom(source.image, str(options["series"]) if "series" in options else None)
+        return open_dicom(source.image, None if options.series is None else str(options.series))
     return open_image(first) if len(source.image) == 1 else _open_frames(source.image)
 
 

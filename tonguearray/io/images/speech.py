@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import listing, name_key, stem
+from tonguearray.io.file_names import expand, listing, name_key, stem
 from tonguearray.io.images.movie import MovieFile
 from tonguearray.io.images.sources import SubjectFiles
 from tonguearray.io.speech.labels import LABEL_SUFFIXES
@@ -13,7 +13,7 @@ from tonguearray.suffixes import has_suffix
 
 
 def read_subjects_speech(
-    sources: dict[str, SubjectFiles], movies: list[MovieFile], given: list[Path], *, audio: bool
+    sources: dict[str, SubjectFiles], movies: list[MovieFile], given: list[Path]
 ) -> list[Speech]:
     """Read each subject's tiers and sound.
 
@@ -21,13 +21,14 @@ def read_subjects_speech(
     the image and have its name. A WAV file wins over a video's own track.
     """
     names = {name: source.aliases(name) for name, source in sources.items()}
-    chosen, among, beside = _named_by_options(sources, names), speech_files(given), cache(_speech_in)
+    chosen, among = _named_by_options(sources, names), speech_files(given)
+    beside = cache(lambda folder: speech_files(listing(folder)))
     found = []
     for (name, source), movie in zip(sources.items(), movies, strict=True):
         own = next(iter(among.values())) if len(sources) == 1 == len(among) else []
         own = own or [file for alias in names[name] for file in among.get(name_key(alias), [])]
         near = beside(source.file.parent).get(name_key(stem(source.file)), []) if source.file else []
-        offset = source.options.get("time_offset", 0)
+        offset, audio = source.options.time_offset, bool(source.options.audio)
         speech = read_speech([*chosen[name], *own, *near], offset=offset, audio=audio)
         if audio and not speech.sound and movie.open_sound:
             speech.sound = movie.open_sound()
@@ -39,22 +40,14 @@ def read_subjects_speech(
     return found
 
 
-def _speech_in(folder: Path) -> dict[str, list[Path]]:
-    return speech_files(listing(folder))
-
-
 def _named_by_options(sources: dict[str, SubjectFiles], names: dict[str, list[str]]) -> dict[str, list[Path]]:
     chosen: dict[str, list[Path]] = {name: [] for name in sources}
     for option in ("audio", "textgrid", "events"):
-        paths = {
-            name: Path(source.options[option]) for name, source in sources.items() if option in source.options
-        }
-        for path in dict.fromkeys(paths.values()):
-            if not path.exists():
-                raise InputError(f"There is no file or folder {path}. Check the path.")
+        paths = {name: getattr(source.options, option) for name, source in sources.items()}
+        for given in dict.fromkeys(path for path in paths.values() if isinstance(path, Path)):
+            path, served = expand(given)[0], {name: names[name] for name in paths if paths[name] == given}
             if option == "events" and not (path.is_dir() or has_suffix(path, LABEL_SUFFIXES)):
                 continue
-            served = {name: names[name] for name in paths if paths[name] == path}
             found = files_of_subjects(path, served, tables=option == "textgrid")
             if not found and option != "events":
                 raise InputError(f"{path} has no file named after a subject, such as {next(iter(served))}.")

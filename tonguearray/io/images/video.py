@@ -11,13 +11,19 @@ import av
 import numpy as np
 
 from tonguearray.errors import InputError
-from tonguearray.io.images.movie import MovieFile, digest_of, readable, upright_slice
+from tonguearray.io.file_names import readable
+from tonguearray.io.images.movie import MovieFile, digest_of, upright_slice
 from tonguearray.io.speech.sound import open_sound
+
+# Real containers only, so that a playlist cannot make FFmpeg open other files or addresses.
+_open = partial(
+    av.open, mode="r", container_options={"format_whitelist": "avi,mov,matroska,mpeg,mpegvideo,asf"}
+)
 
 
 def open_video(path: Path, mm_per_pixel: float | None, facing: str | None) -> MovieFile:
     """Count a video's frames, and place it as one sagittal slice, the way that a player would show it."""
-    if mm_per_pixel is None or not 0 < mm_per_pixel < np.inf:
+    if mm_per_pixel is None:
         raise InputError(
             f"{path} is a video, which has no pixel size. Give --mm-per-pixel: the field of view in mm, "
             "divided by the width in pixels."
@@ -90,11 +96,6 @@ def _visible(frame: Any, video: Any) -> tuple[slice, slice]:
         av.logging.set_level(level)
     left, right, top, bottom = map(int, crop.groups()) if crop else (0, 0, 0, 0)
     return slice(top, frame.height - bottom), slice(left, frame.width - right)
-
-
-def _open(file: Any) -> Any:
-    """Open real containers only, so that a playlist cannot make FFmpeg open other files or addresses."""
-    return av.open(file, "r", container_options={"format_whitelist": "avi,mov,matroska,mpeg,mpegvideo,asf"})
 
 
 def _load(

@@ -1,7 +1,6 @@
 """Read bare arrays: MATLAB, NumPy and text matrices, and the ``.con`` files of EdgeTrak and SLURP."""
 
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import pandas as pd
 
 from tonguearray import curves
 from tonguearray.errors import InputError
+from tonguearray.io.file_names import readable
 from tonguearray.io.options import Options
 from tonguearray.io.table_files import check_file
 from tonguearray.io.tables import to_numbers
@@ -24,21 +24,14 @@ def load(path: Path) -> dict[str, Any]:
     import scipy.io  # slow to import
 
     check_file(path)
-    try:
-        with path.open("rb") as file:
-            if path.suffix.lower() == ".mat":
-                variables = scipy.io.loadmat(file, simplify_cells=True)
-                return {name: value for name, value in variables.items() if not name.startswith("__")}
-            loaded = np.load(file)
-            return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (
-        *(ValueError, TypeError, LookupError, OSError, EOFError, NotImplementedError, MemoryError),
-        *(scipy.io.matlab.MatReadError, zipfile.BadZipFile, zlib.error),
-    ) as error:
-        raise InputError(
-            f"{path} is damaged, or of a form that cannot be read. Save plain numbers again, with "
-            "save(..., '-v7') in MATLAB or numpy.save in Python."
-        ) from error
+    damage = (TypeError, LookupError, MemoryError, scipy.io.matlab.MatReadError, zipfile.BadZipFile)
+    remedy = "save plain numbers again, with save(..., '-v7') in MATLAB or numpy.save in Python"
+    with readable(path, *damage, remedy=remedy), path.open("rb") as file:
+        if path.suffix.lower() == ".mat":
+            variables = scipy.io.loadmat(file, simplify_cells=True)
+            return {name: value for name, value in variables.items() if not name.startswith("__")}
+        loaded = np.load(file)
+        return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
 
 
 def read_array(variables: dict[str, Any], path: Path, options: Options) -> Traces:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import listing, name_key, stem
+from tonguearray.io.file_names import expand, listing, name_key, stem
 from tonguearray.io.options import Options
 from tonguearray.io.speech.labels import choose_tier, labels_at
 from tonguearray.io.speech.recording import (
@@ -20,13 +20,11 @@ from tonguearray.io.speech.recording import (
     shifted,
     speech_files,
 )
-from tonguearray.io.speech.sound import SOUND_SUFFIXES
 from tonguearray.io.traces.base import Traces, as_text, filled, rows_by
 from tonguearray.io.traces.columns import TOKEN
 from tonguearray.io.traces.exported import exported_speech
 from tonguearray.io.traces.parts import Part
 from tonguearray.io.traces.sources import files_in
-from tonguearray.suffixes import has_suffix
 
 
 def name_recordings(part: Part, *, shared_name: bool) -> None:
@@ -174,8 +172,7 @@ class SpeechFinder:
         """List the files of one of a part's ``count`` recordings, best first."""
         source, keys = part.source, self._keys(part, recording, count)
         places = [path for path in (source.options.textgrid, source.options.audio) if isinstance(path, Path)]
-        if absent := [path for path in places if not path.exists()]:
-            raise InputError(f"There is no file or folder {absent[0]}. Check the path.")
+        places = [expand(path)[0] for path in places]
         chosen = [path for path in places if path.is_file()]
         if chosen and count > 1:
             raise InputError(
@@ -184,16 +181,8 @@ class SpeechFinder:
             )
         folders = [self.below(path) for path in places if path.is_dir()]
         for named in (*folders, self.beside(source.path.parent), self.given):
-            for key in filter(named.__contains__, keys):
-                have = {has_suffix(path, SOUND_SUFFIXES) for path in chosen if path.suffix.lower() != ".lab"}
-                chosen += [
-                    path
-                    for path in named[key]
-                    if has_suffix(path, SOUND_SUFFIXES) not in have and self._is_own(path, part)
-                ]
-        if source.options.textgrid in chosen:  # it wins, whatever its format
-            return [p for p in chosen if p == source.options.textgrid or has_suffix(p, SOUND_SUFFIXES)]
-        return list(dict.fromkeys(chosen))
+            chosen += [path for key in keys for path in named.get(key, ()) if self._is_own(path, part)]
+        return chosen
 
     @staticmethod
     def _keys(part: Part, recording: str, count: int) -> list[str]:

@@ -5,25 +5,22 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import composed, natural, stem
+from tonguearray.io.cohort import cohort_rows
+from tonguearray.io.file_names import as_paths, composed, expand, natural, stem
 from tonguearray.io.options import Options
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES
-from tonguearray.io.table_files import check_file
 from tonguearray.io.tables import (
     TABLES,
     FilePath,
     Sheet,
     column_name,
-    is_missing,
     read_table,
     read_text,
-    to_numbers,
 )
 from tonguearray.io.traces import long
 from tonguearray.io.traces.base import OtherTable, Traces
@@ -33,19 +30,8 @@ from tonguearray.names import listed
 from tonguearray.suffixes import has_suffix
 
 _FILE_COLUMNS = ("file", "path", "filename", "contours", "contour", "ema", "image")
-_FILE_OPTIONS = (
-    "mm_per_pixel",
-    "units",
-    "forward",
-    "up",
-    "frame_rate",
-    "spline",
-    "palate",
-    "textgrid",
-    "tier",
-    "time_offset",
-    "audio",
-)
+_SCALES = ("mm_per_pixel", "units", "forward", "up", "frame_rate", "time_offset")
+_FILE_OPTIONS = (*_SCALES, "spline", "palate", "textgrid", "tier", "audio")
 _NOT_DATA = re.compile(r"^[.~]|readme|licen[cs]e", re.IGNORECASE)
 _PALATE_FILE = re.compile(r"(^|[-_. ])palate($|[^a-z])|[-_]pal\.dat$|^pal\.dat$", re.IGNORECASE)
 
@@ -95,62 +81,53 @@ def find_sources(
     paths: FilePath | Iterable[FilePath], suffixes: tuple[str, ...], options: Options
 ) -> Sources:
     """Find the data, palate, label and sound files among files, folders and cohort tables."""
-    given = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    files = {file: path for path in given for file in files_in(path, (*suffixes, *SPEECH_SUFFIXES))}
+    given = as_paths(paths)
+    files = dict.fromkeys(file for path in given for file in files_in(path, (*suffixes, *SPEECH_SUFFIXES)))
     speech = [file for file in files if has_suffix(file, SPEECH_SUFFIXES)]
-    found: dict[tuple[Path, str | None], TraceFile] = {}
-    exported = {own for file in files for own in companions(file).values()}
-    for file, path in files.items():
-        if not has_suffix(file, SPEECH_SUFFIXES) and file not in exported:
-            for source in _cohort(file, options) or [TraceFile(file, options, in_folder=file != path)]:
-                key = source.path.resolve(), source.options.subject
-                found.setdefault(key, source).in_folder &= source.in_folder
-    in_table = {path for path, subject in found if subject != options.subject}
-    in_table |= {p.resolve() for s in found.values() for p in (s.options.palate, s.options.textgrid) if p}
-    sources = [
-        s for (path, subject), s in found.items() if subject != options.subject or path not in in_table
-    ]
+    others = {*speech, *(own for file in files for own in companions(file).values())}
+    rows = {file: _cohort(file, options) for file in files if file not in others}
+    # A file that a table or an option names has that role, even if it also lies in a folder of data.
+    named = [options.palate, options.textgrid]
+    named += [p for s in chain(*rows.values()) for p in (s.path, s.options.palate, s.options.textgrid)]
+    taken, asked = ({path.resolve() for path in own if path} for own in (named, given))
+    for file, own in rows.items():
+        if not own and (path := file.resolve()) not in taken:
+            own.append(TraceFile(file, options, in_folder=path not in asked))
+    sources = [*{(s.path.resolve(), s.options.subject): s for s in chain(*rows.values())}.values()]
     if not sources:
         raise InputError(f"No file of data in {', '.join(map(str, given))}. Looked for {' '.join(suffixes)}.")
-    data = [source for source in sources if not _PALATE_FILE.search(source.path.name)] or sources
+    palates = [source for source in sources if _PALATE_FILE.search(source.path.name)]
+    data = [source for source in sources if not _PALATE_FILE.search(source.path.name)]
+    data, palates = (data, palates) if data else (palates, [])
     if len(data) == 1:  # a lone label or sound file that is given with it is its own, whatever its name
         for option, sound in (("textgrid", False), ("audio", True)):
             own = [file for file in speech if has_suffix(file, (".wav",)) == sound]
             if len(own) == 1 and own[0] in given and getattr(data[0].options, option) in (None, True):
                 data[0].options = replace(data[0].options, **{option: own[0]})  # type: ignore[arg-type]
-    kept = set(map(id, data))
-    return _without_raw(Sources(data, [source for source in sources if id(source) not in kept], speech))
+    notes, kept = _without_raw(data)
+    return Sources(kept, palates, speech, notes)
 
 
-def _without_raw(sources: Sources) -> Sources:
+def _without_raw(sources: list[TraceFile]) -> tuple[list[str], list[TraceFile]]:
     """Carstens's programs keep each sweep twice: in rawpos as measured, and in pos with a still head."""
-    folders = [source.path.absolute().parent for source in sources.data]
+    folders = [source.path.absolute().parent for source in sources]
     corrected = {folder.parent for folder in folders if folder.name.lower() == "pos"}
-    raw = [folder.name.lower() == "rawpos" and folder.parent in corrected for folder in folders]
-    if left_out := [f.parent.name for f, is_raw in zip(folders, raw, strict=True) if is_raw]:
-        sources.notes.append(
-            f"rawpos is left out for {listed([*dict.fromkeys(left_out)])}, as pos has its sweeps "
-            "corrected for head movement"
-        )
-    if sum(folder.name.lower() == "rawpos" for folder in folders) > len(left_out):
-        sources.notes.append("sweeps in rawpos are not corrected for head movement")
-    return replace(
-        sources, data=[source for source, is_raw in zip(sources.data, raw, strict=True) if not is_raw]
-    )
+    raw = {folder: folder.parent in corrected for folder in folders if folder.name.lower() == "rawpos"}
+    notes = [] if all(raw.values()) else ["sweeps in rawpos are not corrected for head movement"]
+    if twice := listed([folder.parent.name for folder in raw if raw[folder]]):
+        notes.append(f"rawpos is left out for {twice}, as pos has its sweeps corrected for head movement")
+    return notes, [source for source, folder in zip(sources, folders, strict=True) if not raw.get(folder)]
 
 
 def files_in(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """List the file itself, those that match a pattern, or those with these suffixes below a folder."""
+    if (found := expand(path)) != [path]:
+        return [file for own in found for file in files_in(own, suffixes)]
     if not path.is_dir():
-        if not path.exists() and (matches := sorted(path.parent.glob(path.name))):  # Windows leaves * to us
-            return matches
-        if not (has_suffix(path, SPEECH_SUFFIXES) and path.exists()):  # sound has no limit on its size
-            check_file(path)
-        return [path]
+        return found
     files = [file for file in path.rglob("*") if has_suffix(file, suffixes) and file.is_file()]
-    return sorted(
-        (f for f in files if not any(map(_NOT_DATA.search, f.relative_to(path).parts))), key=natural
-    )
+    files = [file for file in files if not any(map(_NOT_DATA.search, file.relative_to(path).parts))]
+    return sorted(files, key=natural)
 
 
 def _cohort(path: Path, options: Options) -> list[TraceFile]:
@@ -173,41 +150,14 @@ def _cohort(path: Path, options: Options) -> list[TraceFile]:
     if renamed_data or wide or long.is_header(names):  # data that name the file that they came from
         return []
     table = read_table(path, one_of=[*map(column_name, head[header])]).rename(columns=identifier)
-    file_column = next(name for name in _FILE_COLUMNS if name in table)
-    settings = [name for name in table if name in _FILE_OPTIONS]
-    columns = frame_columns(table.drop(columns=[file_column, *settings]), path)
-    sources = []
-    for place, (line, row) in enumerate(table.iterrows()):
-        own: dict[str, Any] = {
-            name: row[name] for name in [file_column, *settings] if not is_missing(row[name])
-        }
-        if file_column not in own or not columns["subject"][place]:
-            raise InputError(f"{path}, line {line}: the subject or the {file_column} is missing. Fill it in.")
-        for name in own.keys() & {file_column, "palate", "textgrid", "audio"}:
-            own[name] = _on_disk(path.parent, own[name])
-            if not os.path.exists(own[name]):  # noqa: PTH110 (Path raises for a name that is too long)
-                raise InputError(
-                    f"{path}, line {line}: {own[name]} does not exist. Paths start at the table."
-                )
-        for name in own.keys() & {"mm_per_pixel", "frame_rate", "time_offset"}:
-            own[name] = float(to_numbers(table[name].iloc[[place]], path)[0])
-        data = own.pop(file_column)
-        own |= {} if options.audio else {"audio": False}
-        extra = {name: np.asarray(column)[place] for name, column in columns.items() if name != "subject"}
-        sources.append(
-            TraceFile(data, replace(options, subject=columns["subject"][place], **own), columns=extra)
-        )
-    if not sources:
-        raise InputError(f"{path} lists no files. Add a row for each.")
-    return sources
-
-
-def _on_disk(folder: Path, typed: str) -> Path:
-    """Follow a path from a table, whose accents may be in another Unicode form than the files' names."""
-    for name in Path(typed.replace("\\", "/")).parts:
-        alike = folder.iterdir() if not name.isascii() and os.path.isdir(folder) else ()  # noqa: PTH112
-        folder = next((path for path in alike if composed(path.name) == composed(name)), folder / name)
-    return folder
+    main = next(name for name in _FILE_COLUMNS if name in table)
+    columns = frame_columns(table.drop(columns=[main, *_FILE_OPTIONS], errors="ignore"), path)
+    table["subject"] = columns.pop("subject")
+    return [
+        TraceFile(file, own, columns={name: column[place] for name, column in columns.items()})
+        for place, (files, own) in enumerate(cohort_rows(table, path, [main], _FILE_OPTIONS, options))
+        for file in files[main]
+    ]
 
 
 def _name(sources: list[TraceFile]) -> None:
