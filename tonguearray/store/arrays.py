@@ -136,8 +136,8 @@ def entry_of(content: bytes, layout: Layout, index: Index, values: np.ndarray | 
     """Describe a file for the manifest. Without its ``values`` it is decoded, and so checked."""
     entry = describe(content, layout)
     if values is None:
-        store = Sealed(lambda start, stop: content[start:stop], entry, layout)
-        values = np.asarray(_opened(store, layout)[_box_of(index, layout)])
+        store = Sealed(lambda start, stop: content[start:stop], entry, layout, box := _box_of(index, layout))
+        values = np.asarray(_opened(store, layout)[box])
     if layout.dims[:1] != ("subject",) or values.ndim < 2:
         return entry
     return entry._replace(filled=" ".join(map(str, filled_lengths(values))))
@@ -145,7 +145,7 @@ def entry_of(content: bytes, layout: Layout, index: Index, values: np.ndarray | 
 
 def _values(source: StoreLocation, name: str, entry: Entry, layout: Layout, part: Box) -> np.ndarray:
     with blaming(source, name):
-        store = Sealed(partial(source.read, name, size=entry.size), entry, layout)
+        store = Sealed(partial(source.read, name, size=entry.size), entry, layout, part)
         values = np.asarray(_opened(store, layout)[part])
     return _as_objects(values) if layout.dtype.kind == "O" else values
 

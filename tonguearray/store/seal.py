@@ -4,17 +4,17 @@ Zarr takes a lost file, or a hole in a shard, for NaN, and unpacks whatever a ch
 through `Sealed`, which holds each file to its entry in the manifest.
 """
 
-import asyncio
 import hashlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import google_crc32c
+import numpy as np
 from numcodecs import blosc
-from numpy import frombuffer
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 
+from tonguearray.blocks import Box
 from tonguearray.store.layout import MAX_FILE_BYTES, Layout
 
 NO_CHUNK = "-" * 8  # in an entry, in place of a checksum; format 1 had zeros
@@ -33,10 +33,6 @@ class Entry(NamedTuple):
     crc32c: str = ""
     filled: str = ""
 
-    @property
-    def chunks(self) -> list[str]:
-        return [self.crc32c[start : start + 8] for start in range(0, len(self.crc32c), 8)]
-
 
 def describe(content: bytes, layout: Layout | None = None) -> Entry:
     """Make a file's entry in the manifest. Give ``layout`` for a file of chunks."""
@@ -46,36 +42,44 @@ def describe(content: bytes, layout: Layout | None = None) -> Entry:
 
 
 class Sealed(Store):
-    """One file of chunks, as a Zarr store that raises ValueError where it differs from its entry.
+    """The chunks of one file that hold a box, as a Zarr store. Raises ValueError if they are not as sealed.
 
     It wraps no store of Zarr's own, as those follow links, and some of their methods would bypass the checks.
     """
 
     supports_writes = supports_deletes = supports_listing = False
 
-    def __init__(self, read: Callable[[int, int], bytes], entry: Entry, layout: Layout) -> None:
+    def __init__(self, read: Callable[[int, int], bytes], entry: Entry, layout: Layout, box: Box) -> None:
         super().__init__(read_only=True)
-        self._read, self._entry, self._layout = read, entry, layout
-        self._places: list[range] = []
+        self._read, self._size = read, entry.size
+        edges = zip(box, layout.chunk, layout.shard, strict=True)
+        touched = tuple(slice(a.start % n // step, (a.stop - 1) % n // step + 1) for a, step, n in edges)
+        wanted = np.arange(len(entry.crc32c) // 8).reshape(layout.chunks_in_file)[touched].ravel().tolist()
+        # At most two requests: the index, and all that lies from the first chunk to the last.
+        start = 0 if 8 * len(wanted) == len(entry.crc32c) else max(entry.size - _index_bytes(layout), 0)
+        self._held = [(start, read(start, entry.size))]
+        places = _places(self._held[0][1][-_index_bytes(layout) :], entry.size, layout)
+        if start and (present := [places[number] for number in wanted if places[number]]):
+            start = min(place.start for place in present)
+            self._held.append((start, read(start, max(place.stop for place in present))))
+        for number in wanted:
+            place, checksum = places[number], entry.crc32c[8 * number : 8 * number + 8]
+            if place or checksum not in (NO_CHUNK, "0" * 8):
+                _check_chunk(self._bytes(place.start, place.stop), checksum, layout)
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        start, stop = 0, self._entry.size
+        start, stop = 0, self._size
         if isinstance(byte_range, SuffixByteRequest):
             start = max(stop - byte_range.suffix, 0)
         elif isinstance(byte_range, RangeByteRequest):
             start, stop = byte_range.start, byte_range.end
-        return prototype.buffer.from_bytes(await asyncio.to_thread(self._checked, start, stop))
+        return prototype.buffer.from_bytes(self._bytes(start, stop))
 
-    def _checked(self, start: int, stop: int) -> bytes:
-        content, layout = self._read(start, stop), self._layout
-        # Zarr asks first for a shard's index or for the whole file, and both end in the index.
-        self._places = self._places or _places(content[-_index_bytes(layout) :], self._entry.size, layout)
-        for place, checksum in zip(self._places, self._entry.chunks, strict=True):
-            if not place and checksum not in (NO_CHUNK, "0" * 8):
-                raise ValueError("it is not the file that was sealed")
-            if place and start <= place.start and place.stop <= stop:
-                _check_chunk(memoryview(content)[place.start - start : place.stop - start], checksum, layout)
-        return content
+    def _bytes(self, start: int, stop: int) -> memoryview:
+        for origin, content in self._held:
+            if origin <= start and stop <= origin + len(content):
+                return memoryview(content)[start - origin : stop - origin]
+        return memoryview(self._read(start, stop) if stop > start else b"")
 
     def _unsupported(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
@@ -95,7 +99,7 @@ def _places(index: bytes, size: int, layout: Layout) -> list[range]:
     checksum = google_crc32c.value(index[:-4]).to_bytes(4, "little")
     if len(index) != _index_bytes(layout) or index[-4:] != checksum:
         raise ValueError("its checksum is wrong")
-    table = frombuffer(index[:-4], "<u8").reshape(-1, 2).tolist()
+    table = np.frombuffer(index[:-4], "<u8").reshape(-1, 2).tolist()
     places = [range(0) if start == _ABSENT else range(start, start + count) for start, count in table]
     if any(place.stop > size - len(index) for place in places):
         raise ValueError("its index points outside it")
@@ -106,7 +110,7 @@ def _check_chunk(chunk: memoryview, checksum: str, layout: Layout) -> None:
     """Check a chunk's checksum, which Zarr then holds its bytes to, and the sizes that its codecs trust."""
     if chunk[-4:].hex() != checksum:
         raise ValueError("it is not the file that was sealed")
-    unpacked, _, packed = frombuffer(chunk[4:16], "<u4").tolist()
+    unpacked, _, packed = np.frombuffer(chunk[4:16], "<u4").tolist()
     text = layout.dtype.kind == "O"
     fits = packed == len(chunk) - 4 and (
         unpacked <= MAX_FILE_BYTES if text else unpacked == layout.chunk_bytes
