@@ -298,3 +298,9 @@ def test_two_words_of_one_prompt_and_levels_in_two_cases_are_named():
 def test_the_course_of_a_recording_takes_its_isolated_frames_as_they_are():
     data = picked(([0, 0.5, 1], ["", "", ""]))
     np.testing.assert_array_equal(ta.annotations.tokens(data, steps=3)["contour"][:, 0], data["contour"])
+
+
+def test_the_command_offers_only_columns_that_hold_something(cli, tmp_path):
+    ta.write_store(clocks().assign_coords(note=("subject", ["", ""])), tmp_path / "a.zarr")
+    printed = cli("tokens", str(tmp_path / "a.zarr"), "--match", "t", "-o", str(tmp_path / "b.zarr"))[1]
+    assert "duration, following, label" in printed and "note" not in printed

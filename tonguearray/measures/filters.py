@@ -68,10 +68,8 @@ def denoised(values: np.ndarray, rate: float, noise: Noise, axis: int) -> tuple[
         return best
     moving = ndimage.maximum_filter1d(np.abs(closing), 1 + int(0.1 * rate)) > fast / 2
     for band in (each for each in _LOWER_CUTOFFS if each < noise.band):
-        smoother, left = (
-            filtered(values, rate, band),
-            Noise(noise.position * (band / noise.band) ** 0.5, band),
-        )
+        smoother = filtered(values, rate, band)
+        left = Noise(noise.position * (band / noise.band) ** 0.5, band)
         taken = np.mean((closing - velocity(smoother[:, axis], rate))[moving] ** 2)
         # Stein's estimate of the change in squared error has 2 in place of 1.6, which errs towards sharpness.
         if (change := taken - 1.6 * (noise.speed**2 - left.speed**2)) < least:

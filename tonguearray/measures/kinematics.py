@@ -30,10 +30,8 @@ def kinematics(ema: xr.Dataset, cutoff: float, lips: Sequence[str] | None) -> di
     blocks: dict[str, dict] = {name: {} for name in names}
     for span, parts in _parts(found, spans(lengths(ema), raw), cutoff).items():
         frames = np.concatenate([np.arange(span.start, span.stop), *(each.frames for each in parts)])
-        values, palate = (
-            gathered(raw, span.subject, frames),
-            None if palates is None else palates[span.subject],
-        )
+        values = gathered(raw, span.subject, frames)
+        palate = None if palates is None else palates[span.subject]
         for name in names:
             blocks[name][span] = task(_measured, name, values, span, parts, cutoff, pair, palate)
     dims = {name: KINDS["measures"].variables[name].dims for name in names}
@@ -83,9 +81,8 @@ def _measured(
         inside = (span.start <= part.frames) & (part.frames < span.stop)
         result[part.frames[inside] - span.start] = _smoothed(track, part, cutoff, moving)[inside]
     if name == "palate_distance":
-        return to_palate(result[..., :2].reshape(-1, 1, 2).transpose(2, 0, 1), palate)[0].reshape(
-            own.shape[:2]
-        )
+        points = result[..., :2].reshape(-1, 1, 2).transpose(2, 0, 1)
+        return to_palate(points, palate)[0].reshape(own.shape[:2])
     if name == "lip_aperture":
         return _length(result[:, 0] - result[:, 1])
     return _length(result) if name == "speed" else result

@@ -59,10 +59,8 @@ def coordination(
         raise InputError("No recording has two tokens. Find the gestures of all the sounds to be compared.")
     pairs = narrowed(narrowed(pairs, "first", first), "second", second)
     subjects = given[0].indexes["subject"].get_indexer(pairs.pop("subject"))
-    pairs, sizes = (
-        pairs.iloc[subjects.argsort(kind="stable")],
-        np.bincount(subjects, minlength=given[0].sizes["subject"]),
-    )
+    pairs = pairs.iloc[subjects.argsort(kind="stable")]
+    sizes = np.bincount(subjects, minlength=given[0].sizes["subject"])
     counts = {name: int(pairs.pop(name).sum()) for name in ("without_gesture", "one_movement")}
     result = given[0].drop_dims(["token", "step"]).assign_coords(token=np.arange(sizes.max()))
     for name, column in pairs.items():

@@ -25,6 +25,7 @@ _START = re.compile("start|begin|onset|[tx]min")
 _END = re.compile(r"\bend|_end|stop|offset|[tx]max")
 _LABEL = re.compile("label|text|phon|word|segment|annotation")
 _NO_TIER = re.compile(r"(begin time|end time|duration|file( name| path)?$|comments?$)")
+_NO_TABLE = "is not a table of labels. It needs the columns start, end and label."
 _CLOCK, _TIMECODE = r"(\d+):(\d\d):(\d\d(?:[.,]\d+)?)", r"\d+:\d\d:\d\d[:;]\d\d"
 
 
@@ -48,7 +49,7 @@ def parse_table(path: Path) -> Named:
     texts = [name for name in rest if not any(map(_is_time, table[name]))]
     named = [name for name in (*texts, *rest) if _LABEL.search(name)]  # phone, rather than phone_duration
     if not (labels := [name for name in rest if name in ("label", "text")] + named + texts):
-        raise InputError(f"{path} is not a table of labels. It needs the columns start, end and label.")
+        raise InputError(f"{path} {_NO_TABLE}")
     tiers = table.get(tier, pd.Series(LEVELS[0], table.index))
     if "speaker" in table and table["speaker"].map(name_key).nunique() > 1:
         tiers = table["speaker"] + " - " + tiers
@@ -57,9 +58,8 @@ def parse_table(path: Path) -> Named:
 
 def _without_header(cells: pd.DataFrame, path: Path) -> Named:
     """Read ELAN's rows, whose times may each come in several forms, or Audacity's start, end and label."""
-    cells = (
-        cells.set_axis(range(cells.shape[1]), axis=1).assign(last="").rename(columns={"last": cells.shape[1]})
-    )
+    cells = cells.set_axis(range(cells.shape[1]), axis=1)
+    cells[cells.shape[1]] = ""  # the labels' column is not there if all are empty
     below_title = (cells.map(_is_time).any(axis=1) & ((cells != "").sum(axis=1) > 1)).cummax()
     cells = cells[below_title & (cells[0] != "\\")]  # a backslash starts Audacity's line of frequencies
     forms = [_form(cells[n]) for n in cells]
@@ -67,21 +67,16 @@ def _without_header(cells: pd.DataFrame, path: Path) -> Named:
     # ELAN gives the start in each form, then the end in each, and then perhaps the duration.
     count = [*forms[first + 1 :], forms[first]].index(forms[first]) + 1 if elan else 1
     starts, label = forms[first : first + count], first + 2 * count
-    if not (
-        all(starts)
-        and label < len(forms)
-        and (forms[first + count : label] == starts if elan else starts != ["whole"])
-    ):
-        raise InputError(f"{path} is not a table of labels. It needs the columns start, end and label.")
+    paired = forms[first + count : label] == starts if elan else starts != ["whole"]
+    if not (all(starts) and paired and label < len(forms)):
+        raise InputError(f"{path} {_NO_TABLE}")
     at = _first_time(list(range(first, first + count)), cells, path)
     unit = 1000 if forms[at] == "whole" else 1
     start, end = (_seconds(cells[n], unit, path) for n in (at, at + count))
     label += count if forms[label : label + count] == forms[first : first + count] and elan else 0
     if first:
         return _by_tier(cells[0], start, end, cells[label], path)
-    tracks = _by_tier(
-        (start.diff() < 0).cumsum(), start, end, cells[label], path
-    )  # Audacity's follow each other
+    tracks = _by_tier((start.diff() < 0).cumsum(), start, end, cells[label], path)  # Audacity's, in a row
     tracks.sort(key=lambda track: -len(track[1]))
     return [(LEVELS[min(n, 2)], entries) for n, (_, entries) in enumerate(tracks)]
 

@@ -95,9 +95,8 @@ def _voice(channels: np.ndarray, rate: float) -> int:
     if channels.shape[1] == 1 or count < 1:
         return int(channels.any(axis=0).argmax())
     starts = np.arange(count)[:, None] * window + np.arange(0, window, lag)
-    level = np.median(np.abs(channels[starts + lag].astype(np.float32) - channels[starts]), axis=1).max(
-        axis=0
-    )
+    changes = np.abs(channels[starts + lag].astype(np.float32) - channels[starts])
+    level = np.median(changes, axis=1).max(axis=0)
     return int((level >= _FAINT * level.max()).argmax())
 
 
