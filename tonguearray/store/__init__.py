@@ -1,6 +1,6 @@
 """Sealed, checksummed Zarr stores: a store is whole or it is absent.
 
-Users call `summary`, `verify`, `copy` and `merge`. The package's own steps write through `staging`, and
+Users call `summary`, `verify`, `select`, `copy` and `merge`. The steps write through `staging`, and
 record what they were made from with `fingerprint` and `provenance`.
 """
 

@@ -3,6 +3,7 @@ from .identity import fingerprint as fingerprint
 from .identity import provenance as provenance
 from .merging import merge as merge
 from .reading import open_store as open_store
+from .selecting import select as select
 from .sharing import copy as copy
 from .sharing import verify as verify
 from .stage import staging as staging
