@@ -23,7 +23,7 @@ MOTIONLESS = 0.4  # of the median speaker's motion
 LEAST_FRAMES = 10  # fewer can be made to fit anything
 # The gain of the true order that one subject needs, and a cohort's median. The same sentence gains about
 # 0.6, a mixture of sentences 0.35, and another sentence 0.1.
-_GAIN, _USUAL_GAIN = 0.28, 0.45
+_GAIN, _USUAL_GAIN = 0.32, 0.45
 _CLOSE = 0.12  # a misfit that passes where the order makes no difference, as in "tatata"
 _ROUNDS = 4
 

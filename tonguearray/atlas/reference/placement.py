@@ -162,7 +162,7 @@ def _placed(
         ]
         if known := max(fits) >= _SAME_HEAD * float(fresh["similarity"]):
             displacement, matrix = suggested[0], poses[np.argmax(fits)]
-    likeness = np.minimum(fresh["likeness"], [1, *(each["likeness"] for each in pairs)])
+    likeness = np.minimum(fresh["likeness"], [1.0, *(float(each["likeness"]) for each in pairs)])
     return [(displacement, head @ matrix, own, known) for head, own in zip(heads, likeness, strict=True)]
 
 

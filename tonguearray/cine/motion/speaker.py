@@ -211,7 +211,9 @@ def _trackers(
 
 def _matched(trackers: Sequence[Tracker], frames: Image, matrices: np.ndarray, fields: Field) -> Field:
     for tracker in reversed(trackers):
-        fields = tracker.match(frames, matrices, fields, _ITERATIONS)
+        # A volume's coarser levels cost an eighth as much, and must find all of the large motion.
+        cheap = tracker is not trackers[0] and frames.grid.shape[0] > 1
+        fields = tracker.match(frames, matrices, fields, _ITERATIONS * (2 if cheap else 1))
     return fields
 
 
