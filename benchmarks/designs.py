@@ -112,6 +112,7 @@ DESIGNS = {
     "20 against 3 with twice the SD": scattered(20, 3, spread=2),
     "15 against 5 with 3 times the SD, one number": partial(scattered(15, 5, spread=3), kind="number"),
     "12 paired, 3 words a level": partial(study, sizes=(12,), words=3, tokens=(2, 2)),
+    "4 paired, 12 words a level": partial(study, sizes=(4,), words=12, tokens=(1, 1)),
     "24 paired, 6 words a level": partial(study, sizes=(24,), words=6, tokens=(1, 1)),
     "12 paired, 3 words a level, one number": partial(
         study, sizes=(12,), words=3, tokens=(2, 2), kind="number"

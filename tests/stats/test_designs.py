@@ -247,6 +247,14 @@ def test_a_slope_on_a_number_of_the_words_has_the_error_of_the_words_own_slope()
     assert found["se"] == pytest.approx(fit.stderr, rel=0.1) and found["df"] == pytest.approx(6, abs=0.01)
 
 
+def test_many_words_lend_few_speakers_no_degrees_of_freedom():
+    values = np.random.default_rng(0).normal(size=(3, 2, 30))
+    values -= values.mean(axis=0) * 0.5  # so the words share less than chance would give
+    speaker, level, word = np.indices(values.shape).reshape(3, -1)
+    found = ta.stats.contrast(tokens(values.ravel(), speaker=speaker, c=level, word=word), by="c")
+    assert found["df"] == pytest.approx(2)
+
+
 def test_words_that_each_speaker_has_to_themselves_are_not_counted_twice():
     data = tokens(NOISE, speaker=np.arange(64) // 8, c="ab" * 32, word=range(64))
     np.testing.assert_allclose(

@@ -52,6 +52,17 @@ def test_a_turned_probe_is_no_finding(speakers, degrees, palates):
     assert ta.stats.contrast(data, by="when", align=False)["overall_p"] < 0.01
 
 
+def test_recordings_of_different_days_are_different_sessions():
+    two = sessions(palates=False)["contour"]
+    stamps = [f"{day:02}/11/2016 15:{minute:02}:00" for day in (1, 8) for minute in range(24)]
+    columns = {"speaker": ["ann"] * 48, "when": [*"a" * 24, *"b" * 24], "recording": stamps}
+    coords = {name: ("token", each) for name, each in columns.items()} | {"space": ["x", "y"]}
+    data = xr.DataArray(two.values.reshape(48, 30, 2), coords, ("token", "point", "space"), "contour")
+    assert ta.stats.contrast(data, by="when")["overall_p"] > 0.05
+    unknown = ta.stats.contrast(data.drop_vars("recording"), by="when")
+    assert unknown["overall_p"] < 0.01 and "taken to share one placement" in unknown.summary
+
+
 def test_groups_whose_probes_lay_otherwise_do_not_differ():
     data = sessions(6, palates=False).drop_vars("speaker")
     assert np.nanmax(size(ta.stats.contrast(data, by="when"))) < 0.3

@@ -165,13 +165,16 @@ class Cells:
         scores = sums(parts * shares[unit][:, at], word) * (freedom > 0)[level][:, at]
         variance = sums(scores**2, level, len(freedom))
         both = np.minimum(_counted_twice(parts, word, unit, across, shares, at), variance.sum(axis=0))
-        # What both have counted is in the total once. Both tell of it, so each source gets half.
-        moved = np.minimum(both * everything, units.variance.sum(axis=0)) / 2
+        # What both have counted is in the total once. Where the words are the fewer, it is no
+        # surer than their scatter, so half of it counts as theirs.
+        fewer = freedom.sum(axis=0) < units.freedom.sum(axis=0)
+        moved = np.minimum(both * everything, units.variance.sum(axis=0)) * fewer[at] / 2
         kept = 1 - moved * inverse(units.variance.sum(axis=0))
         shrink = everything + (moved - both * everything) * inverse(variance.sum(axis=0))
-        rows = scores * np.sqrt(shrink.clip(0) * freedom[level][:, at])
+        shrink = shrink.clip(0)  # against rounding
+        rows = scores * np.sqrt(shrink * freedom[level][:, at])
         return [
-            units._replace(rows=units.rows * np.sqrt(kept.clip(0)), variance=units.variance * kept),
+            units._replace(rows=units.rows * np.sqrt(kept), variance=units.variance * kept),
             Sources(words.model, rows, variance * shrink, fit.weight > 0, freedom, np.ones(len(rows))),
         ]
 

@@ -30,6 +30,7 @@ from tonguearray.tasks import Task, compute
 
 _SPEAKERS = ("speaker", "subject", "participant")
 _REPEATS = ("token", "trial", "repetition", "recording")
+_SESSIONS = ("session", "visit")
 _WORDS = ("word", "words", "parent", "prompt")
 _CLOCK = re.compile(r"\d\d:\d\d:\d\d")  # AAA names a recording by its date and time
 
@@ -114,7 +115,8 @@ def observe(
         values = values.copy(data=compute([values.data])[0])
 
     read = {name: _column(data, name, rows) for name in named}
-    speaker, session = _speakers(data, read[named[0]], values, rows)
+    stamp = _time_stamps(data, rows)
+    speaker, session = _speakers(data, read[named[0]], stamp, values, rows)
     word = read[items[0]] if items else None if asked.items is False else _first_of(data, _WORDS, rows)
     kept = read[factors[0]].known & _wanted(
         data, [read[name] for name in where], [*asked.where.values()], rows
@@ -133,7 +135,7 @@ def observe(
     by = as_factor(read[factors[0]].take(everything), asked.levels)
     tokens = Tokens(
         np.arange(len(first)),
-        _order(data, rows, first),
+        combinations(stamp.values[first], first) if stamp else first,
         speaker.take(first),
         session[first],
         [by.take(measured), *(as_factor(read[name].take(first)) for name in factors[1:])],
@@ -234,7 +236,7 @@ def _first_of(data: xr.Dataset, names: Sequence[str], rows: tuple[str, ...]) -> 
 
 
 def _speakers(
-    data: xr.Dataset, speaker: Column, values: xr.DataArray, rows: tuple[str, ...]
+    data: xr.Dataset, speaker: Column, stamp: Column | None, values: xr.DataArray, rows: tuple[str, ...]
 ) -> tuple[Column, np.ndarray]:
     """Return each row's speaker, and the session whose placement of probe or sensors it shares.
 
@@ -248,12 +250,13 @@ def _speakers(
     codes, used = pd.factorize(codes)
     names = np.array([*labels, "unnamed"], object)[used]
     merged, names = pd.factorize(names)
-    session = _first_of(data, ["session"], rows) or subject
-    scanned = image_dims(values) or {data.attrs.get("kind"), data.attrs.get("source_kind")} & {
-        "cine",
-        "components",
-    }
-    own = [] if scanned or session is None else [as_categories(session).values + 1]
+    named = _first_of(data, _SESSIONS, rows)
+    own = [as_categories(each).values for each in [named or subject] if each]
+    if stamp and not named:  # a probe never stays in place overnight
+        days = [_CLOCK.split(label)[0] for label in stamp.labels or ()]
+        own.append(np.unique([*days, ""], return_inverse=True)[1][stamp.values])
+    kinds = {data.attrs.get("kind"), data.attrs.get("source_kind")}
+    own = [] if image_dims(values) or kinds & {"cine", "components"} else own
     return Column(name, merged[codes], [*names]), combinations(merged[codes], *own)
 
 
@@ -318,9 +321,7 @@ def _per_token(column: Column, token: np.ndarray) -> Column:
     return column._replace(values=averages.group_mean(column.values[used], token[used]))
 
 
-def _order(data: xr.Dataset, rows: tuple[str, ...], first: np.ndarray) -> np.ndarray:
-    """Rank the tokens in time: by their recordings' time stamps if they have them, or else as stored."""
+def _time_stamps(data: xr.Dataset, rows: tuple[str, ...]) -> Column | None:
+    """Return the recordings, if they are named by their date and time."""
     recording = _first_of(data, ["recording"], rows)
-    if recording and recording.labels and all(map(_CLOCK.search, recording.labels)):
-        return combinations(recording.values[first] + 1, first)
-    return first
+    return recording if recording and recording.labels and all(map(_CLOCK.search, recording.labels)) else None
