@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.blocks import filled_lengths, lengths, spans
+from tonguearray.blocks import filled_lengths, lengths, piece, spans
 from tonguearray.errors import InputError
 from tonguearray.schema import validate
+from tonguearray.tasks import compute
 
 Table: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]  # a long one comes in blocks of rows
 
-_ROWS_A_BLOCK = 200_000
+_ROWS_A_BLOCK = 100_000
 _POSITIONS = ("contour", "position")  # their columns are plain x, y and z
 _NOT_IN_ROWS = {"x", "node_x", "row", "axis", "interval", "take", "audio_sample", "palate_point"}
 _TITLES = {
@@ -125,8 +126,16 @@ def _blocks(dataset: xr.Dataset, dims: tuple[str, ...], counts: np.ndarray) -> I
     along, main = dims[1], next((name for name in _POSITIONS if name in dataset), "")
     step = max(_ROWS_A_BLOCK // math.prod(dataset.sizes[dim] for dim in dims[2:]), 1)
     for subject, start, stop in spans(counts.clip(min=np.arange(len(counts)) == 0), most=step):
-        block = dataset.isel({"subject": [subject], along: slice(start, stop)}).compute()
+        block = _block(dataset, {"subject": slice(subject, subject + 1), along: slice(start, stop)})
         yield _rows(block.isel({along: _is_real(block, along, main)}), dims, main)
+
+
+def _block(dataset: xr.Dataset, box: dict[Any, slice]) -> xr.Dataset:
+    """Read a box straight from each variable's source. Slicing Dask's graph costs as much as its padding."""
+    own = dataset.variables
+    pieces = [piece(each, tuple(box.get(dim, slice(None)) for dim in each.dims)) for each in own.values()]
+    read = {name: (own[name].dims, values) for name, values in zip(own, compute(pieces), strict=True)}
+    return xr.Dataset({name: read[name] for name in dataset}, {name: read[name] for name in dataset.coords})
 
 
 def _is_real(block: xr.Dataset, along: str, main: str) -> np.ndarray:
