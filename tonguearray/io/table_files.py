@@ -121,7 +121,7 @@ def _parse(
     named = {str(place): kind for place, kind in enumerate(types)}
     return csv.read_csv(
         source,
-        csv.ReadOptions(use_threads=False, block_size=2**18 + 8 * row, skip_rows=skip, column_names=[*named]),
+        csv.ReadOptions(use_threads=False, block_size=2**19 + 8 * row, skip_rows=skip, column_names=[*named]),
         csv.ParseOptions(ignore_empty_lines=False, **dialect),
         csv.ConvertOptions(column_types=named, null_values=MISSING, decimal_point=decimal, check_utf8=False),
         pa.system_memory_pool(),  # Arrow's own keeps what it frees, and NumPy could not reuse that

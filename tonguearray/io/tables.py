@@ -275,14 +275,14 @@ def _grid(rows: pa.Table) -> np.ndarray:
 
 def _filled(rows: Rows) -> Rows:
     """Keep the rows that hold something, and are no comment."""
-
-    def doubtful(part: pa.Array) -> pa.Array:
-        if part.type == CODED:
-            return doubtful(part.dictionary).take(part.indices)
-        return pc.match_substring_regex(part, _NO_ROW) if part.type == pa.string() else part.is_null()
-
     first = rows.cells.column(0)
-    marks = pa.chunked_array(map(doubtful, first.chunks), pa.bool_()).fill_null(True).to_numpy()
+    if first.type == CODED and not rows.header:  # only a long table's distinct cells need a look
+        texts = pa.chunked_array([part.dictionary for part in first.chunks], pa.string())
+        if not pc.any(pc.match_substring_regex(texts, _NO_ROW)).as_py():
+            return rows
+    first = first.cast(pa.string()) if first.type == CODED else first
+    marks = pc.match_substring_regex(first, _NO_ROW) if first.type == pa.string() else first.is_null()
+    marks = marks.fill_null(True).to_numpy()
     left_out = np.flatnonzero(marks)[bool(rows.header) :]
     remarks = left_out[_stripped(first.take(left_out)).to_numpy() != ""] if left_out.size else left_out
     left_out = np.setdiff1d(left_out, remarks)

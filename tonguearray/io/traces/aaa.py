@@ -10,7 +10,8 @@ import pandas as pd
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import speaker_key
 from tonguearray.io.options import Options
-from tonguearray.io.tables import HEAD_ROWS, Sheet, column_name, is_missing, is_number, to_numbers
+from tonguearray.io.table_files import MISSING
+from tonguearray.io.tables import HEAD_ROWS, Sheet, column_name, is_missing, is_number, is_value, to_numbers
 from tonguearray.io.traces.base import OtherTable, Traces, choose_curve, from_polar, fullest
 from tonguearray.io.traces.columns import PALATE, confidences, describe_frames, pairs
 from tonguearray.io.traces.named_points import is_off_tongue
@@ -45,19 +46,11 @@ def is_headerless(cells: pd.DataFrame, path: Path) -> bool:
     head, leading = cells.iloc[:HEAD_ROWS], cells.shape[1] - 2 * FAN_LINES
     if leading < 0:
         return False
-    if leading % 2 or not all(
-        cell == "" or is_number(cell) for cell in head.iloc[:, :leading].to_numpy().flat
-    ):
+    if leading % 2 or _numbers_start(cells) or (head == "*").any(axis=None):
         return True
     values = to_numbers(head, path)
-    if _is_polar(values[:, leading:]) or (head == "*").any(axis=None):
-        return True
     # Numbers alone: taken for a point, the last two leading columns would lie far from the curve.
-    steps = np.linalg.norm(np.diff(values.reshape(len(head), -1, 2), axis=1), axis=2)
-    joins = steps[:, -FAN_LINES:][:, 0]
-    if not leading or np.isnan(joins).all():
-        return False
-    return bool(np.nanmedian(joins) > 5 * np.nanmedian(steps))
+    return _is_polar(values[:, leading:]) or bool(leading and _steps(values)[-FAN_LINES] > 5)
 
 
 def read_named(sheet: Sheet, header: int, options: Options) -> Traces:
@@ -112,8 +105,8 @@ def read_grouped(sheet: Sheet, header: int, options: Options) -> Traces:
 def read_headerless(cells: pd.DataFrame, path: Path, options: Options) -> Traces:
     """Read leading columns and then 42 fan lines: X,Y pairs, or radii and then angles."""
     parts = {}
-    last = cells.iloc[:HEAD_ROWS, -FAN_LINES:].to_numpy().ravel()
-    if cells.shape[1] >= 3 * FAN_LINES and any(map(str.isdecimal, last)) and all(map(_is_count, last)):
+    last = {*cells.iloc[:HEAD_ROWS, -FAN_LINES:].to_numpy().flat}.difference(MISSING)
+    if cells.shape[1] >= 3 * FAN_LINES and last and all(map(str.isdecimal, last)):  # confidences
         cells, parts["c"] = cells.iloc[:, :-FAN_LINES], cells.iloc[:, -FAN_LINES:]
     listed = [*map(column_name, options.columns)]
     start = _spline_start(cells, len(listed), path)
@@ -145,7 +138,7 @@ def read_headerless(cells: pd.DataFrame, path: Path, options: Options) -> Traces
 def _numbers_start(cells: pd.DataFrame) -> int:
     """Return the first of the columns at the right that hold nothing but numbers."""
     head = cells.iloc[:HEAD_ROWS].to_numpy()
-    wordy = [not all(is_number(cell) or is_missing(cell) for cell in column) for column in head.T]
+    wordy = [not all(map(is_value, column)) for column in head.T]
     return 1 + int(np.flatnonzero(wordy).max(initial=-1))
 
 
@@ -155,11 +148,14 @@ def _spline_start(cells: pd.DataFrame, listed: int, path: Path) -> int:
     if (spare := (start - earliest) // 2) <= 0:
         return start
     values = to_numbers(cells.iloc[:: 1 + len(cells) // HEAD_ROWS, start - 2 * spare :], path)
-    steps = pd.DataFrame(np.linalg.norm(np.diff(values.reshape(len(values), -1, 2), axis=1), axis=2)).median()
-    if _is_polar(values[:, 2 * spare :]):
-        return start
-    joined = steps[:spare][::-1] < 2.5 * steps[spare:].median()
+    joined = (_steps(values)[:spare][::-1] < 2.5) & (not _is_polar(values[:, 2 * spare :]))
     return start - 2 * int(joined.cumprod().sum())
+
+
+def _steps(values: np.ndarray) -> np.ndarray:
+    """Return the usual distance between each two pairs of columns, as a multiple of that along a spline."""
+    steps = pd.DataFrame(np.linalg.norm(np.diff(values.reshape(len(values), -1, 2), axis=1), axis=2)).median()
+    return (steps / steps[1 - FAN_LINES :].median()).to_numpy()
 
 
 def _traces(form: str, splines: _Splines, leading: pd.DataFrame, path: Path, options: Options) -> Traces:
@@ -195,10 +191,6 @@ def _points(parts: dict[str, pd.DataFrame], path: Path) -> tuple[np.ndarray, lis
     return values, [note]
 
 
-def _is_count(cell: str) -> bool:
-    return cell.isdecimal() or is_missing(cell)
-
-
 def _is_polar(values: np.ndarray) -> bool:
     """Angles run one way along a fan, which alternating x and y never do."""
     half = values.shape[1] // 2
@@ -216,10 +208,7 @@ def _guess_columns(leading: pd.DataFrame, path: Path) -> dict[int, str]:
         if not values:
             continue
         if sum(map(is_number, values)) <= len(values) / 2 or (place == 0 and all(map(str.isdecimal, values))):
-            if (
-                "recording" not in names.values()
-                and cells[:HEAD_ROWS].map(_DATE.fullmatch).count() > len(cells[:HEAD_ROWS]) / 2
-            ):
+            if not names and cells[:HEAD_ROWS].map(_DATE.fullmatch).notna().mean() > 0.5:
                 names[place] = "recording"
             else:
                 texts[place] = cells

@@ -41,6 +41,7 @@ class Traces:
     markers: dict[str, np.ndarray] = field(default_factory=dict)  # points off the contour: (frame, space)
     speech: Speech = field(default_factory=Speech)  # tiers and sound that the file itself holds
     palates: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)  # by subject and session, or ""
+    pixel: float | None = None  # its size in mm, as the user gives it
     tip: int | None = None  # 0 or -1, if the format says which end it is
     freehand: bool = False  # each curve may have been drawn from either end
     ragged: bool = False  # each curve has its own point count, and is padded
@@ -69,17 +70,23 @@ class Traces:
             notes=list(self.notes),
         )
 
-    def mm_per_unit(self, options: Options, path: Path) -> float:
+    def mm_per_unit(self, path: Path) -> float:
         """Return the size of the file's unit."""
-        if self.unit != "px":
-            return MM_PER_UNIT[self.unit]
-        if not options.mm_per_pixel:
+        if not (size := self.pixel if self.unit == "px" else MM_PER_UNIT[self.unit]):
             raise InputError(f"{path} is in pixels ({self.format}). Give their size with --mm-per-pixel.")
-        return options.mm_per_pixel
+        return size
 
-    def convert(self, values: np.ndarray, options: Options, path: Path) -> np.ndarray:
+    def convert_all(self, path: Path) -> None:
+        """Convert every position that the traces hold. ``unit`` and the axes go on describing the file."""
+        self.values = self.convert(self.values, path)
+        self.palates = {name: self.convert(curve, path) for name, curve in self.palates.items()}
+        self.markers = {name: self.convert(track, path) for name, track in self.markers.items()}
+        if "sd" in self.points:
+            self.points["sd"] = np.abs(self.convert(self.points["sd"], path))
+
+    def convert(self, values: np.ndarray, path: Path) -> np.ndarray:
         """Turn ``(..., space)`` values in these units and axes into mm forward, up and to the right."""
-        size, scale = values.shape[-1], self.mm_per_unit(options, path)
+        size, scale = values.shape[-1], self.mm_per_unit(path)
         if size == 1:  # a table of the front-back position alone
             return values * (int(self.forward[0] + "1") * scale)
         forward, up = axis_vector(self.forward), axis_vector(self.up)

@@ -122,16 +122,17 @@ def frame_columns(table: pd.DataFrame, path: Path) -> dict[str, np.ndarray]:
         if role == "time" and cells.dtype.kind == "f":
             frames[role] = cells.to_numpy() / per_second(name)
             continue
-        codes = pd.factorize(cells)[0]
-        distinct = cells[np.diff(np.maximum.accumulate(codes), prepend=-1) > 0].astype(object)
+        codes, texts = pd.factorize(cells.array)
+        firsts = np.diff(np.maximum.accumulate(codes), prepend=-1) > 0  # for the lines of messages
+        distinct = pd.Series(np.asarray(texts, object), cells.index[firsts], object, name)
         if role == "time":
             values = to_numbers(distinct, path) / per_second(name)
-        elif (role not in _TEXT and are_numbers(distinct)) or (
+        elif (role not in _TEXT and are_numbers(distinct.tolist())) or (
             role == "frame" and 0.5 < distinct.map(is_number).mean() < 1
         ):
             values = to_numbers(distinct, path)
         else:
-            texts = [composed(unescape(cell)) for cell in distinct]
+            texts = [composed(unescape(cell)) for cell in distinct.tolist()]
             values = np.array([text.rstrip(", ") for text in texts] if role == "subject" else texts, object)
         frames["file_frame" if role == "frame" else role] = values[codes]
     return frames

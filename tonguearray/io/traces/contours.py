@@ -10,14 +10,14 @@ import xarray as xr
 from tonguearray import curves
 from tonguearray.errors import InputError
 from tonguearray.io.options import Options, takes_options
-from tonguearray.io.tables import TABLES, FilePath, Sheet, is_missing, is_number
+from tonguearray.io.tables import TABLES, FilePath, Sheet, is_missing, is_number, is_value
 from tonguearray.io.traces import aaa, deeplabcut, long, matrices, named_points
 from tonguearray.io.traces.base import OtherTable, Traces, check_size
 from tonguearray.io.traces.columns import open_table, without_titles
 from tonguearray.io.traces.gather import Gathered, assemble
 from tonguearray.io.traces.palates import with_palates
 from tonguearray.io.traces.parts import Part, by_subject, name_subjects, split
-from tonguearray.io.traces.slips import drop_impossible, impossible_points
+from tonguearray.io.traces.slips import drop_impossible
 from tonguearray.io.traces.sources import Sources, TraceFile, find_sources
 
 _SUFFIXES = (*TABLES, ".con", ".dat", *matrices.SUFFIXES)
@@ -106,7 +106,7 @@ def _read_table(sheet: Sheet, options: Options) -> Traces:
     starts_with_data = any(map(is_number, cells.iloc[0])) or is_missing(cells.iloc[0, -1])
     if starts_with_data and (options.columns or aaa.is_headerless(cells, path)):
         return aaa.read_headerless(cells, path, options)
-    if all(is_number(cell) or is_missing(cell) for cell in cells.iloc[0]):
+    if all(map(is_value, cells.iloc[0])):
         return matrices.as_contours(matrices.read_text(cells, path))
     raise (InputError if sum(map(is_number, cells.iloc[0])) > 3 else OtherTable)(
         f"{path} is in no known contour format; line {cells.index[0]} starts: "
@@ -123,20 +123,21 @@ def standardised(traces: Traces, source: TraceFile) -> Traces:
         raise InputError(f"--points must be from 2 to {long.MAX_POINTS}, not {points}.")
     stated = bool(traces.unit)
     traces.unit = traces.unit or options.units or ("px" if options.mm_per_pixel else "mm")
+    traces.pixel = options.mm_per_pixel
     if "confidence" in traces.points and (unsure := traces.points["confidence"] == 0).any():
         traces.values[unsure] = np.nan
         traces.notes.append("points with a confidence of zero are missing")
-    drop_impossible(traces, traces.mm_per_unit(options, path), path)
+    drop_impossible(traces, path)
     if traces.names:
         named_points.put_in_order(traces)
     if traces.ragged:
         _resample_ragged(traces, points, path)
-    first, last = (end[np.isfinite(end[:, 0])] for end in curves.ends(traces.values))
-    if not first.size:
+    first, last = curves.ends(traces.values)
+    if np.isnan(first[:, 0]).all():
         raise InputError(f"{path} holds no measured point that can be used. Check the export.")
-    if traces.tip is not None and np.median((first - last)[:, 0]) * (1 + 2 * traces.tip) < 0:
+    if traces.tip is not None and np.nanmedian((first - last)[:, 0]) * (1 + 2 * traces.tip) < 0:
         traces.forward = "-x"
-    sags = _sag(traces.values) > 0.02
+    sags = _sags(traces.values)
     down = sags if traces.format == "matrix" else traces.unit == "px"
     traces.forward, traces.up = options.forward or traces.forward, options.up or traces.up or "+-"[down] + "y"
     scale = f"pixels of {options.mm_per_pixel} mm" if traces.unit == "px" else traces.unit
@@ -144,17 +145,8 @@ def standardised(traces: Traces, source: TraceFile) -> Traces:
     traces.notes.append(f"{scale}; forward is {traces.forward} (--forward) and up is {traces.up} (--up)")
     if sags and traces.up == "+y":
         traces.notes.append("the contours sag instead of arching: if y grows downwards, add --up -y")
-    traces.values = traces.convert(traces.values, options, path)
+    traces.convert_all(path)
     traces.values[~curves.present(traces.values)] = np.nan
-    traces.palates = {name: traces.convert(curve, options, path) for name, curve in traces.palates.items()}
-    if "sd" in traces.points:
-        traces.points["sd"] = np.abs(traces.convert(traces.points["sd"], options, path))
-    for name, track in traces.markers.items():
-        track = track[:, None].copy()
-        track[impossible_points(track, 200 / traces.mm_per_unit(options, path), sensors=True)] = np.nan
-        traces.markers[name] = traces.convert(track[:, 0], options, path)
-    if traces.markers:
-        traces.notes.append(f"not on the contour, and kept as markers: {', '.join(traces.markers)}")
     chords = np.nan_to_num(np.subtract(*curves.ends(traces.values)))
     if chords.any():
         _check_length(chords, path, unit_known=stated or bool(options.units or options.mm_per_pixel))
@@ -162,16 +154,15 @@ def standardised(traces: Traces, source: TraceFile) -> Traces:
     return traces
 
 
-def _sag(values: np.ndarray) -> float:
-    """Return how far curves typically hang below the line between their ends, as a share of its length."""
-    values = values[:: 1 + len(values) // 100]
-    values = values[curves.present(values).sum(axis=1) > 2, :, :2]
-    if not values.size:
-        return 0.0
+def _sags(values: np.ndarray) -> bool:
+    """Return whether three curves in four hang below the line between their ends, by 2% of its length."""
+    values = values[:: 1 + len(values) // 100, :, :2]
+    seen = curves.present(values)
     first, last = curves.ends(values)
-    chord, bulge = last - first, np.nanmean(values.transpose(0, 2, 1).copy(), axis=2) - first
+    sums = np.einsum("fps->fs", np.where(seen[..., None], values, 0))
+    chord, bulge = last - first, sums / seen.sum(axis=1, keepdims=True).clip(1) - first
     cross = (chord[:, 1] * bulge[:, 0] - chord[:, 0] * bulge[:, 1]) * np.sign(chord[:, 0])
-    return float(np.quantile(cross / np.maximum((chord**2).sum(axis=1), 1e-12), 0.25))
+    return bool(np.sum(cross > 0.02 * (chord**2).sum(axis=1)) > 0.75 * np.sum(seen.sum(axis=1) > 2))
 
 
 def _check_length(chords: np.ndarray, path: Path, *, unit_known: bool) -> None:

@@ -33,14 +33,9 @@ def find_curves(
     instant = [table[name].array.codes for name in clocks]
     if (row := _misplaced_row(curve, continues, instant)) is not None:
         near = row + 1 if row == 0 or curve[row] == curve[row - 1] else row - 1
-        name = next(
-            (name for name in [*keys, *table] if table[name].iloc[row] != table[name].iloc[near]), None
-        )
-        cause = (
-            f"its {name} is {table[name].iloc[row]!r}, beside {table[name].iloc[near]!r}"
-            if name
-            else "it differs"
-        )
+        pair = table.iloc[[row, near]]
+        causes = (f"its {n} is {a!r}, beside {b!r}" for n, (a, b) in pair[[*keys, *table]].items() if a != b)
+        cause = next(causes, "it differs")
         raise InputError(
             f"{path}, line {table.index[row]}: this row seems cut off from its contour, as {cause}. "
             "Correct the cell, or say which column tells the contours apart, as in --columns frame=NAME."
@@ -96,11 +91,9 @@ def split_repeats(
     # A contour that starts again has several of the points of the one before it.
     places = pd.MultiIndex.from_arrays([curve, run + twin, point])
     again = pd.MultiIndex.from_arrays([curve, run + twin - 1, point]).isin(places)
-    if (
-        wrong := wrong
-        if wrong.any()
-        else (run + twin > 0) & (np.bincount(parted, again) < min(2, 1 + np.ptp(point)))[parted]
-    ).any():
+    if not wrong.any():
+        wrong = (run + twin > 0) & (np.bincount(parted, again) < min(2, 1 + np.ptp(point)))[parted]
+    if wrong.any():
         raise InputError(
             f"{path}, line {lines[wrong.argmax()]}: its contour has a point twice. Correct its number, "
             "or say which column tells the contours apart, as in --columns frame=NAME."
@@ -151,9 +144,9 @@ def _next_in_space(values: np.ndarray) -> np.ndarray:
     size = np.sqrt(_dot(step, step))
     if len(size) < 4:
         return np.zeros(len(size), bool)
-    near = size < _NEAR * _usual(size)
+    near, start = size < _NEAR * _usual(size), step[:_SAMPLE]
     turns = near[:-2] & near[2:] & (_dot(step[:-2], step[2:]) < 0)
-    return near & ~np.pad(turns, 1) & (np.mean(_dot(step[:-1], step[1:]) > 0) > 0.55)
+    return near & ~np.pad(turns, 1) & (np.mean(_dot(start[:-1], start[1:]) > 0) > 0.55)
 
 
 def _grouped(group: np.ndarray, table: pd.DataFrame, names: list[str]) -> np.ndarray:
@@ -170,10 +163,13 @@ def _grouped(group: np.ndarray, table: pd.DataFrame, names: list[str]) -> np.nda
 
 def _repeats(curve: np.ndarray, point: np.ndarray) -> int:
     """Count the rows whose contour has their point already."""
-    places = int(point.max()) + 1
-    key = curve.astype(np.int32 if (int(curve.max()) + 1) * places < 2**31 else np.int64) * places + point
-    key = key if (key[1:] >= key[:-1]).all() else np.sort(key)
-    return int(np.count_nonzero(key[1:] == key[:-1]))
+    key = curve * np.int64(int(point.max()) + 1)
+    key += point
+    if (span := int(key.max()) + 1) > 8 * len(key):
+        return len(key) - len(pd.unique(key))
+    seen = np.zeros(span, bool)
+    seen[key] = True
+    return len(key) - np.count_nonzero(seen)
 
 
 def _told_apart(

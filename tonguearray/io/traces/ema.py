@@ -88,7 +88,7 @@ def cleaned(traces: Traces, source: TraceFile) -> Traces:
     if options.sensors:
         _select(traces, options.sensors, source.path)
     _check_spread(traces, source.path, assumed=not (stated or options.units))
-    drop_impossible(traces, MM_PER_UNIT[traces.unit], source.path, sensors=True)
+    drop_impossible(traces, source.path, sensors=True)
     return traces
 
 
@@ -97,11 +97,9 @@ def ema_of(parts: list[Part], sources: Sources) -> Gathered:
     alike: dict[tuple, list[Part]] = {}
     names: dict[str, str] = {}
     for part in parts:
-        traces, options = part.traces, part.source.options
-        setup = (traces.format, traces.unit, traces.forward, options.forward, options.up, *traces.names)
-        alike.setdefault((part.subject, part.source.path.parent, traces.values.shape[2], *setup), []).append(
-            part
-        )
+        traces, options, folder = part.traces, part.source.options, part.source.path.parent
+        form = traces.format, traces.unit, traces.forward, traces.values.shape[2], *traces.names
+        alike.setdefault((part.subject, folder, options.forward, options.up, *form), []).append(part)
         names |= {name.lower(): names.get(name.lower(), name) for name in traces.names}
     for group in alike.values():
         axes.settle_axes(group)
@@ -263,15 +261,15 @@ def _check_spread(traces: Traces, path: Path, *, assumed: bool) -> None:
 
 def _convert(traces: Traces, source: TraceFile, names: list[str]) -> None:
     """Convert the axes, and give the traces all these sensors, matched by name in any letter case."""
-    options, path, own = source.options, source.path, [name.lower() for name in traces.names]
+    path, own = source.path, [name.lower() for name in traces.names]
     if len(set(own)) < len(own):
         raise InputError(f"{path} has two sensors of one name. Rename one.")
     traces.notes.append(
         f"{traces.unit} (--units); forward is {traces.forward} (--forward) and up is {traces.up} (--up)"
     )
-    traces.values, traces.points = traces.convert(traces.values, options, path), {}
+    traces.points = {}
+    traces.convert_all(path)
     traces.values[~np.isfinite(traces.values).all(axis=2)] = np.nan
-    traces.palates = {name: traces.convert(curve, options, path) for name, curve in traces.palates.items()}
     if own != names:
         traces.take_points(np.array([own.index(name) if name in own else -1 for name in names]))
 

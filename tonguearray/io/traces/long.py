@@ -52,11 +52,10 @@ def read(sheet: Sheet, header: int, options: Options, *, sensors: bool = False) 
         keep = palate | _is_chosen(table.pop("spline"), palate, traces, options, path)
         table, traces, palate = table[keep], traces.take(keep), palate[keep]
     point = _places(table.pop(role["point"]), traces, path, sensors=sensors) if "point" in role else None
-    angle, shape = traces.frames.pop("angle", None), traces.values
+    angle, shape, tongue = traces.frames.pop("angle", None), traces.values, ~palate | palate.all()
+    # Without points' numbers, positions show where a contour ends, so they must be sound.
     if point is None and (wrong := impossible_points(shape[None], 0)[0]).any():
-        shape = np.where(
-            wrong[:, None], np.nan, shape
-        )  # positions show where a contour ends, so must be sound
+        shape = np.where(wrong[:, None], np.nan, shape)
     curve = curve_rows.find_curves(table, point, shape, palate, path)
     subject = table[role["subject"]].array.codes if "subject" in role else np.zeros(len(curve), np.int8)
     if point is None and angle is not None:
@@ -68,15 +67,16 @@ def read(sheet: Sheet, header: int, options: Options, *, sensors: bool = False) 
         point = fan_lines.from_points(shape, curve, subject)
     if point is None:
         point = curve_rows.places_in_order(curve, shape, table.index, path)
-        traces.ragged = bool(np.ptp(np.bincount(curve)[curve[~palate | palate.all()]]))
+        traces.ragged = bool(np.ptp(np.bincount(curve)[tongue[curve_rows.first_rows(curve)]]))
     if point.max() >= MAX_POINTS:
         raise InputError(
             f"{path} has a curve of over {MAX_POINTS:,} points. Add a column, such as 'frame', that tells "
             "curves apart, and number each curve's points from 0 or 1."
         )
     curve = curve_rows.split_repeats(curve, point, traces.values, table.index, path)
-    first, tongue = curve_rows.first_rows(curve), ~palate | palate.all()
-    traces.ragged |= not sensors and _counts_differ(curve[tongue], point[tongue], subject[first])
+    first = curve_rows.first_rows(curve)
+    if not sensors and len(curve) < len(first) * (int(point.max()) + 1):
+        traces.ragged |= _counts_differ(curve[tongue], point[tongue], subject[first])
     traces.freehand = angle is None
     _describe(traces, table, curve, first, point, path)
     traces.values = _scatter(traces.values, curve, point, path)
@@ -118,7 +118,7 @@ def _read_rows(sheet: Sheet, header: int, options: Options, sensors: bool) -> tu
     numbers = {axis: table.pop(name).to_numpy() for axis, name in wanted.items()}
 
     def stacked(*axes: str) -> np.ndarray:
-        return np.stack([numbers[axis] for axis in axes if axis in numbers], axis=1)
+        return np.stack([numbers.pop(axis) for axis in axes if axis in numbers], axis=1)
 
     unit = split_unit(axes["r" if polar else "x"])[1]
     unit = unit if unit in (*MM_PER_UNIT, "px") else ""
@@ -207,7 +207,7 @@ def _names(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Number a column's names in order of appearance, whatever their letter case, and list them."""
     codes, values = pd.factorize(column)
     same = pd.factorize(np.array([*map(name_key, values)], object))[0]
-    return same.astype(np.int32)[codes], [unescape(values[first]) for first in curve_rows.first_rows(same)]
+    return same.take(codes), [unescape(values[first]) for first in curve_rows.first_rows(same)]
 
 
 def _places(column: pd.Series, traces: Traces, path: Path, *, sensors: bool) -> np.ndarray:
@@ -231,14 +231,14 @@ def _places(column: pd.Series, traces: Traces, path: Path, *, sensors: bool) -> 
         places = np.argsort(sorted(range(len(names)), key=lambda i: (len(names[i]), names[i])))
     else:
         traces.names, places = names, np.arange(len(names))
-    return places.clip(max=MAX_POINTS).astype(np.int16)[codes]
+    return places.clip(max=MAX_POINTS).astype(np.int16).take(codes)
 
 
 def _describe(
     traces: Traces, table: pd.DataFrame, curve: np.ndarray, first: np.ndarray, point: np.ndarray, path: Path
 ) -> None:
     """Keep the columns that describe whole curves, and take the points' names from one that has them."""
-    frames, left_out = {}, table.attrs["left out"]
+    frames, left_out, curve = {}, table.attrs["left out"], curve.astype(np.intp)
     for name in table:
         column, group = table[name], curve
         rows, odd = curve_rows.shared_cells(column, curve, first)

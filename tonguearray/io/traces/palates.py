@@ -26,26 +26,21 @@ def with_palates(
     for part in parts:
         if part.source.options.palate:
             listed.setdefault(part.source.options.palate, []).append(part)
-    best: dict[int, tuple[tuple, Path, Traces, dict]] = {}
+    best: dict[int, tuple[tuple, Path, Traces]] = {}
     for path, candidates in ({source.path: parts for source in found} | listed).items():
         options = candidates[0].source.options
         file = read(path, replace(options, spline=None, columns=_columns_of(path, options)))
         curves = fullest(file)
         for name in (names := {name for name, _ in curves}):
+            own = replace(file, palates={key: curve for key, curve in curves.items() if key[0] == name})
             for part in _owners(path, name, candidates, several=len(names) > 1, told=path in listed):
                 merit = (path in listed, path.parent == part.source.path.parent, _name_length(path, part))
                 if merit >= best.get(id(part), (merit,))[0]:
-                    best[id(part)] = (
-                        merit,
-                        path,
-                        file,
-                        {key: c for key, c in curves.items() if key[0] == name},
-                    )
-    for part in parts:
-        if id(part) in best:
-            _, path, file, curves = best[id(part)]
-            part.traces.palates = {key: _converted(curve, file, part, path) for key, curve in curves.items()}
-            part.traces.notes.append(f"palate from {path.name}")
+                    best[id(part)] = merit, path, own
+    for part in [part for part in parts if id(part) in best]:
+        _, path, file = best[id(part)]
+        part.traces.palates = {key: _converted(each, file, part, path) for key, each in file.palates.items()}
+        part.traces.notes.append(f"palate from {path.name}")
     return [part for own in by_subject(parts).values() for part in _by_session(own)]
 
 
@@ -123,7 +118,7 @@ def _converted(curve: np.ndarray, file: Traces, part: Part, path: Path) -> np.nd
     axes = replace(part.traces, unit=file.unit or part.traces.unit)
     if curve.shape[1] == 2 and "z" in axes.forward + axes.up:  # a sagittal trace beside 3D sensors
         axes = replace(axes, forward=axes.forward[0] + "x", up=axes.up[0] + "y")
-    curve = axes.convert(curve, part.source.options, path)
+    curve = axes.convert(curve, path)
     comparable = file.format.startswith("AAA") and len(curve) == part.traces.values.shape[1]
     if comparable and (fan := find_fan(part.whole().values)) and fan.distance(curve[None]) > SAME_FAN:
         raise InputError(

@@ -73,7 +73,7 @@ def _fetch(file: Path) -> dict:
 def split(traces: Traces, source: TraceFile) -> Iterator[tuple[str, Traces]]:
     """Split a file's frames by subject. The name is empty if neither the options nor the file give one."""
     path, count = source.path, len(traces.values)
-    if not traces.values.size or not measured(traces.values).any():
+    if not traces.values.size or not (seen := measured(traces.values).any(axis=1)).any():
         raise InputError(f"{path} holds no measured point. Check the export, or leave the file out.")
     groups = rows_by(traces.frames.pop("subject", filled("", count)))
     if (chosen := composed(source.options.subject or "")) and len(groups) > 1:
@@ -85,7 +85,7 @@ def split(traces: Traces, source: TraceFile) -> Iterator[tuple[str, Traces]]:
     for name, rows in groups.items():
         together = rows[-1] - rows[0] == len(rows) - 1  # then no copy is needed
         own = traces.take(slice(rows[0], rows[-1] + 1) if together else rows)
-        if not measured(own.values).any():
+        if not seen[rows].any():
             raise InputError(f"{path} holds no measured point of {name!r}. Take that subject's rows out.")
         own.palates = {key: curve for key, curve in traces.palates.items() if key[0] == name}
         own.frames |= {column: filled(value, len(rows)) for column, value in source.columns.items()}

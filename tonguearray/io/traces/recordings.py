@@ -52,6 +52,8 @@ def _has_own_labels(part: Part) -> bool:
 
 def _split_tokens(traces: Traces, clock: np.ndarray, *, by_any_column: bool) -> None:
     """Where the clock starts again within a recording, find the columns that tell the tokens apart."""
+    if (np.diff(clock) > 0).all():
+        return
     frames = traces.frames
     group = pd.factorize(frames["recording"])[0]
     in_order = (np.diff(clock) < 0).sum() <= len(clock) / 4

@@ -15,9 +15,11 @@ _MOST_WRONG = 0.2  # of a file's points or a sensor's samples. Slips are rarer t
 _SAMPLE = 200  # frames that are enough for a median
 
 
-def drop_impossible(traces: Traces, mm_per_unit: float, path: Path, *, sensors: bool = False) -> None:
+def drop_impossible(traces: Traces, path: Path, *, sensors: bool = False) -> None:
     """Make impossible points missing, and count them. A sensor that has many was in no mouth."""
-    values = traces.values
+    values, mm_per_unit = traces.values, traces.mm_per_unit(path)
+    for track in traces.markers.values():
+        track[impossible_points(track[:, None], _REACH[True] / mm_per_unit, sensors=True)[:, 0]] = np.nan
     wrong = impossible_points(values, _REACH[sensors] / mm_per_unit, sensors=sensors)
     if not wrong.any():
         return
