@@ -1,4 +1,4 @@
-"""Draw docs/picture.png, the README's picture: a finding in real ultrasound, and one in simulated MRI.
+"""Draw docs/picture.png, with findings in real ultrasound and simulated MRI, and docs/patient.png.
 
 The ultrasound is from Stefano Coretta's coretta2018itapol (CC BY 4.0), which the picture credits.
 """
@@ -12,11 +12,12 @@ import tonguearray as ta
 from benchmarks import studies
 from tonguearray.cine.planes import planes_of
 from tonguearray.grid import Grid
+from tonguearray.phantom.demo import FRAMES, SHAPE, SUBJECTS
 from tonguearray.report.pages.contrast_curves import draw_difference, draw_tongues
 from tonguearray.report.pages.contrast_maps import draw_map
 from tonguearray.report.style import COLOURS, GREY
 
-PICTURE = Path(__file__).parents[1] / "docs" / "picture.png"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 def ultrasound(part):
@@ -52,13 +53,31 @@ def mri(part):
     part.supxlabel("An atlas of 16 simulated speakers", color=GREY, size=9)
 
 
-def main():
+def picture():
     figure = Figure(figsize=(12, 4.2), dpi=116, layout="constrained")
     left, right = figure.subfigures(1, 2, width_ratios=(2.2, 1), wspace=0.03)
     ultrasound(left)
     mri(right)
-    figure.savefig(PICTURE, pil_kwargs={"optimize": True})
-    print(f"Wrote docs/{PICTURE.name}: {PICTURE.stat().st_size // 1000} kB")
+    return figure
+
+
+def patient():
+    """The cine tutorial's figure, of the demo's speakers."""
+    normal = ta.phantom.speakers(SUBJECTS, frames=FRAMES, shape=SHAPE)
+    stiff = ta.phantom.Speaker(SUBJECTS, FRAMES, SHAPE, patient=True, tip=0)
+    with TemporaryDirectory() as folder:
+        atlas = ta.atlas.build(ta.phantom.movies(normal), Path(folder, "atlas.zarr"))
+        found = ta.atlas.compare(atlas, ta.phantom.movies([stiff]), Path(folder, "comparison.zarr"))
+        figure = ta.report.motion_range_maps(found)
+    figure.set_dpi(80)
+    return figure
+
+
+def main():
+    for draw in (picture, patient):
+        path, figure = DOCS / f"{draw.__name__}.png", draw()
+        figure.savefig(path, dpi=figure.dpi, pil_kwargs={"optimize": True})
+        print(f"Wrote docs/{path.name}: {path.stat().st_size // 1000} kB")
 
 
 if __name__ == "__main__":

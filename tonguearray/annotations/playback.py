@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -10,11 +11,12 @@ import xarray as xr
 
 from tonguearray.blocks import lengths, source_of
 from tonguearray.io.speech.recording import interval_table, takes
-from tonguearray.recordings import Recording, recordings
+from tonguearray.recordings import Recording, recordings, spread
 
 UNTIMED_RATE = 10  # frames a second at which to play a recording that has no times
 # Coordinates that the package makes. Any other is one of the study's own columns.
 _BUILT_IN = {"subject", "frame", "time", "recording", "prompt", "file_frame", "start", "end", "duration"}
+_PLAYED = ("contours", "ema", "cine")  # the kinds whose tokens are chosen by name, even with one frame each
 
 Tier = list[tuple[float, float, str]]  # each interval's start, end and label
 
@@ -35,7 +37,7 @@ class Playable:
     audio: xr.DataArray | None
     columns: dict[str, str]
 
-    @property
+    @cached_property
     def end(self) -> float:
         """The time at which the last frame ends."""
         return _end(self.times)
@@ -58,14 +60,10 @@ class Playable:
 
 def recordings_of(own: xr.Dataset) -> list[Playable]:
     """Split one subject's frames into recordings. If most have a single frame, they are played as one."""
-    names, prompts = (_text(own, name) for name in ("recording", "prompt"))
+    names, prompts = (spread(own, name, ("frame",)) for name in ("recording", "prompt"))
     starts = sorted({0, *(int(each.frames.min()) for each in _split(own))})
     spans, columns = [slice(*ends) for ends in pairwise([*starts, len(names)])], study_columns(own, "frame")
-    by_name = own.attrs.get("kind") == "tokens" and own.attrs.get("source_kind") in (
-        "contours",
-        "ema",
-        "cine",
-    )
+    by_name = own.attrs.get("kind") == "tokens" and own.attrs.get("source_kind") in _PLAYED
     if len(spans) > 1 and np.median([span.stop - span.start for span in spans]) < 2 and not by_name:
         times = np.arange(len(names)) / UNTIMED_RATE
         tiers = _frame_tiers({"recording": names, "prompt": prompts} | columns, times)
@@ -80,12 +78,11 @@ def recordings_of(own: xr.Dataset) -> list[Playable]:
     sounds = {recording: samples for _, recording, samples in takes(speech)}
     clock, found = own["time"].values if "time" in own.coords else np.full(len(names), np.nan), []
     for span in spans:
-        name, rising = names[span.start], _rising(clock[span])
-        timed = rising is not None
-        if rising is not None:
-            times, tiers, audio = rising, intervals.get(name, {}), sounds.get(name)
-        else:
-            times, tiers, audio = np.arange(span.stop - span.start) / UNTIMED_RATE, {}, None
+        name, times = names[span.start], _rising(clock[span])
+        tiers, audio = (
+            (intervals.get(name, {}), sounds.get(name)) if (timed := times is not None) else ({}, None)
+        )
+        times = np.arange(span.stop - span.start) / UNTIMED_RATE if times is None else times
         here = {title: values[span] for title, values in columns.items() if not (tiers and title == "label")}
         same = {title: str(each[0]) for title, each in here.items() if (each == each[0]).all()}
         tiers = (
@@ -153,15 +150,9 @@ def side_view(positions: xr.DataArray) -> np.ndarray:
     return positions.transpose(..., "space").values[..., :2]
 
 
-def _text(own: xr.Dataset, name: str) -> np.ndarray:
-    if name not in own.coords:
-        return np.full(own.sizes["frame"], "", object)
-    return np.broadcast_to(own[name].values, own.sizes["frame"]).astype(object)
-
-
 def _runs(values: np.ndarray) -> list[slice]:
     starts = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist()]
-    return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(values)], strict=True)]
+    return [slice(*ends) for ends in pairwise([*starts, len(values)])]
 
 
 def _rising(times: np.ndarray) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """Cut volumes as radiologists view them: the face to the left or top, and the speaker's right on the left."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,11 +13,14 @@ from scipy import ndimage
 from skimage.measure import find_contours
 
 from tonguearray.blocks import piece, spans
+from tonguearray.cine.movies import own_movie
 from tonguearray.grid import Grid, grid_of, scaling
+from tonguearray.recordings import FRAMES
 from tonguearray.tasks import compute, task
 
 MOST_SIDE = 256
 MOST_LABELS = 24
+SMALL = 8_000_000  # voxels of a movie that is simply loaded
 # Outlines lie on dark images, so theirs are light.
 MASK_COLOURS = ("#FFD21F", "#FF7F50", "#7CFC9A", "#FFFFFF")
 MUSCLE_COLOURS = ("#38B6FF", "#E879F9", "#4ADE80", "#FB7185", "#FB923C", "#A5B4FC", "#2DD4BF", "#D9F99D")
@@ -28,71 +32,59 @@ _ON_SCREEN = np.array([1, 1, -1])  # superior is up, against the order of rows
 
 @dataclass(frozen=True, eq=False)
 class Plane:
-    """One slice of the acquired voxels, never resampled. ``grid`` is (1, row, column), from the top left."""
+    """Slices of the acquired voxels, never resampled. ``grid`` is (slice, row, column), from the top left."""
 
     name: str
     sides: str
     grid: Grid
-    index: tuple[int | slice, ...]
-    turned: bool
-
-    @property
-    def mm(self) -> tuple[float, float]:
-        """The width and the height."""
-        width, height = (self.grid.size * self.grid.spacing)[:2].tolist()
-        return width, height
-
-    def cut(self, values: np.ndarray) -> np.ndarray:
-        """Return ``(..., row, column)`` of ``(..., z, y, x)`` values, as a copy."""
-        cut = values[(..., *self.index)]
-        return np.array(cut.swapaxes(-1, -2) if self.turned else cut, order="C")
-
-
-@dataclass(frozen=True, eq=False)
-class Stack:
-    """A whole volume as sagittal slices, from right to left. ``grid`` is (slice, row, column)."""
-
-    grid: Grid
     index: tuple[Any, ...]  # a slice along each axis
     order: tuple[int, ...]
 
-    def cut(self, values: np.ndarray) -> np.ndarray:
+    @property
+    def mm(self) -> np.ndarray:
+        """The width and the height."""
+        return (self.grid.size * self.grid.spacing)[:2]
+
+    def stack(self, values: np.ndarray) -> np.ndarray:
         """Return ``(..., slice, row, column)`` of ``(..., z, y, x)`` values, as a view."""
         return np.moveaxis(values[(..., *self.index)], [-1 - axis for axis in self.order], [-1, -2, -3])
 
+    def cut(self, values: np.ndarray) -> np.ndarray:
+        """Return ``(..., row, column)`` in the first slice, as a copy."""
+        return self.stack(values)[..., 0, :, :].copy()
 
-def stack_of(grid: Grid) -> Stack:
-    """Turn a grid so that its axes run backwards, downwards and to the speaker's left."""
-    own, steps, first = _screen_axes(grid)
-    order = own[[1, 2, 0]]
-    shape = (-(-grid.size // np.abs(steps)))[order[::-1]].tolist()
-    placed = Grid(tuple(shape), (grid.affine @ scaling(steps, first))[:, [*order, 3]])
-    return Stack(placed, tuple(slice(None, None, step) for step in steps[::-1]), tuple(order.tolist()))
+
+def plane_of(grid: Grid, name: str, through: np.ndarray | None = None) -> Plane:
+    """Return the sagittal, coronal or axial slice through an LPS point, or without one all such slices."""
+    cosines = np.abs(grid.affine[:3, :3] / grid.spacing)
+    own = np.array(max(permutations(range(3)), key=lambda order: cosines[range(3), order].sum()))
+    forwards = (grid.affine[range(3), own] * _ON_SCREEN > 0)[own.argsort()]
+    steps, first = (
+        -(-grid.size // MOST_SIDE) * np.where(forwards, 1, -1),
+        np.where(forwards, 0, grid.size - 1),
+    )
+    across, down, sides = _VIEWS[name]
+    order, index = own[[across, down, 3 - across - down]], [slice(None, None, step) for step in steps]
+    size, normal = -(-grid.size // np.abs(steps)), order[2]
+    if through is not None:
+        at = np.rint(grid.to_index(through)).astype(int).clip(0, grid.size - 1)[normal]
+        index[normal], first[normal], size[normal] = slice(at, at + 1), at, 1
+    placed = Grid(tuple(size[order[::-1]].tolist()), (grid.affine @ scaling(steps, first))[:, [*order, 3]])
+    return Plane(name, sides, placed, tuple(index[::-1]), tuple(order.tolist()))
 
 
 def planes_of(grid: Grid, through: np.ndarray) -> list[Plane]:
     """Return the sagittal, coronal and axial planes through an LPS point. A slice has only its own."""
-    own, steps, first = _screen_axes(grid)
-    at = np.rint(grid.to_index(through)).astype(int).clip(0, grid.size - 1)
-    planes = []
-    for name, (across, down, sides) in _VIEWS.items():
-        order = own[[across, down, 3 - across - down]]
-        within = np.arange(3) != order[2]
-        index = [slice(None, None, steps[axis]) if within[axis] else int(at[axis]) for axis in range(3)]
-        columns, rows = (-(-grid.size // np.abs(steps)))[order[:2]].tolist()
-        affine = grid.affine @ scaling(np.where(within, steps, 1), np.where(within, first, at))
-        placed = Grid((1, rows, columns), affine[:, [*order, 3]])
-        planes.append(Plane(name, sides, placed, tuple(index[::-1]), bool(order[0] > order[1])))
+    planes = [plane_of(grid, name, through) for name in _VIEWS]
     return [plane for plane in planes if min(plane.grid.shape[1:]) > 1] or planes[:1]
 
 
-def _screen_axes(grid: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the voxel axis of each LPS axis, and each voxel axis's step and first voxel on the screen."""
-    cosines = np.abs(grid.affine[:3, :3] / grid.spacing)
-    own = np.array(max(permutations(range(3)), key=lambda order: cosines[range(3), order].sum()))
-    forwards = np.empty(3, bool)
-    forwards[own] = grid.affine[range(3), own] * _ON_SCREEN > 0
-    return own, -(-grid.size // MOST_SIDE) * np.where(forwards, 1, -1), np.where(forwards, 0, grid.size - 1)
+def nearest_voxels(values: np.ndarray, grid: Grid, points: np.ndarray) -> np.ndarray:
+    """Return ``(..., z, y, x)`` values at the voxels nearest to LPS points, or NaN outside the grid."""
+    index = np.rint(grid.to_index(points))
+    inside = ((index >= 0) & (index < grid.size)).all(axis=-1)
+    x, y, z = np.moveaxis(np.where(inside[..., None], index, 0).astype(int), -1, 0)
+    return np.where(inside, values[..., z, y, x], np.nan)
 
 
 def centre_of(movie: xr.Dataset) -> np.ndarray:
@@ -105,6 +97,19 @@ def centre_of(movie: xr.Dataset) -> np.ndarray:
             if inside.any():
                 return grid_of(movie).to_world([along.mean() for along in np.nonzero(inside)[::-1]])
     return grid_of(movie).centre
+
+
+def read_movie(cine: xr.Dataset, subject: int, frames: slice | None = None) -> xr.Dataset:
+    """Return one subject without its padding. If it is small it is read at once, with no slicing by Dask."""
+    own = cine["frame"].values < cine["length"].values[subject]
+    part = slice(subject, subject + 1), frames or slice(np.flatnonzero(own).max(initial=0) + 1)
+    lazy = {name: each for name, each in cine.variables.items() if each.chunks and each.dims[:2] == FRAMES}
+    rest = cine.drop_vars(lazy).isel(dict(zip(FRAMES, part, strict=True)))
+    if any(rest.sizes["frame"] * math.prod(each.shape[2:]) > SMALL for each in lazy.values()):
+        return own_movie(cine.isel(frame=part[1]), subject)
+    (values,) = compute([task(dict, {name: piece(each, part) for name, each in lazy.items()})])
+    read = rest.assign({name: (each.dims, values[name], each.attrs) for name, each in lazy.items()})
+    return own_movie(read.set_coords(list(cine.coords)), 0)
 
 
 def read_planes(

@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
-from itertools import chain, pairwise, repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
+import av
 import numpy as np
 import xarray as xr
 from PIL import Image, ImageColor
@@ -38,7 +39,7 @@ def write_movie(
     dataset
         One recording of contours or EMA, one subject of a cine, or an atlas.
     path
-        An ``.mp4`` file, which has the sound too and needs PyAV, or a ``.gif`` file.
+        An ``.mp4`` file, which has the sound too, or a ``.gif`` file.
     speed
         1 is true speed, and 0.25 a quarter of it. The sound keeps its pitch.
     overwrite
@@ -133,12 +134,6 @@ def _write_gif(own: xr.Dataset, recording: Playable, speed: float, path: Path) -
 
 
 def _write_video(own: xr.Dataset, recording: Playable, speed: float, path: Path) -> None:
-    try:
-        import av
-    except ImportError:
-        raise InputError(
-            "Writing MP4 needs PyAV. Install it with: pip install av, or write a .gif."
-        ) from None
     rate = 60 if speed * len(recording.times) > 31 * (recording.end - recording.times[0]) else 30
     frames, samples = _frames(own, recording, speed, rate, _VIDEO_SIDE), recording.sound(_SOUND_RATE)
     first = next(frames)
@@ -158,8 +153,6 @@ def _write_video(own: xr.Dataset, recording: Playable, speed: float, path: Path)
 
 
 def _sound_frame(samples: np.ndarray) -> Any:
-    import av
-
     frame = av.AudioFrame.from_ndarray(samples.clip(-1, 1).astype(np.float32)[None], "fltp", "mono")
     frame.sample_rate, frame.pts, frame.time_base = _SOUND_RATE, 0, Fraction(1, _SOUND_RATE)
     return frame
@@ -177,8 +170,6 @@ def _in_step(stretched: np.ndarray, samples: np.ndarray, speed: float) -> np.nda
 
 def _stretched(samples: np.ndarray, speed: float) -> np.ndarray:
     """Return the sound at ``speed`` but at its own pitch."""
-    import av
-
     frame = _sound_frame(samples)
     parts: list[np.ndarray] = [np.zeros(1)]
     graph = av.filter.Graph()
@@ -187,9 +178,7 @@ def _stretched(samples: np.ndarray, speed: float) -> np.ndarray:
     source = graph.add_abuffer(
         sample_rate=_SOUND_RATE, format="fltp", layout="mono", time_base=frame.time_base
     )
-    for one, following in pairwise([source, *tempos, graph.add("abuffersink")]):
-        one.link_to(following)
-    graph.configure()
+    graph.link_nodes(source, *tempos, graph.add("abuffersink")).configure()
     graph.push(frame)
     graph.push(None)
     with suppress(EOFError):

@@ -10,8 +10,8 @@ import pandas as pd
 import xarray as xr
 from scipy.io import wavfile
 
-import tonguearray as ta
 from tonguearray.errors import InputError
+from tonguearray.export.animation import write_movie
 from tonguearray.export.images import Job, animations, images, meshes, speaker_images, warps
 from tonguearray.export.sources import recordings_in, subject_folders
 from tonguearray.export.tabulation import IMAGE_KINDS, table_blocks
@@ -77,9 +77,7 @@ def write_files(
     if suffix in MOVIES:
         if only or format:
             raise InputError(f"{path} is one movie, so it takes neither --only nor --format.")
-        return [
-            ta.export.write_movie(dataset, path, speed=1 if speed is None else speed, overwrite=overwrite)
-        ]
+        return [write_movie(dataset, path, speed=1 if speed is None else speed, overwrite=overwrite)]
     if speed is not None:
         raise InputError("--speed is for one movie, such as -o talk.mp4.")
     one_table = suffix[1:] in _FORMATS and kind not in IMAGE_KINDS

@@ -35,41 +35,33 @@ def images(dataset: xr.Dataset) -> Iterator[Job]:
     for start, source in sources.items():
         for name, array in source.items():
             if dataset.attrs["kind"] == "tagged" or name not in _INNER:
-                for stem, movie in _volumes(_placed(array, source)):
-                    yield [f"{start}{stem}.nii.gz"], partial(ta.io.write_volume, movie)
+                yield from _volumes(array, source, start)
 
 
 def speaker_images(contrast: xr.Dataset) -> Iterator[Job]:
     """Plan a NIfTI file for each image or field that a contrast holds of one speaker."""
     for array in contrast.values():
-        for stem, movie in _volumes(_placed(array, contrast)) if "speaker" in array.dims else ():
-            yield [f"{stem}.nii.gz"], partial(ta.io.write_volume, movie)
+        if "speaker" in array.dims:
+            yield from _volumes(array, contrast)
 
 
-def _placed(array: xr.DataArray, source: xr.Dataset) -> xr.DataArray | None:
-    """Give an image or a field on nodes its geometry, and return None for anything else."""
+def _volumes(array: xr.DataArray, source: xr.Dataset, start: str = "") -> Iterator[Job]:
+    """Plan an image or a field. Frames or tokens make the fourth axis, and other dimensions further files."""
+    affine = source.get("affine")
     if set(NODES[1:]) <= set(array.dims):
         array = array.drop_vars(AXES, errors="ignore").rename(dict(zip(NODES[1:], AXES, strict=True)))
         affine = source.get("node_affine")
-    else:
-        affine = source.get("affine")
     if affine is None or not set(AXES) <= set(array.dims) or not array.size:
-        return None
-    return array.assign_coords({axis: array[axis] for axis in AXES}).assign_attrs(affine=affine.values)
-
-
-def _volumes(array: xr.DataArray | None) -> Iterator[tuple[str, xr.DataArray]]:
-    """Yield volumes or movies. Frames or tokens make the fourth axis, and other dimensions further files."""
-    for name, part in by_component(array).items() if array is not None else ():
-        if "token" in part.dims:
-            part = part.drop_vars("time", errors="ignore").rename(token="frame")
+        return
+    array = array.assign_coords({axis: array[axis] for axis in AXES}).assign_attrs(affine=affine.values)
+    if "token" in array.dims:
+        array = array.drop_vars("time", errors="ignore").rename(token="frame")
+    for name, part in by_component(array).items():
         others = [dim for dim in part.dims if dim not in ("frame", *AXES)]
-        labels = [_labels_in_names(part[dim]) for dim in others]
-        for index in np.ndindex(*map(len, labels)):
-            stem = "-".join(
-                [file_names([name])[name], *(own[n] for own, n in zip(labels, index, strict=True))]
-            )
-            yield stem, part.isel(dict(zip(others, index, strict=True)))
+        for chosen in product(*(enumerate(_labels_in_names(part[dim])) for dim in others)):
+            stem = "-".join([file_names([name])[name], *(label for _, label in chosen)])
+            movie = part.isel({dim: n for dim, (n, _) in zip(others, chosen, strict=True)})
+            yield [f"{start}{stem}.nii.gz"], partial(ta.io.write_volume, movie)
 
 
 def _labels_in_names(labels: xr.DataArray) -> list[str]:
@@ -97,11 +89,8 @@ def meshes(dataset: xr.Dataset) -> Iterator[Job]:
     """Plan a PLY file for each label of the mask and the muscles, in each frame."""
     for start, movie in _movies(dataset).items():
         for layer in (layer for layer in ("mask", "muscles") if layer in movie):
-            titles = {}
-            if layer == "muscles" and "muscle_name" in movie.coords:
-                titles = {
-                    n: f"-{file_names([name])[name]}" for n, name in movie["muscle_name"].to_series().items()
-                }
+            named = movie["muscle_name"].to_series() if layer == "muscles" and "muscle_name" in movie else {}
+            titles = {n: f"-{file_names([name])[name]}" for n, name in named.items()}
             for frame, present in zip(movie["frame"].values, _labels(movie[layer]), strict=True):
                 names = [
                     f"{start}meshes/{layer}-{n}{titles.get(n, '')}/frame-{frame:03d}.ply" for n in present

@@ -9,17 +9,16 @@ import xarray as xr
 from scipy.spatial.transform import Rotation
 
 import tonguearray as ta
-from tonguearray.blocks import Span, lengths, piece
+from tonguearray.blocks import lengths
 from tonguearray.export.sources import by_component, own_part, recordings_in
 from tonguearray.grid import AXES, grid_of
 from tonguearray.io.long_tables import Table, tables_of
 from tonguearray.io.speech.recording import interval_table
-from tonguearray.recordings import FRAMES
+from tonguearray.recordings import FRAMES, unpadded
 from tonguearray.schema import validate
 from tonguearray.schema.atlas import RELIABLE
 from tonguearray.schema.gestures import GESTURE
 from tonguearray.schema.muscles import MEASURES, measured
-from tonguearray.tasks import compute
 
 IMAGE_KINDS = ("cine", "reference", "atlas", "comparison", "tagged")
 # A table holds every variable that has just these dimensions.
@@ -120,13 +119,9 @@ def _rows(dataset: xr.Dataset, dims: tuple[str, ...], counts: np.ndarray | None)
     """Make a row for each place along ``dims``. Of padded movies, only ``counts`` frames each are read."""
     if counts is None or dims != FRAMES:
         return dataset.to_dataframe(dims).reset_index()
-    whole = [Span(subject, 0, count) for subject, count in enumerate(counts)]
-    sizes = {dim: dataset.sizes[dim] for dim in dims}
-    columns = {
-        name: each if each.dims == dims else each.set_dims(sizes) for name, each in dataset.variables.items()
-    }
+    sizes, columns = {dim: dataset.sizes[dim] for dim in dims}, dataset.variables.items()
     return pd.DataFrame(
-        {name: np.concatenate(compute([piece(each, own) for own in whole])) for name, each in columns.items()}
+        {name: unpadded(v if v.dims == dims else v.set_dims(sizes), counts) for name, v in columns}
     )
 
 

@@ -34,6 +34,7 @@ _SAVING = {
     "svg.fonttype": "none",
     "pdf.fonttype": 42,
     "svg.hashsalt": "tonguearray",
+    "axes.titley": 1.0,  # or every drawing measures the ticks again, to keep titles clear of them
     "font.sans-serif": ["DejaVu Sans", "Arial"],
 }
 _COUNTED = ("subject", "speaker", "frame", "token", "step", "point", "mode", "muscle", "event")

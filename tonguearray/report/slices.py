@@ -6,30 +6,11 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 
-from tonguearray.cine.planes import Plane, grey_levels, outlines, planes_of, read_planes, window
+from tonguearray.cine.planes import Plane, centre_of, grey_levels, outlines, planes_of, read_planes, window
 from tonguearray.grid import grid_of
 from tonguearray.report.style import WIDTH, Scale
-
-
-def plane_grid(planes: Sequence[Plane], count: int, margin: float = 0.4) -> tuple[Figure, np.ndarray]:
-    """Return a figure and its ``(plane, count)`` axes, all at one scale. ``margin`` inches hold labels.
-
-    Each plane has a row, but the planes of a lone volume stand side by side.
-    """
-    widths, heights = np.transpose([plane.mm for plane in planes])
-    across, down = (
-        (widths, heights.max(keepdims=True)) if count == 1 else (np.full(count, widths.max()), heights)
-    )
-    scale = min((WIDTH - margin) / across.sum(), 3.5 / down.max(), 7 / down.sum())
-    figure = Figure(figsize=(scale * across.sum() + margin, scale * down.sum() + 0.3), layout="constrained")
-    ratios: dict = {"width_ratios": across, "height_ratios": down}
-    found = figure.subplots(len(down), len(across), squeeze=False, **ratios)
-    found = found.reshape(len(planes), count)
-    for axes, plane in zip(found[:, 0], planes, strict=True):
-        axes.set_ylabel(plane.name)
-    return figure, found
 
 
 def show(axes: Axes, plane: Plane, layers: Mapping[str, np.ndarray], limits: tuple[float, float]) -> None:
@@ -37,13 +18,21 @@ def show(axes: Axes, plane: Plane, layers: Mapping[str, np.ndarray], limits: tup
     across, down = plane.grid.spacing[:2]
     options = {"cmap": "gray", "vmin": 0, "vmax": 255, "aspect": down / across, "interpolation": "bilinear"}
     axes.imshow(grey_levels(layers["image"], limits), origin="upper", **options)
-    axes.set(xticks=[], yticks=[], autoscale_on=False)
-    axes.spines[:].set_visible(False)
-    axes.xaxis.set_visible(False)
+    axes.set_axis_off()
+    axes.set_autoscale_on(False)
     for colour, loop in outlines(layers):
         axes.plot(*loop.T, color=colour, linewidth=1)
     for x, y, letter in ((0.05, 0.5, plane.sides[0]), (0.5, 0.95, plane.sides[2])):
         axes.text(x, y, letter, transform=axes.transAxes, color="white", ha="center", va="center", size=7)
+
+
+def show_first(axes: Axes, movie: xr.Dataset, title: str) -> Plane:
+    """Draw a movie's first frame, from the side if possible, and return the plane in which it is drawn."""
+    plane = planes_of(grid_of(movie), centre_of(movie))[0]
+    layers = {name: values[0] for name, values in read_planes(movie, [plane])[0].items()}
+    show(axes, plane, layers, window([layers["image"]]))
+    axes.set_title(title, size=10)
+    return plane
 
 
 def colour(axes: Axes, values: np.ndarray, scale: Scale) -> None:
@@ -59,7 +48,7 @@ def ring(axes: Axes, plane: Plane, place: np.ndarray) -> None:
     )
 
 
-def colour_key(figure: Figure, found: np.ndarray, scale: Scale) -> None:
+def colour_key(figure: FigureBase, found: Axes | np.ndarray, scale: Scale) -> None:
     """Add a bar beside the axes that explains a scale's colours."""
     bar = figure.colorbar(ScalarMappable(cmap=scale.colours), ax=found, shrink=0.6, panchor=False)
     bar.set_ticks(np.linspace(0, 1, len(scale.ticks)).tolist(), labels=list(scale.ticks.values()))
@@ -69,11 +58,22 @@ def colour_key(figure: Figure, found: np.ndarray, scale: Scale) -> None:
 def show_frames(
     columns: Sequence[tuple[str, xr.Dataset, np.ndarray]], margin: float = 0.4
 ) -> tuple[Figure, np.ndarray]:
-    """Draw a column of planes for each title, movie of one frame, and LPS point through which to cut it."""
+    """Draw a column of planes for each title, movie of one frame, and LPS point through which to cut it.
+
+    All are at one scale, and a lone volume's planes stand side by side. ``margin`` inches hold labels.
+    """
     planes = [planes_of(grid_of(movie), through) for _, movie, through in columns]
     cuts = [read_planes(movie, own) for (_, movie, _), own in zip(columns, planes, strict=True)]
     limits = window(cut["image"] for own in cuts for cut in own)
-    figure, found = plane_grid(planes[0], len(columns), margin)
+    widths, heights = np.transpose([plane.mm for plane in planes[0]])
+    across = np.full(len(columns), widths.max()) if columns[1:] else widths
+    down = heights if columns[1:] else heights.max(keepdims=True)
+    scale = min((WIDTH - margin) / across.sum(), 3.5 / down.max(), 7 / down.sum())
+    figure = Figure(figsize=(scale * across.sum() + margin, scale * down.sum() + 0.3), layout="constrained")
+    found = figure.subplots(len(down), len(across), width_ratios=across, height_ratios=down, squeeze=False)
+    found = found.reshape(len(widths), len(columns))
+    for axes, plane in zip(found[:, 0], planes[0], strict=True):
+        axes.text(-0.02, 0.5, plane.name, transform=axes.transAxes, rotation=90, ha="right", va="center")
     for (row, column), axes in np.ndenumerate(found):
         show(axes, planes[column][row], {name: each[0] for name, each in cuts[column][row].items()}, limits)
         axes.set_title("" if row else columns[column][0], size=11)

@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from tonguearray.schema import validate
+from tonguearray.schema import require, validate
 from tonguearray.store.describing import printable
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart, and three of Tol's.
@@ -47,13 +47,15 @@ class Scale:
         return (values <= self.clear[0]) | (values >= self.clear[1])
 
 
-def checked(dataset: xr.Dataset, *kinds: str) -> xr.Dataset:
-    """Refuse a dataset of another kind, and put back any dimension that a selection has dropped.
+def checked(dataset: xr.Dataset, *kinds: str, needs: str = "") -> xr.Dataset:
+    """Refuse a dataset of another kind or without a variable, and put back any dimension that was dropped.
 
     A dataset that a user has put together has no kind, and is drawn as it is.
     """
     kind = dataset.attrs.get("kind") if isinstance(dataset, xr.Dataset) else kinds[0]
-    return dataset if kind is None else validate(dataset, kind if kind in kinds else kinds[0])
+    dataset = dataset if kind is None else validate(dataset, kind if kind in kinds else kinds[0])
+    require(dataset, *needs.split())
+    return dataset
 
 
 def signed_scale(name: str, most: float) -> Scale:

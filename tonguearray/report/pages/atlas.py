@@ -37,7 +37,6 @@ from tonguearray.report.style import (
 )
 from tonguearray.report.viewer.clips import Json, clip, viewer
 from tonguearray.report.viewer.slices import PAGE_BYTES, Held, View, as_guide, loaded, still, stride_for
-from tonguearray.schema import require
 from tonguearray.schema.atlas import RELIABLE
 from tonguearray.schema.muscles import measured
 
@@ -193,8 +192,7 @@ def explained_variance(atlas: xr.Dataset) -> Figure:
     >>> atlas = ta.open_store("atlas.zarr")
     >>> ta.report.explained_variance(atlas).savefig("explained-variance.pdf")
     """
-    atlas = checked(atlas, "atlas")
-    require(atlas, "explained_variance")
+    atlas = checked(atlas, "atlas", needs="explained_variance")
     shares = atlas["explained_variance"].isel(frame=evenly(atlas.sizes["frame"], MOST_POINTS)).to_pandas()
     shares = shares.iloc[:, :50].rename(columns=lambda mode: mode + 1)
     figure, (bars, course) = panels(2, height=3.3)
@@ -239,8 +237,7 @@ def muscle_motion(atlas: xr.Dataset) -> Figure:
     >>> atlas = ta.open_store("labelled.zarr")
     >>> ta.report.muscle_motion(atlas).savefig("muscle-motion.pdf")
     """
-    atlas = checked(atlas, "atlas")
-    require(atlas, "muscle_displacement")
+    atlas = checked(atlas, "atlas", needs="muscle_displacement")
     count = atlas.sizes["muscle"]
     atlas = atlas.isel(frame=evenly(atlas.sizes["frame"], MOST_POINTS), muscle=slice(MOST_LABELS))
     step, known = atlas["muscle_displacement"].values, measured([*map(str, atlas)])

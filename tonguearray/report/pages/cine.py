@@ -9,24 +9,26 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from tonguearray.annotations.playback import study_columns
-from tonguearray.blocks import Span, lengths, piece
-from tonguearray.cine.movies import evenly, own_grid, own_movie, traced_frames
-from tonguearray.cine.planes import centre_of, planes_of, read_planes, window
+from tonguearray.blocks import lengths
+from tonguearray.cine.movies import evenly, own_grid
+from tonguearray.cine.planes import centre_of, read_movie
 from tonguearray.grid import grid_of
+from tonguearray.recordings import unpadded
 from tonguearray.report.pages.section import BORROWED, SIDES, Section, confidence_of, more_frames
-from tonguearray.report.slices import show
+from tonguearray.report.slices import show_first
 from tonguearray.report.style import MOST_PANELS, WIDTH, left_out, panels, plain
 from tonguearray.report.viewer.clips import Json, clip, each_subject
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, loaded
 from tonguearray.schema import validate
-from tonguearray.tasks import compute, task
 
 
 def cine_sections(cine: xr.Dataset) -> Iterator[Section]:
     """Yield each subject's movie, and the cohort at a glance."""
-    cine, note = loaded(cine), f"Each subject is shown on its own grid. {SIDES}"
+    note = f"Each subject is shown on its own grid. {SIDES}"
     yield Section("Movies", note, viewer=partial(each_subject, cine, movie_clip), personal=True)
     note = "Every head should be upright and, from the side, face left."
+    if "confidence" in cine:
+        note += " Confidence runs from 0 to 1. Check the masks of the subjects with the least."
     yield Section("Subjects", note, partial(first_frames, cine), partial(cohort_table, cine))
 
 
@@ -61,13 +63,12 @@ def first_frames(cine: xr.Dataset) -> Figure:
     cine = validate(cine, "cine")
     subjects = evenly(cine.sizes["subject"], MOST_PANELS)
     figure, found = panels(len(subjects), columns=6, height=min(WIDTH / min(len(subjects), 6), 3.5) + 0.25)
+    traced = np.broadcast_to(cine.get("traced", cine.get("has_mask", False)), cine["image"].shape[:2])
     for axes, subject in zip(found, subjects, strict=True):
-        movie = own_movie(cine, subject)
-        movie = movie.isel(frame=[next(iter(traced_frames(movie)), 0)]).compute()
-        plane = planes_of(grid_of(movie), centre_of(movie))[0]
-        layers = {name: values[0] for name, values in read_planes(movie, [plane])[0].items()}
-        show(axes, plane, layers, window([layers["image"]]))
-        axes.set_title(plain(movie["subject"].item(), 18), size=10)
+        movie = read_movie(cine, subject, slice(first := traced[subject].argmax(), first + 1))
+        show_first(axes, movie, plain(movie["subject"].item(), 18))
+        if len(subjects) > 6:  # the few voxels of a thumbnail are quicker to save as they are
+            axes.images[0].set_interpolation("none")
     return left_out(figure, len(subjects), cine.sizes["subject"], "subjects")
 
 
@@ -75,9 +76,9 @@ def cohort_table(cine: xr.Dataset) -> pd.DataFrame:
     """Return each subject's grid, length and traced frames, and how far its other masks can be trusted."""
     names = [name for name in ("time", "traced", "has_mask", "confidence", "trace_next") if name in cine]
     counts, rows = lengths(cine), []
-    whole = [Span(subject, 0, count) for subject, count in enumerate(counts)]
-    values = compute([task(dict, {name: piece(cine[name], span) for name in names}) for span in whole])
-    for subject, own in enumerate(values):
+    columns = {name: np.split(unpadded(cine.variables[name], counts), counts.cumsum()) for name in names}
+    for subject in range(len(counts)):
+        own = {name: values[subject] for name, values in columns.items()}
         grid, time = own_grid(cine, subject), own["time"][np.isfinite(own["time"])]
         row = {
             "subject": cine["subject"].values[subject],

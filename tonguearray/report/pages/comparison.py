@@ -27,8 +27,6 @@ from tonguearray.report.slices import colour, colour_key, ring, show_frames
 from tonguearray.report.style import GREY, RED, Scale, checked, left_out, legend, over_frames, panels, plain
 from tonguearray.report.viewer.clips import Json, clip, viewer
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, loaded, still
-from tonguearray.schema import require
-from tonguearray.tasks import compute
 
 MOST_MAPPED, MOST_LISTED = 4, 100
 _COLUMNS = {
@@ -62,13 +60,8 @@ MAPS = {
 def comparison_sections(comparison: xr.Dataset, cine: xr.Dataset | None = None) -> Iterator[Section]:
     """Yield who departs from normal, where, in which direction and when."""
     comparison, count = loaded(comparison), comparison.sizes["subject"]
-    worst = most_deviant(comparison)
-    lines = [f"{name}: {_verdict(worst.isel(subject=n))}" for n, name in enumerate(worst["subject"].values)]
-    note = (
-        f"These are the {len(lines)} most deviant of {count}. The table has all."
-        if count > len(lines)
-        else ""
-    )
+    lines = [f"{one['subject'].item()}: {_verdict(one)}" for one in _each_of(most_deviant(comparison))]
+    note = f"These are the {len(lines)} most deviant of {count}. The table has all." * (count > len(lines))
     yield Section("Finding", note, finding="\n".join(lines))
     note = (
         "Two things are tested: whether the pattern of motion deviates over the whole utterance, in standard "
@@ -108,7 +101,7 @@ def _speakers(comparison: xr.Dataset, cine: xr.Dataset | None) -> Json:
     count, atlas = some.sizes["subject"], comparison.drop_dims("subject")
     held, clips = View(grid, centre_of(atlas)).hold(atlas, PAGE_BYTES * 4 // 10), []
     room, movies = PAGE_BYTES // 10 // count, aligned_movies(some, cine)
-    for one in (some.isel(subject=number) for number in range(count)):
+    for one in _each_of(some):
         pattern = one.get("pattern_p", 1) < one.get("range_p", 1)  # which of the two tests says more
         view = View(grid, place_of(one, "peak_position" if pattern else "least_range_position"))
         maps = {name: one[name] for name in MAPS if name in one}
@@ -128,6 +121,11 @@ def _speakers(comparison: xr.Dataset, cine: xr.Dataset | None) -> Json:
         )
         clips.append(described | {"finding": _verdict(one)})
     return viewer(clips, of=comparison.sizes["subject"])
+
+
+def _each_of(some: xr.Dataset) -> list[xr.Dataset]:
+    """Return each subject by itself."""
+    return [some.isel(subject=number) for number in range(some.sizes["subject"])]
 
 
 def _places(one: xr.Dataset) -> dict[str, np.ndarray]:
@@ -165,10 +163,8 @@ def _verdict(one: xr.Dataset) -> str:
 
 def _at_peak(one: xr.Dataset) -> np.ndarray:
     """Return one speaker's deviation in each frame, at the place of their peak."""
-    grid = grid_of(one)
-    x, y, z = (
-        grid.to_index(np.nan_to_num(one["peak_position"].values)).round().clip(0, grid.size - 1).astype(int)
-    )
+    index = grid_of(one).to_index(np.nan_to_num(one["peak_position"].values))
+    x, y, z = index.round().clip(0, grid_of(one).size - 1).astype(int)
     return one["deviation"][:, z, y, x].values
 
 
@@ -206,16 +202,13 @@ def deviation_over_time(comparison: xr.Dataset) -> Figure:
     >>> comparison = ta.open_store("comparison.zarr")
     >>> ta.report.deviation_over_time(comparison).savefig("deviation-over-time.pdf")
     """
-    comparison = checked(comparison, "comparison")
-    require(comparison, "deviation")
+    comparison = checked(comparison, "comparison", needs="deviation")
     some = most_deviant(comparison).isel(frame=evenly(comparison.sizes["frame"], 200))
-    inside = some["deviation"].notnull() & (some["mask"] > 0 if "mask" in some else True)
-    total, count = compute([some["deviation"].where(inside, 0).sum(AXES).data, inside.sum(AXES).data])
-    at_peaks = [_at_peak(some.isel(subject=number)) for number in range(len(total))]
-    courses = {"in single frames, at the peak's place (SD)": np.array(at_peaks)}
-    courses[f"mean over the {'mask' if 'mask' in some else 'image'} (SD)"] = total / np.where(
-        count, count, np.nan
-    )
+    inside = some["deviation"].where(some["mask"] > 0) if "mask" in some else some["deviation"]
+    courses = {
+        "in single frames, at the peak's place (SD)": np.array([_at_peak(one) for one in _each_of(some)]),
+        f"mean over the {'mask' if 'mask' in some else 'image'} (SD)": inside.mean(AXES).values,
+    }
     return _of_some(over_frames(some["frame"], courses, some["subject"]), some, comparison)
 
 
@@ -267,10 +260,9 @@ def motion_range_maps(comparison: xr.Dataset) -> Figure:
 
 
 def _maps(comparison: xr.Dataset, name: str, through: str) -> Figure:
-    comparison = checked(comparison, "comparison")
-    require(comparison, name)
+    comparison = checked(comparison, "comparison", needs=name)
     some, grid = most_deviant(comparison, MOST_MAPPED), grid_of(comparison)
-    columns, speakers = [], [some.isel(subject=number) for number in range(some.sizes["subject"])]
+    columns, speakers = [], _each_of(some)
     for one in speakers:
         chance = f" (p = {p:.2g})" if np.isfinite(p := float(one["p_value"])) else ""
         name_shown = plain(one["subject"].item(), 12 if len(speakers) > 2 else 18)
@@ -278,12 +270,13 @@ def _maps(comparison: xr.Dataset, name: str, through: str) -> Figure:
         columns.append((name_shown + chance, frame, place_of(one, through)))
     figure, found = show_frames(columns, margin=1.8)
     for one, column in zip(speakers, found.T, strict=True):
+        place = _places(one.drop_vars(_PLACES.keys() - {through}, errors="ignore"))
         for axes, plane in zip(column, planes_of(grid, place_of(one, through)), strict=True):
             colour(axes, plane.cut(one[name].values), MAPS[name])
-            for text, place in _places(one.drop_vars(_PLACES.keys() - {through}, errors="ignore")).items():
-                ring(axes, plane, place)
-                column[-1].set_xlabel(text.replace(": ", ":\n").replace(" over the", "\nover the"), size=9)
-                column[-1].xaxis.set_visible(True)
+            if place:
+                ring(axes, plane, one[through].values)
+        caption = "".join(place).replace(": ", ":\n").replace(" over the", "\nover the")
+        axes.text(0.5, -0.03, caption, transform=axes.transAxes, ha="center", va="top", size=9)
     colour_key(figure, found, MAPS[name])
     return _of_some(figure, some, comparison)
 

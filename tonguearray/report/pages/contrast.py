@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from tonguearray.cine.movies import evenly
+from tonguearray.cine.planes import nearest_voxels
 from tonguearray.grid import AXES
 from tonguearray.report.pages import contrast_curves as curves
 from tonguearray.report.pages import contrast_maps
@@ -36,11 +37,10 @@ def contrast_sections(result: xr.Dataset) -> Iterator[Section]:
             "arrows or outlined patches are significant, with correction for all places and frames."
         )
         yield Section("Map of the difference", note, partial(contrast_maps.difference_map, result))
-    note = "The mean of each condition."
+    tested = "interaction" if "simple_difference" in result else "difference"
+    note, dots = "The mean of each condition.", f"Dots mark where the {tested} is significant."
     if curves.as_tongues(result):
-        note += (
-            " A speaker's bands are 95% intervals from their own tokens. Dots mark the significant points."
-        )
+        note += f" A speaker's bands are 95% intervals from their own tokens. {dots}"
     if curves.is_plain(result) and dims and not places:
         note += " Over all speakers, each mean has half of the difference's band, so two that part differ."
     yield Section("Conditions", note, partial(curves.condition_means, result))
@@ -48,16 +48,17 @@ def contrast_sections(result: xr.Dataset) -> Iterator[Section]:
         note = "The difference at each level, with its 95% band. Whether these differ is tested below."
         yield Section("Interaction", note, partial(curves.interaction, result))
     note = (
-        "The band holds the whole true difference with 95% confidence, so the difference is significant "
-        "wherever the band leaves out zero."
+        f"A band holds the whole true {tested} with 95% confidence, so what leaves out zero is significant."
     )
+    if len(set(curves.curve_dims(result)) - set(places)) > 1:
+        note = f"Colours show the {tested}, and much of that may be chance. {dots}"
     yield Section("Difference", note, partial(curves.difference, result))
     yield from speaker_section(result)
     if mapped and dims - {"frame", "step", "component"} == set(places):
-        note = f"Colour marks where the difference is significant, drawn on the mean image. {SIDES}"
+        note = f"Colour marks where the {tested} is significant, drawn on the mean image. {SIDES}"
         yield Section("Every slice and frame", note, viewer=partial(_maps, result))
     elif dims == {"step", "point", "space"} and is_ordered(result, "point") and "speaker_mean" in result:
-        note = "Each condition's mean through the token. Dots mark where the difference is significant."
+        note = f"Each condition's mean through the token. {dots}"
         yield Section("Over time", note, viewer=partial(_tongues, result))
     note = f"The {'significant ' if places else ''}places, with the smallest p first."
     yield Section("Differences", note, table=partial(_differences, result))
@@ -123,8 +124,7 @@ def _map(pair: xr.Dataset, result: xr.Dataset, among: int) -> Json:
     units = result["difference"].attrs.get("units")
     name, most = f"significant difference{f' ({units})' if units else ''}", float(abs(difference).max()) or 1
     scale = Scale(name, "autumn", {0: "0", most: f"{most:.2g}"}) if field else signed_scale(name, most)
-    x, y, z = np.moveaxis(np.rint(nodes.to_index(grid.points())).astype(int).clip(0, nodes.size - 1), -1, 0)
-    values = difference.where(significant).values.astype(np.float32)[:, z, y, x]
+    values = nearest_voxels(difference.where(significant).values.astype(np.float32), nodes, grid.points())
     maps = xr.Dataset({"map": (("frame", *AXES), values)}, {"frame": course["frame"].values})
     held = view.hold(maps, room, scales={"map": scale})
     counts = curve("significant places", {"": significant.values.reshape(len(values), -1).sum(axis=1)})

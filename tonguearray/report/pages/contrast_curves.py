@@ -1,6 +1,7 @@
 """Figures of a contrast: each condition's mean, the difference with its band, and an interaction's parts."""
 
 from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -56,8 +57,8 @@ def condition_means(result: xr.Dataset) -> Figure:
         figure = _tongues(result)
     else:
         result = at_peak(result, ["pair", *image_dims(result["difference"])])
-        result = at_peak(result, _along(result)[1:])
-        figure = _each_place(result, _mean_curves if _along(result) else _mean_dots)
+        result = at_peak(result, curve_dims(result)[1:])
+        figure = _each_place(result, _mean_curves if curve_dims(result) else _mean_dots)
     levels = result["level"].values
     legend(figure, [Line2D([], [], color=_colour(n)) for n in range(len(levels))], [*levels])
     return figure
@@ -82,10 +83,10 @@ def difference(result: xr.Dataset) -> Figure:
     """
     result = validate(result, "contrast")
     result = at_peak(result, [*image_dims(result["difference"])])
-    result = at_peak(result, _along(result)[2:])
-    if len(_along(result)) == 2:
+    result = at_peak(result, curve_dims(result)[2:])
+    if len(curve_dims(result)) == 2:
         return _each_place(result, _difference_sheet)
-    figure = _each_place(result, draw_difference if _along(result) else _difference_dot)
+    figure = _each_place(result, draw_difference)
     keys = {"difference": Line2D([], [], color=BLUE), "95% band": Patch(color=BLUE, alpha=0.2, linewidth=0)}
     keys["significant"] = Line2D([], [], color=RED, linewidth=3)
     if len(_own_differences(result)):
@@ -113,7 +114,7 @@ def interaction(result: xr.Dataset) -> Figure:
     """
     require(result := validate(result, "contrast"), "simple_difference")
     result = at_peak(result, ["pair", *image_dims(result["difference"])])
-    result = at_peak(result, _along(result)[1:])
+    result = at_peak(result, curve_dims(result)[1:])
     levels = [
         f"{result.attrs['settings']['interaction']} {level}" for level in result["interaction_level"].values
     ]
@@ -125,31 +126,26 @@ def interaction(result: xr.Dataset) -> Figure:
 
 
 def _simple_differences(axes: Axes, one: xr.Dataset) -> None:
-    x = _x_axis(axes, one, along[0]) if (along := _along(one)) else np.zeros(1)
+    x = _x_axis(axes, one)
     parts = (one[f"simple_{name}"].values.reshape(-1, len(x)) for name in ("difference", "low", "high"))
     axes.axhline(0, color="black", linewidth=0.6)
-    for number, (middle, low, high) in enumerate(zip(*parts, strict=True)):
-        if along:
-            axes.fill_between(x, low, high, color=_colour(number), alpha=0.2, linewidth=0)
-            axes.plot(x, middle, color=_colour(number))
-        else:
-            axes.plot([number] * 3, [*low, *middle, *high], "o-", color=_colour(number), markevery=[1])
-            axes.set(xticks=[], xlim=(-0.6, number + 0.6))
-    each = one.drop_vars("simple_difference")
-    axes.set_ylabel(
-        difference_label(
-            each.assign_coords(pair="")
-            if "simple_pair" in one.dims
-            else each.drop_vars("pair", errors="ignore")
-        )
-    )
+    for number, each in enumerate(zip(*parts, strict=True)):
+        _banded(axes, x if len(x) > 1 else x + number, *each, colour=_colour(number))
+    axes.set_ylabel(difference_label(one, simple=True))
+
+
+def _banded(axes: Axes, x: np.ndarray, middle: Any, low: Any, high: Any, *, colour: str) -> None:
+    """Draw a curve in its band, or a lone value on its bar."""
+    bar = [-0.1, 0.1] if len(x) == 1 else 0
+    axes.fill_between(x + bar, low, high, color=colour, alpha=0.2, linewidth=0)
+    axes.plot(x, middle, "o" if len(x) == 1 else "-", color=colour)
 
 
 def as_tongues(result: xr.Dataset) -> bool:
     """Contours are drawn in space, and so are sensors unless they have a course over time."""
     drawn = "speaker_radius" in result and "speaker_mean" in result
     whole = "point" in result.dims and result.sizes.get("space", 0) > 1
-    return drawn and whole and (is_ordered(result, "point") or not _along(result))
+    return drawn and whole and (is_ordered(result, "point") or not curve_dims(result))
 
 
 def _colour(level: int) -> str:
@@ -176,7 +172,7 @@ def is_plain(result: xr.Dataset) -> bool:
     return not result.attrs["settings"]["numeric"] and "simple_difference" not in result
 
 
-def _along(result: xr.Dataset) -> list[str]:
+def curve_dims(result: xr.Dataset) -> list[str]:
     """The dimensions to draw curves along, time first."""
     dims = [str(dim) for dim in result["difference"].dims if result.sizes[dim] > 1]
     return sorted((dim for dim in dims if is_ordered(result, dim)), key=lambda dim: dim not in _TIMES)
@@ -184,14 +180,11 @@ def _along(result: xr.Dataset) -> list[str]:
 
 def _each_place(result: xr.Dataset, draw: Callable[[Axes, xr.Dataset], None]) -> Figure:
     """A panel for each sensor, direction, measure or pair. Of many, those with the clearest differences."""
-    apart = [str(dim) for dim in result["difference"].dims if dim not in _along(result)]
-    varies = (result["high"] > result["low"]).any(_along(result))  # leaves out what was not tested
-    clearest = result["p_value"].fillna(2).min(_along(result)).where(varies, 3).values
-    shown = np.sort(
-        np.argsort(clearest, axis=None, kind="stable")[
-            : np.clip(tested := varies.values.sum(), 1, MOST_PANELS)
-        ]
-    )
+    apart = [str(dim) for dim in result["difference"].dims if dim not in curve_dims(result)]
+    varies = (result["high"] > result["low"]).any(curve_dims(result))  # leaves out what was not tested
+    clearest = result["p_value"].fillna(2).min(curve_dims(result)).where(varies, 3).values
+    order, tested = np.argsort(clearest, axis=None, kind="stable"), varies.values.sum()
+    shown = np.sort(order[: np.clip(tested, 1, MOST_PANELS)])
     figure, found = panels(len(shown), columns=2 if len(shown) in (2, 4) else 3 if len(shown) < 10 else 4)
     for axes, number in zip(found, shown, strict=True):
         index = dict(zip(apart, map(int, np.unravel_index(number, clearest.shape)), strict=True))
@@ -206,25 +199,29 @@ def _each_place(result: xr.Dataset, draw: Callable[[Axes, xr.Dataset], None]) ->
     return left_out(_placed(figure, result), len(shown), clearest.size, "panels", remedy)
 
 
-def _value_label(one: xr.Dataset, what: str, *, slope: bool = False) -> str:
+def value_label(one: xr.Dataset, what: str, *, slope: bool = False) -> str:
+    """Add the units to the name of what is drawn."""
     units = one["units"].item() if "units" in one.coords else one["difference"].attrs.get("units", "")
     units += f" per unit of {one.attrs['settings']['by']}" * slope
     return plain(f"{what} ({units.strip()})" if units else what, 50)
 
 
-def difference_label(one: xr.Dataset) -> str:
-    """Name what the difference is, with its units."""
-    if "simple_difference" in one:
-        return _value_label(
-            one, "difference of slopes" if one.attrs["settings"]["numeric"] else "difference of differences"
-        )
-    if one.attrs["settings"]["numeric"]:
-        return _value_label(one, "slope", slope=True)
-    return _value_label(one, "difference" if "pair" in one.coords else " − ".join(one["level"].values[::-1]))
+def difference_label(one: xr.Dataset, *, simple: bool = False) -> str:
+    """Name what the difference is, with its units. A ``simple`` one is that at a level of an interaction."""
+    slope = one.attrs["settings"]["numeric"]
+    if "simple_difference" in one and not simple:
+        return value_label(one, f"difference of {'slopes' if slope else 'differences'}")
+    if slope:
+        return value_label(one, "slope", slope=True)
+    several = "simple_pair" in one.dims if simple else "pair" in one.coords
+    return value_label(one, "difference" if several else " − ".join(one["level"].values[::-1]))
 
 
-def _x_axis(axes: Axes, one: xr.Dataset, dim: str) -> np.ndarray:
-    """Label the x axis for a dimension, and give the positions along it."""
+def _x_axis(axes: Axes, one: xr.Dataset) -> np.ndarray:
+    """Label the x axis for the first dimension of a curve, and give the positions along it, or else 0."""
+    if (dim := next(iter(curve_dims(one)), None)) is None:
+        axes.set(xticks=[], xmargin=1)
+        return np.zeros(1)
     if dim == "frame" and "time" in one.coords and one["time"].notnull().all():
         axes.set_xlabel("time (s)")
         return one["time"].values
@@ -248,31 +245,24 @@ def _own_differences(one: xr.Dataset) -> xr.DataArray:
 
 
 def draw_difference(axes: Axes, one: xr.Dataset) -> None:
-    """Draw a difference that has one dimension: its curve, band, speakers and significant stretches."""
-    x, significant = _x_axis(axes, one, _along(one)[0]), one["p_value"].values <= ALPHA
+    """Draw a difference of up to one dimension: its curve, band, speakers and significant stretches."""
+    x, significant = _x_axis(axes, one), one["p_value"].values <= ALPHA
+    own = _own_differences(one).values.reshape(-1, len(x)).T
     axes.axhline(0, color="black", linewidth=0.6)
-    axes.plot(x, _own_differences(one).values.reshape(-1, len(x)).T, color=GREY, linewidth=0.5, alpha=0.5)
-    axes.fill_between(x, one["low"], one["high"], color=BLUE, alpha=0.2, linewidth=0)
-    axes.plot(x, one["difference"], color=BLUE)
-    axes.plot(x, one["difference"].where(significant), ".-", color=RED, linewidth=3)
+    if len(x) > 1:
+        axes.plot(x, own, color=GREY, linewidth=0.5, alpha=0.5)
+    else:
+        axes.plot(np.linspace(0.15, 0.3, own.size), own.ravel(), ".", color=GREY)
+        axes.set_xlabel(f"p = {one['p_value'].item():.2g}")
+    _banded(axes, x, *(one[name].values.ravel() for name in ("difference", "low", "high")), colour=BLUE)
+    axes.plot(x, one["difference"].where(significant), ".-" if len(x) > 1 else "o", color=RED, linewidth=3)
     axes.set_ylabel(difference_label(one))
-
-
-def _difference_dot(axes: Axes, one: xr.Dataset) -> None:
-    own = _own_differences(one).values
-    axes.axhline(0, color="black", linewidth=0.6)
-    axes.plot(np.linspace(0.15, 0.3, len(own)), own, ".", color=GREY)
-    axes.plot([0, 0], [one["low"], one["high"]], color=BLUE, alpha=0.2, linewidth=12, solid_capstyle="butt")
-    axes.plot(0, one["difference"], "o", color=RED if one["p_value"] <= ALPHA else BLUE)
-    axes.set(
-        xlim=(-0.5, 0.7), xticks=[], xlabel=f"p = {float(one['p_value']):.2g}", ylabel=difference_label(one)
-    )
 
 
 def _difference_sheet(axes: Axes, one: xr.Dataset) -> None:
     """The difference over two dimensions as colours, with dots where it is significant."""
-    across, up = _along(one)
-    x, y = _x_axis(axes, one, across), one[up].values
+    across, up = curve_dims(one)
+    x, y = _x_axis(axes, one), one[up].values
     values = one["difference"].where(one["p_value"].notnull()).transpose(up, across).values
     most = np.abs(np.nan_to_num(values)).max() or 1
     sheet = axes.pcolormesh(x, y, values, cmap="RdBu_r", vmin=-most, vmax=most, shading="nearest")
@@ -284,12 +274,13 @@ def _difference_sheet(axes: Axes, one: xr.Dataset) -> None:
 
 
 def _mean_curves(axes: Axes, one: xr.Dataset) -> None:
-    x, reach = _x_axis(axes, one, _along(one)[0]), (one["high"] - one["low"]).values / 4
+    # Two such bands part where the difference is significant.
+    x, reach = _x_axis(axes, one), (one["high"] - one["low"]).values / 4
     for number, mean in enumerate(one["level_mean"].values):
-        if is_plain(one):  # two such bands part where the difference is significant
+        if is_plain(one):
             axes.fill_between(x, mean - reach, mean + reach, color=_colour(number), alpha=0.2, linewidth=0)
         axes.plot(x, mean, color=_colour(number))
-    axes.set_ylabel(_value_label(one, one.attrs["settings"]["variable"]))
+    axes.set_ylabel(value_label(one, one.attrs["settings"]["variable"]))
 
 
 def _mean_dots(axes: Axes, one: xr.Dataset) -> None:
@@ -299,7 +290,7 @@ def _mean_dots(axes: Axes, one: xr.Dataset) -> None:
     axes.scatter(x, one["level_mean"], c=[*map(_colour, x.tolist())], s=60, zorder=3)
     axes.set_xticks(x, [plain(level, 12) for level in one["level"].values])
     what = "mean" if axes.get_title() else f"mean {one.attrs['settings']['variable']}".replace("_", " ")
-    axes.set(xlim=(-0.5, len(x) - 0.5), ylabel=_value_label(one, what))
+    axes.set(xlim=(-0.5, len(x) - 0.5), ylabel=value_label(one, what))
 
 
 def _tongues(result: xr.Dataset) -> Figure:

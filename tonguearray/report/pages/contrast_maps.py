@@ -1,15 +1,17 @@
 """Figures of a contrast between images or fields, drawn on the mean image."""
 
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tonguearray.cine.planes import Plane, planes_of, window
+from tonguearray.cine.planes import Plane, nearest_voxels, planes_of, window
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, scaling
-from tonguearray.report.slices import ring, show
-from tonguearray.report.style import panels, plain
+from tonguearray.report.slices import colour, colour_key, ring, show
+from tonguearray.report.style import panels, plain, signed_scale
 from tonguearray.schema import validate
 from tonguearray.stats.places import place_name, vector_dims
 from tonguearray.stats.rotation import ALPHA
@@ -67,15 +69,18 @@ def draw_map(axes: Axes, result: xr.Dataset, plane: Plane) -> None:
     kept = (*vector_dims(result), *image_dims(result["difference"]))
     peak = {dim: n for dim, n in result.attrs["peak"].items() if dim not in kept and dim in result.dims}
     one = result[["difference", "p_value"]].isel(peak)
-    # The nearest node to each pixel of the slice.
-    grid = places_grid(result)
-    nearest = np.rint(grid.to_index(plane.grid.points()[0])).astype(int).clip(0, grid.size - 1)
-    values, p_value = (each.values[..., *np.moveaxis(nearest, -1, 0)[::-1]] for each in one.values())
+    points = plane.grid.points()[0]
+    values, p_value = (nearest_voxels(each.values, places_grid(result), points) for each in one.values())
     units = plain(result["difference"].attrs.get("units", ""))
     if vector_dims(result):
         _arrows(axes, plane, values, np.fmin.reduce(p_value, axis=0), units)
     else:
-        _colours(axes, np.where(np.isnan(p_value), np.nan, values), p_value <= ALPHA, units)
+        most = float(abs(one["difference"].where(one["p_value"].notnull())).fillna(0).max()) or 1
+        scale = replace(signed_scale(f"difference {units}".strip(), most), clear=(-most / 5, most / 5))
+        colour(axes, np.where(np.isnan(p_value), np.nan, values), scale)
+        colour_key(axes.figure, axes, scale)
+        if 0 < (significant := p_value <= ALPHA).mean() < 1:
+            axes.contour(significant, [0.5], colors=_OTHER, linewidths=1)
     ring(axes, plane, result["peak_position"].values)
     names = [place_name(result, dim, [n]) for dim, n in peak.items()]
     axes.set_title(plain(", ".join([plane.name, *names]), 60), size=10)
@@ -112,15 +117,3 @@ def _arrows(axes: Axes, plane: Plane, steps: np.ndarray, p_value: np.ndarray, un
     arrows = axes.quiver(columns, rows, across, -down, color=colours, scale=longest / _LONGEST, width=0.005)
     key = float(f"{longest:.1g}")
     axes.quiverkey(arrows, 0.88, 0.04, key, f"{key:g} {units}", color=_OTHER, labelcolor=_OTHER, labelpos="W")
-
-
-def _colours(axes: Axes, values: np.ndarray, significant: np.ndarray, units: str) -> None:
-    most = np.abs(np.nan_to_num(values)).max() or 1
-    strength = (np.abs(np.nan_to_num(values)) / most * 1.5).clip(0, 0.85)
-    options: dict = {"cmap": "RdBu_r", "vmin": -most, "vmax": most, "aspect": axes.get_aspect()}
-    colours = axes.imshow(values, alpha=strength, **options)
-    axes.figure.colorbar(
-        colours, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=f"difference {units}".strip()
-    )
-    if significant.any() and not significant.all():
-        axes.contour(significant, [0.5], colors=_OTHER, linewidths=1)

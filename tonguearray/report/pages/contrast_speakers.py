@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import special
 
 from tonguearray.errors import InputError
-from tonguearray.report.pages.contrast_curves import at_peak, difference_label
+from tonguearray.report.pages.contrast_curves import at_peak, difference_label, value_label
 from tonguearray.report.pages.section import Section
 from tonguearray.report.style import BLUE, GREY, legend, panels, plain
 from tonguearray.schema import validate
@@ -86,7 +86,7 @@ def speaker_effects(result: xr.Dataset) -> Figure:
     axes.axvline(0, color="black", linewidth=0.6)
     axes.hlines(rows, table["difference"] - reach, table["difference"] + reach, color=GREY)
     keys = {"each speaker": axes.plot(table["difference"], rows, "o", color=GREY)[0]}
-    names, label = dict(enumerate(map(plain, table["speaker"]))), "the speaker's own effect"
+    names, label = dict(enumerate(map(plain, table["speaker"]))), value_label(one, "the speaker's own effect")
     if "simple_difference" not in one:  # an interaction between speakers is not the mean of their effects
         study = [float(one[name]) for name in ("low", "difference", "high")]
         (keys["all, with the 95% band"],) = axes.plot(study, [-1] * 3, "D-", color=BLUE, markevery=[1])

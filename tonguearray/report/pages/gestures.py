@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from tonguearray.cine.movies import evenly
 from tonguearray.measures.tables import summary
 from tonguearray.report.pages.measures import title
 from tonguearray.report.pages.section import Section
@@ -88,18 +89,17 @@ def gesture_landmarks(gestures: xr.Dataset) -> Figure:
         cells[0].set_title("No token has a clear gesture")
     for name, moves, speeds in zip(names, cells[::2], cells[1::2], strict=False):
         every = np.argwhere(found & (signals == name))
-        for place in map(tuple, every[:: -(-len(every) // 30)]):
-            drawn += 1
-            marks = np.array([gestures[mark].values[place] for mark in LANDMARKS])
-            marks = 1000 * (marks - gestures["greatest_constriction"].values[place])
-            time = marks[0] + gestures["step"].values * (marks[-1] - marks[0])
-            movement = gestures["movement"].values[place]
-            for axes, values in (moves, movement - movement[0]), (speeds, gestures["speed"].values[place]):
-                axes.plot(time, values, color=GREY, linewidth=0.7)
-                for mark, marker, colour in zip(marks, _MARKERS, COLOURS, strict=False):
-                    axes.plot(mark, np.interp(mark, time, values), marker, color=colour, markersize=4)
+        some = tuple(every[evenly(len(every), 30)].T)
+        own = {key: gestures[key].values[some] for key in (*LANDMARKS, "movement", "speed")}
+        marks = 1000 * (np.array([own[mark] for mark in LANDMARKS]) - own["greatest_constriction"])
+        times, drawn = marks[0] + np.outer(gestures["step"], marks[-1] - marks[0]), drawn + marks.shape[1]
+        for axes, values in (moves, own["movement"] - own["movement"][:, :1]), (speeds, own["speed"]):
+            heights = np.transpose([*map(np.interp, marks.T, times.T, values)])
+            for x, y, marker, colour in zip(marks, heights, _MARKERS, COLOURS, strict=False):
+                axes.plot(x, y, marker, color=colour, markersize=4, zorder=3)
+            axes.plot(times, values.T, color=GREY, linewidth=0.7)
         for axes, label in (moves, "since the onset (mm)"), (speeds, "speed (mm/s)"):
             axes.set(title=plain(name), xlabel="from the greatest constriction (ms)", ylabel=label)
     words = [f"{n}. {name.removesuffix('_time').replace('_', ' ')}" for n, name in enumerate(LANDMARKS, 1)]
-    legend(figure, cells[0].lines[1 : 1 + len(LANDMARKS)], words)
+    legend(figure, cells[0].lines[: len(LANDMARKS)], words)
     return left_out(figure, drawn, found.sum(), "gestures", "For others, select subjects or tokens first.")

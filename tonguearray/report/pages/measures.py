@@ -1,21 +1,21 @@
 """The page of each frame's measures, and figures of them over time and along the vocal tract."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from tonguearray.annotations.playback import UNTIMED_RATE, Playable, own_traces, recordings_of, side_view
+from tonguearray.annotations.playback import UNTIMED_RATE, Playable, own_traces, side_view
 from tonguearray.measures.tables import frame_measures, summary
 from tonguearray.names import choose
 from tonguearray.report.pages.section import BORROWED, Section, confidence_of
-from tonguearray.report.pages.traces import PAGE_VALUES, first_recordings
+from tonguearray.report.pages.traces import PAGE_VALUES, first_recordings, opening
 from tonguearray.report.style import (
     BLUE,
     COLOURS,
@@ -35,7 +35,6 @@ from tonguearray.report.viewer.shapes import sensor_series, shapes_scene
 from tonguearray.schema import require, validate
 from tonguearray.schema.gestures import LANDMARKS
 
-_SECONDS, _FRAMES = 8.0, 20_000  # of a recording, beyond which single movements could not be told apart
 _MOST, _MOST_LABELS = 16, 60  # panels, and labels along one
 _LETTERS = 11  # of those labels, to each inch of the figure's width
 
@@ -77,10 +76,8 @@ def measure_clip(own: xr.Dataset, among: int) -> Json:
         values = measure.values
         band = [values + side * own[f"{name}_sd"].values for side in (-1, 1)] if f"{name}_sd" in own else []
         curves.append(curve(title(measure, name), {"": values}, band=band))
-    if "score" in own:
-        curves += [
-            curve(f"component {each['component'].item()} (SD)", {"": each.values}) for each in own["score"].T
-        ]
+    for each in own["score"].T if "score" in own else ():
+        curves.append(curve(f"component {each['component'].item()} (SD)", {"": each.values}))
     if "position" in own:
         points, palate = side_view(own["position"]), side_view(own["palate"]) if "palate" in own else None
         scene = shapes_scene([sensor_series(own["point"].values, points)], points, palate)
@@ -97,10 +94,16 @@ def _series(own: xr.Dataset) -> dict[str, xr.DataArray]:
 
 def _kymographs(own: xr.Dataset) -> Iterator[Json]:
     for name, ends in (("airway", ("lips", "larynx")), ("curvature", ("tip", "root"))):
-        if name in own and np.isfinite(values := own[name].transpose("frame", ...).values).any():
-            most = float(f"{np.nanpercentile(np.abs(values), 98) or 1:.2g}")
-            rising = Scale(title(own[name]), "magma", {0: "0", most: f"{most:g}"})
-            yield colour_strip(values, rising if name == "airway" else signed_scale(rising.name, most), ends)
+        if name in own and own[name].notnull().any():
+            yield colour_strip(own[name].transpose("frame", ...).values, _scale(own[name]), ends)
+
+
+def _scale(measure: xr.DataArray) -> Scale:
+    """Return colours for the airway or the curvature that reach nearly all of its values."""
+    most = float(f"{pd.Series(np.abs(measure.values.ravel())).quantile(0.98):.2g}")
+    most = most if most > 0 else 1
+    rising = Scale(title(measure), "magma", {0: "0", most: f"{most:g}"})
+    return rising if measure.name == "airway" else signed_scale(rising.name, most)
 
 
 def kymograph(measures: xr.Dataset, *, subject: str | None = None, recording: str | None = None) -> Figure:
@@ -124,21 +127,16 @@ def kymograph(measures: xr.Dataset, *, subject: str | None = None, recording: st
     own, shown = _one_recording(measures, subject, recording)
     name = "curvature" if "curvature" in own else "airway"
     require(own, name)
-    values, (figure, (axes,)) = own[name].values.T, panels(1, height=3.6)
+    scale, along, (figure, (axes,)) = _scale(own[name]), own["along"].values, panels(1, height=3.6)
     figure.set_figwidth(0.8 * WIDTH)  # time needs room for its labels
     axes.set_facecolor(GREY)  # or what was not measured would pass for the widest or the flattest
-    limit = float(np.nanpercentile(np.abs(values), 98)) if np.isfinite(values).any() else 1.0
     if name == "airway":
-        along = own["along"].values * np.nan_to_num(own["tract_length"].values, nan=1)
-        colours, titles = {"cmap": "magma", "vmin": 0}, ("from the lips (mm)", "across the airway (mm)")
+        along = along * np.nan_to_num(own["tract_length"].values, nan=1)
         middles = np.nan_to_num(own["zone_start"].values + own["zone_end"].values) / 2
         axes.secondary_yaxis("right").set_ticks(middles, own["zone"].values)
-    else:
-        along = own["along"].values
-        colours, titles = {"cmap": "RdBu_r", "vmin": -limit}, ("from tip to root", "curvature (1/mm)")
-    mesh = axes.pcolormesh(shown.times, along, values, vmax=limit, rasterized=True, **colours)  # type: ignore[arg-type]
-    figure.colorbar(mesh, ax=axes, label=titles[1])
-    axes.set(ylabel=titles[0], ylim=(along[-1], 0))
+    colours: dict = {"cmap": scale.colours, "clim": (min(scale.ticks), max(scale.ticks)), "rasterized": True}
+    figure.colorbar(axes.pcolormesh(shown.times, along, own[name].values.T, **colours), label=scale.name)
+    axes.set(ylabel="from the lips (mm)" if name == "airway" else "from tip to root", ylim=(along[-1], 0))
     _time_axis(axes, shown)
     return _titled(figure, own, shown)
 
@@ -253,10 +251,7 @@ def _one_recording(
     if name is not None:
         names = np.broadcast_to(own.get("recording", ""), own.sizes["frame"])
         own = own.isel(frame=names == choose(name, list(dict.fromkeys(names)), "recording"))
-    found = recordings_of(own := first_recordings(own, _FRAMES)[0])
-    first = next((each for each in found if len(each.times) > 1), found[0])
-    times = first.times[first.times <= first.times[0] + _SECONDS]
-    return own.isel(frame=first.span).isel(frame=slice(len(times))), replace(first, times=times)
+    return opening(own)
 
 
 def _titled(figure: Figure, own: xr.Dataset, shown: Playable) -> Figure:

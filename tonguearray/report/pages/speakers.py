@@ -20,7 +20,6 @@ from tonguearray.report.pages.section import Section, more_frames
 from tonguearray.report.style import MOST_POINTS, RED, WIDTH, checked, left_out, plain
 from tonguearray.report.viewer.clips import Json, clip, curve, viewer
 from tonguearray.report.viewer.slices import PAGE_BYTES, Held, View, as_guide, loaded
-from tonguearray.schema import require
 from tonguearray.store import open_store
 
 MOST_SPEAKERS, MOST_ROWS = 24, 100
@@ -184,8 +183,7 @@ def quality(atlas: xr.Dataset) -> Figure:
     >>> atlas = ta.open_store("atlas.zarr")
     >>> ta.report.quality(atlas).savefig("quality.pdf")
     """
-    atlas = checked(atlas, "atlas", "comparison")
-    require(atlas, "similarity")
+    atlas = checked(atlas, "atlas", "comparison", needs="similarity")
     worst = worst_first(atlas)[:MOST_ROWS]
     some = atlas.isel(subject=worst, frame=evenly(atlas.sizes["frame"], MOST_POINTS))
     values, frames = some["similarity"].to_pandas(), some["frame"].values

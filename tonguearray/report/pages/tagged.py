@@ -6,14 +6,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tonguearray.cine.movies import evenly
-from tonguearray.cine.planes import Plane, planes_of, window
-from tonguearray.grid import AXES, Grid, grid_of
+from tonguearray.cine.movies import evenly, own_movie
+from tonguearray.cine.planes import nearest_voxels
+from tonguearray.grid import AXES, grid_of
 from tonguearray.report.pages.section import SIDES, Section, more_frames
-from tonguearray.report.slices import colour, colour_key, show
+from tonguearray.report.slices import colour, colour_key, show_first
 from tonguearray.report.style import Scale, left_out, over_frames, panels, plain, signed_scale
 from tonguearray.report.viewer.clips import Json, clip, curve, each_subject
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, loaded, still
@@ -49,17 +48,10 @@ def tagged_sections(result: xr.Dataset) -> Iterator[Section]:
 
 
 def _tags(movie: xr.Dataset, among: int) -> Json:
-    movie = loaded(movie)
-    picture, room = movie["picture"].values, PAGE_BYTES // 5 // among
-    rows, columns = (
-        np.flatnonzero(np.isfinite(picture).any(axis=(0, 1, axis))).max(initial=0) for axis in (3, 2)
-    )
-    picture = picture[..., : rows + 1, : columns + 1]
-    grid = Grid(picture.shape[1:], movie["picture_affine"].values)
+    movie, room = loaded(movie), PAGE_BYTES // 5 // among
+    grid = grid_of(picture := _picture(movie))
     view = View(grid, grid.centre)
-    held = view.hold(
-        xr.Dataset({"image": (("frame", *AXES), picture)}, {"frame": movie["frame"].values}), room
-    )
+    held = view.hold(picture, room)
     spacing = float(np.nanmin(movie["tag_spacing"].values))
     mm = spacing * np.ceil((grid.size * grid.spacing).max() / spacing / _MOST_LINES)
     lines = view.vectors(_steps(movie), grid_of(movie).affine, room, role="grid", name="tracked grid", mm=mm)
@@ -91,6 +83,16 @@ def _strain(movie: xr.Dataset, among: int) -> Json:
     return described | {"first": int(middle - movie["frame"].values[0])}
 
 
+def _picture(movie: xr.Dataset) -> xr.Dataset:
+    """Return one subject's picture of the tags as a movie of its own, without the padding."""
+    image = movie["picture"].values
+    _, _, rows, columns = np.nonzero(np.isfinite(image).any(axis=(0, 1), keepdims=True))
+    image = image[..., : rows.max(initial=0) + 1, : columns.max(initial=0) + 1]
+    voxels = {axis: np.arange(size) for axis, size in zip(AXES, image.shape[1:], strict=True)}
+    variables = {"image": (("frame", *AXES), image), "affine": movie["picture_affine"].variable}
+    return xr.Dataset(variables, voxels | {"frame": movie["frame"].values})
+
+
 def _steps(movie: xr.Dataset) -> xr.DataArray:
     """Return the displacement where the tags could be read."""
     return movie["displacement"].where(movie["volume_change"].notnull())
@@ -112,14 +114,13 @@ def tracked_grid(tracked: xr.Dataset) -> Figure:
     --------
     >>> ta.report.tracked_grid(ta.open_store("tracked.zarr")).savefig("figure.pdf")
     """
-    one = _first(tracked)
-    frames = one["frame"].values[evenly(one.sizes["frame"], 4)]
-    figure, found = panels(len(frames), columns=2, height=4.6)
-    for axes, frame in zip(found, frames, strict=True):
-        places = _plane(one).to_world(np.pad(grid_lines(one, frame), [(0, 0), (0, 1)]))
-        lines = _show(axes, one, frame).grid.to_index(places)
-        axes.plot(*lines.T[:2], color="#F0E442", linewidth=0.7)
-        axes.set_title(f"{plain(one['subject'].item())}, frame {frame}", size=11)
+    one = own_movie(tracked := validate(tracked, "tagged"), 0)
+    picture = _picture(one.isel(frame=evenly(one.sizes["frame"], 4)))
+    figure, found = panels(picture.sizes["frame"], columns=2, height=4.6)
+    for axes, frame in zip(found, picture["frame"].values, strict=True):
+        plane = show_first(axes, picture.sel(frame=[frame]), f"{plain(one['subject'].item())}, frame {frame}")
+        places = grid_of(picture).to_world(np.pad(grid_lines(tracked, frame), [(0, 0), (0, 1)]))
+        axes.plot(*plane.grid.to_index(places).T[:2], color="#F0E442", linewidth=0.7)
     return left_out(figure, 1, tracked["subject"].size, "subjects")
 
 
@@ -139,17 +140,17 @@ def strain_maps(tracked: xr.Dataset) -> Figure:
     --------
     >>> ta.report.strain_maps(ta.open_store("tracked.zarr")).savefig("figure.pdf")
     """
-    one = _first(tracked)
-    frame = one["frame"].values[np.nan_to_num(_courses(one)[:, 0]).argmax()]
+    one = own_movie(validate(tracked, "tagged"), 0)
+    picture, strain = _picture(one.isel(frame=[0])), one["principal_strain"]
+    strain = strain[evenly(len(strain), _MOST_FRAMES)].compute()
+    peak = strain[strain[:, 0].mean(AXES).fillna(0).values.argmax()]
+    scale = signed_scale("Green-Lagrange strain", max(0.01, float(abs(peak).quantile(0.99))))
     figure, found = panels(2, columns=2, height=4.4)
-    plane, _ = (_show(axes, one, one["frame"].values[0]) for axes in found)
-    principal = _sampled(one, one["principal_strain"].sel(frame=frame), plane.grid.points()[0])
-    scale = signed_scale(
-        "Green-Lagrange strain", max(np.percentile(np.abs(np.nan_to_num(principal)), 99), 0.01)
-    )
-    for axes, values, name in zip(found, principal[[0, -1]], ("lengthening", "shortening"), strict=True):
-        colour(axes, values, scale)
-        axes.set_title(f"Most {name} in frame {frame}")
+    for axes, values, name in zip(found, peak.values[[0, -1]], ("lengthening", "shortening"), strict=True):
+        plane = show_first(
+            axes, picture, f"{plain(one['subject'].item())}: most {name}, in frame {peak['frame']:d}"
+        )
+        colour(axes, nearest_voxels(values, grid_of(one), plane.grid.points()[0]), scale)
     colour_key(figure, np.array(found), scale)
     return left_out(figure, 1, tracked["subject"].size, "subjects")
 
@@ -173,7 +174,7 @@ def strain_over_time(tracked: xr.Dataset) -> Figure:
     tracked = validate(tracked, "tagged")
     some = tracked.isel(subject=slice(_MOST_SUBJECTS))
     some = some.isel(frame=evenly(some.sizes["frame"], _MOST_FRAMES))
-    strains = np.array([_courses(some.isel(subject=[n])) for n in range(some.sizes["subject"])])
+    strains = np.array([own.compute().mean(AXES) for own in some["principal_strain"]])
     courses = {
         "most lengthening strain": strains[..., 0],
         "most shortening strain": strains[..., -1],
@@ -185,7 +186,6 @@ def strain_over_time(tracked: xr.Dataset) -> Figure:
 
 def tag_table(tracked: xr.Dataset) -> pd.DataFrame:
     """List the tags that were found in each subject's movies."""
-    tracked = validate(tracked, "tagged")
     stack, spacing, way = (tracked[f"tag_{name}"].values for name in ("stack", "spacing", "direction"))
     rows = [
         (tracked["subject"].values[n], int(stack[n, k]) + 1, described(spacing[n, k], way[n, k]))
@@ -194,56 +194,21 @@ def tag_table(tracked: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["subject", "store", "tags"])
 
 
-def grid_lines(one: xr.Dataset, frame: int) -> np.ndarray:
-    """Return one subject's tracked grid as ``(point, 2)`` positions ``(picture_x, picture_y)``.
+def grid_lines(tracked: xr.Dataset, frame: int) -> np.ndarray:
+    """Return the first subject's tracked grid as ``(point, 2)`` positions ``(picture_x, picture_y)``.
 
     In the first frame the lines lie one tag spacing apart. NaN breaks them, between lines and wherever the
     tags cannot be read. Every frame has the same points.
     """
-    plane = _plane(one)
+    one = own_movie(tracked, 0).sel(frame=[frame])
+    plane, lines = grid_of(_picture(one)), []
     apart = np.nanmin(one["tag_spacing"].values) / plane.spacing
-    lines = []
     for along, across in (0, 1), (1, 0):
         run = np.r_[np.arange(0, plane.size[along], max(apart[along] / 4, 1)), np.nan]
         index = np.zeros((int(plane.size[across] / apart[across]), len(run), 3))
         index[..., along], index[..., across] = run, apart[across] * (np.arange(len(index))[:, None] + 0.5)
         lines.append(plane.to_world(index.reshape(-1, 3)))
     start = np.concatenate(lines)
-    moved = plane.to_index(transform(one, one["subject"].item(), frame).map_points(start))[:, :2]
-    readable = np.isfinite(_sampled(one, one["volume_change"].sel(frame=frame), start))
-    return np.where(readable[:, None], moved, np.nan)
-
-
-def _first(tracked: xr.Dataset) -> xr.Dataset:
-    """Return the first subject, without its padding in time."""
-    one = validate(tracked, "tagged").isel(subject=[0])
-    own = np.flatnonzero(np.isfinite(one["time"].values[0]))
-    return one.isel(frame=own[evenly(len(own), _MOST_FRAMES)])
-
-
-def _plane(one: xr.Dataset) -> Grid:
-    return Grid(one["picture"].shape[2:], one["picture_affine"].values[0])
-
-
-def _courses(one: xr.Dataset) -> np.ndarray:
-    """Return one subject's ``(frame, principal)`` means over the tissue that can be read."""
-    values = one["principal_strain"].values[0]
-    count = np.isfinite(values).sum(axis=(2, 3, 4))
-    return np.nansum(values, axis=(2, 3, 4)) / np.where(count, count, np.nan)
-
-
-def _sampled(one: xr.Dataset, variable: xr.DataArray, points: np.ndarray) -> np.ndarray:
-    """Return a variable of one subject at the voxels nearest to LPS points, or NaN outside."""
-    grid = grid_of(one.isel(subject=0))
-    index = np.rint(grid.to_index(points))
-    inside = ((index >= 0) & (index < grid.size)).all(axis=-1)
-    x, y, z = np.moveaxis(np.where(inside[..., None], index, 0).astype(int), -1, 0)
-    return np.where(inside, variable.values[0][..., z, y, x], np.nan)
-
-
-def _show(axes: Axes, one: xr.Dataset, frame: int) -> Plane:
-    """Draw a frame's tags, and return the plane in which they are drawn."""
-    (plane,) = planes_of(_plane(one), _plane(one).centre)
-    picture = plane.cut(one["picture"].sel(frame=frame).values[0])
-    show(axes, plane, {"image": picture}, window([picture]))
-    return plane
+    readable = np.isfinite(nearest_voxels(one["volume_change"].values[0], grid_of(one), start))
+    moved = transform(tracked, one["subject"].item(), frame).map_points(start)
+    return np.where(readable[:, None], plane.to_index(moved)[:, :2], np.nan)

@@ -25,7 +25,6 @@ from tonguearray.report.style import (
     plain,
     whole_ticks,
 )
-from tonguearray.schema import require
 
 MOST_EVENTS = 9
 
@@ -58,8 +57,7 @@ def timing(atlas: xr.Dataset, *, feature: int = 0) -> Figure:
     >>> atlas = ta.open_store("atlas.zarr")
     >>> ta.report.timing(atlas).savefig("timing.pdf")
     """
-    atlas = checked(atlas, "atlas", "comparison")
-    require(atlas, "source_frame")
+    atlas = checked(atlas, "atlas", "comparison", needs="source_frame")
     frames, source = atlas["frame"].values, atlas["source_frame"].values
     # Where each atlas frame lies in the subject's recording, which starts and ends with the atlas.
     span = np.ptp(source, axis=1, keepdims=True).clip(1e-9)

@@ -35,6 +35,7 @@ def token_sections(tokens: xr.Dataset) -> Iterator[Section]:
         )
     if len(table) and _numbers(tokens):
         note = "Grey dots are tokens. Blue marks each label's median, and the middle half of its tokens."
+        note += " In brackets is the number of tokens that have a value."
         yield Section(
             "Coordination" if source == "gestures" else "Values", note, partial(token_values, tokens)
         )
@@ -72,15 +73,14 @@ def token_values(tokens: xr.Dataset) -> Figure:
     labels = sorted(counts.index[:20])
     figure, found = panels(min(len(names), MOST_PANELS), columns=3, height=1.3 + 0.25 * len(labels))
     for axes, name in zip(found, names, strict=False):
-        for row, label in enumerate(labels):
-            values = table[name][table["label"] == label].dropna().to_numpy(float)
+        measured = [table[name][table["label"] == label].dropna().to_numpy(float) for label in labels]
+        for row, values in enumerate(measured):
             some = values[evenly(len(values), MOST_POINTS)]
-            axes.plot(some, np.linspace(-0.2, 0.2, len(some)) - row, ".", color=GREY, alpha=0.5, markersize=3)
+            axes.plot(some, np.linspace(-0.3, -0.1, len(some)) - row, ".", color=GREY, markersize=4)
             if len(values):
                 axes.plot(np.percentile(values, [25, 50, 75]), [-row] * 3, "o-", color=BLUE, markevery=[1])
-        axes.set_yticks(
-            -np.arange(len(labels)), [f"{plain(label or 'all', 14)} ({counts[label]})" for label in labels]
-        )
+        ticks = [f"{plain(label or 'all', 14)} ({len(n)})" for label, n in zip(labels, measured, strict=True)]
+        axes.set_yticks(-np.arange(len(labels)), ticks)
         axes.set_xlabel(plain(name, 40))
     left_out(figure, len(found), len(names), "variables", "The list of tokens has all.")
     return left_out(figure, len(labels), len(counts), "labels", "For others, make tokens of just those.")

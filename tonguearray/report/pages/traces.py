@@ -1,6 +1,7 @@
 """The page of contours, predictions or EMA. Its figures read a sample, so a long store costs no more."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,15 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from tonguearray.annotations.playback import in_order, own_traces, side_view, study_columns, with_frames
+from tonguearray.annotations.playback import (
+    Playable,
+    in_order,
+    own_traces,
+    recordings_of,
+    side_view,
+    study_columns,
+    with_frames,
+)
 from tonguearray.cine.movies import evenly
 from tonguearray.curves import band_edge
 from tonguearray.report.pages.section import Section
@@ -37,7 +46,8 @@ from tonguearray.schema import require, validate
 PAGE_VALUES = 4_000_000  # numbers that a page's traces may hold, at about two bytes each
 MOST_POINTS, MOST_TRACES = 100, 60
 _RUNS, _RUN = 8, 250  # a sample is runs of frames, so that it touches few chunks of a long store
-_TRACK_FRAMES, _TRACK_SECONDS, _TRACK_POINTS = 10_000, 8, 800
+_SECONDS, _FRAMES = 8, 20_000  # of a recording, beyond which single movements could not be told apart
+_TRACK_POINTS = 800
 _SENSOR_MARKS, _SENSOR_DOTS = "o^svDP*", 2400  # the dots of a sensor in a whole figure
 AXES = {"xlabel": "forward (mm)", "ylabel": "up (mm)"}
 BAND = Patch(color=BLUE, alpha=0.25, linewidth=0)
@@ -61,7 +71,7 @@ def trace_sections(dataset: xr.Dataset) -> Iterator[Section]:
     if "sd" in dataset:
         yield Section("Predictions", figure=partial(predictions, samples))
     if "position" in dataset:
-        note = f"The sensors in each subject's first recording, for up to {_TRACK_SECONDS} s."
+        note = f"The sensors in each subject's first recording, for up to {_SECONDS} s."
         yield Section("Tracks", note, partial(tracks, dataset))
     table = pd.DataFrame(map(_trace_row, samples))
     yield Section(
@@ -115,6 +125,16 @@ def first_recordings(own: xr.Dataset, most: int) -> tuple[xr.Dataset, str]:
         "report again with --subjects NAME, and with --recordings NAME or --frames FIRST-LAST."
     )
     return in_order(own.isel(frame=slice(stop))), note if stop < total else ""
+
+
+def opening(own: xr.Dataset) -> tuple[xr.Dataset, Playable]:
+    """Return the first seconds of a subject's first recording: their frames, and their clock and labels."""
+    found = recordings_of(own := first_recordings(own, _FRAMES)[0])
+    first = next((each for each in found if len(each.times) > 1), found[0])
+    times = (
+        first.times[first.times <= first.times[0] + _SECONDS] if first.timed else first.times[:_TRACK_POINTS]
+    )
+    return own.isel(frame=first.span).isel(frame=slice(len(times))), replace(first, times=times)
 
 
 def sample(dataset: xr.Dataset) -> list[xr.Dataset]:
@@ -250,17 +270,11 @@ def tracks(ema: xr.Dataset) -> Figure:
     samples = _subjects(validate(ema, "ema"))
     figure, found = _subject_panels(samples)
     for axes, own in zip(found, samples, strict=True):
-        own = with_frames(own, slice(_TRACK_FRAMES))
-        if "recording" in own.coords:
-            own = own.isel(frame=own["recording"].values == own["recording"].values[0])
-        timed = "time" in own.coords and bool(own["time"].notnull().any())
-        if timed:
-            own = own.isel(frame=(own["time"] <= own["time"].min() + _TRACK_SECONDS).values)
-        own = own.isel(frame=evenly(own.sizes["frame"], _TRACK_POINTS))
-        lines = named_lines(
-            axes, own["time" if timed else "frame"], side_view(own["position"])[..., -1].T, linewidth=1
-        )
-        axes.set(xlabel="time (s)" if timed else "frame", ylabel=track_name(own))
+        own, shown = opening(own)
+        some = evenly(len(shown.times), _TRACK_POINTS)
+        x, heights = shown.times if shown.timed else own["frame"].values, side_view(own["position"])[..., -1]
+        lines = named_lines(axes, x[some], heights[some].T, linewidth=1)
+        axes.set(xlabel="time (s)" if shown.timed else "frame", ylabel=track_name(own))
     legend(figure, lines, own["point"].values.tolist())
     return figure
 

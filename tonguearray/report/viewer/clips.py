@@ -10,7 +10,8 @@ from matplotlib.colors import to_hex
 from numpy.typing import ArrayLike
 
 from tonguearray.annotations.playback import Playable, own_traces, recordings_of, study_columns
-from tonguearray.cine.movies import evenly, own_movie
+from tonguearray.cine.movies import evenly
+from tonguearray.cine.planes import read_movie
 from tonguearray.report.style import COLOURS, Scale
 from tonguearray.report.viewer.packing import pack_bytes, pack_numbers
 
@@ -47,7 +48,7 @@ def each_subject(
         count = len(present := np.flatnonzero(real.any(axis=1)))
         some = [dataset.isel(subject=n, token=real[n]) for n in present[evenly(count, most)]]
     elif "extent" in dataset:
-        some = [own_movie(dataset, n) for n in evenly(count, most)]
+        some = [read_movie(dataset, n) for n in evenly(count, most)]
     else:
         some = own_traces(dataset, evenly(count, most))
     clips = [describe(own, len(some)) for own in some]

@@ -16,11 +16,12 @@ from tonguearray.cine.movies import evenly
 from tonguearray.cine.planes import (
     LAYERS,
     MOST_LABELS,
-    Stack,
+    SMALL,
+    Plane,
     by_block,
     colour_of,
     grey_levels,
-    stack_of,
+    plane_of,
     window,
 )
 from tonguearray.grid import AXES, Grid, scaling
@@ -31,7 +32,6 @@ from tonguearray.tasks import compute
 
 PAGE_BYTES = 9_500_000  # for all of a page's images
 _READ_PER_BYTE = 100  # voxels that may be read for each of those bytes, which bounds the time
-_SMALL = 8_000_000  # voxels of a movie that is simply loaded
 _QUALITIES = 92, 75
 
 
@@ -47,8 +47,8 @@ class View:
     """A grid as the viewer shows it, with starting slices through an LPS point."""
 
     def __init__(self, grid: Grid, through: np.ndarray) -> None:
-        self.stack = stack_of(grid)
-        self.grid = self.stack.grid
+        self.slices = plane_of(grid, "sagittal")
+        self.grid = self.slices.grid
         self.home = np.rint(self.grid.to_index(through)).astype(int).clip(0, self.grid.size - 1).tolist()
 
     def scene(
@@ -84,7 +84,7 @@ class View:
         sample = loaded(movie.isel(frame=np.r_[first[:1], evenly(total, 3)]))
         coders = {name: _coder(sample, name, (scales or {}).get(name), limits) for name in names}
         volumes = {
-            name: self.stack.cut(levels(sample[name].values[0])) for name, (_, levels) in coders.items()
+            name: self.slices.stack(levels(sample[name].values[0])) for name, (_, levels) in coders.items()
         }
         for quality in _QUALITIES:
             cost = sum(len(_packed(name, volume, quality)) for name, volume in volumes.items())
@@ -159,14 +159,14 @@ class View:
     ) -> list[np.ndarray]:
         """Return each index's part of the frames at ``positions``, in 8 bits."""
         some = variable if len(positions) == len(variable) else variable.isel(frame=positions)
-        blocks = by_block(partial(_parts, self.stack, levels, indices), some)
+        blocks = by_block(partial(_parts, self.slices, levels, indices), some)
         return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
 
 def loaded(movie: xr.Dataset) -> xr.Dataset:
     """Load a small movie's volumes at once, which is quicker than reading them piece by piece."""
     lazy = [name for name, each in movie.data_vars.items() if each.chunks and each.dims[-3:] == AXES]
-    if not lazy or max(movie[name].size for name in lazy) > _SMALL:
+    if not lazy or max(movie[name].size for name in lazy) > SMALL:
         return movie
     values = compute([movie[name].data for name in lazy])
     return movie.assign(
@@ -209,8 +209,8 @@ def _coder(
     return {"role": "outline", "colours": LAYERS[name], "key": key}, np.array
 
 
-def _parts(stack: Stack, levels: Callable, indices: list, block: np.ndarray) -> list[np.ndarray]:
-    return [levels(stack.cut(block)[index]) for index in indices]
+def _parts(slices: Plane, levels: Callable, indices: list, block: np.ndarray) -> list[np.ndarray]:
+    return [levels(slices.stack(block)[index]) for index in indices]
 
 
 def _packed(name: str, values: np.ndarray, quality: int) -> Blob:
