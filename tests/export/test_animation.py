@@ -62,7 +62,6 @@ def test_a_movie_needs_one_recording_and_a_sensible_speed(word, tmp_path):
 
 @pytest.mark.parametrize("speed", [0.25, 0.5])
 def test_slowed_sound_stays_in_step(speed):
-    pytest.importorskip("av")
     time, starts = np.arange(2 * 44_100) / 44_100, np.array([0.3, 0.8, 1.4])
     bursts = np.random.default_rng(0).normal(0, 0.2, len(time)) * (abs(time[:, None] - starts) < 0.03).any(
         axis=1

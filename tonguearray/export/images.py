@@ -65,12 +65,10 @@ def _volumes(array: xr.DataArray, source: xr.Dataset, start: str = "") -> Iterat
 
 
 def _labels_in_names(labels: xr.DataArray) -> list[str]:
-    if labels.dtype.kind not in "OU":
-        return [
-            f"{labels.name}-{n:03d}"
-            for n in (labels.values if labels.dtype.kind in "iu" else range(labels.size))
-        ]
-    return list(map(file_names(labels.values).get, labels.values))  # type: ignore[arg-type]
+    if labels.dtype.kind in "OU":
+        return [*map(file_names(labels.values).__getitem__, labels.values)]
+    numbers = labels.values if labels.dtype.kind in "iu" else range(labels.size)
+    return [f"{labels.name}-{n:03d}" for n in numbers]
 
 
 def _movies(dataset: xr.Dataset) -> dict[str, xr.Dataset]:

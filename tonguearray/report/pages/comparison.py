@@ -269,6 +269,7 @@ def _maps(comparison: xr.Dataset, name: str, through: str) -> Figure:
         frame = one.drop_vars("muscles", errors="ignore").isel(frame=[_peak_frame(one)])
         columns.append((name_shown + chance, frame, place_of(one, through)))
     figure, found = show_frames(columns, margin=1.8)
+    figure.set_figheight(figure.get_figheight() + 0.5)  # for the captions
     for one, column in zip(speakers, found.T, strict=True):
         place = _places(one.drop_vars(_PLACES.keys() - {through}, errors="ignore"))
         for axes, plane in zip(column, planes_of(grid, place_of(one, through)), strict=True):

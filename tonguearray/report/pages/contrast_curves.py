@@ -113,7 +113,8 @@ def interaction(result: xr.Dataset) -> Figure:
     >>> ta.report.interaction(result).savefig("interaction.pdf")
     """
     require(result := validate(result, "contrast"), "simple_difference")
-    result = at_peak(result, ["pair", *image_dims(result["difference"])])
+    result = at_peak(result, ["pair"]).assign_attrs(at=[])  # all levels are drawn, so no pair is named
+    result = at_peak(result, image_dims(result["difference"]))
     result = at_peak(result, curve_dims(result)[1:])
     levels = [
         f"{result.attrs['settings']['interaction']} {level}" for level in result["interaction_level"].values
@@ -253,7 +254,7 @@ def draw_difference(axes: Axes, one: xr.Dataset) -> None:
         axes.plot(x, own, color=GREY, linewidth=0.5, alpha=0.5)
     else:
         axes.plot(np.linspace(0.15, 0.3, own.size), own.ravel(), ".", color=GREY)
-        axes.set_xlabel(f"p = {one['p_value'].item():.2g}")
+        axes.set_xlabel(f"p = {one['p_value'].values.item():.2g}")
     _banded(axes, x, *(one[name].values.ravel() for name in ("difference", "low", "high")), colour=BLUE)
     axes.plot(x, one["difference"].where(significant), ".-" if len(x) > 1 else "o", color=RED, linewidth=3)
     axes.set_ylabel(difference_label(one))

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from tonguearray.cine.planes import Plane, nearest_voxels, planes_of, window
 from tonguearray.errors import InputError
-from tonguearray.grid import Grid, scaling
+from tonguearray.grid import AXES, Grid, grid_of
 from tonguearray.report.slices import colour, colour_key, ring, show
 from tonguearray.report.style import panels, plain, signed_scale
 from tonguearray.schema import validate
@@ -88,12 +88,10 @@ def draw_map(axes: Axes, result: xr.Dataset, plane: Plane) -> None:
 
 def places_grid(result: xr.Dataset) -> Grid:
     """The grid of the result's own places, which may be a selection."""
-    labels = [result[dim].values for dim in reversed(image_dims(result["difference"]))]
-    steps = [each[1] - each[0] if len(each) > 1 else 1 for each in labels]
-    selection = scaling(steps, [each[0] for each in labels])
-    return Grid(
-        tuple(map(len, reversed(labels))), result[affine_name(result["difference"])].values @ selection
-    )
+    labels = {
+        axis: result[dim].values for axis, dim in zip(AXES, image_dims(result["difference"]), strict=True)
+    }
+    return grid_of(xr.Dataset({"affine": result[affine_name(result["difference"])].variable}, labels))
 
 
 def backdrop(result: xr.Dataset) -> tuple[np.ndarray, Grid]:

@@ -15,7 +15,7 @@ from tonguearray.report.pages.section import SIDES, Section, more_frames
 from tonguearray.report.slices import colour, colour_key, show_first
 from tonguearray.report.style import Scale, left_out, over_frames, panels, plain, signed_scale
 from tonguearray.report.viewer.clips import Json, clip, curve, each_subject
-from tonguearray.report.viewer.slices import PAGE_BYTES, View, loaded, still
+from tonguearray.report.viewer.slices import PAGE_BYTES, View, still
 from tonguearray.schema import validate
 from tonguearray.tagged.pattern import described
 from tonguearray.tagged.pipeline import transform
@@ -48,7 +48,7 @@ def tagged_sections(result: xr.Dataset) -> Iterator[Section]:
 
 
 def _tags(movie: xr.Dataset, among: int) -> Json:
-    movie, room = loaded(movie), PAGE_BYTES // 5 // among
+    room = PAGE_BYTES // 5 // among
     grid = grid_of(picture := _picture(movie))
     view = View(grid, grid.centre)
     held = view.hold(picture, room)
@@ -65,7 +65,6 @@ def _tags(movie: xr.Dataset, among: int) -> Json:
 
 
 def _strain(movie: xr.Dataset, among: int) -> Json:
-    movie = loaded(movie)
     grid, strain, room = grid_of(movie), movie["principal_strain"], PAGE_BYTES // 5 // among
     view = View(grid, grid.centre)
     maps = {"lengthening": strain[:, 0], "shortening": strain[:, -1], "volume_change": movie["volume_change"]}

@@ -81,7 +81,7 @@ def token_values(tokens: xr.Dataset) -> Figure:
                 axes.plot(np.percentile(values, [25, 50, 75]), [-row] * 3, "o-", color=BLUE, markevery=[1])
         ticks = [f"{plain(label or 'all', 14)} ({len(n)})" for label, n in zip(labels, measured, strict=True)]
         axes.set_yticks(-np.arange(len(labels)), ticks)
-        axes.set_xlabel(plain(name, 40))
+        axes.set(xlabel=plain(name, 40), ylim=(0.4 - len(labels), 0.5))
     left_out(figure, len(found), len(names), "variables", "The list of tokens has all.")
     return left_out(figure, len(labels), len(counts), "labels", "For others, make tokens of just those.")
 

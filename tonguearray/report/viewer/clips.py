@@ -1,6 +1,6 @@
 """What all clips share: frames and their times, recordings with tiers and sound, marks and curves."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,15 +43,16 @@ def each_subject(
 ) -> Json:
     """Offer subjects, spread evenly. ``describe`` gets one without its padding, and how many are offered."""
     count = dataset.sizes["subject"]
+    some: Iterable[xr.Dataset]
     if "token" in dataset.dims:
         real = dataset["start"].notnull().values
         count = len(present := np.flatnonzero(real.any(axis=1)))
         some = [dataset.isel(subject=n, token=real[n]) for n in present[evenly(count, most)]]
     elif "extent" in dataset:
-        some = [read_movie(dataset, n) for n in evenly(count, most)]
+        some = (read_movie(dataset, n) for n in evenly(count, most))  # only one is in memory at a time
     else:
         some = own_traces(dataset, evenly(count, most))
-    clips = [describe(own, len(some)) for own in some]
+    clips = [describe(own, min(count, most)) for own in some]
     return viewer(clips, recordings="Token" if "token" in dataset.dims else "Recording", of=count)
 
 
