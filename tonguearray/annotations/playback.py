@@ -78,11 +78,10 @@ def recordings_of(own: xr.Dataset) -> list[Playable]:
     sounds = {recording: samples for _, recording, samples in takes(speech)}
     clock, found = own["time"].values if "time" in own.coords else np.full(len(names), np.nan), []
     for span in spans:
-        name, times = names[span.start], _rising(clock[span])
-        tiers, audio = (
-            (intervals.get(name, {}), sounds.get(name)) if (timed := times is not None) else ({}, None)
-        )
-        times = np.arange(span.stop - span.start) / UNTIMED_RATE if times is None else times
+        name, rising = names[span.start], _rising(clock[span])
+        times = np.arange(span.stop - span.start) / UNTIMED_RATE if rising is None else rising
+        timed = rising is not None
+        tiers, audio = (intervals.get(name, {}), sounds.get(name)) if timed else ({}, None)
         here = {title: values[span] for title, values in columns.items() if not (tiers and title == "label")}
         same = {title: str(each[0]) for title, each in here.items() if (each == each[0]).all()}
         tiers = (

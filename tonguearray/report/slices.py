@@ -70,8 +70,8 @@ def show_frames(
     down = heights if columns[1:] else heights.max(keepdims=True)
     scale = min((WIDTH - margin) / across.sum(), 3.5 / down.max(), 7 / down.sum())
     figure = Figure(figsize=(scale * across.sum() + margin, scale * down.sum() + 0.3), layout="constrained")
-    found = figure.subplots(len(down), len(across), width_ratios=across, height_ratios=down, squeeze=False)
-    found = found.reshape(len(widths), len(columns))
+    ratios: dict = {"width_ratios": across, "height_ratios": down}
+    found = figure.subplots(len(down), len(across), squeeze=False, **ratios).reshape(len(widths), -1)
     for axes, plane in zip(found[:, 0], planes[0], strict=True):
         axes.text(-0.02, 0.5, plane.name, transform=axes.transAxes, rotation=90, ha="right", va="center")
     for (row, column), axes in np.ndenumerate(found):
