@@ -1,4 +1,7 @@
-"""Every benchmark in turn, after setting up the peers. It takes over an hour, and needs two idle cores."""
+"""Every benchmark but the fuzzer, in turn, after setting up the peers.
+
+It takes hours, and needs two idle cores, the public data, and R with mgcv and lmerTest.
+"""
 
 import subprocess
 import sys
@@ -7,6 +10,7 @@ from benchmarks import peers
 
 RUNS = (
     "registration",
+    "registration frames --peers",
     "kernels",
     "atlas",
     "timing",
@@ -15,18 +19,29 @@ RUNS = (
     "articulation",
     "patients",
     "speech",
+    "cutting",
+    "components",
     "tagged",
     "measures",
+    "gestures",
     "contrasts",
-    "contrasts planted shuffles atlas_shuffles band",
+    "contrasts planted shuffles atlas_shuffles halves sessions",
+    "designs",
+    "mixed_models",
     "contours",
-    "contours scale",
+    "contours uneven scale",
     "contours_tracings",
     "contours_ema",
     "scaling cohort",
     "scaling long",
     "scaling mean",
     "scaling cores",
+    "corpora clips",
+    "corpora many",
+    "corpora ema",
+    "corpora tenfold",
+    "corpora realtime",
+    "corpora frame",
     "tables",
     "commands",
 )

@@ -1,6 +1,7 @@
 """The manual stays true: its commands and snippets run, its links lead somewhere, its names exist."""
 
 import doctest
+import inspect
 import operator
 import re
 import shlex
@@ -71,3 +72,22 @@ def test_the_reference_has_every_command_and_only_real_functions():
             assert f"`{words}`" in text
     for name in re.findall(r"`ta\.([\w.]+)`", text):
         assert callable(operator.attrgetter(name)(ta))
+
+
+def test_every_public_function_is_in_the_reference_or_among_the_figures():
+    reference, figures = read(ROOT / "docs/reference.md"), read(ROOT / "docs/reports.md")
+    missing = [
+        f"{folder}.{name}"
+        for folder in ta.__all__
+        for name in getattr(getattr(ta, folder), "__all__", ())
+        if inspect.isfunction(function := getattr(getattr(ta, folder), name))
+        and function is not getattr(ta, name, None)
+        and f"`ta.{folder}.{name}`" not in reference
+        and not (folder == "report" and f"`{name}`" in figures)
+    ]
+    assert not missing
+
+
+def test_the_readme_lists_every_page():
+    table = read(ROOT / "README.md").partition("## Manual")[2]
+    assert not [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in table]
