@@ -206,7 +206,7 @@ def deviation_over_time(comparison: xr.Dataset) -> Figure:
     some = most_deviant(comparison).isel(frame=evenly(comparison.sizes["frame"], 200))
     inside = some["deviation"].where(some["mask"] > 0) if "mask" in some else some["deviation"]
     courses = {
-        "in single frames, at the peak's place (SD)": np.array([_at_peak(one) for one in _each_of(some)]),
+        "at the peak's place (SD)": np.array([_at_peak(one) for one in _each_of(some)]),
         f"mean over the {'mask' if 'mask' in some else 'image'} (SD)": inside.mean(AXES).values,
     }
     return _of_some(over_frames(some["frame"], courses, some["subject"]), some, comparison)

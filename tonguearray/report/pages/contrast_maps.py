@@ -78,7 +78,8 @@ def draw_map(axes: Axes, result: xr.Dataset, plane: Plane) -> None:
         most = float(abs(one["difference"].where(one["p_value"].notnull())).fillna(0).max()) or 1
         scale = replace(signed_scale(f"difference {units}".strip(), most), clear=(-most / 5, most / 5))
         colour(axes, np.where(np.isnan(p_value), np.nan, values), scale)
-        colour_key(axes.figure, axes, scale)
+        if axes is axes.figure.axes[-1]:  # all planes have one scale
+            colour_key(axes.figure, axes, scale)
         if 0 < (significant := p_value <= ALPHA).mean() < 1:
             axes.contour(significant, [0.5], colors=_OTHER, linewidths=1)
     ring(axes, plane, result["peak_position"].values)
