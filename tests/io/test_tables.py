@@ -11,7 +11,7 @@ import tonguearray as ta
 from tonguearray import InputError
 from tonguearray.errors import TongueArrayWarning
 from tonguearray.io import table_files
-from tonguearray.io.tables import read_cells, read_table, to_numbers
+from tonguearray.io.tables import Sheet, read_cells, read_table, to_numbers
 
 ROWS = [["Subject", " Image ", "AGE"], ["007", "é, b.nii", "1.5"], ["NA", "c d.nii", ""], ["#1", "e", "-20"]]
 
@@ -164,3 +164,23 @@ def test_parquets_types_read_as_their_text_would(tmp_path):
         ["1", "0.5", "a", "True", "2016-11-29 15:10:47"],
         ["2", "", "", "False", "2016-11-29 15:10:47"],
     ]
+
+
+@pytest.mark.parametrize(
+    "late",
+    [
+        ["", "# a remark", ";;", " tap ; 1,5 ;2"],
+        ['"say;1,5;2', '"say;2,5;3'],
+        ['"a;b";1,5;2', '"two\nlines";NA;3'],
+        ["tap;2.5", "é;*;"],
+        ["Total;3000;2000"],
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_rows_far_below_the_start_read_as_they_do_as_text(tmp_path, late, encoding):
+    rows = ["word;x;n", *["a longer word;1,5;1"] * 2000, *late]
+    (path := tmp_path / "t.csv").write_text("\n".join(rows), encoding)
+    table, cells = Sheet(path).table(0, numbers=["x"]), Sheet(path).cells()[1:]
+    assert table.index.tolist() == cells.index.tolist()
+    assert table[["word", "n"]].to_numpy().tolist() == cells[[0, 2]].to_numpy().tolist()
+    np.testing.assert_array_equal(table["x"], to_numbers(cells[1], path))

@@ -5,7 +5,8 @@ import re
 import warnings
 from codecs import BOM_UTF8, BOM_UTF16_LE
 from collections import defaultdict
-from itertools import chain, islice
+from collections.abc import Iterator
+from itertools import chain, islice, repeat
 from pathlib import Path
 from statistics import mode
 from typing import Any, NamedTuple
@@ -29,9 +30,10 @@ HEAD_ROWS = 50  # the header, and enough rows to tell the separator, lie within 
 NUMBER = re.compile(r"[-+−]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?|[nN][aA][nN])")
 MISSING = ("", "*", "NA", "na", "N/A", "n/a", "#N/A", "NULL", "null", "None", "-1.#IND", "1.#QNAN")
 CODED = pa.dictionary(pa.int32(), pa.string())  # text that repeats down a table is held once
+POOL = pa.system_memory_pool()  # Arrow's own keeps what it frees, and NumPy could not reuse that
 
 _XML_BYTES = 8  # that a workbook takes for each byte of the same table as text
-_START_BYTES = 2**15
+_START_BYTES, _BLOCK_BYTES = 2**15, 2**19
 
 
 class Rows(NamedTuple):
@@ -68,15 +70,20 @@ def read_text(path: Any, *, start_only: bool = False) -> str:
     return _utf8(Path(path), start_only).decode()
 
 
-def _utf8(path: Path, start_only: bool) -> bytes:
+def _blocks(path: Path, size: int) -> Iterator[bytes]:
+    """Yield a file's bytes in blocks of whole lines. Arrow's own reader would hold far more at a time."""
     check_file(path)
-    packed = path.suffix.lower() == ".gz"
-    with readable(path), gzip.open(path) if packed else path.open("rb") as file:
-        content = file.read(_START_BYTES if start_only else MAX_BYTES + 1 if packed else -1)
-        if start_only:  # whole lines, however long
-            content += b"".join(file.readline(MAX_BYTES // HEAD_ROWS) for _ in range(HEAD_ROWS))
-            content += file.read(content.startswith(BOM_UTF16_LE))
-        _check_size(path, size=len(content))
+    with readable(path), gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        while data := file.read(size):
+            data += b"".join(map(file.readline, [MAX_BYTES // HEAD_ROWS] * HEAD_ROWS))
+            data += file.read(data.startswith(BOM_UTF16_LE))  # the second half of its line end
+            _check_size(path, size=file.tell())
+            yield data
+
+
+def _utf8(path: Path, start_only: bool) -> bytes:
+    content = next(_blocks(path, _START_BYTES), b"") if start_only else b"".join(_blocks(path, _BLOCK_BYTES))
+    with readable(path):
         try:
             content.decode()  # UTF-8 stays as it is, since ftfy would take longer than the parser
         except UnicodeDecodeError:
@@ -101,9 +108,9 @@ def read_typed(path: Path, start: Rows, line: int, types: list[pa.DataType], dec
     """Stream the rows below a line into these types. Return None unless each row fits them as it stands."""
     if start.dialect is None:
         return None
-    source = pa.BufferReader(_utf8(path, False)) if path.suffix.lower() == ".gz" else path
     try:
-        cells = _parse(source, start.dialect, types, skip=line, decimal=decimal)
+        blocks = zip(_blocks(path, _BLOCK_BYTES), chain([line], repeat(0)), strict=False)
+        cells = pa.concat_tables([_parse(data, start.dialect, types, skip, decimal) for data, skip in blocks])
         coded = [part for column in cells.columns if column.type == CODED for part in column.chunks]
         text = b"".join(part.dictionary.buffers()[2] for part in coded).decode()
     except (pa.ArrowInvalid, UnicodeDecodeError):
@@ -115,16 +122,16 @@ def read_typed(path: Path, start: Rows, line: int, types: list[pa.DataType], dec
 
 
 def _parse(
-    source: Any, dialect: Any, types: list[pa.DataType], *, skip: int = 0, decimal: str = ".", row: int = 0
+    data: bytes, dialect: Any, types: list[pa.DataType], skip: int = 0, decimal: str = "."
 ) -> pa.Table:
-    """Parse rows of one width. Arrow's blocks must hold the longest ``row``, and small ones save memory."""
+    """Parse rows of one width, after skipping some lines."""
     named = {str(place): kind for place, kind in enumerate(types)}
     return csv.read_csv(
-        source,
-        csv.ReadOptions(use_threads=False, block_size=2**19 + 8 * row, skip_rows=skip, column_names=[*named]),
+        pa.BufferReader(data),
+        csv.ReadOptions(use_threads=False, block_size=len(data) + 1, skip_rows=skip, column_names=[*named]),
         csv.ParseOptions(ignore_empty_lines=False, **dialect),
         csv.ConvertOptions(column_types=named, null_values=MISSING, decimal_point=decimal, check_utf8=False),
-        pa.system_memory_pool(),  # Arrow's own keeps what it frees, and NumPy could not reuse that
+        POOL,
     )
 
 
@@ -150,8 +157,7 @@ def _delimited(path: Path, start_only: bool) -> Rows:
 
     def parse(data: bytes, width: int) -> pa.Table:
         _check_size(path, rows=count, columns=width)
-        lenient = dialect | {"invalid_row_handler": set_aside}
-        return _parse(pa.BufferReader(data), lenient, [pa.string()] * width, row=max(map(len, head)))
+        return _parse(data, dialect | {"invalid_row_handler": set_aside}, [pa.string()] * width)
 
     rows = parse(data, 1 + mode(re.sub('"[^"]*"', "", line).count(separator) for line in head))
     if others:

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from tonguearray.errors import InputError, TongueArrayWarning
 from tonguearray.io.file_names import composed
-from tonguearray.io.table_files import CODED, MISSING, NUMBER, WORKBOOKS, Rows, read_rows, read_typed
+from tonguearray.io.table_files import CODED, MISSING, NUMBER, POOL, WORKBOOKS, Rows, read_rows, read_typed
 from tonguearray.io.table_files import HEAD_ROWS as HEAD_ROWS
 from tonguearray.io.table_files import read_text as read_text
 
@@ -28,7 +28,7 @@ TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet", *
 _EMPTY, _NULL, _MISSING = pa.scalar(""), pa.scalar(None, pa.string()), pa.array(MISSING)
 _NO_ROW = r"^\s*(#\s|sep=|[-=_]{3,}\s*$|```|$)"  # the first cell of a line that may be no row
 _TELLING = 16  # cells that show a row to be of numbers, and such rows that show there is no header below
-_LONG = 100_000  # rows
+_LONG = 100_000  # rows, from which it pays to hand freed memory back
 _MANY = 5000  # different cells, which no column of words or point names has
 _NO_PLAIN_NUMBER = re.compile(rf"\0(?:0\d|\d{{16,}}\0|(?!(?:{NUMBER.pattern})\0|$))")
 
@@ -89,21 +89,19 @@ class Sheet:
         A column among ``repeating`` is left out if most of its cells differ, as it would take long to read.
         """
         names, start = self.names(header), self.head[header + 1 :].T
-        single = {
-            n for n, own in zip(names, start, strict=True) if n in repeating and len({*own}) == len(own)
-        }
+        pairs = list(zip(names, start, strict=True))
+        single = {name for name, own in pairs if name in repeating and len(set(own)) == len(own)}
         floats = [
             name in numbers
             or ((not name or name in ignored) and is_number("".join(own[:1])))
             or (name in single and are_numbers(own) and not "".join(own).isdecimal())
-            for name, own in zip(names, start, strict=True)
+            for name, own in pairs
         ]
-        types, decimal = (
-            [pa.float64() if f else CODED for f in floats],
-            ".,"["," in "".join(start[floats].flat)],
-        )
+        types = [pa.float64() if floating else CODED for floating in floats]
+        decimal = "," if "," in "".join(start[floats].flat) else "."
         rows = read_typed(self.path, self._start, self._start.lines[header], types, decimal)
-        cells, lines = self._body(rows)[:2] if rows else self._body(read_rows(self.path), header + 1)[:2]
+        # Only rows that do not fit those types are read as text, which mends them or names their line.
+        cells, lines, *_ = self._body(rows) if rows else self._body(read_rows(self.path), header + 1)
         named = max(place for place, name in enumerate(names) if name) + 1
         if (spilt := (_grid(cells.select(range(named, cells.num_columns))) != "").any(axis=1)).any():
             raise InputError(
@@ -119,7 +117,7 @@ class Sheet:
                 columns[name] = _categories(left.pop(name))
         if len(lines) > _LONG:  # the columns' many small blocks leave holes, which no array could reuse
             left.clear()
-            pa.system_memory_pool().release_unused()
+            POOL.release_unused()
         return pd.DataFrame(columns, lines, copy=False)
 
     def _body(self, rows: Rows, first: int = 0) -> Rows:
@@ -207,8 +205,8 @@ def to_numbers(cells: pd.Series | pd.DataFrame, path: FilePath) -> np.ndarray:
     Decimal commas are understood. Any other text is refused, with its line.
     """
     names = [cells.name] if isinstance(cells, pd.Series) else list(cells.columns)
-    flat = pa.chunked_array([cells.to_numpy(dtype=object).ravel()], pa.string())
-    return _floats(flat, cells.index, names, path).reshape(cells.shape)
+    flat = pa.array(cells.to_numpy(dtype=object).ravel(), pa.string(), memory_pool=POOL)
+    return _floats(pa.chunked_array(flat), cells.index, names, path).reshape(cells.shape)
 
 
 def typed(cells: pd.Series, path: FilePath) -> np.ndarray:
@@ -220,7 +218,7 @@ def _floats(cells: pa.ChunkedArray, lines: pd.Index, names: list, path: FilePath
     """Convert the cells of these lines and columns, which are given row by row."""
     try:
         cells[:HEAD_ROWS].cast(pa.float64(), safe=False)  # a cast that fails is slow, so try a few first
-        values = cells.cast(pa.float64(), safe=False)
+        values = pc.cast(cells, pa.float64(), safe=False, memory_pool=POOL)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         values = _stripped(cells)
         values = pc.if_else(pc.is_in(values, _MISSING), _NULL, values)
@@ -245,12 +243,12 @@ def _floats(cells: pa.ChunkedArray, lines: pd.Index, names: list, path: FilePath
 
 
 def _stripped(cells: pa.Array) -> pa.Array:
-    return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null(_EMPTY)
+    return pc.utf8_trim_whitespace(cells.cast(pa.string()).fill_null(_EMPTY), memory_pool=POOL)
 
 
 def _distinct(column: pa.ChunkedArray) -> int:
     floating = pa.types.is_floating(column.type)  # then sorting is far quicker than hashing
-    return np.count_nonzero(np.diff(np.sort(column)) > 0) if floating else len(column.unique())
+    return int(np.sum(np.diff(np.sort(column)) > 0)) if floating else len(column.unique())
 
 
 def _categories(column: pa.ChunkedArray) -> pd.Categorical:
@@ -260,7 +258,8 @@ def _categories(column: pa.ChunkedArray) -> pd.Categorical:
     if column.type != CODED:
         column = pa.chunked_array([column.combine_chunks().dictionary_encode(null_encoding="encode")])
     parts = column.chunks
-    texts = _stripped(pa.concat_arrays([part.dictionary for part in parts])).dictionary_encode()
+    texts = _stripped(pa.concat_arrays([part.dictionary for part in parts], POOL))
+    texts = pc.dictionary_encode(texts, memory_pool=POOL)
     codes = texts.indices.to_numpy().astype(np.min_scalar_type(-1 - len(texts.dictionary)))
     starts = accumulate((len(part.dictionary) for part in parts), initial=0)
     own = [codes[at:].take(part.indices.to_numpy()) for at, part in zip(starts, parts, strict=False)]

@@ -208,3 +208,9 @@ def test_a_large_table_needs_under_four_times_its_size(tmp_path):
     path.with_suffix(".csv.gz").write_bytes(gzip.compress(path.read_bytes(), 1)[:-999])
     with pytest.raises(ta.InputError, match="damaged or cut short"):
         read_contours(path.with_suffix(".csv.gz"))
+
+
+def test_a_spline_column_chooses_the_curves(tmp_path):
+    other = table().assign(spline="Lip", y=lambda rows: rows["y"] + 9)
+    check(read(pd.concat([other, table().assign(spline="Tongue")]), tmp_path))
+    assert_allclose(read_contours(tmp_path / "a.csv", spline="lip")["contour"][0], TRUTH + np.array([0, 9]))

@@ -147,6 +147,8 @@ def standardised(traces: Traces, source: TraceFile) -> Traces:
         traces.notes.append("the contours sag instead of arching: if y grows downwards, add --up -y")
     traces.convert_all(path)
     traces.values[~curves.present(traces.values)] = np.nan
+    if traces.markers:
+        traces.notes.append(f"not on the contour, and kept as markers: {', '.join(traces.markers)}")
     chords = np.nan_to_num(np.subtract(*curves.ends(traces.values)))
     if chords.any():
         _check_length(chords, path, unit_known=stated or bool(options.units or options.mm_per_pixel))

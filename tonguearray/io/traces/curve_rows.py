@@ -4,6 +4,7 @@ Rows that agree in subject, recording and frame are one contour. Where those do 
 columns as will do tell contours apart. A row is never moved: where one seems misplaced, the error says so.
 """
 
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -44,13 +45,14 @@ def find_curves(
 
 
 def shared_cells(column: pd.Series, group: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each group's first row that is filled in, and the rows whose filled cell differs from that."""
+    """Return each group's first row that is filled in, and where runs of another filled cell start."""
     codes, filled = column.array.codes, ~column.array.categories.isin(_ABSENT)
     if not filled.all():
         rows = np.flatnonzero(filled[codes])[::-1]
         first = first.copy()
         first[group[rows]] = rows
-    odd = np.flatnonzero(codes != codes[first].take(group))
+    changes = np.flatnonzero(np.r_[True, (codes[1:] != codes[:-1]) | (group[1:] != group[:-1])])
+    odd = changes[codes[changes] != codes[first][group[changes]]]
     return first, odd[filled[codes[odd]]]
 
 
@@ -124,7 +126,7 @@ def places_in_order(curve: np.ndarray, values: np.ndarray, lines: pd.Index, path
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return (first * second) @ np.ones(first.shape[1])
+    return reduce(np.add, map(np.multiply, first.T, second.T))
 
 
 def _usual(lengths: np.ndarray) -> float:
@@ -152,13 +154,14 @@ def _next_in_space(values: np.ndarray) -> np.ndarray:
 def _grouped(group: np.ndarray, table: pd.DataFrame, names: list[str]) -> np.ndarray:
     """Number the distinct combinations of a group and these columns, in order of appearance."""
     columns = [group, *(table[name].array.codes for name in names)]
-    starts = np.flatnonzero(np.r_[True, np.any([own[1:] != own[:-1] for own in columns], axis=0)])
-    key = np.zeros(len(starts), int)
+    starts = np.r_[True, np.any([own[1:] != own[:-1] for own in columns], axis=0)]
+    key = np.zeros(np.count_nonzero(starts), int)
     for column in columns:  # the first row of a run stands for all of it
         key = key if key.max() < 2**31 else pd.factorize(key)[0]
-        key = key * (int(column.max()) + 1) + column[starts]
-    codes = pd.factorize(key, size_hint=1024)[0].astype(np.int32)
-    return codes if len(codes) == len(group) else np.repeat(codes, np.diff(starts, append=len(group)))
+        key *= int(column.max()) + 1
+        key += column.compress(starts)
+    key = pd.factorize(key, size_hint=1024)[0].astype(np.int32)
+    return key.repeat(np.diff(np.flatnonzero(starts), append=len(group)))
 
 
 def _repeats(curve: np.ndarray, point: np.ndarray) -> int:
@@ -169,7 +172,7 @@ def _repeats(curve: np.ndarray, point: np.ndarray) -> int:
         return len(key) - len(pd.unique(key))
     seen = np.zeros(span, bool)
     seen[key] = True
-    return len(key) - np.count_nonzero(seen)
+    return len(key) - int(np.count_nonzero(seen))
 
 
 def _told_apart(

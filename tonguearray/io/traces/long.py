@@ -238,7 +238,7 @@ def _describe(
     traces: Traces, table: pd.DataFrame, curve: np.ndarray, first: np.ndarray, point: np.ndarray, path: Path
 ) -> None:
     """Keep the columns that describe whole curves, and take the points' names from one that has them."""
-    frames, left_out, curve = {}, table.attrs["left out"], curve.astype(np.intp)
+    frames, left_out = {}, table.attrs["left out"]
     for name in table:
         column, group = table[name], curve
         rows, odd = curve_rows.shared_cells(column, curve, first)

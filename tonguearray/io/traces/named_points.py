@@ -36,7 +36,6 @@ def set_markers_apart(traces: Traces, path: Path) -> None:
     traces.markers = {name: traces.values[:, i].copy() for i, name in enumerate(names) if i not in on_tongue}
     if traces.markers:
         traces.take_points(np.array(on_tongue))
-        traces.notes.append(f"not on the contour, and kept as markers: {', '.join(traces.markers)}")
 
 
 def put_in_order(traces: Traces) -> None:

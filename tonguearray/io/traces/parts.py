@@ -73,7 +73,7 @@ def _fetch(file: Path) -> dict:
 def split(traces: Traces, source: TraceFile) -> Iterator[tuple[str, Traces]]:
     """Split a file's frames by subject. The name is empty if neither the options nor the file give one."""
     path, count = source.path, len(traces.values)
-    if not traces.values.size or not (seen := measured(traces.values).any(axis=1)).any():
+    if not traces.values.size or not (seen := measured(traces.values)).any():
         raise InputError(f"{path} holds no measured point. Check the export, or leave the file out.")
     groups = rows_by(traces.frames.pop("subject", filled("", count)))
     if (chosen := composed(source.options.subject or "")) and len(groups) > 1:

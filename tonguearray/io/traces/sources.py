@@ -101,9 +101,9 @@ def find_sources(
     data, palates = (data, palates) if data else (palates, [])
     if len(data) == 1:  # a lone label or sound file that is given with it is its own, whatever its name
         for option, sound in (("textgrid", False), ("audio", True)):
-            own = [file for file in speech if has_suffix(file, (".wav",)) == sound]
-            if len(own) == 1 and own[0] in given and getattr(data[0].options, option) in (None, True):
-                data[0].options = replace(data[0].options, **{option: own[0]})  # type: ignore[arg-type]
+            lone = [file for file in speech if has_suffix(file, (".wav",)) == sound]
+            if len(lone) == 1 and lone[0] in given and getattr(data[0].options, option) in (None, True):
+                data[0].options = replace(data[0].options, **{option: lone[0]})  # type: ignore[arg-type]
     notes, kept = _without_raw(data)
     return Sources(kept, palates, speech, notes)
 
