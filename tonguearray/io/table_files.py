@@ -33,7 +33,7 @@ CODED = pa.dictionary(pa.int32(), pa.string())  # text that repeats down a table
 POOL = pa.system_memory_pool()  # Arrow's own keeps what it frees, and NumPy could not reuse that
 
 _XML_BYTES = 8  # that a workbook takes for each byte of the same table as text
-_START_BYTES, _BLOCK_BYTES = 2**15, 2**19
+_START_BYTES, _BLOCK_BYTES = 2**15, 2**20
 
 
 class Rows(NamedTuple):

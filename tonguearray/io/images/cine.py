@@ -100,11 +100,9 @@ def _find(found: list[Path], options: Options) -> tuple[list[SubjectFiles], dict
         raise InputError(
             f"{tables[0]} is a cohort table, which lists the images. Give it alone, or not at all."
         )
-    return (
-        read_cohort(tables[0], options)
-        if tables
-        else ([replace(s, options=options) for s in discover(found)], {})
-    )
+    if tables:
+        return read_cohort(tables[0], options)
+    return [replace(source, options=options) for source in discover(found)], {}
 
 
 def with_options(movie: MovieFile, options: Options) -> MovieFile:

@@ -138,7 +138,10 @@ def _read_file(path: Path, options: Options) -> Traces:
         variables = matrices.load(path)
         if signals := mview.find(variables):
             return mview.read(signals, path)
-        return _with_names(matrices.read_array(variables, path, options))
+        traces = matrices.read_array(variables, path, options)
+        if traces.values.shape[1:] == (len(microbeam.PELLETS), 2):
+            return replace(traces, format="matrix of X-ray microbeam pellets", names=microbeam.PELLETS)
+        return replace(traces, names=[f"P{number + 1}" for number in range(traces.values.shape[1])])
     if est.is_track(path):
         return est.read(path)
     if path.suffix.lower() == ".pos":
@@ -160,12 +163,10 @@ def _read_table(sheet: Sheet, options: Options) -> Traces:
     headed = sheet.find(lambda names: all(names[1:]) and not any(map(is_number, names))) is not None
     if not headed and cells.shape[1] == microbeam.COLUMNS:
         return microbeam.from_rows(to_numbers(cells, path), path)
-    if (
-        not headed
-        and cells.shape[1] == 2 + len(est.MOCHA_CHANNELS)
-        and np.isin(to_numbers(cells[1], path), (0, 1)).all()
-    ):
-        return est.from_rows(to_numbers(cells, path), est.MOCHA_CHANNELS, path)
+    if not headed and cells.shape[1] == 2 + len(est.MOCHA_CHANNELS):
+        rows = to_numbers(cells, path)
+        if np.isin(rows[:, 1], (0, 1)).all():  # its flag for "present"
+            return est.from_rows(rows, est.MOCHA_CHANNELS, path)
     raise (OtherTable if headed else InputError)(
         f"{path} is in no known fleshpoint format; it has {cells.shape[1]} columns "
         f"and starts: {', '.join(head[0, :8])[:120]}. Give it a header like time, TT_x, TT_y, or "
@@ -221,13 +222,6 @@ def _read_wide(sheet: Sheet, header: int) -> Traces:
     if len(space) == 1:
         traces.notes.append(f"{', '.join(columns)} is the front-back position, and there is no height")
     return traces
-
-
-def _with_names(traces: Traces) -> Traces:
-    """Eight pairs are the microbeam's pellets. Other matrices' points are numbered."""
-    if traces.values.shape[1:] == (len(microbeam.PELLETS), 2):
-        return replace(traces, format="matrix of X-ray microbeam pellets", names=microbeam.PELLETS)
-    return replace(traces, names=[f"P{number + 1}" for number in range(traces.values.shape[1])])
 
 
 def _read_palate(path: Path, options: Options) -> Traces:

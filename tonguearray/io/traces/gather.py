@@ -136,11 +136,12 @@ def _frame_variables(subjects: list[_Subject], *, lazy: bool) -> Iterator[tuple[
             for ends, fetch in one.blocks.items()
         }
         whole = (*leading, *shape)
-        array: Any = (
-            assembled(whole, dtype, blocks) if lazy else np.full(whole, np.array(fill_of(dtype), dtype))
-        )
-        for span in () if lazy else blocks:
-            array[span.subject, span.frames] = blocks[span]()
+        if lazy:
+            array: Any = assembled(whole, dtype, blocks)
+        else:  # which spares a small dataset the cost of a Dask graph
+            array = np.full(whole, np.array(fill_of(dtype), dtype))
+            for span, block in blocks.items():
+                array[span.subject, span.frames] = block()
         dims = ("subject", "frame", "marker" if name == "marker_position" else "point", "space")
         yield name, xr.Variable(dims[: len(whole)], array, fastpath=True)
 
