@@ -1,7 +1,8 @@
 """The vocal tract from one traced frame, on real speech: ``python -m benchmarks.articulation``.
 
 Name parts to run only those. The method was developed on sentences 391 to 393 and the first nine words of the
-movie with stops, so these use sentences 394 and 397, and give the last nine words apart.
+movie with stops, so these use sentences 394 and 397, and give the last nine words apart. All have been
+looked at more than once.
 """
 
 import sys
@@ -9,12 +10,11 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import ndimage
+from scipy import ndimage, signal
 
 import tonguearray as ta
 from benchmarks.common import DATA, cpu_time, table
@@ -172,21 +172,45 @@ def stops() -> None:
             result, segmenting = cpu_time(job)
             found, measuring = cpu_time(partial(ta.measures.measure, result))
             tracing = ta.volume(result.sel(subject=subject, frame=1240), "mask").load()
-            gaps = pd.DataFrame([_stop(found.isel(subject=0), word) for word in words.itertuples()])
+            gaps = stop_gaps(cine, found, words)
             for half, own in (("first nine", gaps[:9]), ("last nine", gaps[9:])):
                 row = {"traced frame": frame, "words": half, "under 1.2 mm": (own.stop < 1.2).sum()}
                 row["1 mm under both vowels"] = (own.vowel - own.stop > 1).sum()
-                row["narrowest /a/ (mm)"] = own.vowel[words.word.str.startswith("a")].min()
+                row["narrowest /a/ (mm)"] = own.vowel[own.index.str.startswith("a")].min()
                 rows.append(row | {"CPU ms a frame": 1000 * (segmenting + measuring) / cine.sizes["frame"]})
-            print(gaps.set_index(words.word).T.round(1).to_string())
+            print(gaps.T.round(1).to_string())
     table(rows)
 
 
-def _stop(measures: xr.Dataset, word: Any) -> dict[str, float]:
-    """The intervals are rough, so a vowel's gap is the widest within 0.3 s of the closure."""
-    gap = pd.Series(measures[GAPS[word.articulator]].values, measures.time.values)
-    at = gap[word.first_vowel_start : word.second_vowel_start].idxmin()
-    return {"stop": gap[at], "vowel": min(gap[at - 0.3 : at].max(), gap[at : at + 0.3].max())}
+def stop_gaps(cine: xr.Dataset, measures: xr.Dataset, words: pd.DataFrame) -> pd.DataFrame:
+    """Return each word's least gap between its vowels' middles, and the lesser of its vowels' median gaps.
+
+    The table's intervals run into the closures and into the rest after each word, so they only say where to
+    listen. The vowels are found in the sound alone.
+    """
+    power, rows = _voice(cine, measures.time.values[0]), {}
+    for word in words.itertuples():
+        gap = pd.Series(measures[GAPS[word.articulator]].values[0], power.index)
+        first, second = _vowels(power[word.first_vowel_start - 0.5 : word.second_vowel_end])
+        stop = gap[np.median(first) : np.median(second)].min()
+        rows[word.word] = stop, np.minimum(gap[first].median(), gap[second].median())
+    return pd.DataFrame(rows, ["stop", "vowel"]).T
+
+
+def _voice(cine: xr.Dataset, times: np.ndarray) -> pd.Series:
+    """The sound's power from 100 to 1,000 Hz, where the voice is strongest, in 50 ms around each time."""
+    rate, start = (cine[name].values.item() for name in ("audio_rate", "audio_start"))
+    band = signal.sosfiltfilt(signal.butter(4, [100, 1000], "band", fs=rate, output="sos"), cine.audio[0])
+    power = ndimage.uniform_filter1d(band**2, int(0.05 * rate))
+    return pd.Series(power[((times - start) * rate).astype(int)], times)
+
+
+def _vowels(power: pd.Series) -> list[pd.Index]:
+    """The times around the two loudest peaks, at least 0.25 s apart, that have over half their power."""
+    peaks, _ = signal.find_peaks(power, distance=round(0.25 / np.diff(power.index).mean()))
+    loudest = np.sort(peaks[power.iloc[peaks].to_numpy().argsort()[-2:]])
+    runs = [ndimage.label(power > power.iloc[peak] / 2)[0] for peak in loudest]
+    return [power.index[run == run[peak]] for run, peak in zip(runs, loudest, strict=True)]
 
 
 def steadiness(cine: xr.Dataset) -> dict:

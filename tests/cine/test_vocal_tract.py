@@ -7,6 +7,7 @@ import xarray as xr
 from scipy import ndimage
 
 import tonguearray as ta
+from benchmarks.articulation import stop_gaps
 from benchmarks.measures import GAPS
 from tests.cine.test_segmentation import dice, traced_at
 from tonguearray.cine import segmentation
@@ -160,4 +161,18 @@ def test_a_real_stop_closes_and_its_vowels_stay_open(realdata, tmp_path):
     assert lips.sel(time=slice(0, 1)).max() < 1.2  # at rest, in the scan's bright first second
     assert lips.sel(time=slice(2.3, 2.5)).min() < 1.2
     assert lips.sel(time=[2.1, 2.7], method="nearest").min() > 15
+    assert (lips < 26).all()  # the lowered lip is never missed for the tongue behind it
     assert found.velum_opening.notnull().all()
+
+
+@pytest.mark.realdata
+def test_real_stops_are_narrower_than_the_typical_gap_of_their_voiced_vowels(realdata, tmp_path):
+    folder = realdata / "mri/with-audio"
+    cine = ta.io.read_cine(folder / "sub001_2drt_01_vcv1_r1_video.mp4", mm_per_pixel=2.4)
+    cine = cine.isel(frame=slice(0, 1680, 2))
+    add = {(cine.subject.item(), 170): folder / "sub001_frame170_regions.nii.gz"}
+    found = ta.measures.measure(ta.cine.segment(cine, tmp_path / "a.zarr", add=add))
+    gaps = stop_gaps(cine, found, pd.read_csv(folder / "sub001_stops.csv")[:9])
+    assert (gaps.stop < 1.2).all()
+    assert (gaps.vowel - gaps.stop > 1).all(), gaps
+    assert (gaps.vowel[["apa", "ata", "aka"]] > 4).all()

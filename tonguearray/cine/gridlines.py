@@ -87,9 +87,14 @@ class Tract(NamedTuple):
         lips, low = 0.15 * self.depth, max(1.3 * self.depth, self.uvula + 0.3 * self.depth)
         return self.airway.lines(np.array([0, lips, self.uvula, low])).centres
 
-    def lip_lines(self, zone: np.ndarray) -> Lines:
-        """The lines between the lips, in their zone and before it."""
-        return self.airway.lines(np.linspace(zone[0] - _POUT * self.depth, zone[1], _FEW_LINES))
+    def lip_lines(self, zone: np.ndarray) -> tuple[Lines, Lines]:
+        """The lines between the lips, in their zone and before it: across the midline, and across the mouth.
+
+        The midline's end can slant so much that the lines across it pass behind a lip that the jaw lowers.
+        """
+        centres, own = self.airway.lines(np.linspace(zone[0] - _POUT * self.depth, zone[1], _FEW_LINES))
+        x, y = self.airway.lines(np.array([self.uvula])).centres[0] - centres[-1]
+        return Lines(centres, own), Lines(centres, np.tile([-y, x], (_FEW_LINES, 1)) / np.hypot(x, y))
 
     def port_lines(self) -> Lines:
         """The lines from the velum to the rear wall, up to the palate's height, where the velum closes."""

@@ -6,6 +6,7 @@ that is narrower than a pixel still counts by how much it darkens that pixel.
 """
 
 import numpy as np
+from scipy import ndimage
 
 from tonguearray.cine.gridlines import Lines
 from tonguearray.cine.regions import Midsagittal
@@ -46,6 +47,16 @@ def across(roof: np.ndarray, floor: np.ndarray) -> np.ndarray:
     for shift in range(2 * _NEIGHBOURS + 1):
         nearest = np.fmin(nearest, np.abs(roof - padded[:, shift : shift + count]))
     return nearest
+
+
+def steadied(gaps: np.ndarray) -> np.ndarray:
+    """Average each of the gaps ``(frame, line)`` with the two beside it, where those were found.
+
+    Lines lie closer than pixels. Along a channel as long as a high vowel's, the least of their noisy gaps is
+    too small, and would read as contact.
+    """
+    mean = ndimage.correlate1d(gaps, np.full(3, 1 / 3), mode="nearest")
+    return np.where(np.isnan(mean), gaps, mean)
 
 
 @kernel

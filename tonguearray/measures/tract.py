@@ -8,13 +8,13 @@ import xarray as xr
 from scipy import ndimage
 
 from tonguearray.blocks import assembled
-from tonguearray.cine.gridlines import LINES, ZONES
+from tonguearray.cine.gridlines import LINES, ZONES, Lines
 from tonguearray.cine.marks import MARKS, checked_marks
 from tonguearray.cine.midsagittal import in_plane
 from tonguearray.cine.regions import Masks, Midsagittal, Regions
 from tonguearray.cine.speakers import Speaker, find_speakers, speakers_of
 from tonguearray.errors import InputError
-from tonguearray.measures.gaps import across, walls
+from tonguearray.measures.gaps import across, steadied, walls
 from tonguearray.schema.measures import TRACT
 from tonguearray.tasks import compute, task
 
@@ -128,7 +128,8 @@ def _of_run(
     roof, floor = both = walls(tract.airway.lines(places), reach, cut, pose, upper + rear, lower, solid)
     # The upper lip is measured against the lower lip alone, and the palate against the tongue alone.
     lips = int(places.searchsorted(zones[0, 1], "right"))
-    airway = np.hstack([across(roof[:, part], floor[:, part]) for part in (np.s_[:lips], np.s_[lips:])])
+    front, back = (across(roof[:, part], floor[:, part]) for part in (np.s_[:lips], np.s_[lips:]))
+    airway = np.hstack([front, steadied(back)])
     whole = np.asarray(upper.any(axis=(1, 2)) & rear.any(axis=(1, 2)))
     # Around the uvula, a line that finds one of the two untraced would go on to the other.
     airway[np.ix_(~whole, np.abs(places / tract.uvula - 1) < 0.2)] = np.nan
@@ -136,11 +137,14 @@ def _of_run(
     for zone, (start, end) in zip([*ZONES][1:], zones[1:], strict=True):
         inside = (places >= start) & (places <= end) & (end > start)
         found[f"{zone}_degree"], found[f"{zone}_place"] = _narrowest(airway[:, inside], places[inside])
-    for key, lines, other in (
-        ("lip_aperture", tract.lip_lines(zones[0]), lower),
-        ("velum_opening", tract.port_lines(), rear),
-    ):
-        found[key] = np.fmin.reduce(across(*walls(lines, reach, cut, pose, upper, other, solid)), axis=1)
+
+    def least(lines: Lines, other: np.ndarray) -> np.ndarray:
+        return np.fmin.reduce(across(*walls(lines, reach, cut, pose, upper, other, solid)), axis=1)
+
+    # Where the second lines find the lip a whole pixel nearer, the first ones have missed it.
+    first, second = (least(lines, lower) for lines in tract.lip_lines(zones[0]))
+    found["lip_aperture"] = np.where(first < second + cut.pixel, first, np.fmin(first, second))
+    found["velum_opening"] = least(tract.port_lines(), rear)
     if borrowed:
         airway[:, places > zones[2, 1]] = np.nan
         found |= dict.fromkeys(NOT_BORROWED, np.full(len(masks), np.nan))
