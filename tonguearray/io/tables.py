@@ -73,8 +73,8 @@ class Sheet:
     def cells(self) -> pd.DataFrame:
         """Read every row as stripped text, under the columns' places. The index is the line number."""
         rows = self._body(read_rows(self.path))
-        grid = _grid(rows.cells)
-        grid[0] = rows.header or grid[0]
+        grid, named = _grid(rows.cells), np.nonzero(self.head != _grid(self._start.cells[:HEAD_ROWS]))
+        grid[named] = self.head[named]  # names that were changed, or that Parquet keeps apart
         return pd.DataFrame(grid, rows.lines, dtype=object, copy=False)
 
     def table(

@@ -289,3 +289,8 @@ def test_a_matrix_with_two_columns_for_each_contour(tmp_path):
     save(tmp_path / "a.csv", map(numbers, PIXELS.swapaxes(0, 1)), ",")
     save(tmp_path / "b.csv", PIXELS[0], ",")
     check(read_contours(tmp_path, subject="s", mm_per_pixel=0.5), np.r_[FROM_PIXELS, FROM_PIXELS[:1]])
+
+
+def test_a_body_part_can_be_renamed(tmp_path):
+    path = deeplabcut(tmp_path / "a.csv", dict(zip(PARTS, PIXELS.swapaxes(0, 1), strict=True)))
+    assert read_contours(path, mm_per_pixel=0.5, columns="root=vallecula")["point_name"][-1] == "root"
