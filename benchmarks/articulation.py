@@ -97,7 +97,15 @@ def scores(cine: xr.Dataset, given: np.ndarray) -> list[dict]:
     measured = [ta.measures.measure(each) for each in (result, cine)]
     error = 1 - np.mean([frame_dice(result, cine, label) for label in (UPPER, LOWER, REAR)], axis=0)
     doubt = np.where(np.isnan(error), np.nan, -result.confidence.values)
-    caught = np.mean(doubt[error >= np.nanquantile(error, 0.95)] >= np.nanquantile(doubt, 0.9))
+    # The public tracings leave every gap wider, so each recording's usual difference is no error.
+    off = (measured[0][[*GAPS.values()]] - measured[1]).to_dataarray().load().where(np.isfinite(error))
+    off = np.square(off - off.median("frame")).mean("variable").values
+    caught = {
+        ("confidence", f"worst twentieth by {name}, in the least confident tenth"): np.mean(
+            doubt[own >= np.nanquantile(own, 0.95)] >= np.nanquantile(doubt, 0.9)
+        )
+        for name, own in (("Dice", error), ("gaps", off))
+    }
     for n, scored in enumerate(np.isfinite(error)):
         found, truth = (each.mask.values[n, scored, ..., 0] for each in (result, cine))
         copied = np.broadcast_to(cine.mask.values[n, given[n].argmax(), ..., 0], truth.shape)
@@ -110,7 +118,7 @@ def scores(cine: xr.Dataset, given: np.ndarray) -> list[dict]:
             row["Dice", name], row["Dice", f"{name}, copied"] = (
                 dice(each == label, truth == label) for each in (found, copied)
             )
-        rows.append(row | {("Dice", "worst twentieth in the least confident tenth"): caught})
+        rows.append(row | caught)
     return rows
 
 
@@ -128,7 +136,7 @@ def tracings() -> None:
             row for each in map(with_regions, SENTENCES) for row in scores(each, frames_at(each, *shares))
         ]
         found[name] = pd.DataFrame(rows).median()
-    for part in ("masks", "measure", "Dice"):
+    for part in ("masks", "measure", "Dice", "confidence"):
         own = {name: {k[1]: v for k, v in row.items() if k[0] == part} for name, row in found.items()}
         table([{f"{part}; traced": name} | row for name, row in own.items()])
 
