@@ -51,12 +51,25 @@ def coded(data, **columns):
     return data.reset_coords(drop=True).assign_coords({name: ("token", each) for name, each in found.items()})
 
 
+def in_one_row(tokens):
+    """Return all contours along one dimension of tokens, with their ``number`` in the session."""
+    contour = tokens["contour"].load().assign_coords(number=tokens["token"]).stack(row=("subject", "token"))
+    contour = contour.dropna("row", how="all").reset_index("row").drop_vars("token")
+    return contour.rename(row="token").transpose("token", ...)
+
+
 def cases():
     """Yield each study's name, its tokens, and the slopes that vary by speaker in an interaction."""
-    knots = ta.annotations.tokens(studies.knots())["contour"].load().stack(row=("subject", "token"))
-    knots = knots.dropna("row", how="all").reset_index("row").drop_vars("token").rename(row="token")
-    columns = {"a": "place", "b": "voicing", "w": "vowel", "x": "duration"}
-    yield "Coretta", coded(knots.transpose("token", ...), speaker="subject", word="word", **columns), "a * b"
+    columns = {"speaker": "subject", "a": "place", "b": "voicing", "w": "vowel"}
+    knots = in_one_row(ta.annotations.tokens(studies.knots()))
+    yield "Coretta's knots", coded(knots, word="word", x="duration", **columns), "a * b"
+    fans = in_one_row(studies.closures())
+    shown = fans.isel(space=0).notnull().groupby("subject").mean().min("subject") > 0.5
+    yield (
+        "Coretta's fans",
+        coded(fans.isel(point=shown.values), word="prompt", x="number", **columns),
+        "a * b",
+    )
     words, columns = studies.wieling(studies.wieling_table(None), 21), {"a": "sound", "b": "lang", "w": "loc"}
     yield "Wieling", coded(words, speaker="speaker", word="word", x="samples", **columns), "a"
 
@@ -69,7 +82,7 @@ def main(folder):
         places = pd.DataFrame(data.values.reshape(len(data), -1)).add_prefix("place_")
         places.assign(**columns).to_csv(folder / "tokens.csv", index=False)
         for model, (formula, term, options) in MODELS.items():
-            ours = partial(ta.stats.contrast, data, by="a", within="w", **options)
+            ours = partial(ta.stats.contrast, data, by="a", within="w", align=False, **options)
             with one_thread():
                 command = ["Rscript", folder / "fit.R", folder / "tokens.csv", formula.format(slopes), term]
                 estimate, se, _, took = np.loadtxt(subprocess.check_output(command, text=True).splitlines()).T
@@ -82,6 +95,7 @@ def main(folder):
                 {
                     "study": study,
                     "model": model,
+                    "places": len(se),
                     "estimates apart, in SE: median": np.median(apart),
                     "most": apart.max(),
                     "our SE over lmer's: least": ratio.min(),
