@@ -93,6 +93,8 @@ class Options:
         for name in ("mm_per_pixel", "frame_rate", "slice_thickness", "confidence_max"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
+            if value is not None and not 1e-9 < value < 1e9:  # or what is scaled by it overflows
+                raise InputError(f"--{name.replace('_', '-')} cannot be {value}. Check its unit.")
         vars(self).update(plain)
 
 

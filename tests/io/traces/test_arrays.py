@@ -47,3 +47,8 @@ def test_lists_and_the_callers_array():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ta.InputError, match=message):
         call()
+
+
+def test_a_frame_rate_that_would_overflow_the_times_is_refused():
+    with pytest.raises(ta.InputError, match="--frame-rate cannot be"):
+        ta.io.contours_from_arrays(np.zeros((3, 8, 2)), frame_rate=6e-319)
