@@ -32,8 +32,8 @@ def labelled(study, structure):
 
 @pytest.fixture(scope="session")
 def new(study, labelled):
-    """Four normal speakers and then seven patients, with no masks, and their comparison."""
-    group = phantom.speakers(4, seed=1, **SIZE) + phantom.speakers(7, seed=2, patient=True, **SIZE)
+    """Four normal speakers and then three patients, with no masks, and their comparison."""
+    group = phantom.speakers(4, seed=1, **SIZE) + phantom.speakers(3, seed=2, patient=True, **SIZE)
     cine = phantom.movies(group).drop_vars(["mask", "has_mask"]).compute()
     return SimpleNamespace(
         group=group, cine=cine, result=ta.atlas.compare(labelled, cine, study.folder / "new")

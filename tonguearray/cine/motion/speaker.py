@@ -14,11 +14,11 @@ from numpy import float32
 from tonguearray.cine.motion import head
 from tonguearray.cine.motion.images import mean_and_variance, sides_of, unit_of
 from tonguearray.cine.motion.stabilising import StillHead, learn_head, levelled, sound_frames
-from tonguearray.cine.motion.tracking import Tracker
+from tonguearray.cine.motion.tracking import MISFIT, Tracker
 from tonguearray.grid import Grid, scaling
 from tonguearray.registration.averages import accumulate
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.pyramid import Image, grid_at, intensity_range, per_stack, runs_of
+from tonguearray.registration.pyramid import Image, blur, grid_at, intensity_range, per_stack, runs_of
 
 NOISE_DRAWS = 3
 LEARNT_BYTES = 32 << 20  # of the frames from which a speaker is learnt
@@ -47,8 +47,8 @@ class Followed:
 class SpeakerModel:
     """A speaker in its mean posture, within the box of voxels between ``corners`` that holds all motion.
 
-    ``variance`` is what the ``template`` leaves unexplained, and ``distance`` counts the units from the
-    moving region. ``noise`` is what a few frames have beyond the template.
+    ``variance`` is what the ``template`` leaves unexplained, ``trust`` weighs each voxel, and ``distance``
+    counts the units from the moving region. ``noise`` is what a few frames have beyond the template.
     """
 
     grid: Grid
@@ -56,6 +56,7 @@ class SpeakerModel:
     corners: np.ndarray
     template: np.ndarray
     variance: np.ndarray
+    trust: np.ndarray
     distance: np.ndarray
     noise: np.ndarray
 
@@ -118,7 +119,7 @@ class SpeakerModel:
         return _matched(self._trackers(_sides(self.grid)[:1]), noisy, heads, rest).steps * self._taper()
 
     def _trackers(self, sides: Sequence[float]) -> list[Tracker]:
-        return _trackers(self.grid, self.box, sides, self.template, self.variance, self.distance)
+        return _trackers(self.grid, self.box, sides, self.variance, self.template, self.trust, self.distance)
 
     def _taper(self) -> np.ndarray:
         return moving_share(Image(self.distance, self.box).at(2 * sides_of(self.grid)[0]).values)
@@ -155,19 +156,22 @@ def learn(sample: Image, *, everywhere: bool = False) -> SpeakerModel:
     posed = resample(frames.at(sides[0]), box, matrices)
     found = Field.zero(grid_at(box, 2 * cheap[-1]), len(frames))
     for some in (cheap, cheap[:1]):
-        trackers = _trackers(grid, box, some, *_template(posed, near), distance)
+        trackers = _trackers(grid, box, some, *_template(grid, box, posed, near), distance)
         found = _matched(trackers, frames, matrices, found)
         found = Field(found.steps - found.steps.mean(axis=0), found.grid)
         resample(frames.at(sides[0]), box, matrices, found, out=posed)
-    template, variance = _template(posed, near)
+    variance, template, trust = _template(grid, box, posed, near)
     noise = posed[np.linspace(0, len(posed) - 1, NOISE_DRAWS).astype(int)] - template
-    return SpeakerModel(grid, still, corners, template, variance, distance, noise)
+    return SpeakerModel(grid, still, corners, template, variance, trust, distance, noise)
 
 
-def _template(posed: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the frames' mean, and their variance about it in a typical voxel ``near`` the motion."""
+def _template(grid: Grid, box: Grid, posed: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the variance of a typical voxel ``near`` the motion, and each voxel's mean and trust."""
     mean, variance = mean_and_variance(posed)
-    return mean, np.array(np.nanmedian(variance[near]))
+    spread = np.nan_to_num(blur(variance, box, unit_of(grid)), nan=1.0) + MISFIT**2
+    # Where frames fit badly they mostly move a lot, so such places are trusted only somewhat less.
+    trust = np.maximum(spread / np.median(spread[near]), 1) ** -0.25
+    return np.array(np.nanmedian(variance[near])), mean, trust
 
 
 def _box_of(grid: Grid, corners: np.ndarray) -> Grid:
@@ -197,16 +201,11 @@ def _cheap(box: Grid, sides: list[float]) -> list[float]:
 
 
 def _trackers(
-    grid: Grid,
-    box: Grid,
-    sides: Sequence[float],
-    template: np.ndarray,
-    variance: np.ndarray,
-    distance: np.ndarray,
+    grid: Grid, box: Grid, sides: Sequence[float], variance: np.ndarray, *volumes: np.ndarray
 ) -> list[Tracker]:
-    """Return a tracker for each voxel size, of a template and distances on ``box``."""
-    image, away = Image(template, box), Image(distance, box)
-    return [Tracker.of(image, float(variance), away, side, unit_of(grid)) for side in sides]
+    """Return a tracker for each voxel size, of a template, its trust and the distances on ``box``."""
+    template, trust, distance = (Image(each, box) for each in volumes)
+    return [Tracker.of(template, float(variance), trust, distance, side, unit_of(grid)) for side in sides]
 
 
 def _matched(trackers: Sequence[Tracker], frames: Image, matrices: np.ndarray, fields: Field) -> Field:

@@ -4,7 +4,7 @@ For a frame ``I`` and the template ``T``, the field ``u`` minimises
 
     Σ w (I(x + u) - T(x) - shading)² + uᵀ (ridge + L + bending L²) u
 
-by Gauss-Newton steps, from coarse to fine. ``w`` is one over the noise's variance, ``L`` is the grid's
+by Gauss-Newton steps, from coarse to fine. ``w`` is a trust over the noise's variance, ``L`` is the grid's
 Laplacian, and the ridge grows outside the moving region. That is Horn and Schunck's "Determining optical
 flow" with a bending term, and with the template's gradient for the frame's, so that the Hessian is constant.
 """
@@ -31,7 +31,7 @@ from tonguearray.registration.pyramid import (
 
 # The prior's weights against moving at all and against bending, where that against stretching is 1.
 _RIDGE, _BENDING = 0.01, 4.0
-_MISFIT = 0.01  # what interpolation leaves unexplained even without noise, where the brightest tissue is 1
+MISFIT = 0.01  # what interpolation leaves unexplained even without noise, where the brightest tissue is 1
 _ALIASING = 0.15  # voxels: however faint the noise, a sharp edge cannot be placed more exactly
 _SHADING = 3.0  # units: brightness that varies more slowly than this is not taken for motion
 _SOLVER_STEPS = 16
@@ -51,7 +51,9 @@ class Tracker:
     sizes: np.ndarray
 
     @staticmethod
-    def of(template: Image, variance: float, distance: Image, side: float, unit: float) -> "Tracker":
+    def of(
+        template: Image, variance: float, trust: Image, distance: Image, side: float, unit: float
+    ) -> "Tracker":
         """Prepare the level with voxels of ``side`` mm.
 
         ``variance`` is what the template leaves unexplained, and ``distance`` counts the units from the
@@ -62,8 +64,8 @@ class Tracker:
         block = np.rint(nodes.spacing / grid.spacing).astype(np.int64)
         used = grid.size > 1
         slopes = slopes_of(image.values)
-        weight = 1 / (variance + _MISFIT**2 + _ALIASING**2 * blur(np.square(slopes).sum(axis=0), grid, unit))
-        weight *= np.prod(grid.spacing[used] / template.grid.spacing[used])
+        weight = 1 / (variance + MISFIT**2 + _ALIASING**2 * blur(np.square(slopes).sum(axis=0), grid, unit))
+        weight *= trust.at(side).values * np.prod(grid.spacing[used] / template.grid.spacing[used])
         # The field is solved for in units, so that all directions count alike whatever the voxels' shape.
         slopes *= (unit / grid.spacing).astype(float32)[:, None, None, None]
         hessian = np.zeros((3, 3, *nodes.shape), float32)
