@@ -16,7 +16,7 @@ _SMALL_SHARD_BYTES = 2 << 20
 _FRAME_BYTES = 128 << 20  # a larger frame is split
 MAX_FILE_BYTES = 256 << 20  # decoded; a store that declares more in one file is refused
 MAX_SHARD_CHUNKS = 1024
-_TEXT_BYTES = 32  # what an item of text counts as
+_TEXT_BYTES = 128  # an item of text, even of padding, takes as long to decode as so many bytes of numbers
 _CHUNK_FRAMES, _SHARD_CHUNKS = 32, 128  # at most, so that a short recording is not mostly padding
 _ROWS_OF_FILES, _SUBJECTS_IN_A_FILE = 32, 16  # a table's subjects share files once they are many
 
