@@ -96,7 +96,7 @@ def _contents(manifest: Manifest, table: Table) -> Iterator[tuple[str, str]]:
             yield f"{name}s", _some(sorted(used))
     if (affine := table("affine")) is not None and affine.shape == (4, 4):
         yield "voxel", _spacing(affine, table) + " mm (x, y, z)"
-    if (shares := table("explained_variance")) is not None and shares.size:
+    if (shares := table("explained_variance")) is not None and shares.ndim == 2 and shares.size:
         trust = np.ones(shares.shape) if (own := table("mode_reliability")) is None else np.nan_to_num(own)
         means = zip(np.nan_to_num(shares).mean(axis=0), trust.mean(axis=0) < RELIABLE, strict=True)
         listed = _some([f"{share:.0%}{' (unreliable)' * int(doubtful)}" for share, doubtful in means])
@@ -109,7 +109,7 @@ def _contents(manifest: Manifest, table: Table) -> Iterator[tuple[str, str]]:
         counts = Counter(tiers[tiers != ""].tolist())
         yield "tiers (intervals)", _some([f"{tier} ({count:,})" for tier, count in counts.items()])
     if (samples := table("audio_count")) is not None and (rates := table("audio_rate")) is not None:
-        seconds = np.nansum(samples / rates)
+        seconds = np.sum(samples[rates > 0] / rates[rates > 0])
         yield "sound", f"{seconds:,.1f} s of the speakers' voices; recordings: {np.count_nonzero(samples):,}"
 
 
