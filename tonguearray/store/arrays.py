@@ -123,13 +123,13 @@ def stored_array(manifest: Manifest, folder: str) -> StoredArray:
     return StoredArray(manifest.source, folder, layout, manifest.entries[folder], manifest.version)
 
 
-def encode(values: np.ndarray, layout: Layout) -> bytes:
+def encode(values: np.ndarray, layout: Layout) -> Any:
     """Return the file that starts with these values and is padded after them. Pure padding has no bytes."""
     if layout.dtype.kind == "O" and sum(map(len, values.flat)) > MAX_FILE_BYTES // 4:
         raise InputError(f"A text variable holds over {MAX_FILE_BYTES >> 22} MiB in one chunk. Shorten it.")
     files: dict[str, Any] = {}
     _opened(MemoryStore(files), layout)[tuple(map(slice, values.shape))] = values
-    return b"".join(content.to_bytes() for content in files.values())
+    return files.popitem()[1].as_numpy_array().data if files else b""  # a view, as a copy costs a sixth more
 
 
 def entry_of(content: bytes, layout: Layout, index: Index, values: np.ndarray | None = None) -> Entry:

@@ -80,7 +80,7 @@ def prune(store: Path, keep: set[str]) -> None:
 
 
 def _holds(path: Path, content: bytes) -> bool:
-    return path.is_file() and path.read_bytes() == content
+    return path.is_file() and path.read_bytes() == bytes(content)
 
 
 def _write(run: Path, store: Path, layout: Layout, file: File, values: np.ndarray) -> Entry | None:
