@@ -48,7 +48,8 @@ class SpeakerModel:
     """A speaker in its mean posture, within the box of voxels between ``corners`` that holds all motion.
 
     ``variance`` is what the ``template`` leaves unexplained, ``trust`` weighs each voxel, and ``distance``
-    counts the units from the moving region. ``noise`` is what a few frames have beyond the template.
+    counts the units from the moving region. ``looks`` are small copies of some frames, and ``starts`` are
+    their fields. ``noise`` is what a few of them have beyond the template.
     """
 
     grid: Grid
@@ -58,6 +59,8 @@ class SpeakerModel:
     variance: np.ndarray
     trust: np.ndarray
     distance: np.ndarray
+    looks: np.ndarray
+    starts: np.ndarray
     noise: np.ndarray
 
     @cached_property
@@ -97,9 +100,11 @@ class SpeakerModel:
         if spoilt.all():
             return Followed(poses, steps, spoilt, sums)
         frames, matrices = levelled(frames, gains, ~spoilt), head.matrices_of(poses[~spoilt], self.grid)
-        found = _matched(
-            self._trackers(_sides(self.grid)), frames, matrices, Field.zero(self.nodes, len(frames))
-        )
+        # From rest a large motion may be missed, so each frame starts from the likest learnt one's field.
+        sides, looks = _sides(self.grid), _looks(frames, matrices, self.box)
+        nearest = (np.square(self.looks).sum(axis=1) - 2 * looks @ self.looks.T).argmin(axis=1)
+        starts = Field(self.starts[nearest], grid_at(self.box, 2 * (learnt := _cheap(self.box, sides)[0])))
+        found = _matched(self._trackers(sides[: max(sides.index(learnt), 1) + 1]), frames, matrices, starts)
         found = Field(_smoothed(found.steps, times[~spoilt]) * self._taper(), self.nodes).unfolded()
         steps[~spoilt] = found.steps
         box, inside = _box_of(self.grid, self.corners), tuple(map(slice, *self.corners[:, ::-1]))
@@ -162,7 +167,8 @@ def learn(sample: Image, *, everywhere: bool = False) -> SpeakerModel:
         resample(frames.at(sides[0]), box, matrices, found, out=posed)
     variance, template, trust = _template(grid, box, posed, near)
     noise = posed[np.linspace(0, len(posed) - 1, NOISE_DRAWS).astype(int)] - template
-    return SpeakerModel(grid, still, corners, template, variance, trust, distance, noise)
+    looks = _looks(frames, matrices, box)
+    return SpeakerModel(grid, still, corners, template, variance, trust, distance, looks, found.steps, noise)
 
 
 def _template(grid: Grid, box: Grid, posed: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -210,10 +216,13 @@ def _trackers(
 
 def _matched(trackers: Sequence[Tracker], frames: Image, matrices: np.ndarray, fields: Field) -> Field:
     for tracker in reversed(trackers):
-        # A volume's coarser levels cost an eighth as much, and must find all of the large motion.
-        cheap = tracker is not trackers[0] and frames.grid.shape[0] > 1
-        fields = tracker.match(frames, matrices, fields, _ITERATIONS * (2 if cheap else 1))
+        fields = tracker.match(frames, matrices, fields, _ITERATIONS)
     return fields
+
+
+def _looks(frames: Image, matrices: np.ndarray, box: Grid) -> np.ndarray:
+    side = _sides(frames.grid)[-1]
+    return np.nan_to_num(resample(frames.at(side), grid_at(box, side), matrices)).reshape(len(frames), -1)
 
 
 def _smoothed(steps: np.ndarray, times: np.ndarray) -> np.ndarray:
