@@ -52,7 +52,7 @@ JOBS = {
 
 def stage_of(name):
     """A part's name without its numbers, or the variable that a file of the store belongs to."""
-    words = name.removesuffix("+part").split("/")
+    words = name.removesuffix("+.npy").split("/")
     return "/".join(words[:2] if words[0] == "store" else [word for word in words if not word.isdecimal()])
 
 
@@ -91,8 +91,9 @@ def killed_in_each_stage(job, inputs, work):
         for name in whole:
             if name.startswith(("parts/", "store/image/c", "store/manifest")):
                 stages.setdefault(stage_of(name), []).append(name)
-        ends = []
-        for doomed in [*(names[len(names) // 2] for names in stages.values()), "no file"]:  # noqa: B007
+        # In the order of writing, since a file that an earlier run has written cannot bring the kill.
+        middles, ends = sorted((names[len(names) // 2] for names in stages.values()), key=whole.index), []
+        for doomed in [*middles, "no file"]:  # noqa: B007
             if not (child := os.fork()):
                 JOBS[job](inputs, work / "killed.zarr")
                 os._exit(0)
