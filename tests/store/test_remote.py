@@ -16,7 +16,7 @@ from werkzeug.serving import make_server
 
 import tonguearray as ta
 from tests.store.cohorts import cine, contents
-from tonguearray.store import copy, layout, targets, verify
+from tonguearray.store import copy, targets, verify
 
 pytestmark = pytest.mark.filterwarnings("ignore:datetime.datetime.utcnow:DeprecationWarning")
 SECRET = "dummy-secret-key"
@@ -56,8 +56,9 @@ def bucket(s3, monkeypatch, tmp_path):
     return name
 
 
-def test_one_frame_from_s3_fetches_one_chunk(bucket, s3):
-    dataset, log = cine(["ann", "bob"], frames=40, shape=(32, 32, 16)), s3[1]
+@pytest.mark.parametrize(("frames", "shape", "sharing"), [(8, (64, 64, 33), 1), (40, (24, 24, 16), 16)])
+def test_one_frame_from_s3_fetches_only_the_frames_that_share_its_chunk(bucket, s3, frames, shape, sharing):
+    dataset, log = cine(["ann", "bob"], frames=frames, shape=shape), s3[1]
     ta.write_store(dataset, f"{bucket}/cine.zarr")
     log.clear()
     opened = ta.open_store(f"{bucket}/cine.zarr")
@@ -65,7 +66,7 @@ def test_one_frame_from_s3_fetches_one_chunk(bucket, s3):
     log.clear()
     frame = opened.image.sel(subject="bob", frame=7).load()
     xr.testing.assert_identical(frame, dataset.image.sel(subject="bob", frame=7))
-    assert 0.5 * frame.nbytes < sum(size for *_, size in log) < 1.05 * layout.CHUNK_BYTES
+    assert 0.5 * frame.nbytes < sum(size for *_, size in log) < 1.05 * sharing * frame.nbytes
     assert SECRET.encode() not in pickle.dumps(opened)
 
 

@@ -144,8 +144,9 @@ def test_assigned_values_are_not_bypassed(stored):
     assert (values[0, 1].compute() == 7).all()
 
 
-def test_one_frame_fetches_one_chunk_and_opening_fetches_none(tmp_path, monkeypatch):
-    ta.write_store(cine(frames=140, shape=(84, 84, 1)), tmp_path / "out.zarr")
+@pytest.mark.parametrize(("frames", "shape", "sharing"), [(9, (64, 64, 33), 1), (140, (84, 84, 1), 32)])
+def test_one_frame_fetches_one_chunk_and_opening_fetches_none(tmp_path, monkeypatch, frames, shape, sharing):
+    ta.write_store(cine(frames=frames, shape=shape), tmp_path / "out.zarr")
     fetched, read = [], StoreLocation.read
 
     def counting(self, name, *args, **kwargs):
@@ -163,4 +164,13 @@ def test_one_frame_fetches_one_chunk_and_opening_fetches_none(tmp_path, monkeypa
     ):
         fetched.clear()
         frame.image.load()
-        assert 0 < sum(fetched) < layout.CHUNK_BYTES
+        assert 3000 < sum(fetched) < min(1.25 * sharing * np.prod(shape) * 4, layout.CHUNK_BYTES)
+
+
+def test_small_frames_share_a_task_and_large_ones_have_one_each(tmp_path):
+    small = ta.write_store(cine(frames=40, shape=(32, 32, 1)), tmp_path / "small.zarr")
+    assert small.image.sel(subject="bob").data.npartitions == 1
+    dataset = cine(["ann"], frames=3, shape=(64, 64, 33))
+    opened = ta.write_store(dataset, tmp_path / "out.zarr")
+    assert opened.image.chunksizes["frame"] == (1, 1, 1)
+    xr.testing.assert_identical(opened.isel(frame=slice(None, None, -2)), dataset.isel(frame=[2, 0]))
