@@ -87,14 +87,12 @@ class StoredArray(Source):
         layout, result = self.layout, None
         shared = not layout.image and len(box) > 1 and size_of(box)[0] == 1 < layout.shard[0]
         for index in self._files(box):
-            edges = zip(box, _box_of(index, self.layout), strict=True)
+            edges = zip(box, own := _box_of(index, layout), strict=True)
             part = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in edges)
-            file = self.source, file_name(self.folder, index), self.entries[index], self.layout
-            unpacked = (
-                _MOST_RATIO * self.entries[index].size if self.dtype.kind == "O" else layout.chunk_bytes
-            )
+            file = self.source, file_name(self.folder, index), (entry := self.entries[index]), layout
+            unpacked = _MOST_RATIO * entry.size if self.dtype.kind == "O" else layout.chunk_bytes
             if shared and unpacked <= _CACHED_BYTES:
-                values = _whole(*file, index)[_within(part, _box_of(index, self.layout))].copy()
+                values = _whole(*file, index)[_within(part, own)].copy()
             else:
                 values = _values(*file, part)
             if self.dtype.kind == "O":  # the length of text is not declared

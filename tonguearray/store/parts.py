@@ -1,7 +1,6 @@
 """Finished pieces of unfinished work, kept on disk so that tasks can share them and a rerun can skip them."""
 
 import io
-import math
 import threading
 import urllib.parse
 from collections.abc import Iterable, Mapping
@@ -47,16 +46,8 @@ class Parts:
 
     def load(self, name: str, *keys: str) -> dict[str, np.ndarray]:
         """Read the named arrays of a part, or all of them."""
-        return self._read(name, keys, None)
-
-    def rows(self, name: str, key: str, start: int, stop: int) -> np.ndarray:
-        """Read ``array[start:stop]`` of one array of a part. Only whole arrays are checked."""
-        return self._read(name, (key,), range(start, stop))[key]
-
-    def _read(self, name: str, keys: tuple[str, ...], rows: range | None) -> dict[str, np.ndarray]:
-        path = self._file(name)
         try:
-            return _read(path, keys, rows)
+            return _read(path := self._file(name), keys)
         except (FileNotFoundError, ValueError) as error:
             raise StoreError(
                 f"{path} is missing or damaged. Run the same command again, which redoes it. On a cluster, "
@@ -72,7 +63,7 @@ class Parts:
         """Remove the parts that a crash of the machine has left incomplete, so that they are redone."""
         for path in self.under(""):
             try:
-                _read(path, (), None)
+                _read(path, ())
             except ValueError:
                 path.unlink()
 
@@ -128,24 +119,23 @@ def _record(header: bytes) -> Any:
             raise ValueError("damaged header") from error
 
 
-def _read(path: Path, keys: tuple[str, ...], rows: range | None) -> dict[str, np.ndarray]:
+def _read(path: Path, keys: tuple[str, ...]) -> dict[str, np.ndarray]:
     with path.open("rb") as file:
         size = file.read(12)[8:]
         record = _record(size + file.read(min(int.from_bytes(size, "little"), 1 << 24)))
         origin = file.tell()
 
-        def field(key: str, rows: range | None) -> np.ndarray:
+        def field(key: str) -> np.ndarray:
             kind, offset = record.fields[key]
-            array = np.empty(kind.shape if rows is None else (len(rows), *kind.shape[1:]), kind.base)
-            skipped = rows.start * math.prod(kind.shape[1:]) * kind.base.itemsize if rows else 0
-            file.seek(origin + offset + skipped)
+            array = np.empty(kind.shape, kind.base)
+            file.seek(origin + offset)
             if file.readinto(_bytes_of(array).data) != array.nbytes:
                 raise ValueError("cut short")
             return array
 
         *names, last = record.names
-        checksums = dict(zip(names, field(last, None), strict=True))
-        arrays = {key: field(key, rows) for key in keys or names}
-    if rows is None and any(_checksum(key, array) != checksums[key] for key, array in arrays.items()):
+        checksums = dict(zip(names, field(last), strict=True))
+        arrays = {key: field(key) for key in keys or names}
+    if any(_checksum(key, array) != checksums[key] for key, array in arrays.items()):
         raise ValueError("wrong checksum")
     return arrays

@@ -38,12 +38,11 @@ def find_modes(
         f"modes/{run.start}": partial(_with_outlines, partial(fields, run), size, weights[run], count)
         for run in runs
     }
-    found = stage.run("Modes of variation", tasks, keep=("scores", "shares", "variances", "mixtures"))
-    scores, shares, variances, mixtures = (np.concatenate([part[key] for part in found]) for key in found[0])
+    found = stage.run("Modes of variation", tasks, keep=("scores", "shares", "variances"))
+    scores, shares, variances = (np.concatenate([part[key] for part in found]) for key in found[0])
     signs = _signs(stage.parts.load(name, "outlines")["outlines"] for name in tasks)[:, None]
     scores *= signs
-    stage.parts.save("modes/mixtures", {"values": (mixtures * signs).astype(np.float32)})
-    mix = partial(_modes, fields, covered, stage.parts)
+    mix = partial(_modes, fields, covered, stage.parts, len(runs[0]), signs.astype(np.int8))
     result = xr.Dataset(
         {
             "modes": in_files("modes", mix, (frames, count), (3, *covered.shape)),
@@ -115,9 +114,19 @@ def decompose(load: Load, size: int, weights: np.ndarray, count: int) -> dict[st
     }
 
 
-def _modes(fields: Fields, covered: np.ndarray, parts: Parts, frames: range, modes: range) -> np.ndarray:
+def _modes(
+    fields: Fields,
+    covered: np.ndarray,
+    parts: Parts,
+    run: int,
+    signs: np.ndarray,
+    frames: range,
+    modes: range,
+) -> np.ndarray:
     result = np.zeros((len(frames), len(modes), 3, *covered.shape), np.float32)
-    shares = parts.rows("modes/mixtures", "values", frames.start, frames.stop)[..., modes, None, None]
+    starts = range(frames.start - frames.start % run, frames.stop, run)
+    mixtures = np.concatenate([parts.load(f"modes/{start}", "mixtures")["mixtures"] for start in starts])
+    shares = (mixtures[np.subtract(frames, starts[0])] * signs[frames]).astype("f4")[..., modes, None, None]
     result[..., covered] = sum(
         share * fields(frames, n)[:, None] for n, share in enumerate(shares.swapaxes(0, 1))
     )

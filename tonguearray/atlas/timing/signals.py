@@ -28,7 +28,7 @@ Measure = Callable[[Subject, np.ndarray], np.ndarray]  # of a subject at some po
 def shape_scores(stage: Stage, subjects: Sequence[Subject], basis: np.ndarray) -> list[np.ndarray]:
     """Return each subject's ``(frame, feature)`` scores on a basis."""
     folder = f"timing/scores/{digest(basis.sum(dtype=float))[:12]}"
-    stage.parts.save(f"{folder}/basis", {"basis": basis})
+    stage.run("", {f"{folder}/basis": partial(dict, basis=basis)})
     tasks = {
         f"{folder}/{n}": partial(_scores, stage.parts, f"{folder}/basis", *movie)
         for n, movie in enumerate(_coarse_movies(stage, subjects))
