@@ -10,6 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
+from operator import getitem
 from typing import Any, NamedTuple
 from uuid import uuid4
 from weakref import WeakValueDictionary, finalize
@@ -167,15 +168,11 @@ def piece(array: Any, key: Any = ()) -> Any:
     data, key = _data(array), (key.subject, key.frames) if isinstance(key, Span) else key
     if source := source_of(data, waiting=True):
         box, rest = _bounded(key, source.shape)
-        return inside(task(_cut, source.piece(box), rest))
+        return inside(task(getitem, source.piece(box), rest))
     values = data[key]
     if isinstance(values, da.Array):
         return values.rechunk(-1, method="tasks").to_delayed(optimize_graph=False).item()
     return Piece(partial(np.asarray, values), np.asarray(values).nbytes)
-
-
-def _cut(values: np.ndarray, key: tuple) -> np.ndarray:
-    return values[key]
 
 
 def filled_boxes(array: Any, size: Sequence[int], step: int = 1) -> Iterator[Box]:

@@ -155,7 +155,8 @@ def _join(name: Hashable, parts: list[xr.Dataset], labels: dict, sizes: dict) ->
     pieces = []
     for values, count in zip(given, counts, strict=True):
         own = tuple(count if dim == "subject" else sizes[dim] for dim in dims)
-        pieces.append(_placed(own, dtype, [] if values is None else [(0, _loaded(values))]))
+        loaded = source[()] if (source := source_of(values)) else values
+        pieces.append(_placed(own, dtype, [] if values is None else [(0, np.asarray(loaded))]))
     if "subject" in dims:
         return xr.Variable(dims, np.concatenate(pieces, dims.index("subject")), first.attrs)
     if not all(xr.Variable(dims, each).equals(xr.Variable(dims, pieces[0])) for each in pieces):
@@ -194,11 +195,6 @@ class _Joined(Source):
 
     def _owner(self, subject: int) -> int:
         return int(self._starts.searchsorted(subject, "right")) - 1
-
-
-def _loaded(values: Any) -> np.ndarray:
-    source = source_of(values)
-    return source[()] if source else np.asarray(values)
 
 
 def _placed(shape: Index, dtype: np.dtype, blocks: list[tuple[int, np.ndarray]]) -> np.ndarray:

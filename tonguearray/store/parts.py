@@ -57,7 +57,7 @@ class Parts:
     def under(self, prefix: str) -> list[Path]:
         """List the files of the part named ``prefix``, and of those named ``prefix/...``."""
         own = [self._file(prefix)] if self.has(prefix) else []
-        return own + list(self._path(prefix).rglob("*" + _SUFFIX))
+        return own + list(self.folder.joinpath("parts", _quoted(prefix)).rglob("*" + _SUFFIX))
 
     def drop_damaged(self) -> None:
         """Remove the parts that a crash of the machine has left incomplete, so that they are redone."""
@@ -66,9 +66,6 @@ class Parts:
                 _read(path, ())
             except ValueError:
                 path.unlink()
-
-    def _path(self, name: str) -> Path:
-        return self.folder.joinpath("parts", _quoted(name))
 
     @lru_cache(maxsize=4096)  # noqa: B019  (a Parts is only a path)
     def _file(self, name: str) -> Path:
