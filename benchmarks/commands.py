@@ -43,12 +43,14 @@ export contours.zarr -o long.csv
 report predicted.zarr -o predicted.html
 measure voicing.zarr -o shape.zarr
 tokens voicing.zarr --match t,d -o stops.zarr
+cut voicing.zarr --tier words --match ata,ada -o words.zarr
 contrast stops.zarr --by voicing --within vowel -o finding.zarr
 report finding.zarr -o finding.html
 export shape.zarr -o shape.parquet
 export voicing.zarr --subject s01 --recording s01_ata_1 -o talk.mp4
 measure closures.zarr -o tracks.zarr
 gestures tracks.zarr -o gestures.zarr
+coordination gestures.zarr -o pairs.zarr
 measure airway.zarr -o tract.zarr
 import cine cohort.csv --events events.csv -o cine.zarr
 register fixed.nii moving.nii -o warp.nii.gz
@@ -57,6 +59,7 @@ segment traced.zarr -o segmented.zarr
 surface cine.zarr -o surfaces.zarr
 atlas build cine.zarr -o atlas.zarr
 atlas timing atlas.zarr cine.zarr
+atlas components atlas.zarr cine.zarr --count 4 -o components.zarr
 atlas trace atlas.zarr tracing.nii --frame 0 -o atlas-traced.zarr
 atlas label atlas.zarr muscles.nii mask.nii -o labelled.zarr
 track tags-x.zarr tags-y.zarr tags-z.zarr -o tracked.zarr
