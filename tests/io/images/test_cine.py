@@ -60,6 +60,7 @@ def test_a_cohort_is_read_whole_and_padded(table):
 @pytest.mark.parametrize("long", [0, 10**6])
 def test_images_are_read_lazily_and_decoded_once(table, decoded, monkeypatch, long):
     monkeypatch.setattr("tonguearray.io.images.cine_import._LONG", long)
+    monkeypatch.setattr("tonguearray.io.images.cine_import._RUN", 2)
     ta.io.read_cine(table)
     assert decoded == ["a_mask.nii.gz"]
     stored, _ = ta.io.import_cine(table, table.parent / "out.zarr")

@@ -7,6 +7,7 @@ from typing import Any
 
 import dask
 import dask.system
+import numpy as np
 import xarray as xr
 
 from tonguearray.io.images.cine import open_cohort, stacked
@@ -15,9 +16,11 @@ from tonguearray.io.options import Options, settings_of, takes_options
 from tonguearray.io.tables import FilePath
 from tonguearray.store import fingerprint, provenance, staging
 from tonguearray.store.identity import digest
+from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
 from tonguearray.tasks import compute, task
 
+_RUN = 64  # frames of a decoded movie that are checked and read together
 _LONG = 2**23  # voxels; a shorter movie is decoded and written by one task
 _DECODED_BYTES = 2**28  # that threads may hold together; a larger subject is alone in memory
 _PRIVATE = ("subject", "series", "tier", "events", "textgrid", "stimuli")  # these might name a person
@@ -76,16 +79,21 @@ def _in_parts(movies: list[MovieFile], stage: Stage) -> list[MovieFile]:
     }
     stage.run("Decoding long movies", {name: partial(_decoded, movie) for name, movie in long.items()})
     parts = {
-        movie: replace(
-            movie, stored=movie.grid, load=partial(stage.parts.rows, name, "frames"), seekable=True
-        )
+        movie: replace(movie, stored=movie.grid, load=partial(_frames, stage.parts, name), seekable=True)
         for name, movie in long.items()
     }
     return [parts.get(movie, movie) for movie in movies]
 
 
 def _decoded(movie: MovieFile) -> dict[str, Any]:
-    return {"frames": movie.read(0, movie.length)}
+    frames = movie.read(0, movie.length)
+    return {str(start): frames[start : start + _RUN] for start in range(0, len(frames), _RUN)}
+
+
+def _frames(parts: Parts, name: str, start: int, stop: int) -> np.ndarray:
+    runs = [*map(str, range(start - start % _RUN, stop, _RUN))]
+    found = parts.load(name, *runs)
+    return np.concatenate([found[run] for run in runs])[start % _RUN :][: stop - start]
 
 
 def _threads(movies: list[MovieFile]) -> int:
