@@ -56,7 +56,12 @@ def cell_sums(values: Any, cells: np.ndarray, weights: np.ndarray, box: Box) -> 
             ends = zip(rows, used.min(axis=0).tolist(), used.max(axis=0).tolist(), strict=True)
             rows = tuple(slice(part.start + low, part.start + high + 1) for part, low, high in ends)
             total = task(
-                _add, cells[rows].ravel(), weights[rows].ravel(), count, piece(values, (*rows, *box)), total
+                _add,
+                cells[rows].flatten(),
+                weights[rows].flatten(),
+                count,
+                piece(values, (*rows, *box)),
+                total,
             )
     assert total is not None
     return total
