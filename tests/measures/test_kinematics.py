@@ -123,7 +123,8 @@ def test_from_the_command_line_to_figures(study, cli, tmp_path, monkeypatch):
     assert found["group"].values.tolist() == ["a", "b"]
     (axes,) = ta.report.measures_over_time(measures, gestures=found).axes
     assert [patch.get_x() for patch in axes.patches[::2]] == pytest.approx(found["onset"].values[0])
-    assert len(ta.report.gesture_landmarks(found).axes[0].lines) == 4 * (1 + len(LANDMARKS))
+    drawn = [len(line.get_xdata()) for line in ta.report.gesture_landmarks(found).axes[0].lines]
+    assert drawn == [4] * len(LANDMARKS) + [found.sizes["step"]] * 4
 
 
 @pytest.mark.realdata

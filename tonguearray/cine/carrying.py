@@ -49,7 +49,7 @@ class Study:
         dark, bright = intensity_range(sample.values)
         levels = np.array([dark, np.median(_means(sample.values - dark)) / (bright - dark)], float32)
         frames = _levelled(sample, levels)
-        model = learn(frames)
+        model = learn(frames, edges=True)
         found = model.follow(frames, np.zeros(len(frames)))
         posed = resample(frames, frames.grid, matrices_of(found.poses, frames.grid))
         template = found.sums[0] / np.maximum(found.sums[1], 1)

@@ -100,11 +100,13 @@ class SpeakerModel:
         if spoilt.all():
             return Followed(poses, steps, spoilt, sums)
         frames, matrices = levelled(frames, gains, ~spoilt), head.matrices_of(poses[~spoilt], self.grid)
-        # From rest a large motion may be missed, so each frame starts from the likest learnt one's field.
-        sides, looks = _sides(self.grid), _looks(frames, matrices, self.box)
-        nearest = (np.square(self.looks).sum(axis=1) - 2 * looks @ self.looks.T).argmin(axis=1)
-        starts = Field(self.starts[nearest], grid_at(self.box, 2 * (learnt := _cheap(self.box, sides)[0])))
-        found = _matched(self._trackers(sides[: max(sides.index(learnt), 1) + 1]), frames, matrices, starts)
+        sides, starts = _sides(self.grid), Field.zero(self.nodes, len(frames))
+        if len(self.starts):  # from rest a large motion may be missed, so start from the likest learnt frame
+            looks, learnt = _looks(frames, matrices, self.box), _cheap(self.box, sides)[0]
+            nearest = (np.square(self.looks).sum(axis=1) - 2 * looks @ self.looks.T).argmin(axis=1)
+            starts = Field(self.starts[nearest], grid_at(self.box, 2 * learnt))
+            sides = sides[: max(sides.index(learnt), 1) + 1]
+        found = _matched(self._trackers(sides), frames, matrices, starts)
         found = Field(_smoothed(found.steps, times[~spoilt]) * self._taper(), self.nodes).unfolded()
         steps[~spoilt] = found.steps
         box, inside = _box_of(self.grid, self.corners), tuple(map(slice, *self.corners[:, ::-1]))
@@ -146,11 +148,14 @@ def scaled(frames: Image, intensities: np.ndarray | None = None) -> np.ndarray:
     return intensities
 
 
-def learn(sample: Image, *, everywhere: bool = False) -> SpeakerModel:
+def learn(sample: Image, *, everywhere: bool = False, edges: bool = False) -> SpeakerModel:
     """Return the model of a speaker, from frames spread over its movie.
 
     The template starts as the frames' blurred mean, and is sharpened by taking their motion out. Tissue
     is held still outside the region in which the frames change, unless it may move ``everywhere``.
+
+    To carry ``edges``, all voxels are trusted alike and each frame starts from rest: a closure fits the
+    template worst of all, and it is what matters.
     """
     frames, grid = sound_frames(sample), sample.grid
     still, poses, away = learn_head(frames)
@@ -161,22 +166,25 @@ def learn(sample: Image, *, everywhere: bool = False) -> SpeakerModel:
     posed = resample(frames.at(sides[0]), box, matrices)
     found = Field.zero(grid_at(box, 2 * cheap[-1]), len(frames))
     for some in (cheap, cheap[:1]):
-        trackers = _trackers(grid, box, some, *_template(grid, box, posed, near), distance)
+        trackers = _trackers(grid, box, some, *_template(grid, box, posed, near, edges), distance)
         found = _matched(trackers, frames, matrices, found)
         found = Field(found.steps - found.steps.mean(axis=0), found.grid)
         resample(frames.at(sides[0]), box, matrices, found, out=posed)
-    variance, template, trust = _template(grid, box, posed, near)
+    variance, template, trust = _template(grid, box, posed, near, edges)
     noise = posed[np.linspace(0, len(posed) - 1, NOISE_DRAWS).astype(int)] - template
-    looks = _looks(frames, matrices, box)
-    return SpeakerModel(grid, still, corners, template, variance, trust, distance, looks, found.steps, noise)
+    kept = slice(0 if edges else None)
+    looks, starts = _looks(frames, matrices, box)[kept], found.steps[kept]
+    return SpeakerModel(grid, still, corners, template, variance, trust, distance, looks, starts, noise)
 
 
-def _template(grid: Grid, box: Grid, posed: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, ...]:
+def _template(
+    grid: Grid, box: Grid, posed: np.ndarray, near: np.ndarray, edges: bool
+) -> tuple[np.ndarray, ...]:
     """Return the variance of a typical voxel ``near`` the motion, and each voxel's mean and trust."""
     mean, variance = mean_and_variance(posed)
     spread = np.nan_to_num(blur(variance, box, unit_of(grid)), nan=1.0) + MISFIT**2
     # Where frames fit badly they mostly move a lot, so such places are trusted only somewhat less.
-    trust = np.maximum(spread / np.median(spread[near]), 1) ** -0.25
+    trust = np.maximum(spread / np.median(spread[near]), 1) ** (0 if edges else -0.25)
     return np.array(np.nanmedian(variance[near])), mean, trust
 
 
