@@ -247,7 +247,7 @@ def _deviation(
         return {key: np.full(values.shape, np.nan) for key, values in unknown.items()}
     voxels = region.on_voxels(overall)
     where = np.unravel_index(np.nanargmax(voxels), voxels.shape)
-    when = np.nanargmax(each[:, np.nanargmax(overall)])
+    when = np.nan_to_num([region.on_voxels(frame)[where] for frame in each]).argmax()  # as the maps show it
     deficit, cell, mean_ratio = reach.deficit(own)
     return maps | {
         "peak": np.r_[voxels[where], when, region.grid.to_world(where[::-1])],
