@@ -96,7 +96,7 @@ def _places(index: bytes, size: int, layout: Layout) -> list[range]:
     """List where each chunk lies in a file. The range of an absent one is empty."""
     if not layout.image:
         return [range(size)]
-    checksum = google_crc32c.value(index[:-4]).to_bytes(4, "little")
+    checksum = google_crc32c.value(bytes(index[:-4])).to_bytes(4, "little")
     if len(index) != _index_bytes(layout) or index[-4:] != checksum:
         raise ValueError("its checksum is wrong")
     table = np.frombuffer(index[:-4], "<u8").reshape(-1, 2).tolist()
