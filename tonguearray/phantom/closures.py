@@ -22,7 +22,7 @@ def gesture_study(
     Parameters
     ----------
     subjects, repeats
-        How many speakers, and how often each says the three words in one recording.
+        How many speakers, and how often each says the three words in one recording, with a, i and u in turn.
     rate, noise
         Samples a second, and the standard deviation of each coordinate's noise in mm.
     seed
@@ -31,9 +31,9 @@ def gesture_study(
     Returns
     -------
     xarray.Dataset
-        Of kind ``ema``, with a tier "phones". On ``(subject, consonant)`` are the true times in seconds:
-        ``true_onset``, ``true_peak_speed_time`` and so on, as ``ta.measures.gestures`` names them, and
-        ``true_hold``, for which the articulator stands still.
+        Of kind ``ema``, with tiers "phones" and "words". On ``(subject, consonant)`` are the true times in
+        seconds: ``true_onset``, ``true_peak_speed_time`` and so on, as ``ta.measures.gestures`` names them,
+        and ``true_hold``, for which the articulator stands still.
 
     Examples
     --------
@@ -64,7 +64,9 @@ def gesture_study(
         "offset": leaves + (1 - _EDGE) * opening,
     }
     labels = [zip(*own, phones, strict=True) for own in zip(truth["target"], truth["release"], strict=True)]
-    speech = [{"words": Speech(tiers_of([("phones", list(own))]))} for own in labels]
+    vowels = np.resize(np.repeat([*"aiu"], len(_CONSONANTS)), len(phones))
+    words = [(n * _TOKEN, (n + 1) * _TOKEN, f"{v}{phones[n]}{v}") for n, v in enumerate(vowels)]
+    speech = [{"words": Speech(tiers_of([("phones", list(own)), ("words", words)]))} for own in labels]
     variables = {f"true_{name}": (("subject", "consonant"), values) for name, values in truth.items()}
     coords = {
         "subject": [f"S{n:02}" for n in range(subjects)],

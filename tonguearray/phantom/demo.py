@@ -153,7 +153,7 @@ def _write_speaker(speaker: Speaker, inputs: Path) -> None:
 
 def _write_real_time(folder: Path) -> None:
     """Write midsagittal movies with TextGrids, and one traced frame of the first speaker."""
-    study = airway_study(SUBJECTS, frames=20, pixels=50)
+    study = airway_study(SUBJECTS, frames=40, pixels=50)
     for name in study["subject"].values:
         own = study.sel(subject=name)
         io.write_volume(own["image"].assign_attrs(affine=own["affine"].values), folder / f"{name}.nii.gz")
@@ -161,7 +161,11 @@ def _write_real_time(folder: Path) -> None:
         starts = np.flatnonzero(np.diff(closed, prepend=~closed[0]))
         bounds = np.append((time[starts] - time[1] / 2).clip(0), time[-1])
         phones = {"label": np.where(closed[starts], "t", "a"), "start": bounds[:-1], "end": bounds[1:]}
-        _write_textgrid(pd.DataFrame(phones).assign(tier="phones"), folder / f"{name}.TextGrid")
+        onsets = bounds[:-1][closed[starts]]
+        said = np.resize(["tar", "top", "tall"], len(onsets) - 1)
+        words = {"tier": "words", "label": said, "start": onsets[:-1], "end": onsets[1:]}
+        tiers = [pd.DataFrame(phones).assign(tier="phones"), pd.DataFrame(words)]
+        _write_textgrid(pd.concat(tiers), folder / f"{name}.TextGrid")
     first = study.isel(subject=0)
     gaps = [values for name, values in first.items() if str(name).startswith("true_")]
     frame = int(np.min(gaps, axis=0).argmax())  # the one whose airway is most open
