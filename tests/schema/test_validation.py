@@ -87,6 +87,12 @@ def test_every_kind_goes_through_netcdf_and_back(tmp_path, kind):
     stored.to_netcdf(tmp_path / "s.nc")
     back = validate(xr.load_dataset(tmp_path / "s.nc", decode_timedelta=False))
     xr.testing.assert_identical(back, stored)
-    record = back.attrs["settings"]
-    assert record == dict(record) == json.loads(record) == settings
-    assert record["by"] == record.get("by") == "ə" and "levels" in record and "evel" not in record
+    assert json.loads(json.dumps(back.attrs["settings"])) == settings
+
+
+def test_a_dict_among_the_attributes_indexes_an_array_and_can_be_changed(tmp_path):
+    stored = ta.write_store(cine().assign_attrs(peak={"subject": 1, "frame": 2}), tmp_path / "s")
+    stored.attrs["peak"]["frame"] = 3
+    xr.testing.assert_identical(stored.image[stored.attrs["peak"]], cine().image[1, 3])
+    stored.to_netcdf(tmp_path / "s.nc")
+    assert json.loads(xr.load_dataset(tmp_path / "s.nc").attrs["peak"]) == {"subject": 1, "frame": 3}

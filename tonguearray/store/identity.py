@@ -9,7 +9,7 @@ import xarray as xr
 
 import tonguearray
 from tonguearray.blocks import is_filled
-from tonguearray.schema.records import Record, jsonable
+from tonguearray.schema.records import jsonable, with_records
 from tonguearray.store.inputs import note_opened
 from tonguearray.store.layout import Layout
 from tonguearray.store.variables import File, arrays_of, boxes_in, map_files
@@ -35,7 +35,9 @@ def fingerprint(dataset: xr.Dataset | xr.DataArray) -> str:
 
 def provenance(settings: dict[str, Any], inputs: str) -> dict[str, Any]:
     """Return the attributes that say how a result was made: settings, version and inputs' checksum."""
-    return {"settings": Record.of(settings), "tonguearray_version": tonguearray.__version__, "inputs": inputs}
+    return with_records(
+        {"settings": settings, "tonguearray_version": tonguearray.__version__, "inputs": inputs}
+    )
 
 
 def digest(document: Any) -> str:
