@@ -52,7 +52,7 @@ JOBS = {
 
 def stage_of(name):
     """A part's name without its numbers, or the variable that a file of the store belongs to."""
-    words = name.removesuffix("+.npy").split("/")
+    words = name.partition("+")[0].split("/")
     return "/".join(words[:2] if words[0] == "store" else [word for word in words if not word.isdecimal()])
 
 
