@@ -14,7 +14,7 @@ from benchmarks.common import table
 from tonguearray.grid import Grid
 from tonguearray.jit import kernel
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.kernels import fields, filters, forces
+from tonguearray.registration.kernels import filters, forces, warp
 from tonguearray.registration.pyramid import Image, gaussians, levels
 from tonguearray.registration.similarity import Comparison
 
@@ -62,7 +62,7 @@ def main():
     random, grid = np.random.default_rng(0), Grid((96, 96, 64), np.eye(4))
     level, image = levels(grid)[0], Image(random.random(grid.shape, float32), grid)
     field = Field(0.1 * random.standard_normal((3, *level.nodes.shape), float32), level.nodes)
-    pair, spare, taps = Comparison(level, "cc"), field.steps.copy(), gaussians(level.nodes, 2.3)
+    pair, spare, taps = Comparison(level, "cc"), field.steps.copy(), gaussians(level.nodes, 4.6)
     pair.first[:], pair.second[:] = image.values, resample(image, grid, None, field)
     pair.similarity()
     pull, sums = pair.forces().copy(), pair.local.copy()
@@ -83,7 +83,7 @@ def main():
         ),
         "compose": (
             2,
-            lambda: fields.compose(steps[None], float32(1), steps[None], spare[None]),
+            lambda: warp.compose(steps[None], float32(1), steps[None], spare[None]),
             fetching(steps),
         ),
     }

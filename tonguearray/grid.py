@@ -23,6 +23,17 @@ class Grid:
     shape: tuple[int, ...]
     affine: np.ndarray
 
+    # Equal grids share what is cached for them, also when each task brings its own copy.
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grid) and self._key == other._key
+
+    @cached_property
+    def _key(self) -> tuple:
+        return *self.shape, self.affine.astype(float).tobytes()
+
     @cached_property
     def spacing(self) -> np.ndarray:
         """Distance between voxels along x, y and z, in mm."""

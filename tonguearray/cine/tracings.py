@@ -17,7 +17,7 @@ from tonguearray.cine.mask_check import check_labels
 from tonguearray.errors import InputError
 from tonguearray.registration.field import resample
 from tonguearray.registration.pair import find
-from tonguearray.registration.pyramid import Image, levels
+from tonguearray.registration.pyramid import Image
 
 
 def in_template(study: Study, frames: Image, masks: np.ndarray, names: Sequence[str]) -> Arrays:
@@ -43,7 +43,7 @@ def in_template(study: Study, frames: Image, masks: np.ndarray, names: Sequence[
 def lent(study: Study, lender: Study, tracings: Arrays) -> Arrays:
     """Return another recording's tracings in this one's template, wherever the head lies."""
     own, other = (Image(each.template, each.scene.grid).normalised() for each in (study, lender))
-    matrix, field = find(own, other, levels(own.grid), metric="cc", smoothness=1.0)
+    matrix, field = find(own, other)
     shares, looks = (
         np.nan_to_num(resample(Image(tracings[key].astype(float32), other.grid), own.grid, matrix, field))
         for key in ("shares", "looks")

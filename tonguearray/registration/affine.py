@@ -13,7 +13,7 @@ from scipy import fft
 
 from tonguearray.grid import Grid, apply_affine, rotation, scaling
 from tonguearray.registration.field import resample
-from tonguearray.registration.pyramid import Image, Level, blur, finest_side
+from tonguearray.registration.pyramid import Image, Level, blur, finest_side, levels
 from tonguearray.registration.similarity import Comparison
 
 _SEARCH_VOXELS = 12_000
@@ -26,16 +26,9 @@ _RATE, _MOMENTUM = 2.0, 0.5
 _SHEAR_PENALTY = 0.05  # share of the shear and unequal scaling that each step gives back
 
 
-def find(
-    fixed: Image,
-    moving: Image,
-    ladder: Sequence[Level],
-    *,
-    metric: str,
-    wide: bool = False,
-) -> np.ndarray:
+def find(fixed: Image, moving: Image, *, metric: str, wide: bool = False) -> np.ndarray:
     """Return the affine from fixed to moving LPS points. A ``wide`` search tries larger rotations."""
-    level, flat = _finest_within(ladder[1:] or ladder, _SEARCH_VOXELS), fixed.grid.shape[0] == 1
+    level, flat = _finest_within(fixed.grid, _SEARCH_VOXELS), fixed.grid.shape[0] == 1
     edges = [_edges(image.at(level.side), metric != "mi") for image in (fixed, moving)]
     starts = _search(edges[0], edges[1], _poses(fixed.grid, moving.grid, wide))[: 12 if wide else 3]
     if not flat:
@@ -45,26 +38,27 @@ def find(
         # In a slice the local metric may prefer a tongue that lies on a palate, so the edges choose.
         seen = _through(edges[1], edges[0].grid, matrices)
         return matrices[np.einsum("szyx,zyx->s", seen, np.nan_to_num(edges[0].values)).argmax()]
-    finer = _finest_within(ladder[1:] or ladder, _REFINE_VOXELS)
+    finer = _finest_within(fixed.grid, _REFINE_VOXELS)
     return _refine(finer, fixed, moving, [matrices[similarity.argmax()]], metric)[0][0]
 
 
 def likeness(
-    fixed: Image, moving: Image, ladder: Sequence[Level], matrix: np.ndarray, *, metric: str
+    fixed: Image, moving: Image, ladder: object = None, matrix: np.ndarray | None = None, *, metric: str
 ) -> float:
     """Return the correlation of the images' coarse edges under an affine, where both are measured.
 
     A deformation can make almost anything agree locally, so this tells better whether the anatomy was found.
     """
-    side = _finest_within(ladder[1:] or ladder, _SEARCH_VOXELS).side
+    side = _finest_within(fixed.grid, _SEARCH_VOXELS).side
     moved = Image(resample(moving, fixed.grid, matrix), fixed.grid)
     first, second = (_edges(image.at(side), metric != "mi").values.astype(float) for image in (fixed, moved))
     first, second = (edges[np.isfinite(first + second)] for edges in (first, second))
     return float((first * second).sum() / (np.sqrt((first**2).sum() * (second**2).sum()) or 1))
 
 
-def _finest_within(ladder: Sequence[Level], voxels: int) -> Level:
-    return next((level for level in ladder if np.prod(level.voxels.shape) <= voxels), ladder[-1])
+def _finest_within(grid: Grid, voxels: int) -> Level:
+    """Return the finest level, below the image's own, that has at most so many voxels; or the coarsest."""
+    return next((level for level in levels(grid)[1:] if level.voxels.size.prod() <= voxels), levels(grid)[-1])
 
 
 def _refine(
@@ -99,9 +93,8 @@ def _refine(
         descent = np.einsum("in,sjn->sij", design, forces[:, :axes]) * unit[:axes]
         velocity = _MOMENTUM * velocity + _RATE * np.linalg.solve(normal, descent).mT
         step = np.tile(np.eye(4), (len(starts), 1, 1))
-        step[:, :axes, used] += velocity / np.maximum(
-            10 * np.abs(velocity).max(axis=(1, 2), keepdims=True), 1
-        )
+        largest = np.abs(velocity).max(axis=(1, 2), keepdims=True)
+        step[:, :axes, used] += velocity / np.maximum(10 * largest, 1)
         placed = matrices @ world
         linear = (placed @ step)[:, :3, :axes]
         stretch = linear.mT @ linear

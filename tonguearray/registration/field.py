@@ -8,11 +8,18 @@ from numpy import float32
 
 from tonguearray.grid import Grid, transposed
 from tonguearray.registration.kernels import fields, points, warp
-from tonguearray.registration.pyramid import Image, block_means, blur, finest_side, stacked, working_order
+from tonguearray.registration.pyramid import (
+    Image,
+    block_means,
+    block_of,
+    blur,
+    finest_side,
+    stacked,
+    working_order,
+)
 
 LEAST_JACOBIAN = 0.05
 _STILL = np.zeros((1, 3, 1, 1, 1), float32)
-_ONE_TO_ONE = np.ones(3, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +56,7 @@ class Field:
     def then(self, other: "Field") -> "Field":
         """Return this map followed by another on the same grid."""
         steps = np.empty(max(self.steps.shape, other.steps.shape, key=len), float32)
-        fields.compose(stacked(self.steps, 4), float32(1), stacked(other.steps, 4), stacked(steps, 4))
+        warp.compose(stacked(self.steps, 4), float32(1), stacked(other.steps, 4), stacked(steps, 4))
         return Field(steps, self.grid)
 
     def inverted(self) -> "Field":
@@ -57,7 +64,7 @@ class Field:
         own = stacked(self.steps, 4)
         steps, miss, rates = -own, np.empty_like(own), np.ones((len(own), 1, 1, 1, 1), float32)
         for attempt in range(20):
-            fields.compose(steps, float32(1), own, miss)
+            warp.compose(steps, float32(1), own, miss)
             if attempt == 2:  # full steps overshoot where the field stretches
                 rates *= 0.6
             steps -= rates * miss
@@ -70,13 +77,12 @@ class Field:
         """Return the same map on a finer or coarser grid over the same box."""
         if grid.shape == self.grid.shape:
             return self
-        ratio, block, between = _regridding(self.grid, grid)
+        ratio = (self.grid.spacing / grid.spacing).astype(float32)
         if ratio.max() < 1.5:
-            steps = block_means(self.steps, block, grid)
+            steps = block_means(self.steps, block_of(grid, self.grid), grid)
         else:
-            steps = np.empty((*self.steps.shape[:-3], *grid.shape), float32)
-            warp.warp(stacked(self.steps), between, _STILL, _ONE_TO_ONE, stacked(steps))
-        steps *= ratio
+            steps = resample(Image(self.steps, self.grid), grid)
+        steps *= ratio[:, None, None, None]
         return Field(steps, grid)
 
     def least_jacobians(self) -> np.ndarray:
@@ -123,13 +129,6 @@ def _relax(field: Field) -> None:
             steps *= 0.95
 
 
-@lru_cache(maxsize=64)
-def _regridding(source: Grid, target: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the factor on a step from one grid to another, a coarser one's block and a finer one's place."""
-    ratio = (source.spacing / target.spacing).astype(float32)[:, None, None, None]
-    return ratio, np.rint(1 / ratio.ravel()).astype(np.int64), placement(source, target, None, target)
-
-
 def _mixed(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Multiply ``(..., 3, z, y, x)`` vectors by an affine's linear part. BLAS would round by its threads."""
     flat = np.require(vectors, float32, "C").reshape(*vectors.shape[:-3], -1)
@@ -162,6 +161,6 @@ def resample(
     """
     out = np.empty((*image.values.shape[:-3], *onto.shape), float32) if out is None else out
     steps, nodes = (_STILL, onto) if field is None else (stacked(field.steps, 4), field.grid)
-    block = _ONE_TO_ONE if field is None else np.rint(nodes.spacing / onto.spacing).astype(np.int64)
-    warp.warp(stacked(image.values), placement(image.grid, onto, matrix, nodes), steps, block, stacked(out))
+    places = placement(image.grid, onto, matrix, nodes)
+    warp.warp(stacked(image.values), places, steps, block_of(nodes, onto), stacked(out))
     return out

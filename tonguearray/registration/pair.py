@@ -1,7 +1,5 @@
 """Registering one pair of images."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import xarray as xr
 
@@ -10,9 +8,9 @@ from tonguearray.grid import Grid, grid_of, voxels
 from tonguearray.registration import affine as affine_stage
 from tonguearray.registration import syn
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.pyramid import Image, Level, finest_side, intensity_range, levels
+from tonguearray.registration.pyramid import Image, finest_side, intensity_range, levels
 from tonguearray.registration.similarity import METRICS, agreement
-from tonguearray.registration.transform import Geometry, Transform
+from tonguearray.registration.transform import Transform, blank
 
 MOST_VOXELS = 512**3
 _LEAST_SIDE = 6
@@ -59,39 +57,35 @@ def register(
     (32, 32, 1)
     """
     check_options(metric, smoothness)
-    start, end = Geometry.of(fixed), Geometry.of(moving)
-    first = _prepared(voxels(fixed), start.grid, fixed_mask, "fixed")
-    second = _prepared(voxels(moving), end.grid, moving_mask, "moving")
+    first, second = _prepared(fixed, fixed_mask, "fixed"), _prepared(moving, moving_mask, "moving")
     check_alike({"The fixed image": first.grid, "the moving image": second.grid})
-    ladder = levels(first.grid)
     if affine and initial is None:
-        matrix, field = find(first, second, ladder, metric=metric, smoothness=smoothness)
+        matrix, field = find(first, second, metric=metric, smoothness=smoothness)
     else:
-        earlier, matrix = (None, np.eye(4)) if initial is None else _warm_start(initial, ladder[0])
-        plan = syn.schedule(ladder)
-        field = syn.deform(first, second, matrix, plan, start=earlier, metric=metric, smoothness=smoothness)
+        earlier, matrix = (None, np.eye(4)) if initial is None else _warm_start(initial, first.grid)
+        field = syn.deform(first, second, matrix, start=earlier, metric=metric, smoothness=smoothness)
     similarity = agreement(first, resample(second, first.grid, matrix, field), metric)
     if similarity == 0:
         raise InputError(
             "The two images have nothing in common where they overlap. Check their headers and masks."
         )
-    return Transform((field, matrix), start, end, similarity)
+    return Transform((field, matrix), blank(fixed), blank(moving), similarity)
 
 
 def find(
     fixed: Image,
     moving: Image,
-    ladder: Sequence[Level],
+    ladder: object = None,
     *,
-    metric: str,
-    smoothness: float,
+    metric: str = "cc",
+    smoothness: float = 1.0,
     wide: bool = False,
 ) -> tuple[np.ndarray, Field]:
     """Return the affine and the field between two normalised images, however they lie."""
-    matrix = affine_stage.find(fixed, moving, ladder, metric=metric, wide=wide)
+    matrix = affine_stage.find(fixed, moving, metric=metric, wide=wide)
     # A slice's coarsest levels cannot tell tongue from palate, and would undo what the affine found.
-    plan = syn.schedule(ladder, (1, 1, 0) if fixed.grid.shape[0] == 1 else (1,))
-    return matrix, syn.deform(fixed, moving, matrix, plan, metric=metric, smoothness=smoothness)
+    effort = (1, 1, 0) if fixed.grid.shape[0] == 1 else (1,)
+    return matrix, syn.deform(fixed, moving, matrix, effort, metric=metric, smoothness=smoothness)
 
 
 def check_options(metric: str, smoothness: float) -> None:
@@ -143,8 +137,8 @@ def check_alike(grids: dict[str, Grid]) -> None:
         )
 
 
-def _prepared(values: np.ndarray, grid: Grid, mask: xr.DataArray | None, role: str) -> Image:
-    name = f"The {role} image"
+def _prepared(volume: xr.DataArray, mask: xr.DataArray | None, role: str) -> Image:
+    name, grid, values = f"The {role} image", grid_of(volume), voxels(volume)
     check_grid(grid, name)
     usable = np.isfinite(values)
     if mask is not None:
@@ -162,11 +156,11 @@ def _prepared(values: np.ndarray, grid: Grid, mask: xr.DataArray | None, role: s
     return image
 
 
-def _warm_start(initial: Transform, finest: Level) -> tuple[Field | None, np.ndarray]:
+def _warm_start(initial: Transform, grid: Grid) -> tuple[Field | None, np.ndarray]:
     match initial.steps:
         case (np.ndarray() as matrix,):
             return None, matrix
-        case (Field() as field, np.ndarray() as matrix) if field.grid.matches(finest.nodes):
+        case (Field() as field, np.ndarray() as matrix) if field.grid.matches(levels(grid)[0].nodes):
             return field, matrix
     raise InputError(
         "initial must be one affine, or a result of register for a fixed image on the same grid."

@@ -31,22 +31,20 @@ def typical_size(grid: Grid) -> float:
     return float(np.exp(np.log((grid.size * grid.spacing)[grid.size > 1]).mean()) / finest_side(grid))
 
 
-def _factors(grid: Grid, side: float) -> np.ndarray:
-    """Return the powers of two that bring each spacing near ``side``. A thin axis keeps three voxels."""
-    wanted = np.floor(np.log2(side / grid.spacing) + 0.5)
-    return 2 ** np.minimum(wanted, np.floor(np.log2(grid.size / 2.5))).clip(0).astype(int)
-
-
 @lru_cache(maxsize=256)  # a movie asks the same of every frame
-def _halving(grid: Grid, side: float) -> tuple[np.ndarray, Grid] | None:
-    """Return the block size that averages the next finer level into voxels of ``side``, and their grid."""
-    factors = _factors(grid, side)
-    return (factors // _factors(grid, side / 2), grid.coarsened(factors)) if factors.max() > 1 else None
-
-
 def grid_at(grid: Grid, side: float) -> Grid:
-    """Return the grid of an image that is averaged down to voxels of about ``side`` mm."""
-    return grid if (halving := _halving(grid, side)) is None else halving[1]
+    """Return the grid of an image that is averaged down to voxels of about ``side`` mm.
+
+    Each axis is coarsened by a power of two, and a thin one keeps three voxels.
+    """
+    halvings = np.minimum(np.floor(np.log2(side / grid.spacing) + 0.5), np.floor(np.log2(grid.size / 2.5)))
+    return grid.coarsened(2 ** halvings.clip(0).astype(int))
+
+
+@lru_cache(maxsize=256)
+def block_of(nodes: Grid, voxels: Grid) -> np.ndarray:
+    """Return how many voxels along x, y and z make up one of a coarser grid."""
+    return np.rint(nodes.spacing / voxels.spacing).astype(np.int64)
 
 
 def working_order(grid: Grid) -> tuple[int, ...]:
@@ -57,10 +55,9 @@ def working_order(grid: Grid) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=64)
-def _working(shape: tuple[int, ...], affine: bytes) -> tuple[tuple[int, ...], Grid]:
-    """Return one working grid for all images of a geometry, so that its levels are worked out once."""
-    grid = Grid(shape, np.frombuffer(affine).reshape(4, 4))
-    return working_order(grid), transposed(grid, working_order(grid))
+def working_grid(grid: Grid) -> Grid:
+    """Return the same voxels in `working_order`."""
+    return transposed(grid, working_order(grid))
 
 
 def gaussian(sigma: float) -> np.ndarray:
@@ -71,9 +68,9 @@ def gaussian(sigma: float) -> np.ndarray:
     return (taps / (2 * taps.sum() - taps[0])).astype(np.float32)
 
 
-def gaussians(grid: Grid, sigma: float) -> list[np.ndarray]:
-    """Return the weights along x, y and z of a round Gaussian, with ``sigma`` in units of the finest side."""
-    return [gaussian(along) for along in sigma * finest_side(grid) / grid.spacing * (grid.size > 1)]
+def gaussians(grid: Grid, sigma: ArrayLike) -> list[np.ndarray]:
+    """Return the weights of a Gaussian along x, y and z, with ``sigma`` in mm."""
+    return [gaussian(along) for along in np.divide(sigma, grid.spacing) * (grid.size > 1)]
 
 
 def blur(values: np.ndarray, grid: Grid, sigma: ArrayLike) -> np.ndarray:
@@ -82,8 +79,7 @@ def blur(values: np.ndarray, grid: Grid, sigma: ArrayLike) -> np.ndarray:
     ``sigma`` is its SD in mm: one number, or one for each of the grid's x, y and z. NaN stays NaN, and
     neither spreads nor darkens its surroundings (normalised convolution).
     """
-    taps = [gaussian(along) for along in np.divide(sigma, grid.spacing) * (grid.size > 1)]
-    result = np.array(values, np.float32, order="C")
+    result, taps = np.array(values, np.float32, order="C"), gaussians(grid, sigma)
     if not (gaps := np.isnan(result)).any():
         filters.smooth(stacked(result), *taps)
         return result
@@ -141,8 +137,8 @@ class Image:
     @staticmethod
     def of(values: np.ndarray, grid: Grid) -> "Image":
         """Make an image from ``(z, y, x)`` voxels of any type, and put its axes in working order."""
-        order, working = _working(tuple(grid.shape), grid.affine.astype(float).tobytes())
-        return Image(np.require(values.transpose(order), np.float32, ["C", "W"]), working)
+        turned = values.transpose(working_order(grid))
+        return Image(np.require(turned, np.float32, ["C", "W"]), working_grid(grid))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -157,12 +153,14 @@ class Image:
 
     def at(self, side: float) -> "Image":
         """Return the image averaged down to voxels of about ``side`` mm."""
-        halving = _halving(self.grid, side)
-        if halving is None:
+        grid = grid_at(self.grid, side)
+        if grid.shape == self.grid.shape:
             return self
-        block, grid = halving
         if grid.shape not in self._coarser:
-            self._coarser[grid.shape] = Image(block_means(self.at(side / 2).values, block, grid), grid)
+            finer = self.at(side / 2)
+            self._coarser[grid.shape] = Image(
+                block_means(finer.values, block_of(grid, finer.grid), grid), grid
+            )
         return self._coarser[grid.shape]
 
 
@@ -201,8 +199,8 @@ def levels(grid: Grid) -> list[Level]:
     ladder: list[Level] = []
     side, voxels = finest_side(grid), grid
     while True:
-        block = _factors(grid, 2 * side) // _factors(grid, side)
-        nodes = voxels.coarsened(block)
+        nodes = grid_at(grid, 2 * side)
+        block = block_of(nodes, voxels)
         whole_blocks = tuple(int(n) for n in nodes.shape * block[::-1])
         rank = ladder[-1].rank + 1 if ladder and typical_size(voxels) < _FINE else 0
         ladder.append(Level(rank, side, Grid(whole_blocks, voxels.affine), nodes, block))

@@ -15,12 +15,9 @@ from numpy import float32
 
 from tonguearray.registration.field import Field, placement
 from tonguearray.registration.kernels import fields, filters, warp
-from tonguearray.registration.pyramid import Image, Level, gaussians, typical_size
+from tonguearray.registration.pyramid import Image, Level, finest_side, gaussians, levels, typical_size
 from tonguearray.registration.similarity import FLOOR, Comparison
 
-_DAMPING = float32(0.75)  # Levenberg's, over the mean Hessian, so that flat regions take small steps
-_MOMENTUM = float32(0.65)
-_LONGEST_STEP = float32(0.23)  # nodes, for each half-way map: too short to fold a cell
 _EFFORT = 4000  # iterations times the square root of a level's voxels
 
 
@@ -43,27 +40,16 @@ _TUNINGS = [
 ]
 _USUAL_SIZE = 84
 
-Plan = Sequence[tuple[Level, int]]
 
-
-def schedule(ladder: Sequence[Level], effort: Sequence[float] = (1,)) -> Plan:
-    """Return each level with its number of iterations, finest first.
-
-    ``effort`` multiplies the usual number, with one factor for each rank. Its last serves all coarser ranks.
-    """
-    plan: list[tuple[Level, int]] = []
-    for level in ladder:
-        affordable = max(_EFFORT / math.sqrt(math.prod(level.voxels.shape)), 6 if plan else 3)
-        usual = min(_TUNINGS[min(level.rank, 2)].iterations, affordable)
-        plan.append((level, round(usual * effort[min(level.rank, len(effort) - 1)])))
-    return plan
+def schedule(ladder: Sequence[Level], effort: Sequence[float] = (1,)) -> Sequence[float]:
+    return effort
 
 
 def deform(
     fixed: Image,
     moving: Image,
     matrix: np.ndarray,
-    plan: Plan,
+    effort: Sequence[float] = (1,),
     *,
     start: Field | None = None,
     base: Field | None = None,
@@ -76,61 +62,63 @@ def deform(
 
     Both images are drawn towards a space half-way between them, by equal and opposite steps. So no map
     is inverted until the end. ``same_anatomy`` says that only motion is left, as it is after a ``base``.
+    ``effort`` multiplies the usual iterations, by a factor for each rank. Its last serves all coarser ranks.
     """
-    finest, active = plan[0][0], [(level, iterations) for level, iterations in plan if iterations]
+    ladder, halves = levels(fixed.grid), None
     # Smoothing follows the field of view, so that finer voxels of the same anatomy are held as stiffly.
-    width = smoothness * min(max(typical_size(finest.voxels) / _USUAL_SIZE, 0.25), 1.25) ** 0.75
-    to_fixed = Field.zero((active or plan)[-1][0].nodes)
-    to_moving = start or to_fixed
-    for level, iterations in reversed(active):
-        images = fixed.at(level.side), moving.at(level.side)
-        halves = to_fixed.on(level.nodes), to_moving.on(level.nodes)
-        after = base and base.on(level.nodes)
-        pair = Comparison(level, metric, same_anatomy=same_anatomy or base is not None, floor=floor)
-        to_fixed, to_moving = _descend(pair, images, matrix, after, halves, iterations, width)
-    return to_fixed.inverted().then(to_moving).on(finest.nodes).unfolded()
+    width = smoothness * min(max(typical_size(ladder[0].voxels) / _USUAL_SIZE, 0.25), 1.25) ** 0.75
+    for level in reversed(ladder):
+        affordable = max(_EFFORT / math.sqrt(math.prod(level.voxels.shape)), 3 if level is ladder[0] else 6)
+        usual = min(_TUNINGS[min(level.rank, 2)].iterations, affordable)
+        if iterations := round(usual * effort[min(level.rank, len(effort) - 1)]):
+            rest, after = Field.zero(level.nodes), base and base.on(level.nodes)
+            steps = [half.on(level.nodes).steps[None].copy() for half in halves or (rest, start or rest)]
+            pair = Comparison(level, metric, same_anatomy=same_anatomy or base is not None, floor=floor)
+            halves = _descend(pair, fixed, moving, matrix, after, steps, iterations, width)
+    found = halves[0].inverted().then(halves[1]) if halves else start or Field.zero(ladder[0].nodes)
+    return found.on(ladder[0].nodes).unfolded()
 
 
 def _descend(
     pair: Comparison,
-    images: tuple[Image, Image],
+    fixed: Image,
+    moving: Image,
     matrix: np.ndarray,
     base: Field | None,
-    halves: tuple[Field, Field],
+    steps: list[np.ndarray],
     iterations: int,
     width: float,
-) -> tuple[Field, Field]:
-    """Improve both half-way maps on one level, by smoothed Gauss-Newton steps with momentum."""
+) -> list[Field]:
+    """Improve the steps of both half-way maps on one level, by smoothed Gauss-Newton steps with momentum."""
     level, nodes = pair.level, pair.level.nodes
-    first, to_first = images[0].values[None], placement(images[0].grid, level.voxels, None, nodes)
-    second, to_second = images[1].values[None], placement(images[1].grid, level.voxels, matrix, nodes)
-    steps = [half.steps[None].copy() for half in halves]
-    velocity, spare = np.zeros_like(steps[0]), np.empty_like(steps[0])
+    first, second = fixed.at(level.side), moving.at(level.side)
+    to_first = placement(first.grid, level.voxels, None, nodes)
+    to_second = placement(second.grid, level.voxels, matrix, nodes)
+    velocity, spare, gain = np.zeros_like(steps[0]), np.empty_like(steps[0]), np.ones(3, float32)
     fluid, elastic, rate = _filters(level, width)
     signs = float32(-1), float32(1)
-    settings = _DAMPING, rate, _MOMENTUM, _LONGEST_STEP, np.ones(3, float32)
     for _ in range(iterations):
         if base:
-            fields.compose(steps[1], signs[1], base.steps[None], spare)
-        warp.warp(first, to_first, steps[0], level.block, pair.first[None])
-        warp.warp(second, to_second, spare if base else steps[1], level.block, pair.second[None])
+            warp.compose(steps[1], signs[1], base.steps[None], spare)
+        warp.warp(first.values[None], to_first, steps[0], level.block, pair.first[None])
+        warp.warp(second.values[None], to_second, spare if base else steps[1], level.block, pair.second[None])
         pair.similarity()
         forces = pair.forces()
         filters.smooth(forces, *fluid)
-        fields.advance(forces, *settings, velocity)
+        fields.advance(forces, rate, gain, velocity)
         for side in (0, 1):
-            fields.compose(velocity, signs[side], steps[side], spare)
+            warp.compose(velocity, signs[side], steps[side], spare)
             steps[side], spare = spare, steps[side]
             filters.smooth(steps[side][0], *elastic)
-    return Field(steps[0][0], nodes), Field(steps[1][0], nodes)
+    return [Field(half[0], nodes) for half in steps]
 
 
 @lru_cache(maxsize=64)
 def _filters(level: Level, width: float) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
     """Return the taps that smooth each step and the whole field, and the size of a half-way map's step."""
     tuning, nodes = _TUNINGS[min(level.rank, 2)], level.nodes
-    elastic = []
-    for taps, side in zip(gaussians(nodes, tuning.elastic * width), nodes.spacing, strict=True):
+    elastic, unit = [], width * finest_side(nodes)
+    for taps, side in zip(gaussians(nodes, tuning.elastic * unit), nodes.spacing, strict=True):
         if taps.size > 1:
             # Penalising bending removes ripples while it leaves smooth motion whole, as a Gaussian does not.
             bend = min(0.8 * (width * level.side * 2 / side) ** 4, 1) / 16
@@ -140,4 +128,4 @@ def _filters(level: Level, width: float) -> tuple[list[np.ndarray], list[np.ndar
     elastic[0] *= 1 - tuning.shrink
     # Across thick slices the images are too coarsely sampled to be followed as closely.
     rate = tuning.rate / 2 / level.block * level.metric**0.75
-    return gaussians(nodes, tuning.fluid * width), elastic, rate.astype(float32)
+    return gaussians(nodes, tuning.fluid * unit), elastic, rate.astype(float32)

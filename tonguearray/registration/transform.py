@@ -11,33 +11,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from tonguearray.errors import InputError
-from tonguearray.grid import AXES, Grid, apply_affine, grid_of, transposed
+from tonguearray.grid import AXES, Grid, apply_affine, grid_of, on_grid
 from tonguearray.registration import warp_files
 from tonguearray.registration.field import Field, moved, resample
-from tonguearray.registration.pyramid import Image, working_order
-
-
-@dataclass(frozen=True, eq=False)
-class Geometry:
-    """A volume without its values. It is far quicker to make than a DataArray.
-
-    ``coords`` and ``affine`` are the volume's own, which differ from the grid's after a crop.
-    """
-
-    grid: Grid
-    coords: dict[str, np.ndarray]
-    affine: np.ndarray
-
-    @staticmethod
-    def of(volume: xr.DataArray | Grid | Geometry) -> Geometry:
-        """Take it from a volume or a grid."""
-        if isinstance(volume, Geometry):
-            return volume
-        if isinstance(volume, Grid):
-            return Geometry(volume, dict(zip(AXES, map(np.arange, volume.shape), strict=True)), volume.affine)
-        grid = grid_of(volume)
-        coords = {axis: np.atleast_1d(volume.coords.variables[axis].values) for axis in AXES}
-        return Geometry(grid, coords, np.array(volume.attrs["affine"]))
+from tonguearray.registration.pyramid import Image, block_of, working_grid, working_order
 
 
 @dataclass(frozen=True)
@@ -60,15 +37,15 @@ class Transform:
     ----------
     steps
         4 x 4 matrices and fields, in the order in which a point meets them.
-    start, end
-        The fixed and the moving image, or their geometry, where those are known.
+    fixed, moving
+        Volumes on the grids of the two images, where those are known. Their values do not matter.
     similarity
         How well the images agreed in the end, from 0 to 1, if a registration found this map.
     """
 
     steps: tuple[Step, ...]
-    start: xr.DataArray | Grid | Geometry | None = None
-    end: xr.DataArray | Grid | Geometry | None = None
+    fixed: xr.DataArray | None = None
+    moving: xr.DataArray | None = None
     similarity: float = np.nan
 
     def __repr__(self) -> str:
@@ -76,24 +53,14 @@ class Transform:
         return f"<Transform: {', then '.join(names)}>"
 
     @property
-    def fixed(self) -> xr.DataArray | None:
-        """A blank volume on the fixed image's grid, if that is known."""
-        return None if self.start is None else blank(self.start)
-
-    @property
-    def moving(self) -> xr.DataArray | None:
-        """A blank volume on the moving image's grid, if that is known."""
-        return None if self.end is None else blank(self.end)
-
-    @property
     def inverse(self) -> Transform:
         """The map from moving to fixed."""
         steps = tuple(_undone(step) for step in reversed(self.steps))
-        return Transform(steps, self.end, self.start, self.similarity)
+        return Transform(steps, self.moving, self.fixed, self.similarity)
 
     def then(self, other: Transform) -> Transform:
         """Return the map that moves points by this one, and then by ``other``."""
-        return Transform(self.steps + other.steps, self.start, other.end)
+        return Transform(self.steps + other.steps, self.fixed, other.moving)
 
     def map_points(self, xyz: ArrayLike) -> np.ndarray:
         """Take ``(..., 3)`` LPS points, in mm, from the fixed space to the moving space."""
@@ -130,7 +97,7 @@ class Transform:
         xarray.DataArray
             NaN where the volume has no data; 0 there for labels.
         """
-        like = blank(self._target(onto))
+        like = self._target(onto)
         grid, source = grid_of(like), grid_of(volume)
         series = volume.expand_dims([axis for axis in AXES if axis not in volume.dims]).transpose(..., *AXES)
         sample = self.sampler(grid, labels=labels)
@@ -143,26 +110,22 @@ class Transform:
 
     def sampler(self, onto: Grid, *, labels: bool = False) -> Callable[[np.ndarray, Grid], np.ndarray]:
         """Return a function that does what `resample` does, to plain voxels and their grid."""
-        order = working_order(onto)
-        working, sample = transposed(onto, order), resample_labels if labels else resample
-        matrix, field = self._as_one_field(onto, working)
-        return lambda values, grid: sample(Image.of(values, grid), working, matrix, field).transpose(
-            np.argsort(order)
-        )
+        working, back = working_grid(onto), np.argsort(working_order(onto))
+        (matrix, field), sample = self._as_one_field(onto), _resample_labels if labels else resample
+        return lambda values, grid: sample(Image.of(values, grid), working, matrix, field).transpose(back)
 
     def jacobian(self) -> xr.DataArray:
         """Return the volume in the moving space per volume in the fixed space, at each fixed voxel.
 
         The affine part is included. Above 1 the moving anatomy is the larger, whatever the headers.
         """
-        like = blank(self._target(None))
+        like = self._target(None)
         grid = grid_of(like)
         thick = Grid(tuple(max(size, 2) for size in grid.shape), grid.affine)
         mapped = (self.map_points(thick.points()) - self.map_points(grid.centre)).astype(np.float32)
         along_z, along_y, along_x = np.gradient(mapped, axis=(0, 1, 2))
-        volumes = np.einsum("...i,...i", along_x, np.cross(along_y, along_z)) / np.float32(
-            np.linalg.det(grid.affine)
-        )
+        volumes = np.einsum("...i,...i", along_x, np.cross(along_y, along_z))
+        volumes /= np.linalg.det(grid.affine)
         return like.copy(data=volumes[tuple(slice(size) for size in grid.shape)]).rename("jacobian")
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -170,32 +133,35 @@ class Transform:
 
         ANTs and SimpleITK apply it as `resample` does. For the other direction, save `inverse`.
         """
-        grid = self._target(None).grid
+        grid = grid_of(self._target(None))
         warp_files.write_warp(self._displacement(grid), grid, path, overwrite=overwrite)
 
-    def _target(self, onto: xr.DataArray | None) -> Geometry:
-        like = self.start if onto is None else onto
+    def _target(self, onto: xr.DataArray | None) -> xr.DataArray:
+        """Return a blank ``(z, y, x)`` volume like ``onto`` or the fixed image, with no other coordinates."""
+        like = self.fixed if onto is None else onto
         if like is None:
             raise InputError("This transform has no grid. Give read_transform the fixed and moving volumes.")
-        return Geometry.of(like)
+        nothing = np.broadcast_to(np.float32(0), grid_of(like).shape)
+        coords = {axis: np.atleast_1d(like[axis].values) for axis in AXES}
+        return xr.DataArray(nothing, coords, AXES, attrs={"affine": np.array(like.attrs["affine"])})
 
     def _displacement(self, grid: Grid) -> np.ndarray:
         points = grid.points()
-        return self.map_points(points) - points
+        return np.moveaxis(self.map_points(points) - points, -1, 0)
 
-    def _as_one_field(self, grid: Grid, working: Grid) -> tuple[np.ndarray | None, Field | None]:
+    def _as_one_field(self, grid: Grid) -> tuple[np.ndarray | None, Field | None]:
         """Reduce the chain to what the warp kernel takes: one field on blocks of voxels, then an affine."""
         match self.steps:
             case (np.ndarray() as matrix,):
                 return matrix, None
             case (Field() as field, np.ndarray() as matrix):
-                block = np.rint(field.grid.spacing / working.spacing).astype(int).clip(1)
-                if working.coarsened(block).matches(field.grid):
+                working = working_grid(grid)
+                if working.coarsened(block_of(field.grid, working).clip(1)).matches(field.grid):
                     return matrix, field
-        return None, Field.from_mm(np.moveaxis(self._displacement(grid), -1, 0), grid)
+        return None, Field.from_mm(self._displacement(grid), grid)
 
 
-def resample_labels(labels: Image, onto: Grid, matrix: np.ndarray | None, field: Field | None) -> np.ndarray:
+def _resample_labels(labels: Image, onto: Grid, matrix: np.ndarray | None, field: Field | None) -> np.ndarray:
     """Resample labels as `field.resample` does an image. Each voxel gets the label that covers most of it."""
     result, largest = np.zeros((2, *onto.shape), np.float32)
     for label in np.unique(np.nan_to_num(labels.values)):
@@ -205,11 +171,11 @@ def resample_labels(labels: Image, onto: Grid, matrix: np.ndarray | None, field:
     return result
 
 
-def blank(volume: xr.DataArray | Grid | Geometry) -> xr.DataArray:
+def blank(volume: xr.DataArray) -> xr.DataArray:
     """Return a volume of zeros with the same geometry, which takes no memory."""
-    own = Geometry.of(volume)
-    nothing = np.broadcast_to(np.float32(0), own.grid.shape)
-    return xr.DataArray(nothing, dims=AXES, coords=own.coords, attrs={"affine": own.affine.copy()})
+    result = volume.copy(deep=False, data=np.broadcast_to(np.float32(0), volume.shape))
+    result.attrs["affine"] = np.array(volume.attrs["affine"])
+    return result
 
 
 def _undone(step: Step) -> Step:
@@ -247,11 +213,7 @@ def read_transform(
     """
     files = [paths] if isinstance(paths, str | os.PathLike) else paths
     read = [step for path in files for step in warp_files.read_steps(path)]
-    first, second = (None if volume is None else Geometry.of(volume) for volume in (fixed, moving))
-    if first is None and read and not isinstance(read[0], np.ndarray):
-        first = Geometry.of(read[0][1])
-    steps = (
-        step if isinstance(step, np.ndarray) else Field.from_mm(np.moveaxis(step[0], -1, 0), step[1])
-        for step in read
-    )
-    return Transform(tuple(steps), first, second)
+    if fixed is None and read and isinstance(first := read[0], tuple):
+        fixed = on_grid(first[0][0], first[1])
+    steps = tuple(Field.from_mm(*step) if isinstance(step, tuple) else step for step in read)
+    return Transform(steps, *(None if volume is None else blank(volume) for volume in (fixed, moving)))

@@ -11,7 +11,7 @@ from tonguearray.grid import Grid, scaling
 from tonguearray.outputs import writing
 from tonguearray.suffixes import IMAGES, NIFTI, has_suffix
 
-Warp = tuple[np.ndarray, Grid]  # displacements (z, y, x, 3) in LPS mm
+Warp = tuple[np.ndarray, Grid]  # displacements (3, z, y, x) in LPS mm
 
 
 def write_warp(
@@ -24,7 +24,7 @@ def write_warp(
     if not has_suffix(path, NIFTI):
         raise InputError(f"{path} must end in .nii or .nii.gz: a warp is written as NIfTI.")
     affine = scaling([-1, -1, 1]) @ grid.affine  # the header is RAS, while the vectors stay LPS
-    image = nibabel.Nifti1Image(displacement.transpose(2, 1, 0, 3)[:, :, :, None].astype(np.float32), affine)
+    image = nibabel.Nifti1Image(displacement.T[:, :, :, None].astype(np.float32), affine)
     image.set_sform(affine, code="scanner")
     image.set_qform(affine, code="scanner")
     image.header.set_xyzt_units("mm")
@@ -81,7 +81,7 @@ def _warp(image: Any, path: Path) -> Warp:
     if axes == 2:
         vectors = np.pad(vectors[None], [(0, 0)] * 3 + [(0, 1)])
     linear = np.reshape(image.GetDirection(), (axes, axes)) * image.GetSpacing()
-    return vectors, Grid(vectors.shape[:3], _matrix(linear, np.array(image.GetOrigin())))
+    return np.moveaxis(vectors, -1, 0), Grid(vectors.shape[:3], _matrix(linear, np.array(image.GetOrigin())))
 
 
 def _matrix(linear: np.ndarray, shift: np.ndarray) -> np.ndarray:

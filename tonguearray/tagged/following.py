@@ -16,7 +16,7 @@ from tonguearray.errors import InputError
 from tonguearray.grid import Grid, scaling
 from tonguearray.registration import syn
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.pyramid import Image, blur, finest_side, levels
+from tonguearray.registration.pyramid import Image, blur, finest_side
 from tonguearray.tagged.pattern import Tags, usual_brightness
 from tonguearray.tagged.solver import DataTerm, Tissue
 from tonguearray.tagged.strain import axes_of, cofactors, deformation_gradient, spanned
@@ -116,8 +116,7 @@ class _Chain:
         self.last = now
         if any(each.doubled() for each in self.views):
             return onward  # lines so close together would mislead the registration's coarse levels
-        plan = syn.schedule(levels(self.grid), (0.5, 1))
-        move = syn.deform(then, now, np.eye(4), plan, smoothness=1.4, same_anatomy=True)
+        move = syn.deform(then, now, np.eye(4), (0.5, 1), smoothness=1.4, same_anatomy=True)
         chained = Field(steps, self.nodes).then(move.on(self.nodes)).steps
         wanted, misses = resample(then, self.grid, None, Field(steps, self.nodes)), []
         for each in (onward, chained):

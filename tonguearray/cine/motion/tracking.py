@@ -82,7 +82,7 @@ class Tracker:
             nodes,
             block,
             -weight * slopes,
-            gaussians(nodes, max(_SHADING * unit / finest_side(nodes), 1.5)),
+            gaussians(nodes, max(_SHADING * unit, 1.5 * finest_side(nodes))),
             (hessian, edges, ridge, preconditioner, bending),
             (nodes.spacing / unit).astype(float32)[:, None, None, None],
         )

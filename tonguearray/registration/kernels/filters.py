@@ -51,10 +51,8 @@ def smooth(data: np.ndarray, along_x: np.ndarray, along_y: np.ndarray, along_z: 
                 for i in range(size):
                     out[i] = weight * middle[i]
                 for k in range(1, rz + 1):
-                    before, after = (
-                        ring[max(done - k, 0) % len(ring)],
-                        ring[min(done + k, nz - 1) % len(ring)],
-                    )
+                    before = ring[max(done - k, 0) % len(ring)]
+                    after = ring[min(done + k, nz - 1) % len(ring)]
                     weight = along_z[k]
                     for i in range(size):
                         out[i] += weight * (before[i] + after[i])
@@ -65,9 +63,8 @@ def block_means(images: np.ndarray, block: np.ndarray, outs: np.ndarray) -> None
     """Write the means of the measured voxels in blocks of ``block`` (x, y, z); NaN where there are none."""
     _, nz, ny, nx = images.shape
     total, count = np.empty(nx, float32), np.empty(nx, float32)
-    depth = outs.shape[1]
-    for plane in range(len(outs) * depth):
-        image, out, k = images[plane // depth], outs[plane // depth], plane % depth
+    for item, k in np.ndindex(outs.shape[:2]):
+        image, out = images[item], outs[item]
         for j in range(out.shape[1]):
             for x in range(nx):
                 total[x] = count[x] = 0

@@ -26,11 +26,8 @@ def _pool(planes: np.ndarray, z: int, block: np.ndarray, out: np.ndarray) -> Non
                 pairs[i] = plane[i]
         second = float32(block[1] - 1)
         for y in range(ny):
-            row, upper, lower = (
-                uint64(y * nx),
-                uint64(y * block[1] * nx),
-                uint64(((y + 1) * block[1] - 1) * nx),
-            )
+            row, upper = uint64(y * nx), uint64(y * block[1] * nx)
+            lower = upper + uint64((block[1] - 1) * nx)
             for x in range(uint64(nx)):
                 target[row + x] = pairs[upper + x] + second * pairs[lower + x]
         for i in range(plane.size):
@@ -150,12 +147,8 @@ def forces(
         for axis in range(3 if nz > 1 else 2):
             back = 1 if axis == 0 else nx if axis == 1 else size * (z > 0)
             ahead = 1 if axis == 0 else nx if axis == 1 else size * (z < nz - 1)
-            a0, a1, b0, b1 = (
-                flat_a[here - back :],
-                flat_a[here + ahead :],
-                flat_b[here - back :],
-                flat_b[here + ahead :],
-            )
+            a0, a1 = flat_a[here - back :], flat_a[here + ahead :]
+            b0, b1 = flat_b[here - back :], flat_b[here + ahead :]
             force, usable, scale = sums[axis, nx:], keep[min(axis, 1)], metric[axis]
             for i in range(inner):
                 da, db = a1[i] - a0[i], b1[i] - b0[i]

@@ -35,12 +35,8 @@ def move(fields: np.ndarray, stack: np.ndarray, backwards: bool) -> None:
                 y0, y1, fy, sy = _cell(at[1], ny)
                 z0, z1, fz, sz = _cell(at[2], nz)
                 for c in range(3):
-                    v00, v01, v10, v11 = (
-                        field[c, z0, y0, x0],
-                        field[c, z0, y1, x0],
-                        field[c, z1, y0, x0],
-                        field[c, z1, y1, x0],
-                    )
+                    v00, v01 = field[c, z0, y0, x0], field[c, z0, y1, x0]
+                    v10, v11 = field[c, z1, y0, x0], field[c, z1, y1, x0]
                     d00, d01 = field[c, z0, y0, x1] - v00, field[c, z0, y1, x1] - v01
                     d10, d11 = field[c, z1, y0, x1] - v10, field[c, z1, y1, x1] - v11
                     near, far = v00 + fx * d00, v10 + fx * d10
