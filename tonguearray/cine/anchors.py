@@ -13,7 +13,7 @@ from tonguearray.errors import InputError
 from tonguearray.grid import Grid
 from tonguearray.registration import Transform, syn
 from tonguearray.registration.pair import find
-from tonguearray.registration.pyramid import Image, levels
+from tonguearray.registration.pyramid import Image
 from tonguearray.tasks import inside, task
 
 OUTLINE_POINTS = 600
@@ -74,7 +74,7 @@ def _marked(
 
 
 def _carried(mean: Image, donors: Sequence[Anchor]) -> Anchor:
-    maps = (find(each.image, mean, levels(each.image.grid), metric="cc", smoothness=1.0) for each in donors)
+    maps = (find(each.image, mean) for each in donors)
     ends = [Transform(steps[::-1]).map_points(each.ends) for each, steps in zip(donors, maps, strict=True)]
     return Anchor(mean, np.median(ends, axis=0), np.mean([each.directions for each in donors], axis=0))
 
@@ -89,8 +89,7 @@ def _flat(cut: Midsagittal, frames: Sequence[np.ndarray]) -> Image:
 
 def _within(fixed: Image, moving: Image) -> Transform:
     """Register two images of one speaker. The map is a stiff one, as the anatomy is the same in both."""
-    plan = syn.schedule(levels(fixed.grid), (0.5, 1))
-    return Transform((syn.deform(fixed, moving, np.eye(4), plan, smoothness=1.4, same_anatomy=True),))
+    return Transform((syn.deform(fixed, moving, np.eye(4), (0.5, 1), smoothness=1.4, same_anatomy=True),))
 
 
 def _directions(closed: np.ndarray) -> np.ndarray:

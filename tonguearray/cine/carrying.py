@@ -5,7 +5,7 @@ tongue drags the palate along. So each label moves by the mean of the field over
 and regions can meet, part and slide.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -15,15 +15,13 @@ from scipy import ndimage
 
 from tonguearray.cine.motion.head import matrices_of
 from tonguearray.cine.motion.speaker import SpeakerModel, learn
+from tonguearray.cine.packing import Arrays
 from tonguearray.cine.scene import SOLID, Carried, Scene, local_mean, unit_of
 from tonguearray.grid import Grid
 from tonguearray.registration.field import Field, resample
 from tonguearray.registration.pyramid import Image, blur, finest_side, grid_at, intensity_range
 
-Arrays = dict[str, np.ndarray]
-
 FREE, PINNED, HELD = range(3)
-_SAVED = ("air", "contrast", "freedom", "template", "levels", "variety")
 _OWN_MOTION, _DEEPEST = 1.0, 5.0  # units: the window of a label's own motion, and the depth that weighs most
 _UNLIKE = 0.2  # the RMS difference in fullness between two frames of speech, where tissue moves
 _STILL = 0.15  # nodes: the SD of a field where nothing moves
@@ -49,23 +47,12 @@ class Study:
         dark, bright = intensity_range(sample.values)
         levels = np.array([dark, np.median(_means(sample.values - dark)) / (bright - dark)], float32)
         frames = _levelled(sample, levels)
-        model = learn(frames, edges=True)
+        # Distrust and a warm start each let a uniform tongue drag the palate's label along where they meet.
+        model = learn(frames, distrust=0, warm=False)
         found = model.follow(frames, np.zeros(len(frames)))
         posed = resample(frames, frames.grid, matrices_of(found.poses, frames.grid))
         template = found.sums[0] / np.maximum(found.sums[1], 1)
         return Study(model, Scene.of(Image(posed, frames.grid)), template, levels, found.steps.var(0).sum(0))
-
-    def to_arrays(self) -> Arrays:
-        """Return all but the grid as named arrays, for saving."""
-        own = {name: value for name, value in (vars(self) | vars(self.scene)).items() if name in _SAVED}
-        return own | {f"model {name}": value for name, value in self.model.to_arrays().items()}
-
-    @staticmethod
-    def from_arrays(grid: Grid, arrays: Mapping[str, np.ndarray]) -> "Study":
-        """Undo `to_arrays`."""
-        model = {name[6:]: value for name, value in arrays.items() if name.startswith("model ")}
-        own = [arrays[name] for name in _SAVED]
-        return Study(SpeakerModel.from_arrays(grid, model), Scene(grid, *own[:3]), *own[3:])
 
     def gaits_of(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return how the labels with these ``(label, z, y, x)`` shares move: weights at the nodes, and holds.
@@ -170,8 +157,8 @@ class Motion:
         return Field(local_mean(field.steps, weights, self.nodes, sigma), self.nodes)
 
     def _on_nodes(self, field: Field, matrices: np.ndarray | None) -> Field:
-        along = [Image(np.ascontiguousarray(field.steps[:, axis]), field.grid) for axis in range(3)]
-        steps = np.stack([resample(each, self.nodes, matrices) for each in along], axis=1)
+        components = Image(np.ascontiguousarray(field.steps.swapaxes(0, 1)), field.grid)
+        steps = np.ascontiguousarray(resample(components, self.nodes, matrices).swapaxes(0, 1))
         steps[np.isnan(steps)] = 0
         steps *= (field.grid.spacing / self.nodes.spacing).astype(float32)[:, None, None, None]
         return Field(steps, self.nodes)

@@ -9,10 +9,11 @@ import xarray as xr
 
 from tonguearray.blocks import Span, assembled, lengths, piece, spans
 from tonguearray.cine.added import Tracing, with_tracings
-from tonguearray.cine.carrying import Arrays, Study
+from tonguearray.cine.carrying import Study
 from tonguearray.cine.doubts import worth_tracing
 from tonguearray.cine.mask_check import check_mask
 from tonguearray.cine.movies import Movie, evenly, movies_of
+from tonguearray.cine.packing import Arrays, packed, unpacked
 from tonguearray.cine.regions import UNTRACED
 from tonguearray.cine.speakers import speakers_of
 from tonguearray.cine.tracings import gathered, in_template, lent
@@ -150,19 +151,19 @@ def _studied(movie: Movie, sources: np.ndarray, traced: bool) -> Arrays:
     count = int(np.clip(_SAMPLE_BYTES // (4 * np.prod(movie.grid.shape)), *_SAMPLE_FRAMES))
     study = Study.of(movie.stack(movie.spread(count)))
     if not sources.size:
-        return study.to_arrays()
+        return packed(study)
     firsts = movie.labels[sources].argmax(axis=0)  # a label may be traced in one frame only
     chosen = sources[np.union1d(evenly(len(sources), min(_MOST_TRACINGS, count)), firsts)]
     names = [f"subject {movie.name}, frame {number}" for number in movie.frames[chosen]]
     for n, name in zip(chosen, names if traced else (), strict=False):
         check_mask(movie.read([n])[0], movie.read([n], "mask")[0], movie.grid, f"{name},")
     masks = movie.stack(chosen, "mask").values.astype(np.uint8)
-    return study.to_arrays() | in_template(study, movie.stack(chosen), masks, names)
+    return packed(study) | in_template(study, movie.stack(chosen), masks, names)
 
 
 def _study_of(movie: Movie) -> tuple[Study, Arrays]:
     arrays = movie.parts.load(f"study/{movie.folder}")
-    return Study.from_arrays(movie.working, arrays), arrays
+    return unpacked(Study, arrays), arrays
 
 
 def _placed(movie: Movie, lenders: Sequence[Movie], borrowed: bool) -> Arrays:

@@ -12,8 +12,9 @@ import numpy as np
 from numpy import float32
 from scipy import ndimage
 
-from tonguearray.cine.carrying import FREE, HELD, Arrays, Study, held
+from tonguearray.cine.carrying import FREE, HELD, Study, held
 from tonguearray.cine.mask_check import check_labels
+from tonguearray.cine.packing import Arrays
 from tonguearray.errors import InputError
 from tonguearray.registration.field import resample
 from tonguearray.registration.pair import find

@@ -30,19 +30,24 @@ def matrices_of(poses: np.ndarray, grid: Grid) -> np.ndarray:
 
 
 def find_poses(
-    frames: Image, template: Image, weight: np.ndarray, poses: np.ndarray, whole: Grid
+    frames: Image, template: Image, weight: Image, poses: np.ndarray, sides: list[float], whole: Grid
 ) -> np.ndarray:
-    """Improve the poses by weighted least squares against a template. ``whole`` is the movie's own grid."""
-    grid, poses, side = template.grid, poses.copy(), finest_side(template.grid)
-    values, solver = np.nan_to_num(template.values), _solver(template, weight, whole)
-    for _ in range(6):
-        residual = resample(frames, grid, matrices_of(poses, whole))
-        residual -= values
-        np.copyto(residual, 0, where=np.isnan(residual))
-        change = (residual.reshape(len(frames), -1) @ solver.T).clip(-side, side)
-        poses -= change
-        if np.abs(change).max() < _SETTLED * side:
-            break
+    """Improve the poses by weighted least squares against a template, on voxels of each of the ``sides``.
+
+    ``whole`` is the movie's own grid.
+    """
+    poses = poses.copy()
+    for side in reversed(sides):
+        image = template.at(side)
+        solver, voxel = _solver(image, weight.at(side).values, whole), finest_side(image.grid)
+        for _ in range(6):
+            residual = resample(frames.at(side), image.grid, matrices_of(poses, whole))
+            residual -= image.values
+            np.copyto(residual, 0, where=np.isnan(residual))
+            change = (residual.reshape(len(frames), -1) @ solver.T).clip(-voxel, voxel)
+            poses -= change
+            if np.abs(change).max() < _SETTLED * voxel:
+                break
     return poses
 
 
@@ -52,9 +57,8 @@ def _solver(template: Image, weight: np.ndarray, whole: Grid) -> np.ndarray:
     weight = np.where(np.isfinite(template.values) & (weight > 0), weight, 0).reshape(-1)
     values = np.nan_to_num(template.values).reshape(-1)
     gradient = grid.inverse[:3, :3].T.astype(float32) @ slopes_of(template.values).reshape(3, -1)
-    to_lever = (
-        np.c_[grid.affine[:3, :3], grid.affine[:3, 3] - whole.centre] / (_LEVER * unit_of(whole))
-    ).astype(float32)
+    to_lever = grid.affine[:3] - np.outer(whole.centre, [0, 0, 0, 1])
+    to_lever = (to_lever / (_LEVER * unit_of(whole))).astype(float32)
     levers = to_lever[:, :3] @ np.indices(grid.shape, float32)[::-1].reshape(3, -1) + to_lever[:, 3:]
     jacobian = freedom.T.astype(float32) @ np.vstack([gradient, np.cross(levers, gradient, axis=0)])
     # The last rows let a frame's brightness differ, also by place: the coil does not move with the head.

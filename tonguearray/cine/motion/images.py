@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32
 
 from tonguearray.grid import Grid
-from tonguearray.registration.pyramid import finest_side, levels, typical_size
+from tonguearray.registration.pyramid import finest_side, grid_at, levels, typical_size
 
 _UNITS_ACROSS = 68
 
@@ -18,6 +18,11 @@ def sides_of(grid: Grid) -> list[float]:
     """Return the voxel sizes at which frames are compared, finest first. Finer ones would only add noise."""
     ladder = levels(grid)
     return [level.side for level in ladder[sum(level.rank == 0 for level in ladder) - 1 :]]
+
+
+def affordable(grid: Grid, sides: list[float], most: int) -> list[float]:
+    """Return those of the ``sides`` at which the grid has at ``most`` so many voxels, or else the last."""
+    return [side for side in sides if grid_at(grid, side).size.prod() <= most] or sides[-1:]
 
 
 def inner(shape: tuple[int, ...]) -> np.ndarray:
@@ -40,8 +45,9 @@ def slopes_of(values: np.ndarray) -> np.ndarray:
 
 def mean_and_variance(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each voxel's mean and variance over the frames in which it was measured, or else NaN."""
-    seen = np.isfinite(frames)
-    count, known = seen.sum(axis=0, dtype=float32), np.where(seen, frames, 0)
+    gaps = np.isnan(frames)
+    known = np.where(gaps, 0, frames) if gaps.any() else frames
+    count = np.subtract(len(frames), gaps.sum(axis=0, dtype=np.int32), dtype=float32)
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = known.sum(axis=0) / count
         squares = np.einsum("f...,f...->...", known, known) - count * mean**2

@@ -14,8 +14,7 @@ def gradient(
     count, nz, ny, nx = residuals.shape
     totals = np.zeros((count, 3, *shadings.shape[1:]), float32)
     row, shift = np.empty(nx, float32), uint64(block[0] - 1)
-    for plane in range(count * nz):
-        item, z = plane // nz, plane % nz
+    for item, z in np.ndindex(count, nz):
         residual, shading, sums = residuals[item], shadings[item], totals[item]
         for y in range(ny):
             k, j = z // block[2], y // block[1]
@@ -35,18 +34,13 @@ def _laplacian(values: np.ndarray, edges: np.ndarray, row: int, plane: int, out:
     """Apply the Laplacian with these edge weights. Arrays are flat, with ``plane`` zeros at both ends."""
     here, result = values[plane:], out[plane:]
     x0, x1, y0, y1 = values[plane - 1 :], values[plane + 1 :], values[plane - row :], values[plane + row :]
-    left, right, up, down = (
-        edges[0, plane - 1 :],
-        edges[0, plane:],
-        edges[1, plane - row :],
-        edges[1, plane:],
-    )
+    left, right = edges[0, plane - 1 :], edges[0, plane:]
+    up, down = edges[1, plane - row :], edges[1, plane:]
     size = len(values) - 2 * plane
     for i in range(size):
         v = here[i]
-        result[i] = (
-            left[i] * (v - x0[i]) + right[i] * (v - x1[i]) + up[i] * (v - y0[i]) + down[i] * (v - y1[i])
-        )
+        across = left[i] * (v - x0[i]) + right[i] * (v - x1[i])
+        result[i] = across + up[i] * (v - y0[i]) + down[i] * (v - y1[i])
     z1, under, over = values[2 * plane :], edges[2], edges[2, plane:]
     for i in range(size if size > plane else 0):
         result[i] += under[i] * (here[i] - values[i]) + over[i] * (here[i] - z1[i])
@@ -71,30 +65,19 @@ def step(
     """
     _, _, nz, ny, nx = fields.shape
     plane, size, axes = ny * nx, nz * ny * nx, 3 if nz > 1 else 2
-    direction, once, twice = (
-        np.zeros((3, size + 2 * plane), float32),
-        np.zeros(size + 2 * plane, float32),
-        np.zeros(size + 2 * plane, float32),
-    )
-    product = np.empty((3, size), float32)
+    direction, product = np.zeros((3, size + 2 * plane), float32), np.empty((3, size), float32)
+    once, twice = np.zeros_like(direction[0]), np.zeros_like(direction[0])
+    first, second = once[plane:], twice[plane:]
     for item in range(len(fields)):
         steps, residual, before = fields[item].reshape(3, -1), descents[item].reshape(3, -1), float32(1)
-        for axis in range(axes):
-            start, own = direction[axis, plane:], steps[axis]
-            for i in range(size):
-                start[i] = own[i]
+        direction[:, plane:-plane] = steps
         # The first iteration only subtracts the prior's gradient at the present field.
         for iteration in range(iterations + 1):
             curvature = float32(0)
             for axis in range(axes):
                 _laplacian(direction[axis], edges, nx, plane, once)
                 _laplacian(once, edges, nx, plane, twice)
-                along, first, second, out = (
-                    direction[axis, plane:],
-                    once[plane:],
-                    twice[plane:],
-                    product[axis],
-                )
+                along, out = direction[axis, plane:], product[axis]
                 for i in range(size):
                     out[i] = ridge[i] * along[i] + first[i] + bending * second[i]
                 for other in range(axes if iteration else 0):
@@ -106,21 +89,13 @@ def step(
             length = before / (curvature + float32(1e-20)) if iteration else float32(1)
             move, after = length if iteration else float32(0), float32(0)
             for axis in range(axes):
-                own, left, along, out, scale = (
-                    steps[axis],
-                    residual[axis],
-                    direction[axis, plane:],
-                    product[axis],
-                    preconditioner[axis],
-                )
+                along = direction[axis, plane:]
                 for i in range(size):
-                    own[i] += move * along[i]
-                for i in range(size):
-                    left[i] -= length * out[i]
-                    after += left[i] * left[i] * scale[i]
-            kept = after / (before + float32(1e-20)) if iteration else float32(0)
-            before = after
+                    steps[axis, i] += move * along[i]
+                    residual[axis, i] -= length * product[axis, i]
+                    after += residual[axis, i] ** 2 * preconditioner[axis, i]
+            kept, before = after / (before + float32(1e-20)) if iteration else float32(0), after
             for axis in range(axes):
-                along, left, scale = direction[axis, plane:], residual[axis], preconditioner[axis]
+                along = direction[axis, plane:]
                 for i in range(size):
-                    along[i] = left[i] * scale[i] + kept * along[i]
+                    along[i] = residual[axis, i] * preconditioner[axis, i] + kept * along[i]

@@ -4,27 +4,26 @@ Frames come as stacks in the kernels' axis order, with the brightest tissue at a
 in the speaker's mean posture lies at ``head @ field(p)`` in a frame.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import float32
 
 from tonguearray.cine.motion import head
-from tonguearray.cine.motion.images import mean_and_variance, sides_of, unit_of
+from tonguearray.cine.motion.images import affordable, sides_of, unit_of
 from tonguearray.cine.motion.stabilising import StillHead, learn_head, levelled, sound_frames
-from tonguearray.cine.motion.tracking import MISFIT, Tracker
+from tonguearray.cine.motion.tracking import Tracker
+from tonguearray.cine.packing import packed, unpacked
 from tonguearray.grid import Grid, scaling
 from tonguearray.registration.averages import accumulate
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.pyramid import Image, blur, grid_at, intensity_range, per_stack, runs_of
+from tonguearray.registration.pyramid import Image, grid_at, intensity_range, per_stack, runs_of
 
 NOISE_DRAWS = 3
 LEARNT_BYTES = 32 << 20  # of the frames from which a speaker is learnt
 MARGIN = 4  # units around the moving region, within which the field comes to rest
 _COARSEST = 3.1  # units: a larger voxel shows nothing of the articulators
-_ITERATIONS = 3
 _MOST_LEARNT = 50_000  # voxels on a level that is cheap enough for learning the template
 _INTERPOLATED = float32(1.2)  # warping a frame smooths its noise by about this factor
 _CUTOFF, _MOST_SMOOTHING = 10.0, 10.0  # Hz, and a limit in case the frame times are wrong
@@ -44,53 +43,37 @@ class Followed:
 
 
 @dataclass(frozen=True, eq=False)
-class SpeakerModel:
-    """A speaker in its mean posture, within the box of voxels between ``corners`` that holds all motion.
+class SpeakerModel(Tracker):
+    """A speaker in its mean posture, within the ``box`` of voxels between ``corners`` that holds all motion.
 
-    ``variance`` is what the ``template`` leaves unexplained, ``trust`` weighs each voxel, and ``distance``
-    counts the units from the moving region. ``looks`` are small copies of some frames, and ``starts`` are
-    their fields. ``noise`` is what a few of them have beyond the template.
+    ``looks`` are small copies of some frames, and ``starts`` are their fields. ``noise`` is what a few of
+    them have beyond the template.
     """
 
     grid: Grid
     head: StillHead
     corners: np.ndarray
-    template: np.ndarray
-    variance: np.ndarray
-    trust: np.ndarray
-    distance: np.ndarray
     looks: np.ndarray
     starts: np.ndarray
     noise: np.ndarray
 
-    @cached_property
-    def box(self) -> Grid:
-        """The voxels of the template."""
-        return grid_at(_box_of(self.grid, self.corners), sides_of(self.grid)[0])
-
-    @cached_property
+    @property
     def nodes(self) -> Grid:
         """The nodes of the fields."""
         return grid_at(self.box, 2 * sides_of(self.grid)[0])
 
     def energy_of(self, steps: np.ndarray) -> np.ndarray:
         """Return each field's sum of squared steps, in a measure that is free of the voxels' size."""
-        sizes = self.nodes.spacing / unit_of(self.grid)
+        sizes = self.nodes.spacing / self.unit
         return np.einsum("fczyx,fczyx->fc", steps, steps) @ sizes**2 * sizes[self.nodes.size > 1].prod()
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Return all but the grid as named arrays, for saving."""
-        return {
-            name: value
-            for name, value in (vars(self) | vars(self.head)).items()
-            if isinstance(value, np.ndarray)
-        }
+        return packed(self)
 
     @staticmethod
     def from_arrays(grid: Grid, arrays: Mapping[str, np.ndarray]) -> "SpeakerModel":
-        """Undo `to_arrays`."""
-        own = dict(arrays)
-        return SpeakerModel(grid, StillHead(*(own.pop(each.name) for each in fields(StillHead))), **own)
+        model = unpacked(SpeakerModel, arrays)
+        return replace(model, variance=float(arrays.get("variance", model.variance)))
 
     def follow(self, frames: Image, times: np.ndarray) -> Followed:
         """Find the motion in consecutive frames, which were taken at these times in seconds."""
@@ -102,11 +85,11 @@ class SpeakerModel:
         frames, matrices = levelled(frames, gains, ~spoilt), head.matrices_of(poses[~spoilt], self.grid)
         sides, starts = _sides(self.grid), Field.zero(self.nodes, len(frames))
         if len(self.starts):  # from rest a large motion may be missed, so start from the likest learnt frame
-            looks, learnt = _looks(frames, matrices, self.box), _cheap(self.box, sides)[0]
+            looks, learnt = _looks(frames, matrices, self.box), affordable(self.box, sides, _MOST_LEARNT)[0]
             nearest = (np.square(self.looks).sum(axis=1) - 2 * looks @ self.looks.T).argmin(axis=1)
             starts = Field(self.starts[nearest], grid_at(self.box, 2 * learnt))
             sides = sides[: max(sides.index(learnt), 1) + 1]
-        found = _matched(self._trackers(sides), frames, matrices, starts)
+        found = self.match(frames, matrices, starts, sides)
         found = Field(_smoothed(found.steps, times[~spoilt]) * self._taper(), self.nodes).unfolded()
         steps[~spoilt] = found.steps
         box, inside = _box_of(self.grid, self.corners), tuple(map(slice, *self.corners[:, ::-1]))
@@ -123,10 +106,7 @@ class SpeakerModel:
         """
         noisy = Image(self.template + _INTERPOLATED * np.roll(self.noise, (2, 2), axis=(2, 3)), self.box)
         heads, rest = np.tile(np.eye(4), (len(noisy), 1, 1)), Field.zero(self.nodes, len(noisy))
-        return _matched(self._trackers(_sides(self.grid)[:1]), noisy, heads, rest).steps * self._taper()
-
-    def _trackers(self, sides: Sequence[float]) -> list[Tracker]:
-        return _trackers(self.grid, self.box, sides, self.variance, self.template, self.trust, self.distance)
+        return self.match(noisy, heads, rest, _sides(self.grid)[:1]).steps * self._taper()
 
     def _taper(self) -> np.ndarray:
         return moving_share(Image(self.distance, self.box).at(2 * sides_of(self.grid)[0]).values)
@@ -140,52 +120,42 @@ def sample_size(grid: Grid) -> int:
 def scaled(frames: Image, intensities: np.ndarray | None = None) -> np.ndarray:
     """Scale frames in place, and return the intensities that become 0 and 1: by default their own range."""
     if intensities is None:
-        intensities = np.median(
-            [intensity_range(each) for each in frames.values[:: -(-len(frames) // 5)]], axis=0
-        )
+        ranges = [intensity_range(each) for each in frames.values[:: -(-len(frames) // 5)]]
+        intensities = np.median(ranges, axis=0)
     frames.values[:] -= float32(intensities[0])
     frames.values[:] /= float32(np.ptp(intensities))
     return intensities
 
 
-def learn(sample: Image, *, everywhere: bool = False, edges: bool = False) -> SpeakerModel:
+def learn(
+    sample: Image, *, everywhere: bool = False, distrust: float = 0.25, warm: bool = True
+) -> SpeakerModel:
     """Return the model of a speaker, from frames spread over its movie.
 
     The template starts as the frames' blurred mean, and is sharpened by taking their motion out. Tissue
     is held still outside the region in which the frames change, unless it may move ``everywhere``.
 
-    To carry ``edges``, all voxels are trusted alike and each frame starts from rest: a closure fits the
-    template worst of all, and it is what matters.
+    Where frames fit the template badly they mostly move a lot, so `Tracker.of` should ``distrust`` such
+    places only a little. With a ``warm`` start, `follow` begins at the likest of these frames, not at rest.
     """
     frames, grid = sound_frames(sample), sample.grid
     still, poses, away = learn_head(frames)
     corners, sides = _corners(grid, Image(0 * away.values, away.grid) if everywhere else away), _sides(grid)
     box, matrices = grid_at(_box_of(grid, corners), sides[0]), head.matrices_of(poses, grid)
-    distance, cheap = np.nan_to_num(resample(away, box), nan=MARGIN), _cheap(box, sides)
+    distance, cheap = np.nan_to_num(resample(away, box), nan=MARGIN), affordable(box, sides, _MOST_LEARNT)
     near, distance = distance < MARGIN, np.zeros_like(distance) if everywhere else distance
-    posed = resample(frames.at(sides[0]), box, matrices)
+    posed = Image(resample(frames.at(sides[0]), box, matrices), box)
+    tracker = Tracker.of(posed, unit_of(grid), near, distance, distrust)
     found = Field.zero(grid_at(box, 2 * cheap[-1]), len(frames))
     for some in (cheap, cheap[:1]):
-        trackers = _trackers(grid, box, some, *_template(grid, box, posed, near, edges), distance)
-        found = _matched(trackers, frames, matrices, found)
+        found = tracker.match(frames, matrices, found, some)
         found = Field(found.steps - found.steps.mean(axis=0), found.grid)
-        resample(frames.at(sides[0]), box, matrices, found, out=posed)
-    variance, template, trust = _template(grid, box, posed, near, edges)
-    noise = posed[np.linspace(0, len(posed) - 1, NOISE_DRAWS).astype(int)] - template
-    kept = slice(0 if edges else None)
+        resample(frames.at(sides[0]), box, matrices, found, out=posed.values)
+        tracker = Tracker.of(posed, tracker.unit, near, distance, distrust)
+    noise = posed.values[np.linspace(0, len(posed) - 1, NOISE_DRAWS).astype(int)] - tracker.template
+    kept = slice(None if warm else 0)
     looks, starts = _looks(frames, matrices, box)[kept], found.steps[kept]
-    return SpeakerModel(grid, still, corners, template, variance, trust, distance, looks, starts, noise)
-
-
-def _template(
-    grid: Grid, box: Grid, posed: np.ndarray, near: np.ndarray, edges: bool
-) -> tuple[np.ndarray, ...]:
-    """Return the variance of a typical voxel ``near`` the motion, and each voxel's mean and trust."""
-    mean, variance = mean_and_variance(posed)
-    spread = np.nan_to_num(blur(variance, box, unit_of(grid)), nan=1.0) + MISFIT**2
-    # Where frames fit badly they mostly move a lot, so such places are trusted only somewhat less.
-    trust = np.maximum(spread / np.median(spread[near]), 1) ** (0 if edges else -0.25)
-    return np.array(np.nanmedian(variance[near])), mean, trust
+    return SpeakerModel(*vars(tracker).values(), grid, still, corners, looks, starts, noise)
 
 
 def _box_of(grid: Grid, corners: np.ndarray) -> Grid:
@@ -208,24 +178,6 @@ def _corners(grid: Grid, distance: Image) -> np.ndarray:
 def _sides(grid: Grid) -> list[float]:
     """Return the voxel sizes at which frames are tracked, finest first."""
     return [side for n, side in enumerate(sides_of(grid)) if n == 0 or side <= _COARSEST * unit_of(grid)]
-
-
-def _cheap(box: Grid, sides: list[float]) -> list[float]:
-    return [side for side in sides if grid_at(box, side).size.prod() <= _MOST_LEARNT] or sides[-1:]
-
-
-def _trackers(
-    grid: Grid, box: Grid, sides: Sequence[float], variance: np.ndarray, *volumes: np.ndarray
-) -> list[Tracker]:
-    """Return a tracker for each voxel size, of a template, its trust and the distances on ``box``."""
-    template, trust, distance = (Image(each, box) for each in volumes)
-    return [Tracker.of(template, float(variance), trust, distance, side, unit_of(grid)) for side in sides]
-
-
-def _matched(trackers: Sequence[Tracker], frames: Image, matrices: np.ndarray, fields: Field) -> Field:
-    for tracker in reversed(trackers):
-        fields = tracker.match(frames, matrices, fields, _ITERATIONS)
-    return fields
 
 
 def _looks(frames: Image, matrices: np.ndarray, box: Grid) -> np.ndarray:

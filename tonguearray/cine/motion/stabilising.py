@@ -6,8 +6,7 @@ import numpy as np
 from numpy import float32
 
 from tonguearray.cine.motion import head, region
-from tonguearray.cine.motion.images import inner, mean_and_variance, sides_of, unit_of
-from tonguearray.grid import Grid
+from tonguearray.cine.motion.images import affordable, inner, mean_and_variance, sides_of, unit_of
 from tonguearray.registration.field import resample
 from tonguearray.registration.pyramid import Image, finest_side
 
@@ -31,13 +30,15 @@ class StillHead:
 
     def poses(self, frames: Image) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the head's pose in consecutive frames, their gains, and which of them are artefacts."""
-        whole, small = frames.grid, frames.at(_side_of(frames.grid))
+        sides = affordable(frames.grid, sides_of(frames.grid), _MOST_VOXELS)
+        small = frames.at(sides[0])
         gains = _gains(small.values, self.image)
-        small = Image(small.values / gains, small.grid)
-        poses = _fitted(small, self.image, self.weight, np.zeros((len(small), 6)), whole)
-        misfits = _misfits(
-            resample(small, small.grid, head.matrices_of(poses, whole)), self.image, self.weight
+        small, image, weight = (
+            Image(each, small.grid) for each in (small.values / gains, self.image, self.weight)
         )
+        poses = head.find_poses(small, image, weight, np.zeros((len(small), 6)), sides, frames.grid)
+        still = resample(small, small.grid, head.matrices_of(poses, frames.grid))
+        misfits = _misfits(still, self.image, self.weight)
         spoilt = ~(misfits <= 2.5 * self.misfits + _FAINT).all(axis=1)
         poses[spoilt] = 0
         poses[~spoilt] = head.steadied(poses[~spoilt], *self.scatter)
@@ -58,8 +59,9 @@ def sound_frames(frames: Image) -> Image:
 
 def levelled(frames: Image, gains: np.ndarray, kept: np.ndarray) -> Image:
     """Return the frames that are kept, each divided by its gain."""
-    some = slice(None) if kept.all() else kept
-    return Image(frames.values[some] / gains[some], frames.grid)
+    values = frames.values[kept]
+    values /= gains[kept]
+    return Image(values, frames.grid)
 
 
 def learn_head(frames: Image) -> tuple[StillHead, np.ndarray, Image]:
@@ -67,7 +69,8 @@ def learn_head(frames: Image) -> tuple[StillHead, np.ndarray, Image]:
 
     Each needs the others, so they are improved in turn.
     """
-    whole, unit, small = frames.grid, unit_of(frames.grid), frames.at(_side_of(frames.grid))
+    whole, sides = frames.grid, affordable(frames.grid, sides_of(frames.grid), _MOST_VOXELS)
+    unit, small = unit_of(whole), frames.at(sides[0])
     grid, still, poses = small.grid, small.values, np.zeros((len(frames), 6))
     for turn in range(3):
         mean, variance = mean_and_variance(still)
@@ -81,43 +84,14 @@ def learn_head(frames: Image) -> tuple[StillHead, np.ndarray, Image]:
             change = change.at(2 * finest_side(grid)) if mean.size > _MOST_IN_REGION else change
             distance = Image(region.distance_from_motion(change.values, change.grid, unit), change.grid)
             weight *= (np.nan_to_num(resample(distance, grid)) / 2).clip(0.03, 1) ** 2
-        poses = _fitted(small, mean, weight, poses, whole, coarse_first=turn < 2)
+            sides = sides[:1]
+        poses = head.find_poses(small, Image(mean, grid), Image(weight, grid), poses, sides, whole)
         poses -= poses.mean(axis=0)
         still = resample(small, grid, head.matrices_of(poses, whole))
     mean = mean_and_variance(still)[0]
     scatter = np.array([head.jitter_of(poses), np.sqrt(np.square(poses).sum(axis=1).mean())])
     misfits = np.percentile(_misfits(still, mean, weight), 75, axis=0)
     return StillHead(mean, weight, misfits, scatter), head.steadied(poses, *scatter), distance
-
-
-def _side_of(grid: Grid) -> float:
-    """Return the voxel size at which the head is followed."""
-    sides = sides_of(grid)
-    return next(
-        (
-            side
-            for side in sides
-            if np.prod(np.minimum(grid.size, grid.size * grid.spacing / side).clip(1)) <= _MOST_VOXELS
-        ),
-        sides[-1],
-    )
-
-
-def _fitted(
-    frames: Image,
-    image: np.ndarray,
-    weight: np.ndarray,
-    poses: np.ndarray,
-    whole: Grid,
-    coarse_first: bool = True,
-) -> np.ndarray:
-    grid, finest = frames.grid, _side_of(whole)
-    template, weights = Image(image, grid), Image(weight.astype(float32), grid)
-    for side in reversed(
-        [side for side in sides_of(whole) if side == finest or (coarse_first and side > finest)]
-    ):
-        poses = head.find_poses(frames.at(side), template.at(side), weights.at(side).values, poses, whole)
-    return poses
 
 
 def _gains(frames: np.ndarray, image: np.ndarray) -> np.ndarray:
@@ -129,8 +103,6 @@ def _gains(frames: np.ndarray, image: np.ndarray) -> np.ndarray:
 def _misfits(frames: np.ndarray, image: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Return each frame's root mean square difference from the image: as weighted, and unweighted."""
     squares = np.square((frames - image).clip(-100, 100)).reshape(len(frames), -1)
-    seen, weights = (
-        np.isfinite(squares),
-        np.stack([weight.ravel(), inner(weight.shape).ravel()], axis=1, dtype=float32),
-    )
+    seen = np.isfinite(squares)
+    weights = np.stack([weight.ravel(), inner(weight.shape).ravel()], axis=1)
     return np.sqrt(np.where(seen, squares, 0) @ weights / (seen @ weights + 1e-12))

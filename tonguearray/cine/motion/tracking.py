@@ -9,102 +9,101 @@ Laplacian, and the ridge grows outside the moving region. That is Horn and Schun
 flow" with a bending term, and with the template's gradient for the frame's, so that the Hessian is constant.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy import float32
 
 from tonguearray.cine.motion import kernels
-from tonguearray.cine.motion.images import slopes_of
+from tonguearray.cine.motion.images import mean_and_variance, slopes_of
 from tonguearray.grid import Grid
+from tonguearray.registration import pyramid
 from tonguearray.registration.field import Field, placement
 from tonguearray.registration.kernels import filters, warp
-from tonguearray.registration.pyramid import (
-    Image,
-    block_means,
-    blur,
-    finest_side,
-    gaussians,
-    per_stack,
-    runs_of,
-)
+from tonguearray.registration.pyramid import Image, block_means, blur
 
 # The prior's weights against moving at all and against bending, where that against stretching is 1.
 _RIDGE, _BENDING = 0.01, 4.0
-MISFIT = 0.01  # what interpolation leaves unexplained even without noise, where the brightest tissue is 1
+_MISFIT = 0.01  # what interpolation leaves unexplained even without noise, where the brightest tissue is 1
 _ALIASING = 0.15  # voxels: however faint the noise, a sharp edge cannot be placed more exactly
 _SHADING = 3.0  # units: brightness that varies more slowly than this is not taken for motion
-_SOLVER_STEPS = 16
+_ITERATIONS, _SOLVER_STEPS = 3, 16
 
 
 @dataclass(frozen=True, eq=False)
 class Tracker:
-    """All that matching needs on one level of detail and that does not depend on the frame."""
+    """A ``template`` on the voxels of ``box``, and all else that matching frames to it needs.
 
-    side: float
-    template: Image
-    nodes: Grid
-    block: np.ndarray
-    slopes: np.ndarray
-    shading: list[np.ndarray]
-    system: tuple
-    sizes: np.ndarray
+    ``variance`` is what the template leaves unexplained, ``trust`` weighs each voxel, and ``distance``
+    counts the units, of ``unit`` mm, from the moving region.
+    """
+
+    box: Grid
+    unit: float
+    template: np.ndarray
+    variance: float
+    trust: np.ndarray
+    distance: np.ndarray
 
     @staticmethod
-    def of(
-        template: Image, variance: float, trust: Image, distance: Image, side: float, unit: float
-    ) -> "Tracker":
-        """Prepare the level with voxels of ``side`` mm.
+    def of(posed: Image, unit: float, near: np.ndarray, distance: np.ndarray, distrust: float) -> "Tracker":
+        """Make it from frames in their mean posture. The variance is a typical voxel's ``near`` the motion.
 
-        ``variance`` is what the template leaves unexplained, and ``distance`` counts the units from the
-        moving region.
+        A voxel's trust falls with its own variance beyond that, to the power of ``distrust``.
         """
-        image, nodes = template.at(side), template.at(2 * side).grid
-        grid = image.grid
-        block = np.rint(nodes.spacing / grid.spacing).astype(np.int64)
-        used = grid.size > 1
-        slopes = slopes_of(image.values)
-        weight = 1 / (variance + MISFIT**2 + _ALIASING**2 * blur(np.square(slopes).sum(axis=0), grid, unit))
-        weight *= trust.at(side).values * np.prod(grid.spacing[used] / template.grid.spacing[used])
-        # The field is solved for in units, so that all directions count alike whatever the voxels' shape.
-        slopes *= (unit / grid.spacing).astype(float32)[:, None, None, None]
-        hessian = np.zeros((3, 3, *nodes.shape), float32)
-        for a in range(used.sum()):
-            for b in range(a + 1):
-                hessian[a, b] = hessian[b, a] = block_means(weight * slopes[a] * slopes[b], block, nodes)
-        hessian *= block.prod()
-        hessian = hessian.reshape(3, 3, -1)
-        edges, ridge, diagonal, bending = _prior(distance.at(2 * side), unit)
-        preconditioner = 1 / (hessian[range(3), range(3)] + diagonal)
-        return Tracker(
-            side,
-            image,
-            nodes,
-            block,
-            -weight * slopes,
-            gaussians(nodes, max(_SHADING * unit, 1.5 * finest_side(nodes))),
-            (hessian, edges, ridge, preconditioner, bending),
-            (nodes.spacing / unit).astype(float32)[:, None, None, None],
-        )
+        mean, variance = mean_and_variance(posed.values)
+        spread = np.nan_to_num(blur(variance, posed.grid, unit), nan=1.0) + _MISFIT**2
+        trust = np.maximum(spread / np.median(spread[near]), 1) ** -distrust
+        return Tracker(posed.grid, unit, mean, float(np.nanmedian(variance[near])), trust, distance)
 
-    def match(self, frames: Image, heads: np.ndarray, starts: Field, iterations: int) -> Field:
-        """Improve each frame's field, for which ``frame(head @ field(p))`` is the template at ``p``."""
-        images, grid = frames.at(self.side), self.template.grid
-        placements = placement(images.grid, grid, heads, self.nodes)
-        placements[..., 3:6] /= self.sizes.ravel()
-        fields = starts.on(self.nodes).steps * self.sizes
-        for some in runs_of(len(frames), per_stack(grid.shape)):
+    def match(self, frames: Image, heads: np.ndarray, fields: Field, sides: Sequence[float]) -> Field:
+        """Improve each frame's field, for which ``frame(head @ field(p))`` is the template at ``p``.
+
+        ``sides`` are the voxel sizes in mm at which to do so, finest first.
+        """
+        for side in reversed(sides):
+            fields = self._on_level(frames.at(side), heads, fields, side)
+        return fields
+
+    def _on_level(self, frames: Image, heads: np.ndarray, starts: Field, side: float) -> Field:
+        template, nodes = Image(self.template, self.box).at(side), pyramid.grid_at(self.box, 2 * side)
+        grid, block = template.grid, pyramid.block_of(nodes, template.grid)
+        slopes, hessian = self._data_term(template, side, nodes)
+        edges, ridge, diagonal, bending = _prior(Image(self.distance, self.box).at(2 * side), self.unit)
+        system = hessian, edges, ridge, 1 / (hessian[range(3), range(3)] + diagonal), bending
+        taps = pyramid.gaussians(nodes, max(_SHADING * self.unit, 1.5 * pyramid.finest_side(nodes)))
+        # The field is solved for in units, so that all directions count alike whatever the voxels' shape.
+        sizes = (nodes.spacing / self.unit).astype(float32)[:, None, None, None]
+        fields, placements = starts.on(nodes).steps * sizes, placement(frames.grid, grid, heads, nodes)
+        placements[..., 3:6] /= sizes.ravel()
+        for some in pyramid.runs_of(len(frames), pyramid.per_stack(grid.shape)):
             residuals = np.empty((some.stop - some.start, *grid.shape), float32)
-            for _ in range(iterations):
-                warp.warp(images.values[some], placements[some], fields[some], self.block, residuals)
-                residuals -= self.template.values
+            for _ in range(_ITERATIONS):
+                warp.warp(frames.values[some], placements[some], fields[some], block, residuals)
+                residuals -= template.values
                 # Brightness varies smoothly between frames, with inflow and with the distance to the coil.
-                shading = block_means(residuals, self.block, self.nodes)
+                shading = block_means(residuals, block, nodes)
                 shading[np.isnan(shading)] = 0
-                filters.smooth(shading, *self.shading)
-                descents = kernels.gradient(residuals, shading, self.slopes, self.block)
-                kernels.step(fields[some], descents, *self.system, _SOLVER_STEPS)
-        return Field(fields / self.sizes, self.nodes)
+                filters.smooth(shading, *taps)
+                descents = kernels.gradient(residuals, shading, slopes, block)
+                kernels.step(fields[some], descents, *system, _SOLVER_STEPS)
+        return Field(fields / sizes, nodes)
+
+    def _data_term(self, template: Image, side: float, nodes: Grid) -> tuple[np.ndarray, np.ndarray]:
+        """Return the weighted negative slopes of a level's template per unit, and the nodes' Hessian."""
+        grid, used, slopes = template.grid, template.grid.size > 1, slopes_of(template.values)
+        steepness = blur(np.square(slopes).sum(axis=0), grid, self.unit)
+        weight = Image(self.trust, self.box).at(side).values / (
+            self.variance + _MISFIT**2 + _ALIASING**2 * steepness
+        )
+        weight *= float32(np.prod(grid.spacing[used] / self.box.spacing[used]))
+        slopes *= (self.unit / grid.spacing).astype(float32)[:, None, None, None]
+        weighted, block = weight * slopes, pyramid.block_of(nodes, grid)
+        hessian = np.zeros((3, 3, *nodes.shape), float32)
+        for a, b in zip(*np.tril_indices(used.sum()), strict=True):
+            hessian[a, b] = hessian[b, a] = block_means(weighted[a] * slopes[b], block, nodes)
+        return -weighted, hessian.reshape(3, 3, -1) * float32(block.prod())
 
 
 def _prior(distance: Image, unit: float) -> tuple:
