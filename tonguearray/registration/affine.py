@@ -26,7 +26,9 @@ _RATE, _MOMENTUM = 2.0, 0.5
 _SHEAR_PENALTY = 0.05  # share of the shear and unequal scaling that each step gives back
 
 
-def find(fixed: Image, moving: Image, *, metric: str, wide: bool = False) -> np.ndarray:
+def find(
+    fixed: Image, moving: Image, ladder: object = None, *, metric: str, wide: bool = False
+) -> np.ndarray:
     """Return the affine from fixed to moving LPS points. A ``wide`` search tries larger rotations."""
     level, flat = _finest_within(fixed.grid, _SEARCH_VOXELS), fixed.grid.shape[0] == 1
     edges = [_edges(image.at(level.side), metric != "mi") for image in (fixed, moving)]
