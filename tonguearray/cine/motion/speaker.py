@@ -68,7 +68,7 @@ class SpeakerModel(Tracker):
         return np.einsum("fczyx,fczyx->fc", steps, steps) @ sizes**2 * sizes[self.nodes.size > 1].prod()
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return packed(self)
+        return packed(self) | {"variance": np.array(self.variance)}
 
     @staticmethod
     def from_arrays(grid: Grid, arrays: Mapping[str, np.ndarray]) -> "SpeakerModel":
