@@ -4,16 +4,20 @@ import os
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tonguearray.errors import InputError, TongueArrayError
 
+FilePath = str | os.PathLike[str]
+Paths = FilePath | Iterable[FilePath]
+_Item = TypeVar("_Item")
 
-def as_paths(paths: str | os.PathLike | Iterable[str | os.PathLike]) -> list[Path]:
+
+def as_paths(paths: Paths) -> list[Path]:
     """Return one path, or several, as a list."""
     return [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
@@ -78,3 +82,11 @@ def speaker_key(name: str) -> str:
     """Return what ``s01``, ``S1``, ``s_1`` and ``s1.`` have in common."""
     plain = name_key(unicodedata.normalize("NFKC", name)).rstrip(".")
     return re.sub(r"(?<=\D)[-_ ]+|[-_ ]+(?=\D)", "", re.sub(r"(?<!\d)0+(?=\d)", "", plain))
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, list[_Item]]:
+    """Group files, or what was read from them, in order of appearance."""
+    groups: dict[Any, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

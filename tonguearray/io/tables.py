@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tonguearray.errors import InputError, TongueArrayWarning
-from tonguearray.io.file_names import composed
+from tonguearray.io.file_names import FilePath, composed
 from tonguearray.io.table_files import CODED, MISSING, NUMBER, POOL, WORKBOOKS, Rows, read_rows, read_typed
 from tonguearray.io.table_files import HEAD_ROWS as HEAD_ROWS
 from tonguearray.io.table_files import read_text as read_text
-
-FilePath = str | PathLike[str]
 
 TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet", *WORKBOOKS)
 

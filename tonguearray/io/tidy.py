@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tonguearray.errors import TongueArrayWarning
-from tonguearray.io.tables import FilePath
+from tonguearray.io.file_names import FilePath
 from tonguearray.outputs import writing
 
 # What a spreadsheet runs as a formula. It leaves alone a plain number, signs with nothing after them, and an

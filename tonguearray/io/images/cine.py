@@ -14,7 +14,7 @@ import xarray as xr
 from tonguearray.blocks import Span, assembled, padded, spans
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES
-from tonguearray.io.file_names import as_paths, composed, expand
+from tonguearray.io.file_names import Paths, as_paths, composed, expand
 from tonguearray.io.images.masks import Mask, open_mask
 from tonguearray.io.images.movie import MovieFile, lossless
 from tonguearray.io.images.sources import SubjectFiles, discover, open_source, read_cohort
@@ -23,14 +23,14 @@ from tonguearray.io.options import Options, takes_options
 from tonguearray.io.speech.events import EventSource, read_events
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES, speech_variables
 from tonguearray.io.speech.stimuli import join
-from tonguearray.io.tables import TABLES, FilePath
+from tonguearray.io.tables import TABLES
 from tonguearray.suffixes import has_suffix
 
 _NO_CLOCK = "frames are 1 s apart where a file has no timing; give --frame-rate or a frame_rate column"
 
 
 @takes_options("cine")
-def read_cine(paths: FilePath | Iterable[FilePath], **options: Any) -> xr.Dataset:
+def read_cine(paths: Paths, **options: Any) -> xr.Dataset:
     """Read a cohort's movies lazily, from NIfTI, NRRD, MetaImage, DICOM or video.
 
     Parameters
@@ -58,7 +58,7 @@ def read_cine(paths: FilePath | Iterable[FilePath], **options: Any) -> xr.Datase
     return open_cohort(paths, Options(**options))[0]
 
 
-def open_cohort(paths: FilePath | Iterable[FilePath], options: Options) -> tuple[xr.Dataset, list[MovieFile]]:
+def open_cohort(paths: Paths, options: Options) -> tuple[xr.Dataset, list[MovieFile]]:
     """Return the dataset of `read_cine`, and the files behind it: each subject's movie, then the masks."""
     found = [match for path in as_paths(paths) for match in expand(path)]
     spoken = [path for path in found if has_suffix(path, SPEECH_SUFFIXES) and path.is_file()]

@@ -1,6 +1,5 @@
 """Write image files to a ``cine`` store, in a way that an interrupted run can resume."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,10 +9,10 @@ import dask.system
 import numpy as np
 import xarray as xr
 
+from tonguearray.io.file_names import FilePath, Paths
 from tonguearray.io.images.cine import open_cohort, stacked
 from tonguearray.io.images.movie import MovieFile
 from tonguearray.io.options import Options, settings_of, takes_options
-from tonguearray.io.tables import FilePath
 from tonguearray.store import fingerprint, provenance, staging
 from tonguearray.store.identity import digest
 from tonguearray.store.parts import Parts
@@ -28,7 +27,7 @@ _PRIVATE = ("subject", "series", "tier", "events", "textgrid", "stimuli")  # the
 
 @takes_options("cine")
 def import_cine(
-    paths: FilePath | Iterable[FilePath], url: FilePath, *, overwrite: bool = False, **options: Any
+    paths: Paths, url: FilePath, *, overwrite: bool = False, **options: Any
 ) -> tuple[xr.Dataset, dict[str, str]]:
     """Write what `read_cine` reads to a store. After an interruption, the same call does only the rest.
 

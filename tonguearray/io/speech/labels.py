@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import composed, name_key, speaker_key
+from tonguearray.io.file_names import FilePath, composed, name_key, speaker_key
 from tonguearray.io.speech.documents import Entry, Named, parse_eaf, parse_json, parse_textgrid
 from tonguearray.io.speech.label_tables import LEVELS, parse_table
-from tonguearray.io.tables import TABLES, FilePath, is_number, read_text
+from tonguearray.io.tables import TABLES, is_number, read_text
 from tonguearray.names import choose, listed
 from tonguearray.suffixes import has_suffix
 

@@ -66,11 +66,14 @@ def files_of_subjects(
     return own if own or path.is_dir() else {subject: [path] for subject in aliases}
 
 
-def read_speech(files: Iterable[Path], *, offset: float = 0.0, audio: bool = True) -> Speech:
+def read_speech(
+    files: Iterable[Path], own: Speech | None = None, *, offset: float = 0.0, audio: bool = True
+) -> Speech:
     """Read the label and sound files of one recording, and add ``offset`` seconds to their times.
 
     The first file that has labels wins, and the first that has sound. A transcript without times is passed
-    over. So is sound that cannot be read, with a note, since the frames do not depend on it.
+    over. So is sound that cannot be read, with a note, since the frames do not depend on it. The data file's
+    ``own`` tiers and sound come last.
     """
     if not np.isfinite(offset):
         raise InputError(f"The time offset must be a number of seconds, but is {offset}.")
@@ -87,9 +90,16 @@ def read_speech(files: Iterable[Path], *, offset: float = 0.0, audio: bool = Tru
                 speech.notes.append(f"{path.name} is left out, as it holds no sound that can be read")
         # TIMIT keeps its words in a second file.
         elif not speech.label_file or (suffix == ".wrd" and path.parent == speech.label_file.parent):
-            tiers = shifted(read_tiers(path, speech.notes), offset)
+            tiers = read_tiers(path, speech.notes)
             speech.tiers |= {name: rows for name, rows in tiers.items() if name not in speech.tiers}
             speech.label_file = speech.label_file or (path if tiers else None)
+    if own and own.sound and audio and not speech.sound:
+        speech.sound = replace(own.sound, start=own.sound.start + offset)
+    speech.tiers = speech.tiers or (own.tiers if own else {})
+    if offset:
+        speech.tiers = {
+            n: t.assign(start=t.start + offset, end=t.end + offset) for n, t in speech.tiers.items()
+        }
     return speech
 
 
@@ -106,13 +116,6 @@ def check_cover(speech: Speech, time: np.ndarray, recording: str) -> None:
                 f"The labels of {recording} run from {start.min():g} to {end.max():g} s, and cover none of "
                 f"its frames, from {time[0]:g} to {time[-1]:g} s. Check their unit, or give --time-offset."
             )
-
-
-def shifted(tiers: Tiers, offset: float) -> Tiers:
-    """Return the tiers with ``offset`` seconds added to their times."""
-    if not offset:
-        return tiers
-    return {name: t.assign(start=t["start"] + offset, end=t["end"] + offset) for name, t in tiers.items()}
 
 
 def speech_variables(subjects: Sequence[Mapping[str, Speech]]) -> dict[str, tuple[tuple[str, ...], Any]]:

@@ -108,7 +108,7 @@ def read_headerless(cells: pd.DataFrame, path: Path, options: Options) -> Traces
     last = {*cells.iloc[:HEAD_ROWS, -FAN_LINES:].to_numpy().flat}.difference(MISSING)
     if cells.shape[1] >= 3 * FAN_LINES and last and all(map(str.isdecimal, last)):  # confidences
         cells, parts["c"] = cells.iloc[:, :-FAN_LINES], cells.iloc[:, -FAN_LINES:]
-    listed = [*map(column_name, options.columns)]
+    listed = [column_name(entry) for entry in options.columns if "=" not in entry]
     start = _spline_start(cells, len(listed), path)
     leading, spline = cells.iloc[:, :start], cells.iloc[:, start:]
     if (count := (start - max(_numbers_start(cells), len(listed))) // (2 * FAN_LINES)) > 0:

@@ -13,10 +13,10 @@ from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed
 from tonguearray.io.options import Options, own_value
 from tonguearray.io.traces.base import Traces, filled, measured
-from tonguearray.io.traces.contours import contours_of, standardised
-from tonguearray.io.traces.ema import cleaned, ema_of
+from tonguearray.io.traces.contours import contours_of, standardise
+from tonguearray.io.traces.ema import clean, ema_of
 from tonguearray.io.traces.parts import Part
-from tonguearray.io.traces.sources import Sources, TraceFile
+from tonguearray.io.traces.sources import Sources
 from tonguearray.schema import validate
 
 
@@ -63,11 +63,12 @@ def contours_from_arrays(
     array([[0.  , 0.01, 0.02]])
     """
     options = {"frame_rate": frame_rate, "mm_per_pixel": mm_per_pixel, "units": units}
-    given = _sources(
-        contours, columns or {}, palate, options | {"forward": forward, "up": up, "points": points}, (2, 3)
-    )
-    parts = [Part(source.title, source, standardised(traces, source)) for source, traces in given]
-    return validate(contours_of(parts, Sources([]), points)[0])
+    options |= {"forward": forward, "up": up, "points": points}
+    parts = _parts(contours, columns or {}, palate, options, (2, 3))
+    for part in parts:
+        standardise(part)
+        part.put_aside()
+    return validate(contours_of(Sources(parts))[0])
 
 
 def ema_from_arrays(
@@ -105,19 +106,19 @@ def ema_from_arrays(
     (1, 50, 2, 2)
     """
     options = {"frame_rate": frame_rate, "units": units, "forward": forward, "up": up}
-    given, parts = sensors.split(",") if isinstance(sensors, str) else sensors, []
-    for source, traces in _sources(positions, columns or {}, palate, options, (1, 2, 3)):
-        count = traces.values.shape[1]
-        traces.names = [f"P{n + 1}" for n in range(count)] if given is None else [*map(str, given)]
-        if len(traces.names) != count:
-            raise InputError(f"{source.title} has {count} sensors, but {len(traces.names)} are named.")
-        parts.append(Part(source.title, source, cleaned(traces, source)))
-    return validate(ema_of(parts, Sources([]))[0])
+    given = sensors.split(",") if isinstance(sensors, str) else sensors
+    parts = _parts(positions, columns or {}, palate, options, (1, 2, 3))
+    for part in parts:
+        count = part.values.shape[1]
+        part.names = [f"P{n + 1}" for n in range(count)] if given is None else [*map(str, given)]
+        if len(part.names) != count:
+            raise InputError(f"{part.subject} has {count} sensors, but {len(part.names)} are named.")
+        clean(part)
+        part.put_aside()
+    return validate(ema_of(Sources(parts))[0])
 
 
-def _sources(
-    given: Any, columns: Mapping[str, Any], palate: Any, options: dict[str, Any], sizes: tuple[int, ...]
-) -> list[tuple[TraceFile, Traces]]:
+def _parts(given: Any, columns: Mapping[str, Any], palate: Any, options: dict, sizes: tuple) -> list[Part]:
     parts = []
     for place, (subject, recording, array) in enumerate(_recordings(given)):
         name, keys = composed(str(subject)), (subject, recording)
@@ -133,7 +134,7 @@ def _sources(
         if trace is not None:
             traces.palates["", ""] = _traces(trace, f"The palate of {name}", sizes).values[0]
         own = Options(**{option: own_value(value, keys, option) for option, value in options.items()})
-        parts.append((TraceFile(Path(name), own, title=name, in_memory=True), traces))
+        parts.append(Part(**vars(traces), path=Path(name), options=own, subject=name, in_memory=True))
     if not parts:
         raise InputError("Expected one or more arrays, but got none.")
     return parts

@@ -8,8 +8,8 @@ from itertools import product
 import numpy as np
 
 from tonguearray.errors import InputError
-from tonguearray.io.options import Options
-from tonguearray.io.traces.base import MM_PER_UNIT, Traces, axis_vector, quartiles
+from tonguearray.io.file_names import grouped
+from tonguearray.io.traces.base import MM_PER_UNIT, axis_vector, quartiles
 from tonguearray.io.traces.parts import Part
 from tonguearray.sensors import TONGUE, site_of
 
@@ -25,19 +25,17 @@ _ABOVE = [("upper", "lip"), ("upper", "jaw")]
 _WEAKLY_ABOVE = [("tip", "jaw"), ("tongue", "jaw"), ("tip", "lip"), ("tongue", "lip")]
 _MARGIN = 0.55  # by which other axes must fit better than the format's. A reversed axis differs by up to 2
 _FILES, _FRAMES = 20, 500  # of a subject, and of each of its files, that are enough to go by
-_MOST_MOVEMENT, _HEAD = (
-    50.0,
-    250.0,
-)  # mm between a glued sensor's quartiles, and from the middle of the others
+_MOST_MOVEMENT = 50.0  # mm between a glued sensor's quartiles
+_HEAD = 250.0  # mm from the middle of the other sensors
 
 _Axes = tuple[str, str]  # forward and up
 
 
-def face_from_references(traces: Traces, options: Options) -> str:
+def face_from_references(part: Part) -> str:
     """Return the forward axis if there are references behind the ears: all other sensors lie before them."""
-    places, up = _quartiles(traces.values, traces.unit)[1], options.up or traces.up
+    places, up = _quartiles(part.values, part.unit)[1], part.options.up or part.up
     places = places[np.isfinite(places).all(axis=1)]
-    if traces.values.shape[2] < 3 or len(places) < 4:
+    if part.values.shape[2] < 3 or len(places) < 4:
         return ""
     offsets = places - np.median(places, axis=0)
     level = [axis for axis in range(3) if "xyz"[axis] != up[1]]
@@ -50,24 +48,27 @@ def face_from_references(traces: Traces, options: Options) -> str:
 
 
 def settle_axes(parts: list[Part]) -> None:
-    """Set ``forward`` and ``up`` for one subject's files that have the same format, sensors and options."""
-    traces, options = parts[0].traces, parts[0].source.options
-    axes, note = (options.forward or traces.forward, options.up or traces.up), ""
-    if traces.values.shape[2] > 1:
-        axes, note = _checked(parts, axes)
-    for part in parts:
-        part.traces.forward, part.traces.up = axes
-        part.traces.notes += [note] if note else []
+    """Set ``forward`` and ``up``, together for a subject's files of one format, sensors and options."""
+
+    def setup(part: Part) -> tuple:
+        form = part.format, part.unit, part.forward, part.values.shape[2], *part.names
+        return part.subject, part.path.parent, part.options.forward, part.options.up, form
+
+    for group in grouped(parts, setup).values():
+        first = group[0]
+        assumed = first.options.forward or first.forward, first.options.up or first.up
+        axes, note = _checked(group, assumed) if first.values.shape[2] > 1 else (assumed, "")
+        for part in group:
+            part.forward, part.up = axes
+            part.notes += [note] if note else []
 
 
 def _checked(parts: list[Part], assumed: _Axes) -> tuple[_Axes, str]:
     """Return the assumed axes unless others fit the sensors clearly better, and what to tell the user."""
-    names, options = parts[0].traces.names, parts[0].source.options
-    sample = [
-        part.whole().values[:: 1 + part.count // _FRAMES].copy()
-        for part in parts[:: 1 + len(parts) // _FILES]
-    ]
-    low, places, high = _quartiles(np.concatenate(sample), parts[0].traces.unit)
+    names, options = parts[0].names, parts[0].options
+    some = parts[:: 1 + len(parts) // _FILES]
+    sample = np.concatenate([part.whole().values[:: 1 + part.count // _FRAMES].copy() for part in some])
+    low, places, high = _quartiles(sample, parts[0].unit)
     ahead, above = _directions(places, names, _AHEAD), _directions(places, names, _ABOVE)
     upward = above if len(above) else _directions(places, names, _WEAKLY_ABOVE)
     moving = _movement(high - low) * (sum(part.count for part in parts) >= 30)
@@ -132,6 +133,6 @@ def _check_forward(part: Part, places: np.ndarray, axes: _Axes, *, changed: bool
     front, top = np.abs(axis_vector(axes[0])), np.abs(axis_vector(axes[1]))
     if changed or spread @ (1 - front - top) > max(3 * spread @ front, 8):
         raise InputError(
-            f"{part.source.path}: the sensors do not lie along {part.traces.forward[1]}, and nothing shows "
+            f"{part.path}: the sensors do not lie along {part.forward[1]}, and nothing shows "
             "where the face is. Give --forward and --up, or name the sensors as in --sensors TT=1,TD=3."
         )

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from tonguearray.errors import InputError
+from tonguearray.io.file_names import name_key
 from tonguearray.io.options import Options
 from tonguearray.io.speech.recording import Speech
 from tonguearray.names import choose
@@ -21,7 +22,7 @@ class OtherTable(InputError):
     """A table that holds something else than what is being imported. In a folder, it is passed over."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Traces:
     """The curves or sensors of one file.
 
@@ -41,11 +42,9 @@ class Traces:
     markers: dict[str, np.ndarray] = field(default_factory=dict)  # points off the contour: (frame, space)
     speech: Speech = field(default_factory=Speech)  # tiers and sound that the file itself holds
     palates: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)  # by subject and session, or ""
-    pixel: float | None = None  # its size in mm, as the user gives it
     tip: int | None = None  # 0 or -1, if the format says which end it is
     freehand: bool = False  # each curve may have been drawn from either end
     ragged: bool = False  # each curve has its own point count, and is padded
-    impossible: tuple[int, str] = (0, "")  # how many points were made missing, and the first of them
     notes: list[str] = field(default_factory=list)
 
     def take_points(self, places: np.ndarray) -> None:
@@ -59,7 +58,12 @@ class Traces:
         self.values, self.points = taken(self.values), {name: taken(a) for name, a in self.points.items()}
         self.names = [self.names[place] for place in places] if self.names else []
 
-    def take(self, rows: np.ndarray | slice) -> "Traces":
+    def take_named(self, keys: list[str]) -> None:
+        """Keep the points whose names have these keys. One that is not there is never measured."""
+        if (own := [*map(name_key, self.names)]) != keys:
+            self.take_points(np.array([own.index(key) if key in own else -1 for key in keys]))
+
+    def take(self, rows: np.ndarray | slice) -> Self:
         """Return these frames alone."""
         return replace(
             self,
@@ -69,36 +73,6 @@ class Traces:
             markers={name: array[rows] for name, array in self.markers.items()},
             notes=list(self.notes),
         )
-
-    def mm_per_unit(self, path: Path) -> float:
-        """Return the size of the file's unit."""
-        if not (size := self.pixel if self.unit == "px" else MM_PER_UNIT[self.unit]):
-            raise InputError(f"{path} is in pixels ({self.format}). Give their size with --mm-per-pixel.")
-        return size
-
-    def convert_all(self, path: Path) -> None:
-        """Convert every position that the traces hold. ``unit`` and the axes go on describing the file."""
-        self.values = self.convert(self.values, path)
-        self.palates = {name: self.convert(curve, path) for name, curve in self.palates.items()}
-        self.markers = {name: self.convert(track, path) for name, track in self.markers.items()}
-        if "sd" in self.points:
-            self.points["sd"] = np.abs(self.convert(self.points["sd"], path))
-
-    def convert(self, values: np.ndarray, path: Path) -> np.ndarray:
-        """Turn ``(..., space)`` values in these units and axes into mm forward, up and to the right."""
-        size, scale = values.shape[-1], self.mm_per_unit(path)
-        if size == 1:  # a table of the front-back position alone
-            return values * (int(self.forward[0] + "1") * scale)
-        forward, up = axis_vector(self.forward), axis_vector(self.up)
-        rotation = np.array([forward, up, np.cross(forward, up)])[:size, :size]
-        if not rotation.any(axis=1).all() or forward @ up:
-            raise InputError(
-                f"{path}: forward is {self.forward} and up is {self.up}, but they must be two different "
-                f"axes of {', '.join('xyz'[:size])}. Give both --forward and --up."
-            )
-        if scale == 1 and (rotation == np.eye(size)).all():
-            return values
-        return values[..., np.abs(rotation).argmax(axis=1)] * (rotation.sum(axis=1) * scale)
 
 
 def axis_vector(axis: str) -> np.ndarray:

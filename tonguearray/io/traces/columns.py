@@ -88,19 +88,23 @@ def _fits(name: str) -> list[tuple[int, str]]:
 
 
 def open_table(path: Path, options: Options) -> Sheet:
-    """Read a table, with its header renamed as ``--columns time=clock`` asks. An old one gives way."""
+    """Read a table, with its header renamed as ``--columns time=clock`` asks. An old one gives way.
+
+    A palate's table need not have the columns that the data has.
+    """
     sheet = Sheet(path)
     entries = [entry.split("=", 1) for entry in options.columns if "=" in entry]
     if not (wanted := {column_name(old): new.strip() for new, old in entries}):
         return sheet
     header = sheet.find(lambda names: wanted.keys() & names)
     names = [*map(column_name, sheet.head[header or 0])]
-    if absent := [old for old in wanted if old not in names]:
+    if (absent := [old for old in wanted if old not in names]) and path != options.palate:
         has_positions = sheet.find(lambda names: any(map(_POSITION.search, names))) is not None
         raise (InputError if header is not None or has_positions else OtherTable)(
             f"{path} has no column {absent[0]!r}; it has {', '.join(filter(None, names[:20]))}. "
             "Name columns as in --columns time=clock,subject=person."
         )
+    wanted = {old: new for old, new in wanted.items() if old in names}
     for place, name in enumerate(names):
         (plain, unit), new = split_unit(name), wanted.get(name)
         if new == "-":

@@ -1,6 +1,5 @@
 """Read tongue contours from any of their formats, and bring them to mm, x forward, y up and tip first."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +8,17 @@ import xarray as xr
 
 from tonguearray import curves
 from tonguearray.errors import InputError
+from tonguearray.io.file_names import Paths, grouped
 from tonguearray.io.options import Options, takes_options
-from tonguearray.io.tables import TABLES, FilePath, Sheet, is_missing, is_number, is_value
+from tonguearray.io.tables import TABLES, Sheet, is_missing, is_number, is_value
 from tonguearray.io.traces import aaa, deeplabcut, long, matrices, named_points
 from tonguearray.io.traces.base import OtherTable, Traces, check_size
 from tonguearray.io.traces.columns import open_table, without_titles
 from tonguearray.io.traces.gather import Gathered, assemble
 from tonguearray.io.traces.palates import with_palates
-from tonguearray.io.traces.parts import Part, by_subject, name_subjects, split
+from tonguearray.io.traces.parts import Part
 from tonguearray.io.traces.slips import drop_impossible
-from tonguearray.io.traces.sources import Sources, TraceFile, find_sources
+from tonguearray.io.traces.sources import Sources, read_sources
 
 _SUFFIXES = (*TABLES, ".con", ".dat", *matrices.SUFFIXES)
 _HEADED: dict[Any, Any] = {
@@ -31,7 +31,7 @@ _SHORTEST_TONGUE, _LONGEST_TONGUE = 15.0, 200.0  # mm from end to end, with wide
 
 
 @takes_options("contours")
-def read_contours(paths: FilePath | Iterable[FilePath], **options: Any) -> xr.Dataset:
+def read_contours(paths: Paths, **options: Any) -> xr.Dataset:
     """Read tongue contours: AAA, DeepLabCut, EdgeTrak, SLURP, GetContours, long tables and matrices.
 
     Parameters
@@ -58,28 +58,20 @@ def read_contours(paths: FilePath | Iterable[FilePath], **options: Any) -> xr.Da
     return gather_contours(paths, Options(**options))[0]
 
 
-def gather_contours(
-    paths: FilePath | Iterable[FilePath], options: Options, shelf: Path | None = None
-) -> Gathered:
+def gather_contours(paths: Paths, options: Options, shelf: Path | None = None) -> Gathered:
     """Read contours as `read_contours` does. With a ``shelf``, their frames wait in that folder."""
-    sources = find_sources(paths, _SUFFIXES, options)
-    parts = [
-        Part(name, source, standardised(own, source), shelf)
-        for source, traces in sources.read(read_file)
-        for name, own in split(traces, source)
-    ]
-    name_subjects(parts)
-    return contours_of(parts, sources, options.points)
+    return contours_of(read_sources(paths, _SUFFIXES, options, read_file, standardise, shelf))
 
 
-def contours_of(parts: list[Part], sources: Sources, points: int | None) -> Gathered:
-    """Check that standardised traces can share a dataset, and make it."""
-    names = [] if points else named_points.match_names(parts)
-    parts = with_palates(parts, sources.palates, read_file)
-    _check_pooling(parts, resampled=points is not None)
-    if points is not None:
+def contours_of(sources: Sources) -> Gathered:
+    """Check that standardised parts can share a dataset, and make it."""
+    points = sources.parts[0].options.points
+    names = [] if points else named_points.match_names(sources.parts)
+    parts = with_palates(sources, read_file)
+    _check_pooling(parts, resampled=bool(points))
+    if points:
         _resample(parts, points)
-    dataset, facts = assemble(parts, "contours", np.arange(parts[0].traces.values.shape[1]), sources)
+    dataset, facts = assemble(parts, "contours", np.arange(parts[0].values.shape[1]), sources)
     return dataset.assign_coords(point_name=("point", np.array(names, object))) if names else dataset, facts
 
 
@@ -104,7 +96,8 @@ def _read_table(sheet: Sheet, options: Options) -> Traces:
     if path.suffix.lower() == ".con":
         return matrices.read_con(cells, path)
     starts_with_data = any(map(is_number, cells.iloc[0])) or is_missing(cells.iloc[0, -1])
-    if starts_with_data and (options.columns or aaa.is_headerless(cells, path)):
+    listed = any("=" not in entry for entry in options.columns)
+    if starts_with_data and (listed or aaa.is_headerless(cells, path)):
         return aaa.read_headerless(cells, path, options)
     if all(map(is_value, cells.iloc[0])):
         return matrices.as_contours(matrices.read_text(cells, path))
@@ -116,44 +109,40 @@ def _read_table(sheet: Sheet, options: Options) -> Traces:
     )
 
 
-def standardised(traces: Traces, source: TraceFile) -> Traces:
+def standardise(part: Part) -> None:
     """Bring one subject's traces to mm, x forward, y up and tip first."""
-    options, path, points = source.options, source.path, source.options.points
+    options, path, points = part.options, part.path, part.options.points
     if points is not None and not 2 <= points <= long.MAX_POINTS:
         raise InputError(f"--points must be from 2 to {long.MAX_POINTS}, not {points}.")
-    stated = bool(traces.unit)
-    traces.unit = traces.unit or options.units or ("px" if options.mm_per_pixel else "mm")
-    traces.pixel = options.mm_per_pixel
-    if "confidence" in traces.points and (unsure := traces.points["confidence"] == 0).any():
-        traces.values[unsure] = np.nan
-        traces.notes.append("points with a confidence of zero are missing")
-    drop_impossible(traces, path)
-    if traces.names:
-        named_points.put_in_order(traces)
-    if traces.ragged:
-        _resample_ragged(traces, points, path)
-    first, last = curves.ends(traces.values)
+    stated = bool(part.unit)
+    part.unit = part.unit or options.units or ("px" if options.mm_per_pixel else "mm")
+    if "confidence" in part.points and (unsure := part.points["confidence"] == 0).any():
+        part.values[unsure] = np.nan
+        part.notes.append("points with a confidence of zero are missing")
+    drop_impossible(part)
+    if part.names:
+        named_points.put_in_order(part)
+    if part.ragged:
+        _resample_ragged(part, points)
+    first, last = curves.ends(part.values)
     if np.isnan(first[:, 0]).all():
         raise InputError(f"{path} holds no measured point that can be used. Check the export.")
-    if traces.tip is not None and np.nanmedian((first - last)[:, 0]) * (1 + 2 * traces.tip) < 0:
-        traces.forward = "-x"
-    sags = _sags(traces.values)
-    down = sags if traces.format == "matrix" else traces.unit == "px"
-    traces.forward, traces.up = options.forward or traces.forward, options.up or traces.up or "+-"[down] + "y"
-    scale = f"pixels of {options.mm_per_pixel} mm" if traces.unit == "px" else traces.unit
-    scale += "" if stated else " (--units, --mm-per-pixel)"
-    traces.notes.append(f"{scale}; forward is {traces.forward} (--forward) and up is {traces.up} (--up)")
-    if sags and traces.up == "+y":
-        traces.notes.append("the contours sag instead of arching: if y grows downwards, add --up -y")
-    traces.convert_all(path)
-    traces.values[~curves.present(traces.values)] = np.nan
-    if traces.markers:
-        traces.notes.append(f"not on the contour, and kept as markers: {', '.join(traces.markers)}")
-    chords = np.nan_to_num(np.subtract(*curves.ends(traces.values)))
+    if part.tip is not None and np.nanmedian((first - last)[:, 0]) * (1 + 2 * part.tip) < 0:
+        part.forward = "-x"
+    sags = _sags(part.values)
+    down = sags if part.format == "matrix" else part.unit == "px"
+    part.forward, part.up = options.forward or part.forward, options.up or part.up or "+-"[down] + "y"
+    scale = f"pixels of {options.mm_per_pixel} mm" if part.unit == "px" else part.unit
+    part.convert_all(scale if stated else f"{scale} (--units, --mm-per-pixel)")
+    if sags and part.up == "+y":
+        part.notes.append("the contours sag instead of arching: if y grows downwards, add --up -y")
+    part.values[~curves.present(part.values)] = np.nan
+    if part.markers:
+        part.notes.append(f"not on the contour, and kept as markers: {', '.join(part.markers)}")
+    chords = np.nan_to_num(np.subtract(*curves.ends(part.values)))
     if chords.any():
         _check_length(chords, path, unit_known=stated or bool(options.units or options.mm_per_pixel))
-        _put_tip_first(traces, chords)
-    return traces
+        _put_tip_first(part, chords)
 
 
 def _sags(values: np.ndarray) -> bool:
@@ -197,28 +186,24 @@ def _put_tip_first(traces: Traces, chord: np.ndarray) -> None:
         traces.notes.append("points reversed, to put the forward end first")
 
 
-def _resample_ragged(traces: Traces, points: int | None, path: Path) -> None:
-    counts = traces.values.shape[1] - curves.present(traces.values)[:, ::-1].argmax(axis=1)
+def _resample_ragged(part: Part, points: int | None) -> None:
+    counts = part.values.shape[1] - curves.present(part.values)[:, ::-1].argmax(axis=1)
     if points is None:
-        if np.ptp(counts) or counts[0] < traces.values.shape[1]:
-            raise _mixed_counts(f"{path} has curves of {counts.min()} to {traces.values.shape[1]} points")
+        if np.ptp(counts) or counts[0] < part.values.shape[1]:
+            raise _mixed_counts(f"{part.path} has curves of {counts.min()} to {part.values.shape[1]} points")
         return
-    check_size((len(counts), points, 2), path)
-    values = np.full((len(counts), points, traces.values.shape[2]), np.nan)
+    check_size((len(counts), points, 2), part.path)
+    values = np.full((len(counts), points, part.values.shape[2]), np.nan)
     for count in np.unique(counts[counts > 1]):
-        values[counts == count] = curves.resample(traces.values[counts == count, :count], points)
-    traces.values, traces.points = values, {}
+        values[counts == count] = curves.resample(part.values[counts == count, :count], points)
+    part.values, part.points = values, {}
+    part.notes.append(f"resampled to {points} points by arc length")
 
 
 def _resample(parts: list[Part], points: int) -> None:
     """Resample as `prepare` does. A subject's files are done together, so that their points match."""
-    groups: dict[tuple[str, int], list[Part]] = {}
-    for part in parts:
-        if part.traces.ragged:
-            part.traces.notes.append(f"resampled to {points} points by arc length")
-        else:
-            groups.setdefault((part.subject, part.traces.values.shape[1]), []).append(part)
-    for (subject, _), group in groups.items():
+    fixed = [part for part in parts if not part.ragged]
+    for (subject, _), group in grouped(fixed, lambda part: (part.subject, part.values.shape[1])).items():
         pooled = np.concatenate([part.whole().values for part in group])
         check_size((len(pooled), points, 2), subject)
         pooled[curves.stray_ends(pooled)] = np.nan
@@ -229,9 +214,9 @@ def _resample(parts: list[Part], points: int) -> None:
         places = curves.onto_trace(curves.even_places(pooled, points), curves.present(pooled))
         pooled = curves.at_places(pooled, places, smooth=True)
         for part in group:
-            with part.opened() as traces:
-                traces.values, traces.points, pooled = pooled[: part.count], {}, pooled[part.count :]
-                traces.notes.append(f"points {first} to {last} resampled to {points} by arc length")
+            with part.opened():
+                part.values, part.points, pooled = pooled[: part.count], {}, pooled[part.count :]
+                part.notes.append(f"points {first} to {last} resampled to {points} by arc length")
 
 
 def _mixed_counts(fact: str, also: str = "") -> InputError:
@@ -244,7 +229,7 @@ def _mixed_counts(fact: str, also: str = "") -> InputError:
 def _check_pooling(parts: list[Part], *, resampled: bool) -> None:
     """Refuse files whose point counts differ, and a subject's files whose fans do."""
     clash = _fan_clash(parts)
-    counts = {part.traces.values.shape[1]: part.source.path for part in parts}
+    counts = {part.values.shape[1]: part.path for part in parts}
     if len(counts) > 1 and not resampled:
         facts = " and ".join(f"{path} has {count} points" for count, path in counts.items())
         raise _mixed_counts(facts, " --separate" * bool(clash))
@@ -257,7 +242,7 @@ def _check_pooling(parts: list[Part], *, resampled: bool) -> None:
 
 def _fan_clash(parts: list[Part]) -> str:
     """Name two files of one subject if the points of one do not lie on the fan of the other."""
-    for subject, group in by_subject(parts).items():
+    for subject, group in grouped(parts, lambda part: part.subject).items():
         group = sorted(group, key=lambda part: -part.count) if len(group) > 1 else []
         fans = ((part, fan) for part in group if (fan := curves.find_fan(part.whole().values)))
         model, fan = next(fans, (None, None))
@@ -267,7 +252,7 @@ def _fan_clash(parts: list[Part]) -> str:
         for part in group:
             if (offset := _offset(part.whole().values, usual, fan)) > curves.SAME_FAN:
                 return (
-                    f"{model.source.path} and {part.source.path} are both of {subject!r}, but their fans "
+                    f"{model.path} and {part.path} are both of {subject!r}, but their fans "
                     f"lie in different coordinate frames ({offset:.1f} mm apart)"
                 )
     return ""

@@ -1,7 +1,7 @@
 """Read sensor and pellet tracks from any of their formats, and bring them to mm, x forward and y up."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,39 +10,28 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import name_key, stem
+from tonguearray.io.file_names import Paths, grouped, name_key
 from tonguearray.io.options import Options, takes_options
-from tonguearray.io.tables import TABLES, FilePath, Sheet, column_name, is_number, to_numbers
+from tonguearray.io.tables import TABLES, Sheet, column_name, is_number, to_numbers
 from tonguearray.io.traces import axes, carstens, est, long, matrices, microbeam, mview, ndi
 from tonguearray.io.traces.base import MM_PER_UNIT, OtherTable, Traces, quartiles
-from tonguearray.io.traces.columns import (
-    describe_frames,
-    open_table,
-    roles,
-    split_unit,
-    without_titles,
-)
+from tonguearray.io.traces.columns import describe_frames, open_table, roles, split_unit, without_titles
 from tonguearray.io.traces.gather import Gathered, assemble
 from tonguearray.io.traces.palates import with_palates
-from tonguearray.io.traces.parts import Part, name_subjects, split
+from tonguearray.io.traces.parts import Part
 from tonguearray.io.traces.slips import drop_impossible, is_code
-from tonguearray.io.traces.sources import Sources, TraceFile, find_sources
+from tonguearray.io.traces.sources import Sources, read_sources
 from tonguearray.sensors import TONGUE, site_of
 
 _SUFFIXES = (".pos", ".ema", ".txy", *TABLES, ".dat", *matrices.SUFFIXES)
 _SITES = {*TONGUE, "upper lip", "lower lip", "jaw"}
 _SENSOR_COLUMN = re.compile(r"(.+?)[_. ]?([xyz])(?: ?[_(\[]\w+[)\]]?)?", re.IGNORECASE)
-_CORPORA = ("MOCHA", "mngu0", "X-ray microbeam", "MVIEW")  # their files are named SPEAKER_RECORDING
-_SPEAKER = re.compile(
-    r"usc_?timit_[a-z]+_([fm]\d+)_.*|([fm]\d+|[fm][a-z]{3}\d|jw\d+|mngu0)[-_].*", re.IGNORECASE
-)
-_TASK = re.compile(r"t[ap]\d{3}(_.*)?", re.IGNORECASE)  # the microbeam's own files, in a folder a speaker
 _NARROWEST_MOUTH, _WIDEST_HEAD = 8.0, 1000.0  # mm, with room for a sensor left lying in the field
 _MOST_SENSORS = 100  # that are compared with each other
 
 
 @takes_options("ema")
-def read_ema(paths: FilePath | Iterable[FilePath], **options: Any) -> xr.Dataset:
+def read_ema(paths: Paths, **options: Any) -> xr.Dataset:
     """Read fleshpoints: Carstens, NDI Wave, MVIEW, MOCHA, mngu0, X-ray microbeam, tables and matrices.
 
     Parameters
@@ -67,70 +56,35 @@ def read_ema(paths: FilePath | Iterable[FilePath], **options: Any) -> xr.Dataset
     return gather_ema(paths, Options(**options))[0]
 
 
-def gather_ema(paths: FilePath | Iterable[FilePath], options: Options, shelf: Path | None = None) -> Gathered:
+def gather_ema(paths: Paths, options: Options, shelf: Path | None = None) -> Gathered:
     """Read sensors as `read_ema` does. With a ``shelf``, their frames wait in that folder."""
-    sources = find_sources(paths, _SUFFIXES, options)
-    parts = [
-        Part(name, source, cleaned(own, source), shelf)
-        for source, traces in sources.read(_read_file)
-        for name, own in split(traces, source)
-    ]
-    _name_speakers([(part.source, part.traces) for part in parts])
-    name_subjects(parts)
-    return ema_of(parts, sources)
+    return ema_of(read_sources(paths, _SUFFIXES, options, _read_file, clean, shelf))
 
 
-def cleaned(traces: Traces, source: TraceFile) -> Traces:
+def clean(part: Part) -> None:
     """Settle the unit of one subject's tracks, keep the chosen sensors, and drop what is impossible."""
-    options, stated = source.options, traces.unit in MM_PER_UNIT
-    traces.unit, traces.up = options.units or (traces.unit if stated else "mm"), traces.up or "+y"
-    traces.forward = axes.face_from_references(traces, options) or traces.forward
+    options, stated = part.options, part.unit in MM_PER_UNIT
+    part.unit, part.up, part.points = options.units or (part.unit if stated else "mm"), part.up or "+y", {}
+    part.forward = axes.face_from_references(part) or part.forward
     if options.sensors:
-        _select(traces, options.sensors, source.path)
-    _check_spread(traces, source.path, assumed=not (stated or options.units))
-    drop_impossible(traces, source.path, sensors=True)
-    return traces
+        _select(part, options.sensors)
+    if len({*map(name_key, part.names)}) < len(part.names):
+        raise InputError(f"{part.path} has two sensors of one name. Rename one.")
+    _check_spread(part, assumed=not (stated or options.units))
+    drop_impossible(part, sensors=True)
 
 
-def ema_of(parts: list[Part], sources: Sources) -> Gathered:
-    """Convert cleaned tracks to mm, x forward and y up, and make their dataset."""
-    alike: dict[tuple, list[Part]] = {}
-    names: dict[str, str] = {}
-    for part in parts:
-        traces, options, folder = part.traces, part.source.options, part.source.path.parent
-        form = traces.format, traces.unit, traces.forward, traces.values.shape[2], *traces.names
-        alike.setdefault((part.subject, folder, options.forward, options.up, *form), []).append(part)
-        names |= {name.lower(): names.get(name.lower(), name) for name in traces.names}
-    for group in alike.values():
-        axes.settle_axes(group)
-    for part in parts:
-        with part.opened() as traces:
-            _convert(traces, part.source, list(names))
-    parts = with_palates(parts, sources.palates, _read_palate)
-    return assemble(parts, "ema", np.array(list(names.values()), object), sources)
-
-
-def _name_speakers(files: list[tuple[TraceFile, Traces]]) -> None:
-    """Take speakers from the names of corpora's files where those surely hold one, and else from folders."""
-    several = len({source.folder for source, _ in files}) > 1
-    homes: dict[str, set[str]] = {}
-    for source, _ in files:
-        homes.setdefault(stem(source.path), set()).add(source.folder)
-    # Two folders that both hold F01_001 may be two studies' F01.
-    reused = {name_key(name).partition("_")[0] for name, folders in homes.items() if len(folders) > 1}
-    for source, traces in files:
-        name = stem(source.path)
-        if traces.format in _CORPORA:
-            if (match := _SPEAKER.fullmatch(name)) and name_key(name).partition("_")[0] not in reused:
-                source.name = match[2] or match[1].upper()
-            elif match:
-                source.name = "_".join(dict.fromkeys([source.folder, match[2] or match[1].upper()]))
-            elif several or _TASK.fullmatch(name):
-                source.name = source.folder
-            elif "_" in name[1:]:
-                source.name = name.partition("_")[0]
-        elif traces.format.startswith("Carstens") and name.isdecimal():  # a session's sweeps
-            source.name = source.folder
+def ema_of(sources: Sources) -> Gathered:
+    """Convert cleaned tracks to mm, x forward and y up, match their sensors by name, and make the dataset."""
+    axes.settle_axes(sources.parts)
+    spellings = grouped((name for part in sources.parts for name in part.names), name_key)
+    for part in sources.parts:
+        with part.opened():
+            part.convert_all(f"{part.unit} (--units)")
+            part.values[~np.isfinite(part.values).all(axis=2)] = np.nan
+            part.take_named(list(spellings))
+    sensors = np.array([names[0] for names in spellings.values()], object)
+    return assemble(with_palates(sources, _read_palate), "ema", sensors, sources)
 
 
 def _read_file(path: Path, options: Options) -> Traces:
@@ -235,49 +189,34 @@ def _read_palate(path: Path, options: Options) -> Traces:
     return replace(traces, unit=traces.unit or options.units or ("um" if huge else "mm"))
 
 
-def _check_spread(traces: Traces, path: Path, *, assumed: bool) -> None:
+def _check_spread(part: Part, *, assumed: bool) -> None:
     """Refuse sensors of which no two could be on one head, or all too close for a mouth if mm was a guess."""
-    values = traces.values[:: 1 + len(traces.values) // 500]
-    places = quartiles(np.where(is_code(values)[..., None], np.nan, values))[1] * MM_PER_UNIT[traces.unit]
+    values = part.values[:: 1 + len(part.values) // 500]
+    places = quartiles(np.where(is_code(values)[..., None], np.nan, values))[1] * MM_PER_UNIT[part.unit]
     if len(places := places[np.isfinite(places).all(axis=1)][:_MOST_SENSORS]) < 2:
         return
     apart = np.linalg.norm(places[:, None] - places, axis=2)[np.triu_indices(len(places), 1)]
-    measures_mm = traces.format.startswith(("Carstens", "NDI")) and traces.unit == "mm"
+    measures_mm = part.format.startswith(("Carstens", "NDI")) and part.unit == "mm"
     if (apart.min() > _WIDEST_HEAD / 2 and not measures_mm) or (
         assumed and values.shape[2] > 1 and apart.max() < _NARROWEST_MOUTH
     ):
         raise InputError(
-            f"{path}: its sensors would lie {apart.max():.3g} mm apart. Give the right --units, such as "
+            f"{part.path}: its sensors would lie {apart.max():.3g} mm apart. Give the right --units, such as "
             "cm, or --units mm to take centred or standardised values as they are. --sensors leaves out "
             "unplugged ones."
         )
 
 
-def _convert(traces: Traces, source: TraceFile, names: list[str]) -> None:
-    """Convert the axes, and give the traces all these sensors, matched by name in any letter case."""
-    path, own = source.path, [name.lower() for name in traces.names]
-    if len(set(own)) < len(own):
-        raise InputError(f"{path} has two sensors of one name. Rename one.")
-    traces.notes.append(
-        f"{traces.unit} (--units); forward is {traces.forward} (--forward) and up is {traces.up} (--up)"
-    )
-    traces.points = {}
-    traces.convert_all(path)
-    traces.values[~np.isfinite(traces.values).all(axis=2)] = np.nan
-    if own != names:
-        traces.take_points(np.array([own.index(name) if name in own else -1 for name in names]))
-
-
-def _select(traces: Traces, wanted: Sequence[str] | Mapping[str, str | int], path: Path) -> None:
+def _select(part: Part, wanted: Sequence[str] | Mapping[str, str | int]) -> None:
     """Keep these sensors. ``TT=7`` gives the name TT to the sensor that is called, or numbered, 7."""
     if not isinstance(wanted, Mapping):
         wanted = {entry.partition("=")[0].strip(): entry.rpartition("=")[2].strip() for entry in wanted}
-    places = {re.sub(r"^(ch|sensor|p)(?=\d)", "", name.lower()): i for i, name in enumerate(traces.names)}
-    places |= {name.lower(): place for place, name in enumerate(traces.names)}
+    places = {re.sub(r"^(ch|sensor|p)(?=\d)", "", name.lower()): i for i, name in enumerate(part.names)}
+    places |= {name.lower(): place for place, name in enumerate(part.names)}
     if unknown := [old for old in wanted.values() if str(old).lower() not in places]:
         raise InputError(
-            f"{path} has no sensor {unknown[0]!r}; it has {', '.join(traces.names)}. "
+            f"{part.path} has no sensor {unknown[0]!r}; it has {', '.join(part.names)}. "
             "Name sensors as in --sensors TT=7,TB=6."
         )
-    traces.values = traces.values[:, [places[str(old).lower()] for old in wanted.values()]]
-    traces.names = list(wanted)
+    part.values = part.values[:, [places[str(old).lower()] for old in wanted.values()]]
+    part.names = list(wanted)

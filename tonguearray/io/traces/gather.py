@@ -14,12 +14,12 @@ import xarray as xr
 from tonguearray.blocks import Span, assembled, fill_of, padded, spans
 from tonguearray.curves import collapsed
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import speaker_key, stem
+from tonguearray.io.file_names import grouped, speaker_key, stem
 from tonguearray.io.speech.recording import Speech, speech_variables
 from tonguearray.io.speech.stimuli import join
-from tonguearray.io.traces.base import Traces, as_text
+from tonguearray.io.traces.base import as_text
 from tonguearray.io.traces.palates import palate_of
-from tonguearray.io.traces.parts import Part, by_subject, shelved
+from tonguearray.io.traces.parts import Part, shelved
 from tonguearray.io.traces.recordings import SpeechFinder, name_recordings
 from tonguearray.io.traces.sources import Sources
 from tonguearray.names import listed
@@ -43,21 +43,20 @@ class _Subject:
         self.recordings: set[str] = set()
         self.tally: Counter[str] = Counter()
         self.length, self.palate = 0, palate_of(parts)
-        names = Counter(stem(part.source.path) for part in parts)
-        for part in parts:
-            with part.opened(keep=False) as traces:
-                name_recordings(part, shared_name=names[stem(part.source.path)] > 1)
-                self.speech |= finder.speech(part)
-                self._add(traces, kind, markers, part.shelf)
+        names = Counter(stem(part.path) for part in parts)
+        for part in map(Part.whole, parts):
+            name_recordings(part, shared_name=names[stem(part.path)] > 1)
+            self.speech |= finder.speech(part)
+            self._add(part, kind, markers)
 
-    def _add(self, traces: Traces, kind: str, markers: list[str], shelf: Path | None) -> None:
-        values, count = traces.values, len(traces.values)
-        arrays = {name + "_" * (name in _TAKEN): column for name, column in traces.frames.items()}
-        arrays = {"contour" if kind == "contours" else "position": values, **traces.points, **arrays}
+    def _add(self, part: Part, kind: str, markers: list[str]) -> None:
+        values, count, shelf = part.values, part.count, part.shelf
+        arrays = {name + "_" * (name in _TAKEN): column for name, column in part.frames.items()}
+        arrays = {"contour" if kind == "contours" else "position": values, **part.points, **arrays}
         if "filled" in arrays:
             arrays["filled"] = arrays["filled"] == 1
-        if traces.markers:
-            tracks = [traces.markers.get(name, values[:, 0] * np.nan) for name in markers]
+        if part.markers:
+            tracks = [part.markers.get(name, values[:, 0] * np.nan) for name in markers]
             arrays["marker_position"] = np.stack(tracks, axis=1)
         for _, start, stop in spans([count], values[None]):
             block = {name: array[start:stop] for name, array in arrays.items()}
@@ -92,11 +91,12 @@ class _Subject:
 
 def assemble(parts: list[Part], kind: str, points: np.ndarray, sources: Sources) -> Gathered:
     """Make the dataset of converted parts that all have these points. A subject's files follow each other."""
-    if len(sizes := {part.traces.values.shape[2]: part.source.path for part in parts}) > 1:
+    if len(sizes := {part.values.shape[2]: part.path for part in parts}) > 1:
         clash = " and ".join(f"{path} has {size}D points" for size, path in sizes.items())
         raise InputError(f"{clash}. Import them into separate stores.")
-    markers = list(dict.fromkeys(name for part in parts for name in part.traces.markers))
-    groups, finder, (size,) = by_subject(parts), SpeechFinder(parts, sources.speech), sizes
+    markers = list(dict.fromkeys(name for part in parts for name in part.markers))
+    groups, finder = grouped(parts, lambda part: part.subject), SpeechFinder(parts, sources.speech)
+    (size,) = sizes
     subjects, shelf = [_Subject(own, kind, markers, finder) for own in groups.values()], parts[0].shelf
     labels = {"subject": list(groups), "space": list("xyz"[:size]), "marker": markers}
     coords: dict[str, Any] = {name: np.array(values, object) for name, values in labels.items() if values}
@@ -109,8 +109,8 @@ def assemble(parts: list[Part], kind: str, points: np.ndarray, sources: Sources)
         variables["palate"] = ("subject", "palate_point", "space"), palates
     for name, variable in _frame_variables(subjects, lazy=bool(shelf)):
         (variables if variable.ndim > 2 else coords)[name] = variable
-    dataset = xr.Dataset(variables, coords, {"kind": kind, "assumed": _notes(parts) + sources.notes})
-    if (options := parts[0].source.options).stimuli is not None:
+    dataset = xr.Dataset(variables, coords, {"kind": kind, "assumed": [*_notes(parts), *sources.notes]})
+    if (options := parts[0].options).stimuli is not None:
         dataset = join(dataset, options.stimuli, on=options.stimuli_on)
     return dataset, {name: one.facts() for name, one in zip(groups, subjects, strict=True) if shelf}
 
@@ -164,9 +164,9 @@ def _notes(parts: list[Part]) -> list[str]:
     """List what was assumed. A note that does not hold for every file names those for which it does."""
     files: dict[str, dict[Path, str]] = {}
     for part in parts:
-        for note in [f"read as {part.traces.format}", *part.traces.notes]:
-            files.setdefault(note, {})[part.source.path] = part.source.path.name
-    total = len({part.source.path for part in parts})
+        for note in [f"read as {part.format}", *part.notes]:
+            files.setdefault(note, {})[part.path] = part.path.name
+    total = len({part.path for part in parts})
     notes = [
         note if len(own) == total else f"{listed([*own.values()], 3)}: {note}" for note, own in files.items()
     ]
@@ -174,10 +174,10 @@ def _notes(parts: list[Part]) -> list[str]:
     for name in dict.fromkeys(name for part in parts for name in part.speakers - {""} or [part.subject]):
         if (other := spellings.setdefault(speaker_key(name), name)) != name:
             notes.append(f"{name!r} and {other!r} are two speakers")
-    if spoilt := [part for part in parts if part.traces.impossible[0]]:
-        count, first = sum(part.traces.impossible[0] for part in spoilt), spoilt[0]
+    if spoilt := [part for part in parts if part.impossible[0]]:
+        count, first = sum(part.impossible[0] for part in spoilt), spoilt[0]
         notes.append(
             f"{count:,} impossible point{'s are' if count > 1 else ' is'} missing, such as "
-            f"{first.traces.impossible[1]} of {first.subject} in {first.source.path.name}"
+            f"{first.impossible[1]} of {first.subject} in {first.path.name}"
         )
     return notes

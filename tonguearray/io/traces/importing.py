@@ -1,14 +1,14 @@
 """Write contour and EMA files to a store, with a record of how they were read."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import xarray as xr
 
+from tonguearray.io.file_names import FilePath, Paths
 from tonguearray.io.options import Options, settings_of, takes_options
-from tonguearray.io.tables import FilePath
 from tonguearray.io.traces.contours import gather_contours
 from tonguearray.io.traces.ema import gather_ema
 from tonguearray.io.traces.gather import Gathered
@@ -17,7 +17,7 @@ from tonguearray.store import fingerprint, provenance, staging
 
 @takes_options("contours")
 def import_contours(
-    paths: FilePath | Iterable[FilePath], url: FilePath, *, overwrite: bool = False, **options: Any
+    paths: Paths, url: FilePath, *, overwrite: bool = False, **options: Any
 ) -> tuple[xr.Dataset, dict[str, str]]:
     """Write what `read_contours` reads to a store, with only one file in memory at a time.
 
@@ -49,7 +49,7 @@ def import_contours(
 
 @takes_options("ema")
 def import_ema(
-    paths: FilePath | Iterable[FilePath], url: FilePath, *, overwrite: bool = False, **options: Any
+    paths: Paths, url: FilePath, *, overwrite: bool = False, **options: Any
 ) -> tuple[xr.Dataset, dict[str, str]]:
     """Write what `read_ema` reads to a store.
 

@@ -59,20 +59,19 @@ def put_in_order(traces: Traces) -> None:
 
 def match_names(parts: list[Part]) -> list[str]:
     """Give all files the points of the one that has most, matched by name, and return those names."""
-    model = max(parts, key=lambda part: len(part.traces.names))
-    names, keys, everywhere = model.traces.names, [*map(name_key, model.traces.names)], True
+    model = max(parts, key=lambda part: len(part.names))
+    names, keys, everywhere = model.names, [*map(name_key, model.names)], True
     for part in parts:
-        own = [*map(name_key, part.traces.names)]
-        if not set(own) & set(keys):
+        if set(keys).isdisjoint(map(name_key, part.names)):
             everywhere = False
-        elif extra := [name for name in part.traces.names if name_key(name) not in keys]:
+        elif extra := [name for name in part.names if name_key(name) not in keys]:
             raise InputError(
-                f"{part.source.path} has the point {extra[0]!r}, which {model.source.path} lacks. "
+                f"{part.path} has the point {extra[0]!r}, which {model.path} lacks. "
                 "Name the points alike, or add --points 24 to resample all contours by arc length."
             )
-        elif own != keys:
-            with part.opened() as traces:
-                traces.take_points(np.array([own.index(key) if key in own else -1 for key in keys]))
+        elif part.names != names:
+            with part.opened():
+                part.take_named(keys)
     return names if everywhere else []
 
 

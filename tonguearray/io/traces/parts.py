@@ -1,61 +1,95 @@
-"""One subject's frames from one file. An import keeps them on disk, and needs memory for one file."""
+"""One subject's traces from one file. An import keeps their frames on disk, and needs memory for one file."""
 
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from uuid import uuid4
 
 import numpy as np
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import composed
-from tonguearray.io.traces.base import Traces, as_text, filled, measured, rows_by
-from tonguearray.io.traces.sources import TraceFile
+from tonguearray.io.options import Options
+from tonguearray.io.traces.base import MM_PER_UNIT, Traces, as_text, axis_vector, filled
 
 _ARRAYS = ("values", "frames", "points", "markers")
 
 
-@dataclass
-class Part:
-    """Frames that are put aside: in the folder ``shelf`` or, without one, in memory.
+@dataclass(eq=False, kw_only=True)
+class Part(Traces):
+    """Traces with their file, options and subject.
 
-    Outside `opened`, ``traces`` says all about them but holds no frame.
+    After `put_aside` a part says all about its frames but holds none. They wait in the folder ``shelf`` or,
+    without one, in memory.
     """
 
-    subject: str
-    source: TraceFile
-    traces: Traces
+    path: Path
+    options: Options
+    subject: str  # empty until the files' names settle it
+    title: str = ""  # a short name that tells its file from the others
+    in_folder: bool = False  # its file was found in a folder, and not asked for by name
+    in_memory: bool = False  # it is an array, and ``path`` only names it
     shelf: Path | None = None
-    speakers: set[str] = field(default_factory=set)  # as a column names them
-    count: int = field(init=False)
-    sessions: list[str] = field(init=False)
+    speakers: frozenset[str] = frozenset()  # as a column names them
+    sessions: list[str] = field(default_factory=list)
+    impossible: tuple[int, str] = (0, "")  # how many points were made missing, and the first of them
+    count: int = 0
+    fetch: Callable[[], dict] = dict
 
-    def __post_init__(self) -> None:
-        frames, self.count = self.traces.frames, len(self.traces.values)
-        self.speakers = {*self.speakers, *as_text(frames.pop("speaker", np.zeros(0, object)))}
-        self.sessions = [*dict.fromkeys(as_text(frames.get("session", filled("", 1))))]
-        self._put_aside()
+    def put_aside(self) -> "Part":
+        """Move the frames to the shelf, and return the part."""
+        self.speakers |= {*as_text(self.frames.pop("speaker", filled("", 0)))}
+        self.sessions = [*dict.fromkeys(as_text(self.frames.get("session", filled("", 1))))]
+        self.count = len(self.values)
+        self.fetch = shelved({name: getattr(self, name) for name in _ARRAYS}, self.shelf)
+        vars(self).update(vars(self.take(np.arange(0))))
+        return self
 
-    def whole(self) -> Traces:
-        """Return the traces with their frames."""
-        return replace(self.traces, **self._arrays())
+    def whole(self) -> "Part":
+        """Return the part with its frames."""
+        return replace(self, **self.fetch())
 
     @contextmanager
-    def opened(self, *, keep: bool = True) -> Iterator[Traces]:
-        """Let the block use and change the frames. Unless they are kept, it is the last to do so."""
-        self.traces = self.whole()
-        yield self.traces
-        self.traces = self.traces if keep else self.traces.take(np.arange(0))
-        self._put_aside()
+    def opened(self) -> Iterator[None]:
+        """Let the block change the frames."""
+        vars(self).update(self.fetch())
+        yield
+        self.put_aside()
 
-    def _put_aside(self) -> None:
-        arrays = {name: getattr(self.traces, name) for name in _ARRAYS}
-        self._arrays = shelved(arrays, self.shelf if len(self.traces.values) else None)
-        self.traces = self.traces.take(np.arange(0))
+    def mm_per_unit(self) -> float:
+        """Return the size of the file's unit."""
+        if not (size := self.options.mm_per_pixel if self.unit == "px" else MM_PER_UNIT[self.unit]):
+            raise InputError(
+                f"{self.path} is in pixels ({self.format}). Give their size with --mm-per-pixel."
+            )
+        return size
+
+    def convert_all(self, unit: str) -> None:
+        """Convert every position, and note how. ``unit`` and the axes go on describing the file."""
+        self.notes.append(f"{unit}; forward is {self.forward} (--forward) and up is {self.up} (--up)")
+        self.values = self.convert(self.values)
+        self.palates = {name: self.convert(curve) for name, curve in self.palates.items()}
+        self.markers = {name: self.convert(track) for name, track in self.markers.items()}
+        if "sd" in self.points:
+            self.points["sd"] = np.abs(self.convert(self.points["sd"]))
+
+    def convert(self, values: np.ndarray) -> np.ndarray:
+        """Turn ``(..., space)`` values in these units and axes into mm forward, up and to the right."""
+        size, scale = values.shape[-1], self.mm_per_unit()
+        if size == 1:  # a table of the front-back position alone
+            return values * (int(self.forward[0] + "1") * scale)
+        forward, up = axis_vector(self.forward), axis_vector(self.up)
+        rotation = np.array([forward, up, np.cross(forward, up)])[:size, :size]
+        if not rotation.any(axis=1).all() or forward @ up:
+            raise InputError(
+                f"{self.path}: forward is {self.forward} and up is {self.up}, but they must be two different "
+                f"axes of {', '.join('xyz'[:size])}. Give both --forward and --up."
+            )
+        if scale == 1 and (rotation == np.eye(size)).all():
+            return values
+        return values[..., np.abs(rotation).argmax(axis=1)] * (rotation.sum(axis=1) * scale)
 
 
 def shelved(arrays: dict, shelf: Path | None) -> Callable[[], dict]:
@@ -68,46 +102,3 @@ def shelved(arrays: dict, shelf: Path | None) -> Callable[[], dict]:
 
 def _fetch(file: Path) -> dict:
     return pickle.loads(file.read_bytes())  # this process wrote it, in a folder that only its user can enter
-
-
-def split(traces: Traces, source: TraceFile) -> Iterator[tuple[str, Traces]]:
-    """Split a file's frames by subject. The name is empty if neither the options nor the file give one."""
-    path, count = source.path, len(traces.values)
-    if not traces.values.size or not (seen := measured(traces.values)).any():
-        raise InputError(f"{path} holds no measured point. Check the export, or leave the file out.")
-    groups = rows_by(traces.frames.pop("subject", filled("", count)))
-    if (chosen := composed(source.options.subject or "")) and len(groups) > 1:
-        if chosen not in groups:
-            raise InputError(
-                f"{path} holds {', '.join(groups)}, so it cannot all be {chosen!r}. Name one of them."
-            )
-        groups = {chosen: groups[chosen]}
-    for name, rows in groups.items():
-        together = rows[-1] - rows[0] == len(rows) - 1  # then no copy is needed
-        own = traces.take(slice(rows[0], rows[-1] + 1) if together else rows)
-        if not seen[rows].any():
-            raise InputError(f"{path} holds no measured point of {name!r}. Take that subject's rows out.")
-        own.palates = {key: curve for key, curve in traces.palates.items() if key[0] == name}
-        own.frames |= {column: filled(value, len(rows)) for column, value in source.columns.items()}
-        yield chosen or name, own
-
-
-def name_subjects(parts: list[Part]) -> None:
-    """Name the subjects that their files do not, and with ``--separate`` make each file one."""
-    shared = {id(first.source) for first, second in pairwise(parts) if first.source is second.source}
-    for part in parts:
-        if not part.subject:
-            part.subject = part.source.name
-            part.traces.notes.append("subjects named after files or folders (--subject)")
-        if part.source.options.separate:
-            title, part.speakers = part.source.title, part.speakers or {part.subject}
-            alone = part.subject in title and id(part.source) not in shared
-            part.subject = title if alone else f"{part.subject}_{title}"
-
-
-def by_subject(parts: list[Part]) -> dict[str, list[Part]]:
-    """Group parts by subject, in order of appearance."""
-    groups: dict[str, list[Part]] = {}
-    for part in parts:
-        groups.setdefault(part.subject, []).append(part)
-    return groups

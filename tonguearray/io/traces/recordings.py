@@ -1,7 +1,7 @@
 """Sort each subject's frames into recordings, and give those their times, labels and sound."""
 
 import re
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -10,16 +10,8 @@ import pandas as pd
 
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import expand, listing, name_key, stem
-from tonguearray.io.options import Options
 from tonguearray.io.speech.labels import choose_tier, labels_at
-from tonguearray.io.speech.recording import (
-    NAMED_SUFFIXES,
-    Speech,
-    check_cover,
-    read_speech,
-    shifted,
-    speech_files,
-)
+from tonguearray.io.speech.recording import NAMED_SUFFIXES, Speech, check_cover, read_speech, speech_files
 from tonguearray.io.traces.base import Traces, as_text, filled, rows_by
 from tonguearray.io.traces.columns import TOKEN
 from tonguearray.io.traces.exported import exported_speech
@@ -29,23 +21,23 @@ from tonguearray.io.traces.sources import files_in
 
 def name_recordings(part: Part, *, shared_name: bool) -> None:
     """Give every frame a recording and a time. A file is one recording unless its columns say otherwise."""
-    frames = part.traces.frames
+    frames = part.frames
     for name in ("recording", "prompt", "label"):
         frames[name] = frames.get(name, filled("", part.count)).copy()
     unnamed = frames["recording"] == ""
-    frames["recording"][unnamed] = [part.source.title if shared_name else stem(part.source.path)]
+    frames["recording"][unnamed] = [part.title if shared_name and part.title else stem(part.path)]
     timed = "time" in frames and not np.isnan(frames["time"]).all()
     clock = frames["time"] if timed else frames.get("file_frame")
     if clock is not None and clock.dtype != object and not _has_own_labels(part):
-        _split_tokens(part.traces, clock, by_any_column=bool(unnamed.all()))
+        _split_tokens(part, clock, by_any_column=bool(unnamed.all()))
     if not timed:
         _add_times(part, clock)
 
 
 def _has_own_labels(part: Part) -> bool:
     """A label file says that the file is one recording, even if it repeats some of its frames."""
-    textgrid, path = part.source.options.textgrid, part.source.path
-    if part.source.in_memory:
+    textgrid, path = part.options.textgrid, part.path
+    if part.in_memory:
         return False
     return textgrid.is_file() if textgrid else path.with_suffix(".TextGrid").is_file()
 
@@ -98,39 +90,29 @@ def _split_tokens(traces: Traces, clock: np.ndarray, *, by_any_column: bool) -> 
 
 
 def _add_times(part: Part, number: np.ndarray | None) -> None:
-    frames, rate = part.traces.frames, part.source.options.frame_rate
+    frames, rate = part.frames, part.options.frame_rate
     if number is None or number.dtype == object:
         codes = pd.factorize(frames["recording"])[0]
         number = pd.Series(codes).groupby(codes).cumcount().to_numpy()
     frames["time"] = number / (rate or np.nan)
     hint = "".join([f", or --columns time={name}" for name in frames if "time" in name != "time"][:1])
-    part.traces.notes.append(f"{rate:g} frames a second" if rate else f"no times (--frame-rate{hint})")
+    part.notes.append(f"{rate:g} frames a second" if rate else f"no times (--frame-rate{hint})")
 
 
 def _without_times(part: Part, file: Path) -> None:
-    if part.source.options.textgrid:
+    if part.options.textgrid:
         raise InputError(
-            f"{part.source.path} has no times to match with {file}. Give its frame rate with --frame-rate."
+            f"{part.path} has no times to match with {file}. Give its frame rate with --frame-rate."
         )
-    part.traces.notes.append(f"{file.suffix} files are left out, as the frames have no times (--frame-rate)")
-
-
-def _read(own: Speech, files: list[Path], options: Options, *, exported: bool) -> Speech:
-    """Read a recording's files. They win over the data file's ``own`` tiers, and over MVIEW's own sound."""
-    offset, audio = options.time_offset, bool(options.audio)
-    speech = read_speech(files, offset=offset, audio=audio and not (exported and own.sound))
-    speech.tiers = speech.tiers or shifted(own.tiers, offset)
-    if audio and own.sound and not speech.sound:
-        speech.sound = replace(own.sound, start=own.sound.start + offset)
-    return speech
+    part.notes.append(f"{file.suffix} files are left out, as the frames have no times (--frame-rate)")
 
 
 class SpeechFinder:
     """Finds label and sound files by name: where an option points, among the paths, and beside the data."""
 
-    def __init__(self, parts: list[Part], given: list[Path]) -> None:
+    def __init__(self, parts: list[Part], given: Sequence[Path]) -> None:
         self.given = speech_files(given)
-        data = {part.source.path.resolve() for part in parts}
+        data = {part.path.resolve() for part in parts}
         self.below = cache(
             lambda folder: speech_files(
                 [p for p in files_in(folder, NAMED_SUFFIXES) if p.resolve() not in data], tables=True
@@ -142,54 +124,60 @@ class SpeechFinder:
 
     def speech(self, part: Part) -> dict[str, Speech]:
         """Label a part's frames, and return the tiers and sound of its recordings."""
-        traces, options, path = part.traces, part.source.options, part.source.path
-        if part.source.in_memory:
+        options, path = part.options, part.path
+        if part.in_memory:
             return {}
         told = options.textgrid or isinstance(options.audio, Path) or self.given or self.beside(path.parent)
-        frames, recordings, labelled = traces.frames, {}, False
+        frames, recordings, labelled = part.frames, {}, False
         groups = rows_by(frames["recording"])
         for name, rows in groups.items():
             files = self._files(part, name, len(groups)) if told else []
-            own = self.exported(path).get((part.subject, name), traces.speech)
+            own = self.exported(path).get((part.subject, name), part.speech)
             if not (files or own.tiers or own.sound):
                 continue
             if np.isnan(frames["time"][rows]).all():
                 _without_times(part, [*files, path][0])
                 continue
-            exported = own is not traces.speech
-            speech = recordings[name] = _read(own, files, options, exported=exported)
-            traces.notes += speech.notes
+            exported = own is not part.speech
+            if (
+                exported and own.sound
+            ):  # which the table of sound has placed, whereas a WAV file wins over MVIEW's
+                files = [file for file in files if file.suffix.lower() != ".wav"]
+            speech = recordings[name] = read_speech(
+                files, own, offset=options.time_offset, audio=bool(options.audio)
+            )
+            part.notes += speech.notes
             if not exported:
                 check_cover(speech, frames["time"][rows], f"{name} in {path}")
             if speech.tiers and (not exported or speech.label_file or options.tier or options.time_offset):
                 source = speech.label_file or path
                 tier = choose_tier(speech.tiers, options.tier, source, part.subject)
                 frames["label"][rows], labelled = labels_at(speech.tiers[tier], frames["time"][rows]), True
-                traces.notes.append(f"labels from the tier {tier!r} of {source.suffix} files (--tier)")
+                part.notes.append(f"labels from the tier {tier!r} of {source.suffix} files (--tier)")
         if (options.textgrid or options.tier) and not labelled:
-            traces.notes.append("no TextGrid is named after it, so no labels were added")
+            part.notes.append("no TextGrid is named after it, so no labels were added")
         return recordings
 
     def _files(self, part: Part, recording: str, count: int) -> list[Path]:
         """List the files of one of a part's ``count`` recordings, best first."""
-        source, keys = part.source, self._keys(part, recording, count)
-        places = [path for path in (source.options.textgrid, source.options.audio) if isinstance(path, Path)]
+        keys = self._keys(part, recording, count)
+        places = [path for path in (part.options.textgrid, part.options.audio) if isinstance(path, Path)]
         places = [expand(path)[0] for path in places]
         chosen = [path for path in places if path.is_file()]
         if chosen and count > 1:
             raise InputError(
-                f"{source.path} holds {count} recordings, but {chosen[0]} is of one. Give a folder with a "
+                f"{part.path} holds {count} recordings, but {chosen[0]} is of one. Give a folder with a "
                 "file named after each recording."
             )
         folders = [self.below(path) for path in places if path.is_dir()]
-        for named in (*folders, self.beside(source.path.parent), self.given):
+        for named in (*folders, self.beside(part.path.parent), self.given):
             chosen += [path for key in keys for path in named.get(key, ()) if self._is_own(path, part)]
         return chosen
 
     @staticmethod
     def _keys(part: Part, recording: str, count: int) -> list[str]:
         """Corpora put the speaker before a recording's name, and trackers put their own name after it."""
-        own, name = stem(part.source.path), re.sub(r"[/:]", "-", recording)
+        own, name = stem(part.path), re.sub(r"[/:]", "-", recording)
         names = [f"{part.subject}_{name}", name, name.removeprefix(f"{own}_")]
         if count == 1:
             names += [own, re.sub(r"(?i)_splines$|_?dlc_.*", "", own), own.partition("_")[2]]
@@ -197,11 +185,11 @@ class SpeechFinder:
 
     @staticmethod
     def _owner(part: Part) -> frozenset[str]:
-        return frozenset(map(name_key, (*part.source.path.absolute().parent.parts, part.subject)))
+        return frozenset(map(name_key, (*part.path.absolute().parent.parts, part.subject)))
 
     def _is_own(self, path: Path, part: Part) -> bool:
         """Speakers reuse file names, so a file belongs to those whose folders are named most like its own."""
-        if path.parent == part.source.path.parent:
+        if path.parent == part.path.parent:
             return True
         folders = set(map(name_key, path.absolute().parent.parts))
         return len(folders & self._owner(part)) == max(len(folders & owner) for owner in self.owners)

@@ -1,11 +1,10 @@
 """Find what cannot be a measurement: codes for "missing", lost decimal points and unplugged sensors."""
 
-from pathlib import Path
-
 import numpy as np
 
 from tonguearray.errors import InputError
-from tonguearray.io.traces.base import Traces, measured, quartiles
+from tonguearray.io.traces.base import measured, quartiles
+from tonguearray.io.traces.parts import Part
 
 _PAIR_CODES = (0, -1, -99, 999, 9999, 99999)  # written for both x and y
 _LONE_CODES = (-999, -999.9, -9999, -99999)
@@ -15,10 +14,10 @@ _MOST_WRONG = 0.2  # of a file's points or a sensor's samples. Slips are rarer t
 _SAMPLE = 200  # frames that are enough for a median
 
 
-def drop_impossible(traces: Traces, path: Path, *, sensors: bool = False) -> None:
+def drop_impossible(part: Part, *, sensors: bool = False) -> None:
     """Make impossible points missing, and count them. A sensor that has many was in no mouth."""
-    values, mm_per_unit = traces.values, traces.mm_per_unit(path)
-    for track in traces.markers.values():
+    values, mm_per_unit = part.values, part.mm_per_unit()
+    for track in part.markers.values():
         track[impossible_points(track[:, None], _REACH[True] / mm_per_unit, sensors=True)[:, 0]] = np.nan
     wrong = impossible_points(values, _REACH[sensors] / mm_per_unit, sensors=sensors)
     if not wrong.any():
@@ -28,13 +27,13 @@ def drop_impossible(traces: Traces, path: Path, *, sensors: bool = False) -> Non
     shown = f"({', '.join(f'{value:.7g}' for value in values[wrong & seen if lost.any() else wrong][0])})"
     if lost.any() and np.all(lost | ~seen.any(axis)):
         raise InputError(
-            f"{path}: {(wrong & seen).sum():,} points, such as {shown}, lie too far from the rest to be "
+            f"{part.path}: {(wrong & seen).sum():,} points, such as {shown}, lie too far from the rest to be "
             "in one mouth. Give the right --units, or look for lost decimal points and mixed units."
         )
     if lost.any():
-        names = ", ".join(np.array(traces.names)[lost])
-        traces.notes.append(f"no position is kept of {names}, which must be unplugged, to leap about so far")
-    traces.impossible = int(wrong.sum()), shown
+        names = ", ".join(np.array(part.names)[lost])
+        part.notes.append(f"no position is kept of {names}, which must be unplugged, to leap about so far")
+    part.impossible = int(wrong.sum()), shown
     values[wrong | lost] = np.nan
 
 

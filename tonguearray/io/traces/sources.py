@@ -1,31 +1,24 @@
-"""Turn the files, folders and cohort tables that a user gives into files to read, each with its options."""
+"""Turn the files, folders and cohort tables that a user gives into parts, each with its options."""
 
-import os
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tonguearray.errors import InputError
 from tonguearray.io.cohort import cohort_rows
-from tonguearray.io.file_names import as_paths, composed, expand, natural, stem
+from tonguearray.io.file_names import Paths, as_paths, composed, expand, natural
 from tonguearray.io.options import Options
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES
-from tonguearray.io.tables import (
-    TABLES,
-    FilePath,
-    Sheet,
-    column_name,
-    read_table,
-    read_text,
-)
+from tonguearray.io.tables import TABLES, Sheet, column_name, read_table, read_text
 from tonguearray.io.traces import long
-from tonguearray.io.traces.base import OtherTable, Traces
+from tonguearray.io.traces.base import OtherTable, Traces, filled, measured, rows_by
 from tonguearray.io.traces.columns import frame_columns, identifier, roles
 from tonguearray.io.traces.exported import companions
+from tonguearray.io.traces.parts import Part
+from tonguearray.io.traces.subjects import name_subjects
 from tonguearray.names import listed
 from tonguearray.suffixes import has_suffix
 
@@ -36,51 +29,86 @@ _NOT_DATA = re.compile(r"^[.~]|readme|licen[cs]e", re.IGNORECASE)
 _PALATE_FILE = re.compile(r"(^|[-_. ])palate($|[^a-z])|[-_]pal\.dat$|^pal\.dat$", re.IGNORECASE)
 
 
-@dataclass
-class TraceFile:
-    """A file to read. ``name`` is its subject if neither the options nor the file name one."""
+class _File(NamedTuple):
+    """A file to read, with its options and any further columns from its row of a cohort table."""
 
     path: Path
     options: Options
-    name: str = ""
-    folder: str = ""  # short names that tell its folder, and itself, from the others
-    title: str = ""
-    columns: dict[str, Any] = field(default_factory=dict)  # from its row of a cohort table
-    in_folder: bool = False  # it was found in a folder, and not asked for by name
-    in_memory: bool = False  # it is an array, and ``path`` only names it
+    columns: dict[str, Any]
+    in_folder: bool = False
 
 
-@dataclass
-class Sources:
-    """The files among a user's paths, by what they hold."""
+class Sources(NamedTuple):
+    """What a user's paths hold."""
 
-    data: list[TraceFile]
-    palates: list[TraceFile] = field(default_factory=list)
-    speech: list[Path] = field(default_factory=list)  # label and sound files
-    notes: list[str] = field(default_factory=list)
-
-    def read(self, reader: Callable[[Path, Options], Traces]) -> Iterator[tuple[TraceFile, Traces]]:
-        """Read each data file in turn, and then name them. A folder's other tables are passed over."""
-        found, others = [], {}
-        for source in self.data:
-            try:
-                yield source, reader(source.path, source.options)
-                found.append(source)
-            except OtherTable as error:
-                if not source.in_folder:
-                    raise
-                others[source.path.name] = error
-        if not found:
-            raise next(iter(others.values()))
-        if others:
-            self.notes.append(f"left out, as they hold something else: {', '.join(others)}")
-        _name(found)
+    parts: list[Part]
+    palates: Sequence[Path] = ()
+    speech: Sequence[Path] = ()  # label and sound files
+    notes: Sequence[str] = ()
 
 
-def find_sources(
-    paths: FilePath | Iterable[FilePath], suffixes: tuple[str, ...], options: Options
+def read_sources(
+    paths: Paths,
+    suffixes: tuple[str, ...],
+    options: Options,
+    read: Callable[[Path, Options], Traces],
+    standardise: Callable[[Part], None],
+    shelf: Path | None,
 ) -> Sources:
-    """Find the data, palate, label and sound files among files, folders and cohort tables."""
+    """Read each data file in turn, and put its subjects aside. A folder's other tables are passed over."""
+    data, palates, speech = _find(paths, suffixes, options)
+    notes, data = _without_raw(data)
+    parts, others = [], {}
+    for file in data:
+        try:
+            for part in _split(read(file.path, file.options), file, shelf):
+                standardise(part)
+                parts.append(part.put_aside())
+        except OtherTable as error:
+            if not file.in_folder:
+                raise
+            others[file.path.name] = error
+    if not parts:
+        raise next(iter(others.values()))
+    if others:
+        notes.append(f"left out, as they hold something else: {', '.join(others)}")
+    name_subjects(parts)
+    return Sources(parts, [file.path for file in palates], speech, notes)
+
+
+def _split(traces: Traces, file: _File, shelf: Path | None) -> Iterator[Part]:
+    """Split a file's frames by subject. The name is empty if neither the options nor the file give one."""
+    path, options = file.path, file.options
+    if not traces.values.size or not (seen := measured(traces.values)).any():
+        raise InputError(f"{path} holds no measured point. Check the export, or leave the file out.")
+    groups = rows_by(traces.frames.pop("subject", filled("", len(seen))))
+    if (chosen := composed(options.subject or "")) and len(groups) > 1:
+        if chosen not in groups:
+            raise InputError(
+                f"{path} holds {', '.join(groups)}, so it cannot all be {chosen!r}. Name one of them."
+            )
+        groups = {chosen: groups[chosen]}
+    for name, rows in groups.items():
+        together = rows[-1] - rows[0] == len(rows) - 1  # then no copy is needed
+        own = traces.take(slice(rows[0], rows[-1] + 1) if together else rows)
+        if not seen[rows].any():
+            raise InputError(f"{path} holds no measured point of {name!r}. Take that subject's rows out.")
+        own.palates = {key: curve for key, curve in traces.palates.items() if key[0] == name}
+        own.frames |= {column: filled(value, len(rows)) for column, value in file.columns.items()}
+        yield Part(
+            **vars(own),
+            path=path,
+            options=options,
+            subject=chosen or name,
+            in_folder=file.in_folder,
+            shelf=shelf,
+        )
+
+
+def _find(
+    paths: Paths, suffixes: tuple[str, ...], options: Options
+) -> tuple[list[_File], list[_File], list[Path]]:
+    """Find the data, the palates, and the label and sound files among files, folders and cohort tables."""
     given = as_paths(paths)
     files = dict.fromkeys(file for path in given for file in files_in(path, (*suffixes, *SPEECH_SUFFIXES)))
     speech = [file for file in files if has_suffix(file, SPEECH_SUFFIXES)]
@@ -92,7 +120,7 @@ def find_sources(
     taken, asked = ({path.resolve() for path in own if path} for own in (named, given))
     for file, own in rows.items():
         if not own and (path := file.resolve()) not in taken:
-            own.append(TraceFile(file, options, in_folder=path not in asked))
+            own.append(_File(file, options, {}, in_folder=path not in asked))
     sources = [*{(s.path.resolve(), s.options.subject): s for s in chain(*rows.values())}.values()]
     if not sources:
         raise InputError(f"No file of data in {', '.join(map(str, given))}. Looked for {' '.join(suffixes)}.")
@@ -103,12 +131,11 @@ def find_sources(
         for option, sound in (("textgrid", False), ("audio", True)):
             lone = [file for file in speech if has_suffix(file, (".wav",)) == sound]
             if len(lone) == 1 and lone[0] in given and getattr(data[0].options, option) in (None, True):
-                data[0].options = replace(data[0].options, **{option: lone[0]})  # type: ignore[arg-type]
-    notes, kept = _without_raw(data)
-    return Sources(kept, palates, speech, notes)
+                data[0] = data[0]._replace(options=replace(data[0].options, **{option: lone[0]}))  # type: ignore[arg-type]
+    return data, palates, speech
 
 
-def _without_raw(sources: list[TraceFile]) -> tuple[list[str], list[TraceFile]]:
+def _without_raw(sources: list[_File]) -> tuple[list[str], list[_File]]:
     """Carstens's programs keep each sweep twice: in rawpos as measured, and in pos with a still head."""
     folders = [source.path.absolute().parent for source in sources]
     corrected = {folder.parent for folder in folders if folder.name.lower() == "pos"}
@@ -130,7 +157,7 @@ def files_in(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return sorted(files, key=natural)
 
 
-def _cohort(path: Path, options: Options) -> list[TraceFile]:
+def _cohort(path: Path, options: Options) -> list[_File]:
     """Return the rows of a cohort table, or none if the file is something else."""
     if not has_suffix(path, TABLES):
         return []
@@ -154,25 +181,7 @@ def _cohort(path: Path, options: Options) -> list[TraceFile]:
     columns = frame_columns(table.drop(columns=[main, *_FILE_OPTIONS], errors="ignore"), path)
     table["subject"] = columns.pop("subject")
     return [
-        TraceFile(file, own, columns={name: column[place] for name, column in columns.items()})
+        _File(file, own, {name: column[place] for name, column in columns.items()})
         for place, (files, own) in enumerate(cohort_rows(table, path, [main], _FILE_OPTIONS, options))
         for file in files[main]
     ]
-
-
-def _name(sources: list[TraceFile]) -> None:
-    """Name each file's subject after the file, or after its folder where each speaker seems to have one."""
-    folders = [Path(os.path.normpath(source.path.absolute().parent)) for source in sources]
-    folders = [folder.parent if folder.name.lower() in ("pos", "rawpos") else folder for folder in folders]
-    distinct = set(folders)
-    above = {parent for folder in distinct for parent in folder.parents}
-    depth = 1  # as much of a folder's path as tells it from the others
-    while len({folder.parts[-depth:] for folder in distinct}) < len(distinct):
-        depth += 1
-    stems = Counter(stem(source.path) for source in sources)
-    for source, folder in zip(sources, folders, strict=True):
-        own = stem(source.path)
-        source.folder = composed("_".join(folder.parts[1:][-depth:])) or own
-        source.title = own if stems[own] == 1 else f"{source.folder}_{own}"
-        by_folder = len(distinct) > 1 and folder not in above and (source.in_folder or stems[own] > 1)
-        source.name = source.folder if by_folder else own
