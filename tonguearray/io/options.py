@@ -35,13 +35,13 @@ class Options:
     slice_thickness: Annotated[float | None, _CINE, "In mm. By default the files', or the spacing."] = None
     facing: Annotated[Literal["left", "right"] | None, _CINE, "Where the face in a video looks."] = None
     mm_per_pixel: Annotated[
-        float | None, _CONTOURS | _CINE, "The size of a pixel. It marks plain tables as pixels with y down."
+        float | None, _CONTOURS | _CINE, "A pixel's size: the field of view in mm over the width in pixels."
     ] = None
     units: Annotated[Unit | None, _TRACES, "The unit of plain tables and matrices, by default mm."] = None
     forward: Annotated[Axis | None, _TRACES, "The files' axis that points to the lips."] = None
     up: Annotated[Axis | None, _TRACES, "The files' axis that points up."] = None
     frame_rate: Annotated[
-        float | None, _ALL, "Frames a second, where files hold no times. For images it replaces theirs."
+        float | None, _ALL, "Frames a second. It replaces the times of images, but not those of tracings."
     ] = None
     spline: Annotated[str | None, _CONTOURS, "Which spline, individual or variable to read."] = None
     columns: Annotated[
@@ -62,7 +62,7 @@ class Options:
     tier: Annotated[
         str | None,
         _ALL,
-        "The tier that labels the frames, by default the phones. For images, that of events.",
+        "The tier that labels frames or gives events, by default the phones.",
     ] = None
     time_offset: Annotated[float, _ALL, "Seconds to add to the times of labels, events and sound."] = 0.0
     audio: Annotated[

@@ -212,3 +212,13 @@ def test_a_damaged_file_gives_tiers_or_a_message(tmp_path_factory, name, where, 
     path.write_text(text[: int(where * len(text))] + added + text[int(where * len(text)) + lost :])
     with suppress(InputError):
         assert all((rows["start"] <= rows["end"]).all() for rows in read_tiers(path).values())
+
+
+@pytest.mark.parametrize("forms", [[1000.0], [1.0, 1000.0]])
+def test_elans_milliseconds_with_a_decimal_point_are_not_taken_for_seconds(tmp_path, forms):
+    text = lines(lambda t, a, b, c: (t, "ann", *(x * unit for x in (a, b) for unit in forms), c))
+    (tmp_path / "a.txt").write_text(text)
+    with pytest.raises(InputError, match="may be seconds or milliseconds"):
+        read_tiers(tmp_path / "a.txt")
+    (tmp_path / "a.txt").write_text("words\tann\t1.0\t3.0\tat\n")
+    assert entries(read_tiers(tmp_path / "a.txt")) == {"words": [(1, 3, "at")]}

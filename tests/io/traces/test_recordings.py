@@ -94,3 +94,18 @@ def test_a_folder_of_label_tables_and_stimuli_by_a_named_column(tmp_path):
     assert set(dataset["style"].values.flat) == {"fast"}
     with pytest.raises(ta.InputError, match="cover none of its frames"):
         read_contours(path, frame_rate=10, textgrid=labels, time_offset=5)
+
+
+def test_a_label_file_wins_over_its_namesake_in_a_subfolder(tmp_path):
+    (old := tmp_path / "grids/2020").mkdir(parents=True)
+    for folder, label in [(old, "old"), (old.parent, "new")]:
+        textgrid(folder / "take.TextGrid", {"phones": [(0, 1, label)]})
+    dataset = read_contours(matrix(tmp_path / "take.csv"), frame_rate=10, textgrid=old.parent)
+    assert dataset["label"][0, 0] == "new"
+
+
+def test_a_folder_of_sound_gives_no_table_as_labels(tmp_path):
+    save(tmp_path / "sound/take.csv", [["time", "pitch"], [0, 120]], ",")
+    wavfile.write(tmp_path / "sound/take.wav", 8000, np.arange(80, dtype=np.int16))
+    dataset = read_contours(matrix(tmp_path / "take.csv"), frame_rate=10, audio=tmp_path / "sound")
+    assert dataset["audio_count"].item() == 80

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, scaling
 from tonguearray.io.file_names import composed
-from tonguearray.io.images.cine import cine_dataset, with_options
+from tonguearray.io.images.cine import cine_dataset
 from tonguearray.io.images.masks import placed_mask
 from tonguearray.io.images.movie import MovieFile, upright_slice
 from tonguearray.io.options import Options, own_value
@@ -72,7 +72,7 @@ def cine_from_arrays(
     for name, values in arrays.items():
         own = {key: own_value(value, [name], key) for key, value in options.items() if value is not None}
         timing = Options(frame_rate=own.get("frame_rate"), slice_thickness=own.get("slice_thickness"))
-        movie = with_options(_movie(f"images[{name!r}]", values, own), timing)
+        movie = _movie(f"images[{name!r}]", values, own).with_options(timing)
         if name in traced and traced[name].shape != values.shape:
             raise InputError(
                 f"The mask of {name} has the shape {traced[name].shape}, but its image {values.shape}."
@@ -80,7 +80,7 @@ def cine_from_arrays(
         mask = _movie(f"masks[{name!r}]", traced[name], own) if name in traced else None
         placed.append(placed_mask([(range(mask.length), mask)], movie) if mask else None)
         movies.append(movie)
-    return validate(cine_dataset([composed(name) for name in arrays], movies, placed).load(), "cine")
+    return validate(cine_dataset([*map(composed, arrays)], movies, placed).load(), "cine")
 
 
 def _by_subject(given: Any, names: list[str]) -> dict[str, np.ndarray]:

@@ -15,18 +15,16 @@ from tonguearray.blocks import Span, assembled, padded, spans
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES
 from tonguearray.io.file_names import Paths, as_paths, composed, expand
+from tonguearray.io.images.events import read_events
 from tonguearray.io.images.masks import Mask, open_mask
 from tonguearray.io.images.movie import MovieFile, lossless
-from tonguearray.io.images.sources import SubjectFiles, discover, open_source, read_cohort
+from tonguearray.io.images.sources import Subject, discover, read_cohort
 from tonguearray.io.images.speech import read_subjects_speech
 from tonguearray.io.options import Options, takes_options
-from tonguearray.io.speech.events import EventSource, read_events
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES, speech_variables
 from tonguearray.io.speech.stimuli import join
 from tonguearray.io.tables import TABLES
 from tonguearray.suffixes import has_suffix
-
-_NO_CLOCK = "frames are 1 s apart where a file has no timing; give --frame-rate or a frame_rate column"
 
 
 @takes_options("cine")
@@ -62,27 +60,21 @@ def open_cohort(paths: Paths, options: Options) -> tuple[xr.Dataset, list[MovieF
     """Return the dataset of `read_cine`, and the files behind it: each subject's movie, then the masks."""
     found = [match for path in as_paths(paths) for match in expand(path)]
     spoken = [path for path in found if has_suffix(path, SPEECH_SUFFIXES) and path.is_file()]
-    sources, covariates = _find([path for path in found if path not in spoken], options)
-    movies = [with_options(open_source(source), source.options) for source in sources]
-    named = dict(zip(_names(sources, movies, options.subject), sources, strict=True))
-    masks = [open_mask(one, movie) if one.mask else None for one, movie in zip(sources, movies, strict=True)]
-    speech = read_subjects_speech(named, movies, spoken)
-    cine = cine_dataset(list(named), movies, masks).assign(speech_variables([{"": one} for one in speech]))
+    subjects, covariates = _find([path for path in found if path not in spoken], options)
+    movies = [one.movie for one in subjects]
+    _name(subjects, options.subject)
+    masks = [open_mask(one) if one.mask else None for one in subjects]
+    speech = read_subjects_speech(subjects, spoken)
+    cine = cine_dataset([one.name for one in subjects], movies, masks)
+    cine = cine.assign(speech_variables([{"": one} for one in speech]))
     cine = cine.assign_coords({key: ("subject", cells) for key, cells in covariates.items()})
     if options.tier and "tier" not in covariates:
         cine = cine.assign_coords(tier=("subject", np.full(len(movies), options.tier, object)))
     opened = movies + [mask[0] for mask in masks if mask]
     assumed = [note for movie in opened for note in movie.assumed]
     assumed += [note for one in speech for note in one.notes]
-    if any(source.options.events for source in sources):
-        events = {
-            name: EventSource(one.options.events, one.aliases(name), _times(movie), one.options.time_offset)
-            for (name, one), movie in zip(named.items(), movies, strict=True)
-        }
-        table, notes = read_events(events, options.tier)
-        cine = cine.assign_coords(event=table.columns.to_numpy(object))
-        cine["event_time"] = ("subject", "event"), table.to_numpy()
-        assumed += notes
+    if any(one.options.events for one in subjects):
+        cine["event_time"] = read_events(subjects, assumed)
     cine.attrs = {"kind": "cine", "assumed": list(dict.fromkeys(assumed))}
     if options.stimuli is not None:  # a subject is one recording, so a table may know it by either word
         alias = {} if "recording" in cine.coords else {"recording": ("subject", cine["subject"].values)}
@@ -90,7 +82,7 @@ def open_cohort(paths: Paths, options: Options) -> tuple[xr.Dataset, list[MovieF
     return cine, opened
 
 
-def _find(found: list[Path], options: Options) -> tuple[list[SubjectFiles], dict[str, np.ndarray]]:
+def _find(found: list[Path], options: Options) -> tuple[list[Subject], dict[str, np.ndarray]]:
     if not found:
         raise InputError("No images were given. Name a cohort table, or image files or folders.")
     if len(found) == 1 and (found[0] / "cohort.csv").is_file():
@@ -105,35 +97,19 @@ def _find(found: list[Path], options: Options) -> tuple[list[SubjectFiles], dict
     return [replace(source, options=options) for source in discover(found)], {}
 
 
-def with_options(movie: MovieFile, options: Options) -> MovieFile:
-    """Give a movie the frame rate and slice thickness that the user asked for."""
-    if options.frame_rate:
-        assumed = tuple(note for note in movie.assumed if not note.startswith("a frame "))
-        movie = replace(movie, time=np.arange(movie.length) / options.frame_rate, assumed=assumed)
-    if movie.time is None and movie.length > 1:
-        movie = replace(movie, assumed=(*movie.assumed, _NO_CLOCK))
-    return replace(movie, thickness=options.slice_thickness or movie.thickness or movie.grid.spacing.max())
-
-
-def _times(movie: MovieFile) -> np.ndarray:
-    return np.arange(float(movie.length)) if movie.time is None else movie.time
-
-
-def _names(sources: list[SubjectFiles], movies: list[MovieFile], subject: str | None) -> list[str]:
-    if subject is not None:
-        if len(sources) > 1:
-            raise InputError(f"One name was given for {len(sources)} subjects. Name them in a cohort table.")
-        return [composed(subject)]
-    owners: dict[str, MovieFile] = {}
-    for source, movie in zip(sources, movies, strict=True):
-        codes = (f"{movie.code}-{turn}" if turn > 1 else movie.code for turn in count(1))
-        name = source.name or next(code for code in codes if code not in owners)
-        if owners.setdefault(name, movie) is not movie:
+def _name(subjects: list[Subject], name: str | None) -> None:
+    """Give the subjects that have none a code, or the only one the name that the user chose."""
+    if name is not None and len(subjects) > 1:
+        raise InputError(f"One name was given for {len(subjects)} subjects. Name them in a cohort table.")
+    owners: dict[str, Subject] = {}
+    for one in subjects:
+        codes = (f"{one.movie.code}-{turn}" if turn > 1 else one.movie.code for turn in count(1))
+        one.name = composed(name or one.name) or next(code for code in codes if code not in owners)
+        if (other := owners.setdefault(one.name, one)) is not one:
             raise InputError(
-                f"{owners[name].source} and {movie.source} give a duplicate subject, {name!r}. Leave one "
-                "out, or name them in a cohort table with the columns subject and image."
+                f"{other.movie.source} and {one.movie.source} give a duplicate subject, {one.name!r}. Leave "
+                "one out, or name them in a cohort table with the columns subject and image."
             )
-    return list(owners)
 
 
 def cine_dataset(names: list[str], movies: list[MovieFile], masks: list[Mask | None]) -> xr.Dataset:
@@ -141,7 +117,7 @@ def cine_dataset(names: list[str], movies: list[MovieFile], masks: list[Mask | N
     sizes = np.array([(movie.length, *movie.grid.shape) for movie in movies], np.int64)
     shape = (len(movies), *sizes.max(axis=0).tolist())
     dtype = np.result_type(*{lossless(movie.dtype) for movie in movies})
-    time = padded([*map(_times, movies)], dtype=np.float64)
+    time = padded([movie.clock for movie in movies], dtype=np.float64)
     cine = xr.Dataset(
         {
             "image": (("subject", "frame", *AXES), stacked(movies, shape, dtype)),

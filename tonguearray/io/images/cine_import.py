@@ -71,17 +71,14 @@ def import_cine(
 
 def _in_parts(movies: list[MovieFile], stage: Stage) -> list[MovieFile]:
     """Decode each long movie that cannot be read from its middle, once, so that many tasks can write it."""
-    long = {
-        f"movie/{n}": m
-        for n, m in enumerate(movies)
-        if not m.seekable and m.length * m.grid.size.prod() > _LONG
-    }
-    stage.run("Decoding long movies", {name: partial(_decoded, movie) for name, movie in long.items()})
-    parts = {
-        movie: replace(movie, stored=movie.grid, load=partial(_frames, stage.parts, name), seekable=True)
-        for name, movie in long.items()
-    }
-    return [parts.get(movie, movie) for movie in movies]
+    tasks, result = {}, []
+    for n, movie in enumerate(movies):
+        if not movie.seekable and movie.length * movie.grid.size.prod() > _LONG:
+            tasks[name := f"movie/{n}"] = partial(_decoded, movie)
+            movie = replace(movie, stored=movie.grid, load=partial(_frames, stage.parts, name), seekable=True)
+        result.append(movie)
+    stage.run("Decoding long movies", tasks)
+    return result
 
 
 def _decoded(movie: MovieFile) -> dict[str, Any]:

@@ -59,12 +59,15 @@ def _load(path: Path, shape: tuple[int, ...], start: int, stop: int) -> np.ndarr
     return values.reshape(-1, *shape)[start:stop]
 
 
-def _load_layers(
-    load: Callable, count: int, segments: list[slicer.Segment], start: int, stop: int
-) -> np.ndarray:
+def _load_layers(load: Callable, count: int, segments: list[slicer.Segment], *_: int) -> np.ndarray:
+    """Make one frame of labels from layers. Where segments overlap, the later wins, as in Slicer's export."""
     if max(layer for layer, *_ in segments) >= count:
         raise ValueError(f"it lists segments beyond its {count} layers")
-    return slicer.flatten(load(0, count), segments)[start:stop]
+    layers = load(0, count)
+    labels = np.zeros((1, *layers.shape[1:]), np.int32)
+    for layer, value, label in segments:
+        labels[0, layers[layer] != 0 if value is None else layers[layer] == value] = label
+    return labels
 
 
 def _digest_voxels(path: Path) -> str:

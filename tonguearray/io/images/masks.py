@@ -11,19 +11,17 @@ import numpy as np
 
 from tonguearray.errors import InputError
 from tonguearray.io.images.movie import MovieFile, describe
-from tonguearray.io.images.sources import SubjectFiles, frame_number
+from tonguearray.io.images.sources import Subject, frame_number
 from tonguearray.io.images.volume import open_image
 
 Mask = tuple[MovieFile, np.ndarray]  # uint8 labels for all frames of a movie, and which frames are traced
 _Placed = list[tuple[Sequence[int], MovieFile]]  # files, each with the movie's frames that its own show
 
 
-def open_mask(source: SubjectFiles, image: MovieFile) -> Mask:
+def open_mask(source: Subject) -> Mask:
     """Open a subject's mask files, and find which of the image's frames they show."""
     files = {path: open_image(path) for path in source.mask}
-    for file in files.values():
-        _corner(file, image)
-    return placed_mask([(_frames(path, file, source, image), file) for path, file in files.items()], image)
+    return placed_mask([(_frames(path, file, source), file) for path, file in files.items()], source.movie)
 
 
 def placed_mask(placed: _Placed, image: MovieFile) -> Mask:
@@ -66,8 +64,9 @@ def _corner(mask: MovieFile, image: MovieFile) -> np.ndarray:
     return np.rint(shifts[0]).astype(int)[::-1]
 
 
-def _frames(path: Path, file: MovieFile, source: SubjectFiles, image: MovieFile) -> Sequence[int]:
+def _frames(path: Path, file: MovieFile, source: Subject) -> Sequence[int]:
     """Find which frames of the image a mask file shows."""
+    image = source.movie
     if file.length == image.length and len(source.mask) == 1:
         return range(file.length)
     if file.index is not None and source.options.mask_frame is None:  # a sequence of the traced frames
@@ -80,6 +79,7 @@ def _frames(path: Path, file: MovieFile, source: SubjectFiles, image: MovieFile)
         numbers = sorted(map(frame_number, source.image))
         frame = numbers.index(frame_number(path)) if frame_number(path) in numbers else None
     if file.length > 1 or frame is None or frame not in range(image.length):
+        _corner(file, image)  # another subject's mask is better told by its voxels
         raise InputError(
             f"The mask {path} does not match its image {image.source}: it has {file.length} of "
             f"{image.length} frames. Save it with all frames, empty where untraced. For a single volume, say "
@@ -93,9 +93,7 @@ def _load(placed: list[tuple[Any, ...]], shape: tuple[int, ...], start: int, sto
     for frames, corner, file in placed:
         first, last = np.searchsorted(frames, [start, stop]).tolist()
         low, high = np.clip(corner, 0, shape), np.clip(corner + file.grid.shape, 0, shape)
-        for frame, values in zip(
-            frames[first:last], file.read(first, last) if first < last else (), strict=True
-        ):
+        for n, values in enumerate(file.read(first, last) if first < last else (), first):
             values = _as_labels(values, file.source)
             inside = values[*map(slice, low - corner, high - corner)]
             if inside.size < values.size and np.count_nonzero(inside) < np.count_nonzero(values):
@@ -103,7 +101,7 @@ def _load(placed: list[tuple[Any, ...]], shape: tuple[int, ...], start: int, sto
                     f"The mask {file.source} does not match its image: some of its labels lie outside it. "
                     "Check the pairing, or save the mask on the image's grid."
                 )
-            labels[frame - start, *map(slice, low, high)] = inside
+            labels[frames[n] - start, *map(slice, low, high)] = inside
     return labels
 
 

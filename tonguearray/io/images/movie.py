@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,9 +13,11 @@ from nibabel import orientations
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid
 from tonguearray.io.file_names import readable
+from tonguearray.io.options import Options
 from tonguearray.io.speech.sound import Sound
 
 MAX_VOXELS = 2**32  # in one movie: 256 x 256 x 256 for 256 frames
+_NO_CLOCK = "frames are 1 s apart where a file has no timing; give --frame-rate or a frame_rate column"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ class MovieFile:
     assumed: tuple[str, ...] = ()
     code: str = ""  # a name for the subject that does not identify them
     index: np.ndarray | None = None  # the numbers by which a 3D Slicer sequence knows its frames
-    open_sound: Callable[[], Sound | None] | None = None  # a video's own track
+    open_sound: Callable[[], Sound] | None = None  # a video's own track
 
     def __post_init__(self) -> None:
         shape = (self.length, *self.stored.shape)
@@ -60,6 +62,22 @@ class MovieFile:
         size = self.stored.size
         affine = self.stored.affine @ orientations.inv_ornt_aff(self._orientation, size)
         return Grid(tuple(int(n) for n in size[np.argsort(self._orientation[:, 0])][::-1]), affine + 0.0)
+
+    @property
+    def clock(self) -> np.ndarray:
+        """The frames' times, which are 1 s apart if the file does not say."""
+        return np.arange(float(self.length)) if self.time is None else self.time
+
+    def with_options(self, options: Options) -> "MovieFile":
+        """Return the movie with the frame rate and slice thickness that the user asked for."""
+        time, assumed = self.time, self.assumed
+        if options.frame_rate:
+            time = np.arange(self.length) / options.frame_rate
+            assumed = tuple(note for note in assumed if not note.startswith("a frame "))
+        if time is None and self.length > 1:
+            assumed += (_NO_CLOCK,)
+        thickness = options.slice_thickness or self.thickness or self.grid.spacing.max()
+        return replace(self, time=time, thickness=thickness, assumed=assumed)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """Read frames ``start:stop`` as ``(frame, z, y, x)`` on ``grid``."""

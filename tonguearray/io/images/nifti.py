@@ -86,11 +86,8 @@ def _placement(header: Any, size: tuple[int, ...]) -> tuple[np.ndarray, tuple[st
         if qform is None or _agree(qform, sform, size):
             return sform, ()
         return sform, ("a NIfTI's sform is right where its qform disagrees, as in ITK",)
-    if (
-        not square
-        and np.allclose(chosen[:3, 3], sform[:3, 3], atol=0.01)
-        and np.allclose(lengths, spacing, 0.01)
-    ):
+    same_origin = np.allclose(chosen[:3, 3], sform[:3, 3], atol=0.01)
+    if not square and same_origin and np.allclose(lengths, spacing, 0.01):
         return sform, ("a NIfTI's sheared sform is right, though ITK will use its square qform",)
     if chosen is qform:
         return qform, ("a NIfTI's qform is right where its sform disagrees, as in ITK",)

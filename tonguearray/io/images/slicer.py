@@ -61,11 +61,3 @@ def segments(header: Header) -> list[Segment]:
         (layer, value, value if distinct and value else n + 1)
         for n, layer, value in zip(numbers, layers, values, strict=True)
     ]
-
-
-def flatten(layers: np.ndarray, listed: list[Segment]) -> np.ndarray:
-    """Make one frame of labels from layers. Where segments overlap, the later wins, as in Slicer's export."""
-    labels = np.zeros((1, *layers.shape[1:]), np.int32)
-    for layer, value, label in listed:
-        labels[0, layers[layer] != 0 if value is None else layers[layer] == value] = label
-    return labels

@@ -4,14 +4,14 @@ import hashlib
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from tonguearray.errors import InputError
 from tonguearray.io.cohort import cohort_rows
-from tonguearray.io.file_names import composed, listing, name_key, stem
+from tonguearray.io.file_names import composed, grouped, listing, name_key, stem
 from tonguearray.io.images.movie import MovieFile, describe
 from tonguearray.io.images.volume import open_image
 from tonguearray.io.options import Options
@@ -34,11 +34,11 @@ _TAKEN = {name for key, variable in KINDS["cine"].variables.items() for name in 
 
 
 @dataclass
-class SubjectFiles:
+class Subject:
     """One subject as the user gave it. ``image`` and ``mask`` are one file, a file a frame, or DICOM."""
 
     image: list[Path]
-    name: str | None = None  # DICOM has none, since its folders are often named after patients
+    name: str = ""  # DICOM has none at first, since its folders are often named after patients
     mask: list[Path] = field(default_factory=list)
     options: Options = field(default_factory=Options)
 
@@ -47,31 +47,46 @@ class SubjectFiles:
         """The subject's file, if there is just one. DICOM's file names say nothing about a recording."""
         return self.image[0] if len(self.image) == 1 and has_suffix(self.image[0], IMAGES + VIDEOS) else None
 
-    def aliases(self, name: str) -> list[str]:
-        """List the names that the subject's label and sound files may have."""
-        return [stem(self.file), name] if self.file else [name]
+    @property
+    def aliases(self) -> list[str]:
+        """The names that the subject's label and sound files may have."""
+        return [stem(self.file), self.name] if self.file else [self.name]
+
+    @cached_property
+    def movie(self) -> MovieFile:
+        """The images' headers, read once."""
+        first, options = self.image[0], self.options
+        if self.file and has_suffix(first, VIDEOS):
+            from tonguearray.io.images.video import open_video
+
+            movie = open_video(first, options.mm_per_pixel, options.facing)
+        elif all(has_suffix(path, IMAGES) and path.is_file() for path in self.image):
+            movie = open_image(first) if self.file else _open_frames(self.image)
+        else:
+            from tonguearray.io.images.dicom import open_dicom
+
+            movie = open_dicom(self.image, None if options.series is None else str(options.series))
+        return movie.with_options(options)
 
 
-def discover(paths: list[Path]) -> list[SubjectFiles]:
+def discover(paths: list[Path]) -> list[Subject]:
     """Find the subjects among files and folders."""
     files = [path for path in paths if path.is_file()]
     found = _among_images([path for path in files if has_suffix(path, IMAGES)])
-    found += [SubjectFiles([path], stem(path)) for path in files if has_suffix(path, VIDEOS)]
+    found += [Subject([path], stem(path)) for path in files if has_suffix(path, VIDEOS)]
     if others := [path for path in files if not has_suffix(path, IMAGES + VIDEOS)]:
-        found.append(SubjectFiles(others))
+        found.append(Subject(others))
     for folder in filter(Path.is_dir, paths):
-        inside = listing(folder)
-        known = [path for path in inside if path.is_file() and has_suffix(path, IMAGES + VIDEOS)]
-        known = known or [sub for sub in inside if sub.is_dir() and _holds_images(sub)]
-        found += discover(known) if known else [SubjectFiles([folder])]
+        known = _known(folder) or [sub for sub in listing(folder) if sub.is_dir() and _known(sub)]
+        found += discover(known) if known else [Subject([folder])]
     return found
 
 
-def _holds_images(folder: Path) -> bool:
-    return any(has_suffix(path, IMAGES + VIDEOS) for path in listing(folder))
+def _known(folder: Path) -> list[Path]:
+    return [path for path in listing(folder) if path.is_file() and has_suffix(path, IMAGES + VIDEOS)]
 
 
-def _among_images(files: list[Path]) -> list[SubjectFiles]:
+def _among_images(files: list[Path]) -> list[Subject]:
     images = [path for path in files if not _MASK.fullmatch(stem(path))] or files
     masks = _pair_masks(images, [path for path in files if path not in set(images)])
     groups: dict[tuple[Path, str | int], list[Path]] = defaultdict(list)
@@ -83,25 +98,21 @@ def _among_images(files: list[Path]) -> list[SubjectFiles]:
     for (folder, prefix), group in groups.items():
         if _are_frames(group):
             name = _FRAME_WORD.sub("", str(prefix)) or composed(folder.resolve().name)
-            found.append(SubjectFiles(group, name, [masks[path] for path in group if path in masks]))
+            found.append(Subject(group, name, [masks[path] for path in group if path in masks]))
         else:
-            found += [
-                SubjectFiles([path], stem(path), [masks[path]] if path in masks else []) for path in group
-            ]
+            found += [Subject([path], stem(path), [masks[path]] if path in masks else []) for path in group]
     return found
 
 
 def _pair_masks(images: list[Path], masks: list[Path]) -> dict[Path, Path]:
     """Pair ``F1_mask`` with ``F1`` or ``F1_cine``, and Slicer's ``Segmentation`` with its folder's image."""
-    exact, loose = defaultdict(list), defaultdict(list)
-    for image in images:
-        exact[name_key(stem(image))].append(image)
-        loose[name_key(stem(image)).rsplit("_", 1)[0]].append(image)
+    exact = grouped(images, lambda image: name_key(stem(image)))
+    loose = grouped(images, lambda image: name_key(stem(image)).rsplit("_", 1)[0])
     named = [(m[1], m[2], mask) for mask in masks if (m := _MASK.fullmatch(name_key(stem(mask))))]
     pairs: dict[Path, Path] = {}
     for key, _, mask in sorted(named, key=lambda entry: _MASK_WORDS.index(entry[1])):
         bare = _SLICER_PART.sub("", key)
-        owners = exact[key] or loose[key] or exact[bare]
+        owners = exact.get(key) or loose.get(key) or exact.get(bare)
         owners = owners or [image for image in images if image.parent == mask.parent and not bare]
         owners = [image for image in owners if image.parent == mask.parent] or owners
         if len(set(owners)) != 1:
@@ -121,7 +132,7 @@ def _are_frames(files: list[Path]) -> bool:
     return max(grids.values()) > len(files) / 2
 
 
-def read_cohort(path: Path, options: Options) -> tuple[list[SubjectFiles], dict[str, np.ndarray]]:
+def read_cohort(path: Path, options: Options) -> tuple[list[Subject], dict[str, np.ndarray]]:
     """Read a cohort table's subjects, and as covariates all columns that mean nothing else."""
     table = read_table(path, required=("subject", "image"))
     names = [re.sub(r"\W+", "_", name).strip("_") for name in table]
@@ -130,7 +141,7 @@ def read_cohort(path: Path, options: Options) -> tuple[list[SubjectFiles], dict[
             raise InputError(f"{path}: a store cannot hold a covariate named {given!r}. Rename the column.")
     table = table.set_axis(names, axis=1)
     sources = [
-        SubjectFiles(_images(files["image"]), own.subject, _images(files.get("mask", []), masks=True), own)
+        Subject(_images(files["image"]), own.subject or "", _images(files.get("mask", []), masks=True), own)
         for files, own in cohort_rows(table, path, ["image", "mask"], _SETTINGS, options)
     ]
     subjects = table["subject"].map(composed)
@@ -157,20 +168,6 @@ def frame_number(path: Path) -> int:
     if parts := _NUMBERED.fullmatch(stem(path)):
         return int(parts[2])
     raise InputError(f"{path} is one of several frames, but has no number in its name. Number the files.")
-
-
-def open_source(source: SubjectFiles) -> MovieFile:
-    """Read the headers of one subject's images."""
-    first, options = source.image[0], source.options
-    if has_suffix(first, VIDEOS) and len(source.image) == 1:
-        from tonguearray.io.images.video import open_video
-
-        return open_video(first, options.mm_per_pixel, options.facing)
-    if not all(has_suffix(path, IMAGES) and path.is_file() for path in source.image):
-        from tonguearray.io.images.dicom import open_dicom
-
-        return open_dicom(source.image, None if options.series is None else str(options.series))
-    return open_image(first) if len(source.image) == 1 else _open_frames(source.image)
 
 
 def _open_frames(files: list[Path]) -> MovieFile:

@@ -85,8 +85,10 @@ def write_volume(volume: xr.DataArray, path: str | os.PathLike) -> None:
         from tonguearray.io.images.itk import write_itk as write  # type: ignore[no-redef]
 
         volume = volume.compute()
+    steps = np.diff(np.atleast_1d(volume.coords.get("time", 0.0)))
+    step = float(steps[steps > 0].mean()) if (steps > 0).any() else 1.0
     with writing(path, overwrite=True) as scratch:
-        write(_storable(volume), grid_of(volume), _frame_step(volume), scratch)
+        write(_storable(volume), grid_of(volume), step, scratch)
 
 
 def _check_suffix(path: Path) -> None:
@@ -105,9 +107,3 @@ def _storable(volume: xr.DataArray) -> Any:
         return values.astype(np.int32)
     name = values.dtype.name
     return values.astype({"bool": "uint8", "float16": "float32"}.get(name, name), copy=False)
-
-
-def _frame_step(volume: xr.DataArray) -> float:
-    steps = np.diff(np.atleast_1d(volume.coords.get("time", 0.0)))
-    steps = steps[steps > 0]
-    return float(steps.mean()) if steps.size else 1.0

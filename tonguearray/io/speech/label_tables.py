@@ -74,6 +74,13 @@ def _without_header(cells: pd.DataFrame, path: Path) -> Named:
     unit = 1000 if forms[at] == "whole" else 1
     start, end = (_seconds(cells[n], unit, path) for n in (at, at + count))
     label += count if forms[label : label + count] == forms[first : first + count] and elan else 0
+    # Whole milliseconds that were saved again as 250.0 look like seconds, or like a further form of them.
+    resaved = cells[[at, at + count]].stack().str.fullmatch(r"\d+[.,]0").all() and (end - start).median() > 10
+    if resaved or (elan and forms[label] == "decimal"):
+        raise InputError(
+            f"{path} has no header, and its times such as {cells[at + count].iloc[-1]} may be seconds or "
+            "milliseconds. Write milliseconds as whole numbers, or add a header with start (ms) or start (s)."
+        )
     if first:
         return _by_tier(cells[0], start, end, cells[label], path)
     tracks = _by_tier((start.diff() < 0).cumsum(), start, end, cells[label], path)  # Audacity's, in a row

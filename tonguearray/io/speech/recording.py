@@ -12,7 +12,7 @@ import xarray as xr
 
 from tonguearray.blocks import Span, assembled, filled_lengths
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import listing, name_key, stem
+from tonguearray.io.file_names import grouped, name_key, stem
 from tonguearray.io.speech.labels import LABEL_SUFFIXES, Tiers, read_tiers
 from tonguearray.io.speech.sound import SOUND_SUFFIXES, Sound, open_sound
 from tonguearray.io.tables import TABLES
@@ -37,33 +37,14 @@ class Speech:
 def speech_files(paths: Iterable[Path], *, tables: bool = False) -> dict[str, list[Path]]:
     """Group the label and sound files among ``paths`` by the `name_key` of their names without suffix.
 
-    A group's best label file, the TextGrid, comes first. With ``tables``, as in a folder that the user named,
-    tables and JSON count if it has no other labels.
+    A group's best label file, the TextGrid, comes first, and one in a subfolder after its like. With
+    ``tables``, as in a folder that the user named, tables and JSON count if it has no other labels.
     """
     order = {suffix: place for place, suffix in enumerate(LABEL_SUFFIXES)}
-    paths = sorted(paths, key=lambda path: order.get(path.suffix.lower(), 0))
-    groups: dict[str, list[Path]] = {}
+    paths = sorted(paths, key=lambda path: (order.get(path.suffix.lower(), 0), len(path.parts)))
     tables = tables and not any(has_suffix(path, LABEL_SUFFIXES) for path in paths)
-    for path in paths:
-        if has_suffix(path, NAMED_SUFFIXES if tables else SPEECH_SUFFIXES):
-            groups.setdefault(name_key(stem(path)), []).append(path)
-    return groups
-
-
-def files_of_subjects(
-    path: Path, aliases: Mapping[str, list[str]], tables: bool = False
-) -> dict[str, list[Path]]:
-    """Match a file, or those in a folder, to the subjects, by any of the names that each is known by.
-
-    A lone file that is named after nobody serves them all, as when they spoke to one metronome.
-    """
-    named = speech_files(listing(path) if path.is_dir() else [path], tables=tables)
-    found = {
-        subject: [named[key] for key in map(name_key, names) if key in named]
-        for subject, names in aliases.items()
-    }
-    own = {subject: matches[0] for subject, matches in found.items() if matches}
-    return own if own or path.is_dir() else {subject: [path] for subject in aliases}
+    paths = [path for path in paths if has_suffix(path, NAMED_SUFFIXES if tables else SPEECH_SUFFIXES)]
+    return grouped(paths, lambda path: name_key(stem(path)))
 
 
 def read_speech(
@@ -137,11 +118,9 @@ def speech_variables(subjects: Sequence[Mapping[str, Speech]]) -> dict[str, tupl
     variables = _columns(intervals, list(INTERVALS)) | _columns(takes, list(AUDIO)[1:])
     blocks: dict[Span, Any] = {}
     for subject, one in enumerate(sounds):
-        ends = np.cumsum([take.count for take in one.values()]).tolist()
-        blocks |= {
-            Span(subject, end - take.count, end): take.load
-            for take, end in zip(one.values(), ends, strict=True)
-        }
+        start = 0
+        for take in one.values():
+            blocks[Span(subject, start, start + take.count)], start = take.load, start + take.count
     if blocks:
         shape = len(sounds), max(span.stop for span in blocks)
         variables["audio"] = AUDIO["audio"].dims, assembled(shape, np.int16, blocks)
@@ -178,8 +157,6 @@ def _columns(subjects: list[list[tuple]], names: list[str]) -> dict[str, tuple[t
     variables, counts = {}, np.array([*map(len, subjects)])
     for name, column in zip(names, zip(*chain(*subjects), strict=True), strict=False):
         spec = (INTERVALS | AUDIO)[name]
-        variables[name] = (
-            spec.dims,
-            by_subject(np.array(column, object if spec.dtype == "text" else spec.dtype), counts),
-        )
+        values = np.array(column, object if spec.dtype == "text" else spec.dtype)
+        variables[name] = spec.dims, by_subject(values, counts)
     return variables

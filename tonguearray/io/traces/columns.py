@@ -1,7 +1,6 @@
 """Tell what the columns of a table mean, from their names and their cells."""
 
 import re
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +46,7 @@ _ROLES = {
     ],
     "confidence": ["confidence", "(conf|confidence|likelihood)(_percent)?"],
 }
+_PATTERNS = [(role, re.compile(usual)) for role, own in _ROLES.items() for usual in own]
 _UNIT = re.compile(
     r"(.+?)[ _]*[ _.(\[](mm|cm|m|um|µm|px|pixels?|s|sec|ms|msec|deg|degrees|rad|radians)[)\]]?"
 )
@@ -71,20 +71,9 @@ def split_unit(name: str) -> tuple[str, str]:
 
 def roles(names: list[str]) -> dict[str, str]:
     """Find the column that holds the subject, the time and so on, for those that the table has."""
-    ranked = sorted(((*fit, name) for name in names for fit in _fits(name)), key=lambda fit: fit[0])
-    return {role: name for _, role, name in reversed(ranked)}
-
-
-@lru_cache(maxsize=4096)
-def _fits(name: str) -> list[tuple[int, str]]:
-    """List the roles that a name may have, each after the rank of the name among that role's."""
-    plain = split_unit(name)[0]
-    return [
-        (rank, role)
-        for role, own in _ROLES.items()
-        for rank, usual in enumerate(own)
-        if re.fullmatch(usual, plain)
-    ]
+    plain = {name: split_unit(name)[0] for name in names}
+    fits = [(role, name) for role, usual in _PATTERNS for name in plain if usual.fullmatch(plain[name])]
+    return dict(reversed(fits))
 
 
 def open_table(path: Path, options: Options) -> Sheet:

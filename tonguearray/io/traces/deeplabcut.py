@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import composed
+from tonguearray.io.file_names import composed, grouped
 from tonguearray.io.options import Options
 from tonguearray.io.tables import Sheet, column_name, to_numbers
 from tonguearray.io.traces.base import Traces, choose_curve
@@ -38,25 +38,16 @@ def read(sheet: Sheet, header: int, options: Options) -> Traces:
                 individuals, [choose_curve(others or having, options, path, "individual"), "single"]
             )
     names = list(pd.unique(parts[wanted]))
-
-    def columns(*kinds: str) -> list[np.intp]:
-        return [
-            i
-            for name in names
-            for k in kinds
-            for i in np.flatnonzero(wanted & (parts == name) & (coords == k))
-        ]
-
-    if not len(columns("x")) == len(columns("y")) == len(names):
+    columns = grouped(np.flatnonzero(wanted), lambda i: (parts[i], coords[i]))
+    if any(len(columns.get((name, axis), ())) != 1 for name in names for axis in "xy"):
         raise InputError(f"{path} does not have one x and one y for each body part. Export it again.")
-    traces = Traces("DeepLabCut", pairs(rows.iloc[:, columns("x", "y")], path), "px", up="-y")
+    positions = rows.iloc[:, [columns[name, axis][0] for name in names for axis in "xy"]]
+    traces = Traces("DeepLabCut", pairs(positions, path), "px", up="-y")
     traces.values[(traces.values == -1).all(axis=2)] = np.nan  # its mark for no detection
-    if len(columns("likelihood")) == len(names):
-        likelihood = to_numbers(rows.iloc[:, columns("likelihood")], path)
-        traces.values[likelihood < 0] = np.nan
-        traces.points["confidence"] = confidences(
-            np.where(likelihood < 0, np.nan, likelihood), rows.index, None, options, path
-        )
+    if all((name, "likelihood") in columns for name in names):
+        likelihood = to_numbers(rows.iloc[:, [columns[name, "likelihood"][0] for name in names]], path)
+        traces.values[likelihood < 0] = likelihood[likelihood < 0] = np.nan
+        traces.points["confidence"] = confidences(likelihood, rows.index, None, options, path)
     typed = {column_name(cell): composed(cell) for cell in cells.iloc[: header + 1].to_numpy().flat}
     traces.names = [typed[name] for name in names]
     traces.frames = _frames(

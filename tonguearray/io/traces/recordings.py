@@ -114,8 +114,8 @@ class SpeechFinder:
         self.given = speech_files(given)
         data = {part.path.resolve() for part in parts}
         self.below = cache(
-            lambda folder: speech_files(
-                [p for p in files_in(folder, NAMED_SUFFIXES) if p.resolve() not in data], tables=True
+            lambda folder, tables: speech_files(
+                [p for p in files_in(folder, NAMED_SUFFIXES) if p.resolve() not in data], tables=tables
             )
         )
         self.beside = cache(lambda folder: speech_files(listing(folder) if folder.is_dir() else []))
@@ -139,17 +139,14 @@ class SpeechFinder:
                 _without_times(part, [*files, path][0])
                 continue
             exported = own is not part.speech
-            if (
-                exported and own.sound
-            ):  # which the table of sound has placed, whereas a WAV file wins over MVIEW's
+            if exported and own.sound:  # its table places it, whereas a WAV file wins over MVIEW's sound
                 files = [file for file in files if file.suffix.lower() != ".wav"]
-            speech = recordings[name] = read_speech(
-                files, own, offset=options.time_offset, audio=bool(options.audio)
-            )
+            offset, audio = options.time_offset, bool(options.audio)
+            speech = recordings[name] = read_speech(files, own, offset=offset, audio=audio)
             part.notes += speech.notes
             if not exported:
                 check_cover(speech, frames["time"][rows], f"{name} in {path}")
-            if speech.tiers and (not exported or speech.label_file or options.tier or options.time_offset):
+            if speech.tiers and (not exported or speech.label_file or options.tier or offset):
                 source = speech.label_file or path
                 tier = choose_tier(speech.tiers, options.tier, source, part.subject)
                 frames["label"][rows], labelled = labels_at(speech.tiers[tier], frames["time"][rows]), True
@@ -161,15 +158,15 @@ class SpeechFinder:
     def _files(self, part: Part, recording: str, count: int) -> list[Path]:
         """List the files of one of a part's ``count`` recordings, best first."""
         keys = self._keys(part, recording, count)
-        places = [path for path in (part.options.textgrid, part.options.audio) if isinstance(path, Path)]
-        places = [expand(path)[0] for path in places]
-        chosen = [path for path in places if path.is_file()]
+        given = {"textgrid": part.options.textgrid, "audio": part.options.audio}
+        places = {option: expand(path)[0] for option, path in given.items() if isinstance(path, Path)}
+        chosen = [path for path in places.values() if path.is_file()]
         if chosen and count > 1:
             raise InputError(
                 f"{part.path} holds {count} recordings, but {chosen[0]} is of one. Give a folder with a "
                 "file named after each recording."
             )
-        folders = [self.below(path) for path in places if path.is_dir()]
+        folders = [self.below(path, option == "textgrid") for option, path in places.items() if path.is_dir()]
         for named in (*folders, self.beside(part.path.parent), self.given):
             chosen += [path for key in keys for path in named.get(key, ()) if self._is_own(path, part)]
         return chosen

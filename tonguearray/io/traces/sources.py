@@ -95,14 +95,8 @@ def _split(traces: Traces, file: _File, shelf: Path | None) -> Iterator[Part]:
             raise InputError(f"{path} holds no measured point of {name!r}. Take that subject's rows out.")
         own.palates = {key: curve for key, curve in traces.palates.items() if key[0] == name}
         own.frames |= {column: filled(value, len(rows)) for column, value in file.columns.items()}
-        yield Part(
-            **vars(own),
-            path=path,
-            options=options,
-            subject=chosen or name,
-            in_folder=file.in_folder,
-            shelf=shelf,
-        )
+        part = Part(**vars(own), path=path, options=options, subject=chosen or name, shelf=shelf)
+        yield replace(part, in_folder=file.in_folder)
 
 
 def _find(

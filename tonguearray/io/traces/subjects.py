@@ -27,14 +27,12 @@ def name_subjects(parts: list[Part]) -> None:
     # Two folders that both hold F01_001 may be two studies' F01.
     reused = {_prefix(name) for name, own in namesakes.items() if len({*map(folders.get, own)}) > 1}
     for part in parts:
-        name, several = stem(part.path), len(distinct) > 1
-        folder = composed("_".join(folders[part.path].parts[1:][-depth:])) or name
+        name, home, several = stem(part.path), folders[part.path], len(distinct) > 1
+        folder = composed("_".join(home.parts[1:][-depth:])) or name
         part.title = name if len(namesakes[name]) == 1 else f"{folder}_{name}"
         if not part.subject:
             part.notes.append("subjects named after files or folders (--subject)")
-            own_folder = (
-                several and folders[part.path] not in above and (part.in_folder or part.title != name)
-            )
+            own_folder = several and home not in above and (part.in_folder or part.title != name)
             sweep = part.format.startswith("Carstens") and name.isdecimal()
             part.subject = folder if own_folder or sweep else name
             if part.format in _CORPORA:

@@ -4,75 +4,63 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import composed, name_key, speaker_key
-from tonguearray.io.speech.labels import LABEL_SUFFIXES, Tiers, choose_tier
-from tonguearray.io.speech.recording import files_of_subjects, read_speech
+from tonguearray.io.file_names import composed, grouped, name_key, speaker_key
+from tonguearray.io.images.sources import Subject
+from tonguearray.io.images.speech import files_of, holds_labels
+from tonguearray.io.options import Options
+from tonguearray.io.speech.labels import choose_tier
+from tonguearray.io.speech.recording import read_speech
 from tonguearray.io.tables import is_number, per_second, read_table, to_numbers
-from tonguearray.suffixes import has_suffix
+from tonguearray.names import listed
 
 Events = list[tuple[str, float]]  # a label may come more than once
 _TIME = re.compile(r"time([ _.(\[]+m?s(ec)?[)\]]?)?|seconds")
 
 
-class EventSource(NamedTuple):
-    """Where one subject's events are, and the clock that they are put on."""
-
-    path: Path | None  # a table, a label file or a folder of label files
-    aliases: list[str]  # the names that the subject's label file may have
-    time: np.ndarray  # of the frames
-    offset: float
-
-
-def read_events(sources: dict[str, EventSource], tier: str | None) -> tuple[pd.DataFrame, list[str]]:
-    """Return the seconds for each subject (row) and event (column), or NaN, and what was assumed."""
+def read_events(subjects: list[Subject], assumed: list[str]) -> xr.DataArray:
+    """Return the seconds for each subject and event, or NaN, and add to what was ``assumed``."""
     events: dict[str, Events] = {}
-    assumed: list[str] = []
-    for path in filter(None, dict.fromkeys(source.path for source in sources.values())):
-        served = {subject: source for subject, source in sources.items() if source.path == path}
-        if path.is_dir() or has_suffix(path, LABEL_SUFFIXES):
-            found = {}
-            aliases = {subject: own.aliases for subject, own in served.items()}
-            for subject, files in files_of_subjects(path, aliases).items():
-                tiers = read_speech(files, offset=served[subject].offset, audio=False).tiers
-                found[subject] = _from_tiers(tiers, tier, files[0], assumed)
+    for path, served in grouped(subjects, lambda one: one.options.events).items():
+        if path is None:
+            continue
+        if holds_labels(path):
+            files = files_of(served, path)
+            found = {one.name: _from_tiers(files.get(one.name, []), one.options, assumed) for one in served}
         else:
-            found = _from_table(path, served, assumed)
+            found = _from_table(path, {one.name: one for one in served}, assumed)
         if not any(found.values()):
-            raise InputError(
-                f"{path} has no events for {', '.join(list(served)[:5])}. Check its names and times."
-            )
-        for subject, entries in found.items():
-            _check_times(entries, served[subject].time, f"{path}, subject {subject}")
+            names = listed([one.name for one in served], 5)
+            raise InputError(f"{path} has no events for {names}. Check its names and times.")
+        for one in served:
+            _check_times(found.get(one.name, []), one.movie.clock, f"{path}, subject {one.name}")
         events |= found
-    table = pd.DataFrame(_numbered(events, assumed), index=list(sources), dtype=float)
-    return table[table.median().sort_values(kind="stable").index], assumed
+    table = pd.DataFrame(_numbered(events, assumed), [one.name for one in subjects], dtype=float)
+    table = table[table.median().sort_values(kind="stable").index]
+    return xr.DataArray(table.to_numpy(), {"event": table.columns.to_numpy(object)}, ("subject", "event"))
 
 
-def _from_tiers(tiers: Tiers, tier: str | None, path: Path, assumed: list[str]) -> Events:
-    if not tiers:
+def _from_tiers(files: list[Path], options: Options, assumed: list[str]) -> Events:
+    if not (tiers := read_speech(files, offset=options.time_offset, audio=False).tiers):
         return []
     points = [name for name, rows in tiers.items() if len(rows) and rows.start.equals(rows.end)]
-    name = choose_tier(tiers, tier or next(iter(points), None), path)
+    name = choose_tier(tiers, options.tier or next(iter(points), None), files[0])
     assumed.append(f"events are the {'points' if name in points else 'middles of the intervals'} of a tier")
     return list(zip(tiers[name].label, (tiers[name].start + tiers[name].end) / 2, strict=True))
 
 
-def _from_table(path: Path, sources: dict[str, EventSource], assumed: list[str]) -> dict[str, Events]:
+def _from_table(path: Path, sources: dict[str, Subject], assumed: list[str]) -> dict[str, Events]:
     """Read a row for each event (subject, event, and time or frame), or a column for each event."""
     table = read_table(path, required=("subject",))
     if "event" not in table:
         typed = table.attrs["typed"]  # letter case matters in phonetic labels
         numeric = [name for name in table if name != "subject" and table[name].map(is_number).any()]
-        table = (
-            table[["subject"]].assign(**{name: to_numbers(table[name], path) for name in numeric}).astype(str)
-        )
-        table = table.fillna("").melt("subject", var_name="event", value_name="time", ignore_index=False)
+        table = table.melt("subject", numeric, "event", "time (s)", ignore_index=False)
         table["event"] = table["event"].map(typed)
     unit = next(filter(_TIME.fullmatch, table), "frame" if "frame" in table else None)
     if unit is None:
@@ -84,7 +72,7 @@ def _from_table(path: Path, sources: dict[str, EventSource], assumed: list[str])
     table["subject"] = table["subject"].map(meant)
     events = {}
     for subject, rows in table.groupby("subject"):
-        at, clock = rows["at"].to_numpy(), sources[subject].time
+        at, clock = rows["at"].to_numpy(), sources[subject].movie.clock
         if unit == "frame":
             if at.min() < 0 or at.max() > len(clock) - 1:
                 raise InputError(
@@ -92,7 +80,7 @@ def _from_table(path: Path, sources: dict[str, EventSource], assumed: list[str])
                 )
             at = np.interp(at, np.arange(len(clock)), clock)
         else:
-            at = at + sources[subject].offset
+            at = at + sources[subject].options.time_offset
         events[subject] = list(zip(map(composed, rows["event"]), at, strict=True))
     return events
 
