@@ -85,8 +85,8 @@ def movies(group: Sequence[Speaker]) -> xr.Dataset:
     array(['S00', 'P01'], dtype=object)
     """
     grid = _shared_grid(group)
-    cine = _dataset(group, grid, grid.spacing[0], _image)
-    cine["mask"] = cine.image.dims, _lazy(group, grid, _mask, np.uint8)
+    cine = _dataset(group, grid, grid.spacing[0], Speaker.image)
+    cine["mask"] = cine.image.dims, _lazy(group, grid, Speaker.mask, np.uint8)
     cine["has_mask"] = ("subject", "frame"), np.ones(cine.time.shape, bool)
     return cine
 
@@ -116,11 +116,9 @@ def stacks(
     >>> list(ta.phantom.stacks(ta.phantom.speakers(1), lag=1, variation=0.15))
     ['sagittal', 'coronal', 'axial']
     """
-    grid = _shared_grid(group)
+    grid, render = _shared_grid(group), partial(_stack, distortion=distortion, lag=lag, variation=variation)
     return {
-        name: _dataset(
-            group, _thick(grid, axis), _THICKNESS, partial(_stack, axis, distortion, lag, variation)
-        )
+        name: _dataset(group, _thick(grid, axis), _THICKNESS, partial(render, axis=axis))
         for name, axis in _ORIENTATIONS.items()
     }
 
@@ -178,20 +176,11 @@ def _dataset(group: Sequence[Speaker], grid: Grid, thickness: float, render: Cal
 
 def _lazy(group: Sequence[Speaker], grid: Grid, render: Callable, dtype: type) -> da.Array:
     chunks = ((1,) * len(group), (1,) * group[0].frames, *((size,) for size in grid.shape))
-    block = partial(_block, render, tuple(group))
+
+    def block(block_id: tuple[int, ...] = ()) -> np.ndarray:
+        return np.asarray(render(group[block_id[0]], block_id[1]))[None, None]
+
     return da.map_blocks(block, chunks=chunks, dtype=dtype, meta=np.empty((0,) * 5, dtype))
-
-
-def _block(render: Callable, group: Sequence[Speaker], block_id: tuple[int, ...] = ()) -> np.ndarray:
-    return render(group[block_id[0]], block_id[1])[None, None]
-
-
-def _image(speaker: Speaker, frame: int) -> np.ndarray:
-    return speaker.image(frame).values
-
-
-def _mask(speaker: Speaker, frame: int) -> np.ndarray:
-    return speaker.mask(frame).values
 
 
 def _thick(grid: Grid, axis: int) -> Grid:
@@ -202,7 +191,7 @@ def _thick(grid: Grid, axis: int) -> Grid:
 
 
 def _stack(
-    axis: int, distortion: float, lag: float, variation: float, speaker: Speaker, frame: int
+    speaker: Speaker, frame: int, *, axis: int, distortion: float, lag: float, variation: float
 ) -> np.ndarray:
     grid, way = speaker.grid, (0, 1, -1)[axis]
     repeated = replace(speaker, motion=speaker.motion * (1 + way * variation))

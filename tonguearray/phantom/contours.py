@@ -7,6 +7,7 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter1d
 
 from tonguearray.contours.core.gaps import hide
+from tonguearray.curves import resample
 
 _RAYS = np.radians(np.linspace(20, 175, 160))  # from forward towards up, about a centre inside the tongue
 _ALONG = np.linspace(0, 1, len(_RAYS))
@@ -101,15 +102,15 @@ def contour_sensors(cohort: xr.Dataset) -> xr.Dataset:
 
 def _speaker(random: np.random.Generator, frames: int, points: int) -> tuple[np.ndarray, np.ndarray]:
     waves = np.cos(np.pi * np.arange(1, 5)[:, None] * _ALONG)
-    rest = 37 + 5 * _bump(0, 0.15) + random.normal(0, [1.5, 1.5, 0.9, 0.5]) @ waves
-    roof = rest + 5 + 3 * _bump(0.35, 0.2)
+    rest = 37 + 5 * bump(0, 0.15) + random.normal(0, [1.5, 1.5, 0.9, 0.5]) @ waves
+    roof = rest + 5 + 3 * bump(0.35, 0.2)
     gestures = np.stack(
         [
-            3.5 * (_bump(0.3, 0.17) - _bump(0.8, 0.2)),  # body forwards, root advancing with it
-            3.0 * _bump(0.52, 0.17) - 1.0,  # dorsum up
-            3.5 * _bump(0.0, 0.13),  # tip up
-            2.0 * _bump(0.15, 0.35),  # jaw
-            0.9 * _bump(1.0, 0.2),  # root alone
+            3.5 * (bump(0.3, 0.17) - bump(0.8, 0.2)),  # body forwards, root advancing with it
+            3.0 * bump(0.52, 0.17) - 1.0,  # dorsum up
+            3.5 * bump(0.0, 0.13),  # tip up
+            2.0 * bump(0.15, 0.35),  # jaw
+            0.9 * bump(1.0, 0.2),  # root alone
             0.3 * np.cos(5 * np.pi * _ALONG),  # detail that landmarks cannot tell
         ]
     )
@@ -117,18 +118,12 @@ def _speaker(random: np.random.Generator, frames: int, points: int) -> tuple[np.
     drive = gaussian_filter1d(random.normal(size=(frames, len(gestures))), 2.0, axis=0) * 2.66  # unit SD
     radius = roof - np.logaddexp(0, roof - rest - drive @ gestures)  # the tongue flattens against the roof
     angle = _RAYS - 0.06 * (drive[:, :1] + 0.5 * drive[:, 2:3]) * (1 - _ALONG)  # and its tip advances
-    curves = np.stack([_equally_spaced(curve, points) for curve in radius * np.exp(1j * angle)])
-    palate = (roof * np.exp(1j * _RAYS))[_PALATE]
     pose = random.uniform(0.85, 1.15) * np.exp(1j * np.radians(random.uniform(-15, 15)))
-    shift = random.normal(0, 10, 2)
-    tongue, palate = (np.stack([z.real, z.imag], axis=-1) + shift for z in (curves * pose, palate * pose))
-    return tongue, palate
+    shift, shapes = random.normal(0, 10, 2), (radius * np.exp(1j * angle), roof * np.exp(1j * _RAYS))
+    tongue, palate = (np.stack([(z * pose).real, (z * pose).imag], axis=-1) + shift for z in shapes)
+    return resample(tongue, points, smooth=False), palate[_PALATE]
 
 
-def _bump(place: float, width: float) -> np.ndarray:
-    return np.exp(-0.5 * ((_ALONG - place) / width) ** 2)
-
-
-def _equally_spaced(curve: np.ndarray, points: int) -> np.ndarray:
-    arc = np.concatenate([[0], np.abs(np.diff(curve)).cumsum()])
-    return np.interp(np.linspace(0, arc[-1], points), arc, curve)
+def bump(place: float, width: float, where: np.ndarray = _ALONG) -> np.ndarray:
+    """Return a Gaussian of height 1, by default along the tongue from 0 at its tip to 1 at its root."""
+    return np.exp(-0.5 * ((where - place) / width) ** 2)

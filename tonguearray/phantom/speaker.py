@@ -176,7 +176,7 @@ class Speaker:
 
     @property
     def _traits(self) -> "_Traits":
-        return _draw(self.seed, self.shape[2] == 1, self.realistic, self.words)
+        return _drawn(self.seed, self.shape[2] == 1, self.realistic, self.words)
 
     def _to_common(self, points: ArrayLike, head: np.ndarray) -> np.ndarray:
         return self._traits.anatomy.displace(apply_affine(np.linalg.inv(head @ self._traits.pose), points))
@@ -194,60 +194,41 @@ class Speaker:
         return self.to_tissue(self.grid.points(), phase)
 
 
-@dataclass(frozen=True)
 class _Traits:
-    pose: np.ndarray
-    anatomy: Lattice
-    texture: Lattice
-    effort: np.ndarray
-    style: np.ndarray
-    times: np.ndarray
-    gain: float
-    coil: np.ndarray
-    habits: np.ndarray  # mm added to each gesture at each target
-    head_direction: np.ndarray
-    drift: float
-    nod: float
+    """All that a speaker's seed decides."""
+
+    def __init__(self, seed: int, symmetric: bool, realistic: bool, words: int) -> None:
+        random = np.random.default_rng([seed, 0])
+
+        def normal(size: int | tuple[int, int]) -> np.ndarray:
+            return np.clip(random.standard_normal(size), -2.2, 2.2)
+
+        sideways = 0.0 if symmetric else 1.0
+        turn = Rotation.from_rotvec(normal(3) * (5, 2 * sideways, 2 * sideways), degrees=True).as_matrix()
+        size = np.exp(0.045 * normal(1) + 0.03 * normal(3))
+        self.pose = scaling(size, normal(3) * (2 * sideways, 3.5, 3.5))
+        self.pose[:3, :3] = turn @ self.pose[:3, :3]
+        tempo = normal(5)
+        self.effort = np.exp(0.08 * normal(1) + 0.08 * normal(speech.GESTURES))
+        self.style = normal(speech.STYLES)
+        self.gain, self.coil = 400 * np.exp(0.3 * normal(1)[0]), (0, -0.0045, -0.001) + 0.001 * normal(3)
+        shape = (41, 41, 29, 3)
+        velocity = 2.4 * smooth_noise(random, shape, 4.0) + 0.9 * smooth_noise(random, shape, 1.8)
+        mirrored = velocity[:, :, ::-1] * np.array([-1, 1, 1], np.float32)
+        velocity = 0.6 * (velocity + mirrored) + 0.25 * sideways * (velocity - mirrored)
+        self.anatomy = Lattice(velocity, 5).flow()
+        self.texture = Lattice(1 + 0.06 * smooth_noise(random, (67, 67, 45, 1), 0.7), 3)
+        direction = normal(3) * (0.5 * sideways, 1, 1)
+        self.head_direction = direction / np.linalg.norm(direction)
+        self.drift, self.nod = realistic * normal(2)
+        self.effort *= np.exp(realistic * 0.12 * normal(speech.GESTURES))
+        durations = np.diff(speech.phases(words)) * np.exp(0.33 * np.r_[tempo, normal(5 * words - 5)])
+        self.times = np.r_[0, np.cumsum(durations)] / durations.sum()
+        # Millimetres added to each gesture at each target.
+        self.habits = np.pad(realistic * normal((5 * words, speech.GESTURES)) * _HABITS, ((1, 0), (0, 0)))
 
 
-@lru_cache(maxsize=32)
-def _draw(seed: int, symmetric: bool, realistic: bool, words: int) -> _Traits:
-    random = np.random.default_rng([seed, 0])
-
-    def normal(size: int | tuple[int, int]) -> np.ndarray:
-        return np.clip(random.standard_normal(size), -2.2, 2.2)
-
-    sideways = 0.0 if symmetric else 1.0
-    turn = Rotation.from_rotvec(normal(3) * (5, 2 * sideways, 2 * sideways), degrees=True).as_matrix()
-    pose = scaling(np.exp(0.045 * normal(1) + 0.03 * normal(3)), normal(3) * (2 * sideways, 3.5, 3.5))
-    pose[:3, :3] = turn @ pose[:3, :3]
-    tempo = normal(5)
-    effort, style = np.exp(0.08 * normal(1) + 0.08 * normal(speech.GESTURES)), normal(speech.STYLES)
-    gain, coil = 400 * np.exp(0.3 * normal(1)[0]), (0, -0.0045, -0.001) + 0.001 * normal(3)
-    shape = (41, 41, 29, 3)
-    velocity = 2.4 * smooth_noise(random, shape, 4.0) + 0.9 * smooth_noise(random, shape, 1.8)
-    mirrored = velocity[:, :, ::-1] * np.array([-1, 1, 1], np.float32)
-    velocity = 0.6 * (velocity + mirrored) + 0.25 * sideways * (velocity - mirrored)
-    texture = 1 + 0.06 * smooth_noise(random, (67, 67, 45, 1), 0.7)
-    head_direction = normal(3) * (0.5 * sideways, 1, 1)
-    drift, nod = realistic * normal(2)
-    effort *= np.exp(realistic * 0.12 * normal(speech.GESTURES))
-    durations = np.diff(speech.phases(words)) * np.exp(0.33 * np.r_[tempo, normal(5 * words - 5)])
-    habits = np.pad(realistic * normal((5 * words, speech.GESTURES)) * _HABITS, ((1, 0), (0, 0)))
-    return _Traits(
-        pose,
-        Lattice(velocity, 5).flow(),
-        Lattice(texture, 3),
-        effort,
-        style,
-        np.r_[0, np.cumsum(durations)] / durations.sum(),
-        gain,
-        coil,
-        habits,
-        head_direction / np.linalg.norm(head_direction),
-        drift,
-        nod,
-    )
+_drawn = lru_cache(maxsize=32)(_Traits)
 
 
 @lru_cache(maxsize=4)

@@ -5,7 +5,7 @@ and is undone by turning back. One twist lies wholly inside the tongue, where no
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -131,8 +131,7 @@ def tagged_stacks(
     result: dict[str, xr.Dataset] = {}
     for name, waves in (crossed if grid else lines).items():
         for ending, depth in ({"": 1, "-opposite": -1} if cspamm else {"": 0.5}).items():
-            own = [{each.name: getattr(one, each.name) for each in fields(one)} for one in group]
-            scans = [_Scan(**one, waves=waves, depth=depth, number=len(result)) for one in own]
+            scans = [_Scan(**vars(one), waves=waves, depth=depth, number=len(result)) for one in group]
             if flat:
                 result[name + ending] = movies(scans).drop_vars(["mask", "has_mask"])
             else:
@@ -176,11 +175,8 @@ class _Scan(TaggedSpeaker):
     number: int
 
     def signal(self, frame: float) -> np.ndarray:
-        tags = (
-            1
-            - abs(self.depth)
-            + self.depth * np.cos(_origins(self, frame) @ np.array(self.waves, np.float32).T)
-        )
+        waves = np.cos(_origins(self, frame) @ np.array(self.waves, np.float32).T)
+        tags = 1 - abs(self.depth) + self.depth * waves
         left = np.float32(np.exp(-frame * self.words / self.frames / _FADING))
         return super().signal(frame) * (1 - left + left * tags.prod(axis=-1))
 

@@ -6,7 +6,7 @@ import xarray as xr
 
 from tonguearray.io.speech.labels import tiers_of
 from tonguearray.io.speech.recording import Speech, speech_variables
-from tonguearray.phantom.contours import contour_cohort
+from tonguearray.phantom.contours import bump, contour_cohort
 from tonguearray.schema import validate
 
 ADVANCE = 2.0
@@ -53,11 +53,11 @@ def voicing_study(subjects: int = 8, *, repeats: int = 2, seed: int = 0) -> xr.D
         advance, said = random.normal(ADVANCE, 0.5), {}
         for turn, (word, vowel, voicing) in enumerate(words.to_numpy()):
             bounds = np.array([0, random.uniform(0.11, 0.15), random.uniform(0.22, 0.26), time[-1]]).round(3)
-            closure = _bump(time, bounds[1:3].mean(), 0.06)[:, None]
+            closure = bump(bounds[1:3].mean(), 0.06, time)[:, None]
             place, height = _VOWELS[vowel]
             own = contour[number, turn]
-            own[..., 1] += height * _bump(_ALONG, place, 0.2) + 4 * closure * _bump(_ALONG, 0, 0.12)
-            own[..., 0] += advance * (voicing == "voiced") * closure * _bump(_ALONG, 1, 0.2)
+            own[..., 1] += height * bump(place, 0.2, _ALONG) + 4 * closure * bump(0, 0.12, _ALONG)
+            own[..., 0] += advance * (voicing == "voiced") * closure * bump(1, 0.2, _ALONG)
             names.append(f"{subject}_{word}_{turn // len(STIMULI) + 1}")
             labels.append(np.array([*word])[bounds[1:3].searchsorted(time, "right")])
             phones = list(zip(bounds[:-1], bounds[1:], word, strict=True))
@@ -69,7 +69,3 @@ def voicing_study(subjects: int = 8, *, repeats: int = 2, seed: int = 0) -> xr.D
     study["contour"].values = contour.reshape(wandering.shape)
     coords = {name: (("subject", "frame"), values.reshape(subjects, -1)) for name, values in columns.items()}
     return validate(study.drop_vars("truth").assign(speech_variables(speech)).assign_coords(coords))
-
-
-def _bump(where: np.ndarray, centre: float, width: float) -> np.ndarray:
-    return np.exp(-0.5 * ((where - centre) / width) ** 2)
