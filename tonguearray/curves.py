@@ -141,7 +141,7 @@ def even_places(curves: np.ndarray, points: int) -> np.ndarray:
     mean, places = mean_curve(curves), np.empty((len(curves), points))
     for start in range(0, len(curves), _BLOCK):
         block = curves[start : start + _BLOCK]
-        arc = np.pad(np.cumsum(_steps(mean + bridge_gaps(block - mean)), axis=1), ((0, 0), (1, 0)))
+        arc = np.pad(np.cumsum(_steps(mean + bridged(block - mean)), axis=1), ((0, 0), (1, 0)))
         arc = np.nan_to_num(arc / np.maximum(arc[:, -1:], 1e-12))
         arc[:, -1] = 1
         # With the frames laid end to end, one interpolation finds every new point's place among the old.
@@ -186,17 +186,16 @@ def spline(knots: np.ndarray, lengths: np.ndarray, before: np.ndarray, share: np
     ``knots`` is (knot, space), and ``lengths`` are the distances or times between them. A NaN length
     separates two splines. Each spline ends in a parabola, so that its curvature does not fall to zero there.
     """
-    steps, bows, first = np.maximum(lengths, 1e-9), np.full((len(knots), 2, knots.shape[1]), np.nan), 0
-    slopes, ratios = np.empty(knots.shape), np.empty(len(knots))
+    steps, slopes, ratios, first = np.maximum(lengths, 1e-9), np.empty(knots.shape), np.empty(len(knots)), 0
     for last in range(len(knots)):
         if last == len(lengths) or np.isnan(lengths[last]):
-            _fit_spline(knots[first : last + 1], steps[first:last], False, bows[first:last], slopes, ratios)
+            _fit_spline(knots[first : last + 1], steps[first:last], False, slopes[first:], ratios)
             first = last + 1
     found = np.empty((len(before), knots.shape[1]))
     for row, knot in enumerate(before):
         for axis in range(knots.shape[1]):
             t = share[row]
-            found[row, axis] = _on_spline(knots, bows, knot, t, axis) if t > 0 else knots[knot, axis]
+            found[row, axis] = _on_spline(knots, slopes, steps, knot, t, axis) if t > 0 else knots[knot, axis]
     return found
 
 
@@ -208,7 +207,7 @@ def spline_points(contours: np.ndarray, xy: np.ndarray, traced: np.ndarray) -> N
     under four to go by. ``traced`` (frame, place) becomes false where the spline bridges a gap.
     """
     size, places = contours.shape[1], xy.shape[2]
-    knots, slopes, bows = np.empty((size, 2)), np.empty((size, 2)), np.empty((size, 2, 2))
+    knots, slopes = np.empty((size, 2)), np.empty((size, 2))
     steps, ratios, joined = np.empty(size), np.empty(size), np.empty(size, np.bool_)
     for frame in range(len(contours)):
         last, total, unbroken = -1, 0.0, True
@@ -228,36 +227,31 @@ def spline_points(contours: np.ndarray, xy: np.ndarray, traced: np.ndarray) -> N
         if last < 3:
             xy[:, frame], traced[frame] = np.nan, False
             continue
-        _fit_spline(knots, steps[:last], True, bows, slopes, ratios)
+        _fit_spline(knots, steps[:last], True, slopes, ratios)
         knot, start = 0, 0.0
         for place in range(places):
             arc = total * place / (places - 1)
             while knot < last - 1 and arc > start + steps[knot]:
                 start += steps[knot]
                 knot += 1
-            traced[frame, place] = joined[knot]
+            traced[frame, place], t = joined[knot], (arc - start) / steps[knot]
             for axis in range(2):
-                xy[axis, frame, place] = _on_spline(knots, bows, knot, (arc - start) / steps[knot], axis)
+                xy[axis, frame, place] = _on_spline(knots, slopes, steps, knot, t, axis)
 
 
 @kernel
 def _fit_spline(
-    knots: np.ndarray,
-    steps: np.ndarray,
-    not_a_knot: bool,
-    bows: np.ndarray,
-    slopes: np.ndarray,
-    ratios: np.ndarray,
+    knots: np.ndarray, steps: np.ndarray, not_a_knot: bool, slopes: np.ndarray, ratios: np.ndarray
 ) -> None:
     """Fit one interpolating cubic spline (de Boor, "A Practical Guide to Splines", chapter 4).
 
-    The slopes at the knots solve a tridiagonal system, by Thomas's algorithm. ``bows`` (step, end, space)
-    receives by how much the tangent at each end of a step leaves its chord. The last two arrays are scratch.
+    The ``slopes`` at the knots solve a tridiagonal system, by Thomas's algorithm. ``ratios`` is scratch.
     SciPy's splines take one set of knots a call, and each contour has its own.
     """
     last = len(steps)
     if last < 2:
-        bows[:last] = 0.0
+        for axis in range(knots.shape[1] if last else 0):
+            slopes[0, axis] = slopes[1, axis] = (knots[1, axis] - knots[0, axis]) / steps[0]
         return
     for row in range(last + 1):
         left = min(max(row - 1, 0), last - 2)
@@ -283,15 +277,16 @@ def _fit_spline(
     for row in range(last - 1, -1, -1):
         for axis in range(knots.shape[1]):
             slopes[row, axis] -= ratios[row] * slopes[row + 1, axis]
-            for end in range(2):
-                chord = knots[row + 1, axis] - knots[row, axis]
-                bows[row, end, axis] = steps[row] * slopes[row + end, axis] - chord
 
 
 @kernel
-def _on_spline(knots: np.ndarray, bows: np.ndarray, knot: int, t: float, axis: int) -> float:
-    bulge = (1 - t) * bows[knot, 0, axis] - t * bows[knot, 1, axis]
-    return knots[knot, axis] + t * (knots[knot + 1, axis] - knots[knot, axis] + (1 - t) * bulge)
+def _on_spline(
+    knots: np.ndarray, slopes: np.ndarray, steps: np.ndarray, at: int, t: float, axis: int
+) -> float:
+    """Evaluate the cubic Hermite polynomial a share ``t`` of the way on from one knot."""
+    chord = knots[at + 1, axis] - knots[at, axis]
+    bulge = steps[at] * ((1 - t) * slopes[at, axis] - t * slopes[at + 1, axis]) + (2 * t - 1) * chord
+    return knots[at, axis] + t * (chord + (1 - t) * bulge)
 
 
 def nearest(curves: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -312,7 +307,7 @@ def find_fan(curves: np.ndarray) -> Fan | None:
     curves = _sample(curves)
     seen = present(curves)[..., None]
     count = np.maximum(seen.sum(axis=0), 1)
-    centres = curves.sum(axis=0, where=seen) / count
+    centres = mean_shape(curves)
     offsets = np.where(seen, curves - centres, 0)
     variances, axes = np.linalg.eigh(np.einsum("fpi,fpj->pij", offsets, offsets) / count[..., None])
     moving = variances[:, 1] > 0.1**2
@@ -324,19 +319,20 @@ def find_fan(curves: np.ndarray) -> Fan | None:
     origin, _, _, strengths = np.linalg.lstsq(normals, heights)
     if strengths[1] < 0.02 * strengths[0] or np.median(np.abs(normals @ origin - heights)) > SAME_FAN:
         return None
-    rays = np.where(seen.any(axis=0), centres - origin, np.nan)
+    rays = centres - origin
     return Fan(origin, rays[:, ::-1] * [-1, 1] / np.linalg.norm(rays, axis=1, keepdims=True))
+
+
+def mean_shape(curves: np.ndarray) -> np.ndarray:
+    """Return each point's mean over the frames that have it, or NaN for a point that none has."""
+    seen = np.isfinite(curves)
+    with np.errstate(invalid="ignore"):
+        return curves.sum(axis=0, where=seen, dtype=float) / seen.sum(axis=0)
 
 
 def mean_curve(curves: np.ndarray) -> np.ndarray:
     """Return the mean shape, from (0, 0). Made of mean steps, it has no jump at seldom-seen points."""
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        seen = present(values)
-        with np.errstate(invalid="ignore"):
-            return values.sum(axis=0, where=seen[..., None], dtype=float) / seen.sum(axis=0)[:, None]
-
-    steps, across_gaps = mean(np.diff(curves, axis=1)), np.diff(bridge_gaps(mean(curves)[None])[0], axis=0)
+    steps, across_gaps = mean_shape(np.diff(curves, axis=1)), np.diff(bridged(mean_shape(curves)), axis=0)
     return np.pad(np.where(np.isnan(steps), across_gaps, steps).cumsum(axis=0), ((1, 0), (0, 0)))
 
 
@@ -374,15 +370,15 @@ def _steps(curves: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("fps,fps->fp", steps, steps))
 
 
-def bridge_gaps(curves: np.ndarray) -> np.ndarray:
-    """Fill gaps along straight lines, and missing ends with the nearest measured point."""
+def bridged(curves: np.ndarray) -> np.ndarray:
+    """Fill gaps in one curve or many along straight lines, and missing ends with the nearest point."""
     seen = present(curves)
-    frame, point = np.nonzero(~seen & seen.any(axis=1, keepdims=True))
-    index, size = np.arange(seen.shape[1]), seen.shape[1]
-    before = np.maximum.accumulate(np.where(seen, index, -1), axis=1)[frame, point]
-    after = np.minimum.accumulate(np.where(seen, index, size)[:, ::-1], axis=1)[:, ::-1][frame, point]
+    gaps = *frame, point = np.nonzero(~seen & seen.any(axis=-1, keepdims=True))
+    index, size = np.arange(seen.shape[-1]), seen.shape[-1]
+    before = np.maximum.accumulate(np.where(seen, index, -1), axis=-1)[gaps]
+    after = np.minimum.accumulate(np.where(seen, index, size)[..., ::-1], axis=-1)[..., ::-1][gaps]
     before, after = np.where(before < 0, after, before), np.where(after == size, before, after)
     share = ((point - before) / np.maximum(after - before, 1))[:, None]
     filled = curves.copy()
-    filled[frame, point] = curves[frame, before] + share * (curves[frame, after] - curves[frame, before])
+    filled[gaps] = curves[*frame, before] + share * (curves[*frame, after] - curves[*frame, before])
     return filled

@@ -53,16 +53,16 @@ def from_ema(
     (1, 100, 24, 2)
     """
     ema, reference = validate(ema, "ema"), reference_model() if reference is None else reference
-    array, jobs, errors = inputs.positions(ema, reference.sizes.get("space"), cut=False), [], []
+    array, jobs, errors = inputs.positions(ema, reference.sizes.get("space")), [], []
     for number, count in enumerate(lengths(ema)):
         own = ema.isel(subject=[number], frame=slice(max(count, 1)))
         try:
             model = adapt(reference, own, sensors=sensors, tip_offset=tip_offset)
         except InputError as error:
             raise InputError(f"subject {own['subject'].item()}: {error}") from error
-        jobs.append(landmark_job(model, from_dataset(model), array, None, use_time=True))
+        jobs.append(landmark_job(from_dataset(model), array, None, use_time=True))
         errors.append(model.attrs.get("held_out_error", np.nan))
-    result = completed(jobs, array, ema, model)
+    result = completed(jobs, array, ema)
     result["sensors"] = "subject", np.array([",".join(job.model.sensors) for job in jobs], object)
     result["sensor_error"] = "subject", errors, {"units": "mm"}
     digests = " ".join(job.model.digest() for job in jobs)

@@ -100,7 +100,7 @@ def evaluate(
     held = inputs.shared(source)
     reference_model = cache(lambda chosen: task(_trained, held, np.array(chosen)) if source else None)
 
-    trials, example = [], None
+    trials, examples = [], []
     for number, sample in enumerate(targets.values()):
         share = np.minimum(presence(sample.contour), presence((source or sample).contour))
         sets = {case.landmark_count: spread(share, case.landmark_count) for case in cases}
@@ -115,34 +115,27 @@ def evaluate(
             thorough = k == usual and (case.gaps == "runs" or case.missing == max(missing))
             models = baseline[fold, k], reference_model(tuple(sets[k]))
             trials.append(task(_trial, shared, folds[fold], *models, case, thorough, [seed, number, repeat]))
-        if example is None:
-            example = task(_examples, sample[folds[0]], baseline[0, usual], max(missing), seed)
-    *errors, examples = compute([*trials, example], label="Evaluating")
+        examples.append(task(_examples, sample[folds[0]], baseline[0, usual], max(missing), seed))
+    *errors, example = compute([*trials, examples[0]], label="Evaluating")
 
     error = np.reshape(errors, (len(targets), repeats, len(cases), len(APPROACHES), 2))
-    settings = {
-        "reference": reference if isinstance(reference, str) else None,
-        "landmarks": landmarks,
-        "seed": seed,
+    named = isinstance(reference, str | None)
+    settings = {"reference": reference if named else None, "landmarks": landmarks, "seed": seed}
+    digests = fingerprint(array) + ("" if named else f" {fingerprint(reference)}")
+    labels = {
+        "subject": [*targets],
+        "repeat": range(repeats),
+        "case": range(len(cases)),
+        "approach": [*APPROACHES],
     }
-    digests = fingerprint(array) + ("" if isinstance(reference, str | None) else f" {fingerprint(reference)}")
+    about = {name: ("case", [getattr(case, name) for case in cases]) for name in Case._fields}
     return xr.Dataset(
         {
-            "error": (("subject", "repeat", "case", "approach"), error[..., 0], {"units": "mm"}),
-            "paper_error": (("subject", "repeat", "case", "approach"), error[..., 1], {"units": "mm"}),
-            "example": (("version", "sample", "point", "space"), examples, {"units": "mm"}),
+            "error": (tuple(labels), error[..., 0], {"units": "mm"}),
+            "paper_error": (tuple(labels), error[..., 1], {"units": "mm"}),
+            "example": (("version", "sample", "point", "space"), example, {"units": "mm"}),
         },
-        {
-            "subject": list(targets),
-            "repeat": range(repeats),
-            "case": range(len(cases)),
-            "approach": list(APPROACHES),
-        }
-        | {
-            name: ("case", list(values))
-            for name, values in zip(Case._fields, zip(*cases, strict=True), strict=True)
-        }
-        | {"version": list(VERSIONS)},
+        {**labels, **about, "version": list(VERSIONS)},
         {"kind": "contour-evaluation", **provenance(settings, digests)},
     )
 
@@ -172,12 +165,9 @@ def _cases(
 ) -> list[Case]:
     patterns = [("random", float(share)) for share in missing]
     middle = min(contours, key=lambda n: abs(n - _CONTOURS_AGAINST_K))
-    against_n = [
-        Case(n, usual, *pattern) for pattern in [*patterns, ("runs", gaps.RUN / points)] for n in contours
-    ]
-    return list(
-        dict.fromkeys(against_n + [Case(middle, k, *pattern) for pattern in patterns for k in counts])
-    )
+    against_n = [Case(n, usual, *gap) for gap in [*patterns, ("runs", gaps.RUN / points)] for n in contours]
+    against_k = [Case(middle, k, *gap) for gap in patterns for k in counts]
+    return list(dict.fromkeys(against_n + against_k))
 
 
 def _trained(sample: Sample, landmarks: np.ndarray) -> ContourModel:
@@ -228,11 +218,7 @@ def _examples(test: Sample, model: ContourModel, share: float, seed: int) -> np.
     random = np.random.default_rng(seed)
     fullest = np.argsort(np.isnan(test.contour).sum(axis=(1, 2)) + random.random(len(test.contour)))
     whole, keep = test.contour[np.resize(fullest, 6)], model.landmarks.tolist()
-    traced = np.concatenate(
-        [
-            gaps.hide(part, pattern, share, keep, random)
-            for part, pattern in ((whole[:3], "random"), (whole[3:], "runs"))
-        ]
-    )
+    halves = zip(np.split(whole, 2), ("random", "runs"), strict=True)
+    traced = np.concatenate([gaps.hide(half, pattern, share, keep, random) for half, pattern in halves])
     at_mean = np.where(np.isnan(traced), model.mean, traced)
     return np.stack([whole, traced, at_mean, gaps.spline_imputed(traced), model.complete(traced)[0]])

@@ -1,18 +1,17 @@
 """Whole contours from landmarks, or from whichever points a tracing has."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 
 from tonguearray.blocks import piece, spans
-from tonguearray.contours.core import checks, inputs
-from tonguearray.contours.core.geometry import radius, with_polar
+from tonguearray.contours.core import inputs
+from tonguearray.contours.core.geometry import with_polar
 from tonguearray.contours.core.runs import Output, over_runs
 from tonguearray.contours.core.sensors import places_of
 from tonguearray.contours.model.completion import Completion
-from tonguearray.contours.model.dataset import ContourModel, credit_of, from_dataset
+from tonguearray.contours.model.dataset import ContourModel, from_dataset
 from tonguearray.contours.model.strangers import is_stranger, sources_of
 from tonguearray.errors import InputError
 from tonguearray.names import listed
@@ -61,9 +60,9 @@ def predict(
     (1, 100, 24, 2)
     """
     shape = from_dataset(model)
-    array = inputs.positions(landmarks, shape.mean.shape[1], cut=False)
-    job = landmark_job(model, shape, array, sensors, use_time)
-    result = completed([job] * len(inputs.subjects(array)), array, landmarks, model)
+    array = inputs.positions(landmarks, shape.mean.shape[1])
+    job = landmark_job(shape, array, sensors, use_time)
+    result = completed([job] * len(inputs.subjects(array)), array, landmarks)
     if np.array_equal(array["point"], model["point"]):  # then the points keep their names
         result = result.assign_coords(array.isel(space=0, drop=True).coords)
     if isinstance(landmarks, xr.Dataset) and "filled" in landmarks:  # a filled landmark was not measured
@@ -107,11 +106,10 @@ def fill(
     (800, 0)
     """
     shape = from_dataset(model)
-    array = inputs.positions(contour, shape.mean.shape[1], cut=False)
+    array = inputs.positions(contour, shape.mean.shape[1])
     inputs.check_point_count(array, len(shape.mean))
-    points, dtype = [*range(len(shape.mean))], np.result_type(array.dtype, np.float32)
-    job = Completion(shape, points, _checker(model, shape, array), dtype, use_time, repair)
-    result = completed([job] * len(inputs.subjects(array)), array, contour, model, filling=True)
+    job = Completion(shape, [*range(len(shape.mean))], False, use_time, repair)
+    result = completed([job] * len(inputs.subjects(array)), array, contour, filling=True)
     result = result.assign_coords(array["point"].coords if "point" in array.coords else {})
     if isinstance(contour, xr.Dataset):
         result = _with_earlier(result, _in_axes(contour, shape.mean.shape[1]))
@@ -120,9 +118,9 @@ def fill(
 
 def count_changes(result: xr.Dataset) -> tuple[int, int]:
     """Count the points that were filled, and those that were mistracked, in a stored result of `fill`."""
-    filled, surprise = result["filled"], result["surprise"]
-    parts = spans(inputs.reach(result["contour"].data), surprise)
-    found = compute([task(_changes, piece(filled, span), piece(surprise, span)) for span in parts])
+    marks = result["filled"], result["surprise"]
+    parts = spans(inputs.reach(result["contour"].data), *marks)
+    found = compute([task(_changes, *(piece(each, span) for each in marks)) for span in parts])
     return sum(each[0] for each in found), sum(each[1] for each in found)
 
 
@@ -131,45 +129,35 @@ def _changes(filled: np.ndarray, surprise: np.ndarray) -> tuple[int, int]:
 
 
 def landmark_job(
-    model: xr.Dataset, shape: ContourModel, array: xr.DataArray, sensors: Sequence[str] | None, use_time: bool
+    model: ContourModel, array: xr.DataArray, sensors: Sequence[str] | None, use_time: bool
 ) -> Completion:
     """Return the job that predicts from the model's landmarks, wherever the array has them."""
-    points = _landmarks_in(array, model, shape.sensors if sensors is None else sensors)
-    dtype = np.result_type(array.dtype, np.float32)
-    return Completion(shape, points, _checker(model, shape, array), dtype, use_time)
-
-
-def _landmarks_in(array: xr.DataArray, model: xr.Dataset, sensors: Sequence[str]) -> list[int]:
-    wanted, points = model["landmarks"].values.tolist(), model["point"].values.tolist()
-    labels = array["point"].values.tolist()
+    wanted, labels = model.points[model.landmarks].tolist(), array["point"].values.tolist()
     if inputs.is_named(array):
+        sensors = model.sensors if sensors is None else sensors
         places = places_of(array, sensors) if len(sensors) else [*range(len(labels))]
-        if len(places) == len(wanted):
-            return places
-        raise InputError(
-            f"the model has {len(wanted)} landmarks, and there are {len(places)} sensors: first "
-            "adapt it to the tongue's, with `tonguearray contours adapt MODEL EMA --sensors TT,TB,TD`"
-        )
-    if sorted(labels) == sorted(wanted) and "point" in array.coords:
-        return [labels.index(label) for label in wanted]
-    if len(labels) == len(wanted):
-        if labels != list(range(len(labels))):
+        if len(places) != len(wanted):
+            raise InputError(
+                f"the model has {len(wanted)} landmarks, and there are {len(places)} sensors: first "
+                "adapt it to the tongue's, with `tonguearray contours adapt MODEL EMA --sensors TT,TB,TD`"
+            )
+    elif sorted(labels) == sorted(wanted) and "point" in array.coords:
+        places = [labels.index(label) for label in wanted]
+    elif len(labels) == len(wanted):
+        if (places := labels) != list(range(len(labels))):
             raise InputError(f"the model's landmarks are points {wanted}, and points {labels} were given")
-        return labels
-    inputs.check_point_count(array, len(points))
-    return [points.index(label) for label in wanted]
+    else:
+        inputs.check_point_count(array, len(model.mean))
+        places = model.landmarks.tolist()
+    return Completion(model, places, inputs.is_named(array), use_time)
 
 
 def completed(
-    jobs: Sequence[Completion],
-    array: xr.DataArray,
-    source: xr.DataArray | xr.Dataset,
-    model: xr.Dataset,
-    *,
-    filling: bool = False,
+    jobs: Sequence[Completion], array: xr.DataArray, source: xr.DataArray | xr.Dataset, filling: bool = False
 ) -> xr.Dataset:
     """Run each subject's job, and put the results with all of the source that is not about points."""
-    points, space = model.sizes["point"], model.sizes["space"]
+    model = jobs[0].model
+    points, space = model.mean.shape
     positions = {"point": points, "space": space}, np.result_type(array.dtype, np.float32)
     outputs: dict[str, Output] = {"contour": positions, "sd": positions, "filled": ({"point": points}, bool)}
     if filling:
@@ -184,11 +172,10 @@ def completed(
         )
     made = over_runs([job.fill if filling else job.predict for job in jobs], array, [*outputs.values()])
     kept = source if isinstance(source, xr.Dataset) else source.coords.to_dataset()
-    result = _in_axes(kept.drop_dims("point", errors="ignore"), space).assign(
-        dict(zip(outputs, made, strict=True))
-    )
-    result = result.assign_coords(point=model["point"].values, space=list("xyz"[:space]))
-    result.attrs = {"kind": "contours", **credit_of(model)} | ({"strangers": strangers} if strangers else {})
+    result = _in_axes(kept.drop_dims("point", errors="ignore"), space)
+    result = result.assign(dict(zip(outputs, made, strict=True)))
+    result = result.assign_coords(point=model.points, space=list("xyz"[:space]))
+    result.attrs = {"kind": "contours", **model.credit} | ({"strangers": strangers} if strangers else {})
     if "frame" in result.dims:  # bare arrays get the labels that a store needs
         subjects = np.arange(result.sizes.get("subject", 1)).astype(str)
         if "subject" not in result.coords:
@@ -209,33 +196,5 @@ def _with_earlier(result: xr.Dataset, source: xr.Dataset) -> xr.Dataset:
         result["sd"] = result["sd"].where(result["filled"] | source["sd"].isnull(), source["sd"])
     if "filled" in source:
         result["filled"] = result["filled"] | source["filled"]
-    result = result.assign(
-        {
-            name: array
-            for name, array in source.variables.items()
-            if name in source.data_vars and name not in result
-        }
-    )
+    result = result.assign({name: source.variables[name] for name in source.data_vars if name not in result})
     return with_polar(result) if "radius" in result and "origin" in result else result
-
-
-def _checker(model: xr.Dataset, shape: ContourModel, array: xr.DataArray) -> Callable[[np.ndarray], None]:
-    names = list(shape.sensors) or [f"point {label}" for label in model["landmarks"].values]
-    return partial(_check, shape, names, inputs.is_named(array))
-
-
-def _check(model: ContourModel, names: list[str], ema: bool, sample: np.ndarray) -> None:
-    """Refuse frames whose typical landmarks cannot be the model's. It runs in the task, to stay lazy."""
-    expected = model.mean[model.landmarks]
-    if len(expected) == 1:
-        return
-    checks.check_units(sample, float(radius(expected)))
-    checks.check_order(sample, expected, names)
-    away = np.linalg.norm(np.median(sample, axis=0) - expected, axis=1).mean()
-    if model.sensors:
-        checks.check_row(sample, model.sensors)
-    elif ema and away > 0.4 * radius(model.mean):
-        raise InputError(
-            "the sensors are not where this model's landmarks are: first adapt the model to named sensors, "
-            "with `tonguearray contours adapt MODEL EMA --sensors TT,TB,TD`"
-        )

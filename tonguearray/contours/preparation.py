@@ -1,9 +1,8 @@
 """Traced contours made ready for a model: cleaned, turned to the bite plane, and evenly resampled."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import xarray as xr
@@ -16,10 +15,9 @@ from tonguearray.errors import InputError
 from tonguearray.schema import validate
 from tonguearray.store import fingerprint, open_store, provenance
 from tonguearray.store.merging import joined
-from tonguearray.tasks import compute, task
+from tonguearray.tasks import compute, inside, task
 
 _MAX_POINTS = 1000
-_POSITIONS = ("subject", "frame", "point", "space")
 
 
 def prepare(
@@ -69,34 +67,29 @@ def prepare(
     >>> ta.contours.prepare(traced).contour.shape
     (1, 10, 24, 2)
     """
-    datasets = [
-        validate(d, "contours") for d in ([contours] if isinstance(contours, xr.Dataset) else contours)
-    ]
+    given = [contours] if isinstance(contours, xr.Dataset) else contours
+    datasets = [validate(dataset, "contours") for dataset in given]
     _check(datasets, points, min_confidence)
-    if isinstance(bite_plane, str | Path):
-        bite_plane = _read_bite_plane(
-            bite_plane, [name for each in datasets for name in each["subject"].values]
+    angles = _bite_angles(bite_plane, datasets)
+
+    def steps(own: xr.Dataset) -> xr.Dataset:
+        own = _with_origin(_clean(own, min_confidence), origin, needed=polar)
+        own = _resample(_cut(own, span, points), points, smooth, whole=span is None)
+        own = _turn(own, angles[own["subject"].item()])
+        return with_polar(own) if polar else own
+
+    parts = [_each_subject(dataset, steps, resampled=points is not None) for dataset in datasets]
+    if len(counts := {part.sizes["point"] for part in parts}) > 1:
+        raise InputError(
+            f"The stores have {' and '.join(map(str, sorted(counts)))} points, but a store has one "
+            "point count. Resample them with 'tonguearray contours prepare STORE... --points 24 -o OUT'."
         )
-    job = partial(
-        _prepared, points=points, span=span, smooth=smooth, least=min_confidence, origin=origin, polar=polar
+    settings = {"points": points, "span": span, "min_confidence": min_confidence, "origin": origin}
+    record = provenance(
+        {**settings, "smooth": smooth, "bite_plane": angles}, " ".join(map(fingerprint, datasets))
     )
-    angles = {
-        name: _bite_angle(bite_plane, [name, speaker])
-        for each in datasets
-        for name, speaker in zip(
-            each["subject"].values, each.get("speaker", each["subject"]).values, strict=True
-        )
-    }
-    parts = [_of_store(dataset, job, angles, resampled=points is not None) for dataset in datasets]
-    settings: dict[str, Any] = {
-        "points": points,
-        "span": span,
-        "min_confidence": min_confidence,
-        "origin": origin,
-    }
-    settings |= {"smooth": smooth, "bite_plane": angles}
-    record = provenance(settings, " ".join(map(fingerprint, datasets)))
-    return validate(_join(parts).drop_attrs(deep=False).assign_attrs(record), "contours")
+    result = joined(parts) if len(parts) > 1 else parts[0]
+    return validate(result.drop_attrs(deep=False).assign_attrs(record), "contours")
 
 
 def _check(datasets: list[xr.Dataset], points: int | None, min_confidence: float) -> None:
@@ -118,63 +111,45 @@ def _check(datasets: list[xr.Dataset], points: int | None, min_confidence: float
         )
 
 
-def _of_store(dataset: xr.Dataset, job: Callable, angles: dict[str, float], *, resampled: bool) -> xr.Dataset:
+def _each_subject(dataset: xr.Dataset, steps: Callable, *, resampled: bool) -> xr.Dataset:
     """Prepare each subject's points in a task of its own, without its padding. The rest stays as it is."""
-    dataset = dataset.drop_vars(["radius", "angle"], errors="ignore")
+    dataset, tasks = dataset.drop_vars(["radius", "angle"], errors="ignore"), []
     moved = {
         name: array.variable.set_dims({"subject": dataset.sizes["subject"], **array.sizes})
         for name, array in dataset.data_vars.items()
         if {"point", "space"} & set(array.dims)
     }
-    tasks = []
     for number, (name, count) in enumerate(zip(dataset["subject"].values, lengths(dataset), strict=True)):
-        own = slice(number, number + 1), slice(max(count, 1))
+        frames = number, slice(max(count, 1))
         arrays = {
-            key: (v.dims, piece(v, own[: 1 + (v.dims[1] == "frame")]), v.attrs) for key, v in moved.items()
+            key: (v.dims[1:], piece(v, frames if "frame" in v.dims else number), v.attrs)
+            for key, v in moved.items()
         }
-        tasks.append(task(job, arrays, {"subject": [name], "point": dataset["point"].values}, angles[name]))
+        own = task(xr.Dataset, arrays, {"subject": name, "point": dataset["point"].values})
+        tasks.append(task(steps, inside(own)))
     subjects = compute(tasks, label="Preparing contours")
+    # Unless they were resampled, subjects may have been cut to different stretches.
     labels = np.unique(np.concatenate([own["point"].values for own in subjects]))
-    if not resampled:  # each subject may have been cut to another stretch
-        subjects = [own.reindex(point=labels, fill_value={"filled": False}) for own in subjects]
+    subjects = [own.reindex(point=labels, fill_value={"filled": False}, copy=False) for own in subjects]
     rest = dataset.drop_vars(moved)
     result = rest.drop_dims("point").assign_coords(point=labels) if resampled else rest.sel(point=labels)
     for key, first in {key: array for own in subjects for key, array in own.data_vars.items()}.items():
-        rows = [own[key].values[0] if key in own else np.full(first.shape[1:], np.nan) for own in subjects]
-        if first.dims[1:2] == ("frame",):
+        rows = [own[key].values if key in own else np.full(first.shape, np.nan) for own in subjects]
+        if "frame" in first.dims:
             blocks = {Span(number, 0, len(row)): row for number, row in enumerate(rows)}
-            shape = *dataset["contour"].shape[:2], *first.shape[2:]
-            result[key] = (
-                first.dims,
-                like(dataset["contour"], assembled(shape, first.dtype, blocks)),
-                first.attrs,
-            )
+            shape = *dataset["contour"].shape[:2], *first.shape[1:]
+            values = like(dataset["contour"], assembled(shape, first.dtype, blocks))
         else:
-            result[key] = first.dims, padded(rows), first.attrs
+            values = padded(rows)
+        result[key] = ("subject", *first.dims), values, first.attrs
     return result
 
 
-def _prepared(
-    arrays: dict,
-    coords: dict,
-    degrees: float,
-    *,
-    points: int | None,
-    span: tuple[int, int] | str | None,
-    smooth: bool,
-    least: float,
-    origin: tuple[float, float] | None,
-    polar: bool,
-) -> xr.Dataset:
-    own = _with_origin(_clean(xr.Dataset(arrays, coords), least), origin, needed=polar)
-    own = _turn(_resample(_cut(own, span, points), points, smooth, span is None), degrees)
-    return with_polar(own) if polar else own
-
-
 def _clean(own: xr.Dataset, min_confidence: float) -> xr.Dataset:
-    values = own["contour"].values[0].copy()
-    seen = curves.present(values)
-    unsure = seen & (own["confidence"].values[0] < min_confidence if "confidence" in own else False)
+    values = own["contour"].values.copy()
+    unsure = curves.present(values) & (
+        own["confidence"].values < min_confidence if "confidence" in own else False
+    )
     collapsed = curves.collapsed(values)
     values[collapsed] = np.nan
     stray = curves.stray_ends(values)
@@ -183,18 +158,17 @@ def _clean(own: xr.Dataset, min_confidence: float) -> xr.Dataset:
         raise InputError(
             f"No point of {own['subject'].item()!r} is left. Lower --min-confidence, or leave it out."
         )
-    counts = {"unsure_points": unsure, "stray_points": stray & ~unsure, "collapsed_splines": collapsed}
-    own = own.assign(contour=(_POSITIONS, values[None]))
-    return own.assign({name: ("subject", [dropped.sum()]) for name, dropped in counts.items()})
+    own = own.assign(contour=(own["contour"].dims, values), collapsed_splines=collapsed.sum())
+    return own.assign(unsure_points=unsure.sum(), stray_points=(stray & ~unsure).sum())
 
 
 def _with_origin(own: xr.Dataset, origin: tuple[float, float] | None, *, needed: bool) -> xr.Dataset:
     """Record the origin of the ultrasound fan, which can no longer be found once points are resampled."""
     if origin is None and "origin" in own and own["origin"].notnull().any():
         return own
-    fan = curves.find_fan(own["contour"].values[0]) if origin is None else None
+    fan = curves.find_fan(own["contour"].values) if origin is None else None
     if (place := fan.origin if fan else origin) is not None:
-        return own.assign(origin=(("subject", "space"), [[*place, 0.0][: own.sizes["space"]]]))
+        return own.assign(origin=("space", [*place, 0.0][: own.sizes["space"]]))
     if needed:
         raise InputError(
             f"The points of {own['subject'].item()!r} lie on no fan. Give the polar origin: --origin X Y."
@@ -203,7 +177,7 @@ def _with_origin(own: xr.Dataset, origin: tuple[float, float] | None, *, needed:
 
 
 def _cut(own: xr.Dataset, span: tuple[int, int] | str | None, points: int | None) -> xr.Dataset:
-    labels, values = own["point"].values, own["contour"].values[0]
+    labels, values = own["point"].values, own["contour"].values
     if span is None:
         first, last = labels[list(curves.traced_span(values)) if points else [0, -1]]
     elif isinstance(span, str) and span == "usual":
@@ -216,38 +190,47 @@ def _cut(own: xr.Dataset, span: tuple[int, int] | str | None, points: int | None
         )
     if points and first == last:
         raise InputError(f"{own['subject'].item()!r} has no run of points that is usually seen. Give --span.")
-    return own.sel(point=slice(first, last)).assign(
-        first_point=("subject", [first]), last_point=("subject", [last])
-    )
+    return own.sel(point=slice(first, last)).assign(first_point=first, last_point=last)
 
 
 def _resample(own: xr.Dataset, points: int | None, smooth: bool, whole: bool) -> xr.Dataset:
     """Move the contour to evenly spaced points, along with what is known about each point."""
     if points is None:
         return own
-    places = curves.even_places(own["contour"].values[0], points)
+    places = curves.even_places(own["contour"].values, points)
     if whole:
-        places = curves.onto_trace(places, curves.present(own["contour"].values[0]))
+        places = curves.onto_trace(places, curves.present(own["contour"].values))
     result = own.drop_dims("point").assign_coords(point=np.arange(points))
     for name in ("contour", "sd", "confidence", "surprise", "filled"):
         if name in own:
-            values = curves.at_places(own[name].values[0], places, smooth=smooth and name == "contour")
-            result[name] = own[name].dims, (values > 0 if name == "filled" else values)[None]
+            values = curves.at_places(own[name].values, places, smooth=smooth and name == "contour")
+            result[name] = own[name].dims, values > 0 if name == "filled" else values
     return result
 
 
-def _read_bite_plane(path: str | Path, subjects: list[str]) -> xr.Dataset:
-    """Read a file or store of traces. A lone subject's need not name the subject."""
-    traces = io.read_contours(path) if Path(path).is_file() else open_store(path, kind="contours")
-    return traces.assign_coords(subject=subjects) if len(subjects) == traces.sizes["subject"] == 1 else traces
+def _bite_angles(bite_plane: float | xr.Dataset | str | Path | None, datasets: list[xr.Dataset]) -> dict:
+    """Return the slope of each subject's bite plane in degrees: as given, or from their traces of it."""
+    speakers = {
+        name: speaker
+        for each in datasets
+        for name, speaker in zip(
+            each["subject"].values, each.get("speaker", each["subject"]).values, strict=True
+        )
+    }
+    if isinstance(bite_plane, str | Path):
+        path = bite_plane
+        bite_plane = io.read_contours(path) if Path(path).is_file() else open_store(path, kind="contours")
+        if len(speakers) == bite_plane.sizes["subject"] == 1:  # a lone subject's need not name the subject
+            bite_plane = bite_plane.assign_coords(subject=[*speakers])
+    if isinstance(bite_plane, xr.Dataset):
+        return {name: _traced_angle(bite_plane, [name, speaker]) for name, speaker in speakers.items()}
+    if not abs(bite_plane or 0) <= 90:
+        raise InputError(f"--bite-plane must be from -90 to 90 degrees, not {bite_plane}.")
+    return dict.fromkeys(speakers, float(bite_plane or 0))
 
 
-def _bite_angle(bite_plane: float | xr.Dataset | None, names: list[str]) -> float:
-    """The bite plane's slope in degrees: as given, or the median direction of the subject's traces of it."""
-    if not isinstance(bite_plane, xr.Dataset):
-        if not abs(bite_plane or 0) <= 90:
-            raise InputError(f"--bite-plane must be from -90 to 90 degrees, not {bite_plane}.")
-        return float(bite_plane or 0)
+def _traced_angle(bite_plane: xr.Dataset, names: list[str]) -> float:
+    """Return the median direction of the traces under the first of these names that has any."""
     traced = list(bite_plane["subject"].values)
     name = next((name for name in names if name in traced), None)
     if name is None:
@@ -266,24 +249,11 @@ def _bite_angle(bite_plane: float | xr.Dataset | None, names: list[str]) -> floa
 
 def _turn(own: xr.Dataset, degrees: float) -> xr.Dataset:
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    turn = np.array([[cos, -sin], [sin, cos]])
     for name, array in own.data_vars.items() if degrees else ():
-        if array.dims[-1:] == ("space",) and name != "sd":
+        if array.dims[-1:] == ("space",):
             values = array.values.copy()
-            values[..., :2] = values[..., :2] @ [[cos, -sin], [sin, cos]]
+            flat = values[..., :2]
+            flat[:] = np.sqrt(flat**2 @ turn**2) if name == "sd" else flat @ turn
             own = own.assign({name: array.copy(data=values)})
-    if degrees and "sd" in own:
-        variance = own["sd"].values ** 2
-        variance[..., :2] = variance[..., :2] @ np.square([[cos, sin], [sin, cos]])
-        own = own.assign(sd=own["sd"].copy(data=np.sqrt(variance)))
     return own
-
-
-def _join(parts: list[xr.Dataset]) -> xr.Dataset:
-    if len(parts) == 1:
-        return parts[0]
-    if len(counts := {part.sizes["point"] for part in parts}) > 1:
-        raise InputError(
-            f"The stores have {' and '.join(map(str, sorted(counts)))} points, but a store has one "
-            "point count. Resample them with 'tonguearray contours prepare STORE... --points 24 -o OUT'."
-        )
-    return joined(parts)

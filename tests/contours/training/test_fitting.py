@@ -96,6 +96,7 @@ def test_streaming_every_block_gives_the_model_of_all_frames(speakers, gappy, mi
     whole = ta.contours.fit(traced, landmarks=L, method="linear")
     monkeypatch.setattr(training, "SAMPLE", 150)
     monkeypatch.setattr(inputs, "BLOCK_VALUES", 48 * 90)
+    monkeypatch.setattr(training, "_BATCH", 64)
     streamed = [
         ta.contours.fit(t, landmarks=L, method="linear") for t in (traced, traced.chunk(frame=70, point=5))
     ]

@@ -3,7 +3,6 @@ import pytest
 import xarray as xr
 
 import tonguearray as ta
-from tonguearray.contours.core import inputs
 from tonguearray.contours.training import fitting, slips
 
 L = [1, 8, 18]
@@ -42,9 +41,9 @@ def test_slips_are_counted_and_clean_contours_lose_nothing(speakers, reference):
 
 def test_slips_beyond_the_sample_are_named_too(speakers, monkeypatch):
     monkeypatch.setattr(fitting, "SAMPLE", 50)
-    monkeypatch.setattr(inputs, "BLOCK_VALUES", 48 * 64)
+    monkeypatch.setattr(fitting, "_BATCH", 64)
     contour = speakers.contour[0, 100:300].copy()
-    contour[101, 5] = 0
+    contour[101, 5], contour[128:192] = 0, np.nan  # one block is empty
     model = ta.contours.fit(contour, landmarks=L, method="linear")
     assert (model["outlier_frame"].item(), model["outlier_point"].item()) == (201, 5)
 

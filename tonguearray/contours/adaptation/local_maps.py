@@ -9,10 +9,10 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
-from tonguearray.contours.core.gaps import mean_shape
 from tonguearray.contours.core.geometry import similarity
 from tonguearray.contours.model.dataset import ContourModel
 from tonguearray.contours.model.network import Network
+from tonguearray.curves import mean_shape
 
 
 class LocalMaps:
@@ -30,17 +30,13 @@ class LocalMaps:
         self.landmarks = _with_ones(landmarks - self.centre).swapaxes(0, 1)
         # The start: both speakers' landmarks meet in their means, and the mean contours in axes and size.
         pose = similarity(mean_shape(contour), reference.mean)
-        self.start = np.stack(
-            [np.vstack([pose.matrix, mean]) for mean in reference.mean[reference.landmarks]]
-        )
+        self.start = np.stack([np.vstack([pose.matrix, at]) for at in reference.mean[reference.landmarks]])
         back = np.linalg.inv(pose.matrix)
         self.first = np.stack([np.vstack([back, (mean - pose.shift) @ back]) for mean in reference.mean])
 
     def _project(self, maps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mapped landmarks, the best contour maps, and the residuals ``(point, frame, space)``."""
-        mapped = (
-            (self.landmarks @ maps.reshape(self.start.shape)).swapaxes(0, 1).reshape(len(self.contour), -1)
-        )
+        mapped = np.hstack(self.landmarks @ maps.reshape(self.start.shape))
         predicted = self.reference.network(mapped).reshape(self.contour.shape) - self.reference.mean
         design = _with_ones(predicted).swapaxes(0, 1) * self.present
         target = np.nan_to_num(self.contour).swapaxes(0, 1)
@@ -58,15 +54,11 @@ class LocalMaps:
 
     def network(self) -> Network:
         """Minimise by BFGS, and fold the maps into the reference's network."""
-        found = minimize(
-            self.objective, self.start.ravel(), jac=True, method="BFGS", options={"maxiter": 100}
-        ).x
+        found = minimize(self.objective, self.start.ravel(), jac=True, options={"maxiter": 100}).x
         maps, outputs = found.reshape(self.start.shape), self._project(found)[1]
         a, c = block_diag(*maps[:, :-1]), block_diag(*outputs[:, :-1])
-        b, d = (
-            maps[:, -1].ravel() - self.centre.ravel() @ a,
-            outputs[:, -1].ravel() - self.reference.mean.ravel() @ c,
-        )
+        b = maps[:, -1].ravel() - self.centre.ravel() @ a
+        d = outputs[:, -1].ravel() - self.reference.mean.ravel() @ c
         return self.reference.network.between(a, b, c, d)
 
 

@@ -1,7 +1,7 @@
 """Carrying a model over to a new speaker, from a few contours with gaps or from EMA alone."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,15 @@ from tonguearray.contours.adaptation.correction import Correction, Strengths, er
 from tonguearray.contours.adaptation.local_maps import LocalMaps
 from tonguearray.contours.adaptation.sensors import adapt_to_sensors
 from tonguearray.contours.core import checks, inputs
-from tonguearray.contours.core.gaps import mean_shape
 from tonguearray.contours.core.geometry import flat_matrix, radius, regress, similarity, speaker_covariance
 from tonguearray.contours.core.inputs import Sample
 from tonguearray.contours.core.sensors import check_on_tongue, places_of
-from tonguearray.contours.model.dataset import ContourModel, credit_of, from_dataset, from_network, to_dataset
+from tonguearray.contours.model.dataset import ContourModel, from_dataset, from_network, to_dataset
 from tonguearray.contours.model.network import Network
 from tonguearray.contours.model.strangers import sources_of
 from tonguearray.contours.training.fitting import FEWEST_FRAMES, mean_errors, usable
 from tonguearray.contours.training.slips import read_clean_sample, with_slips_named
+from tonguearray.curves import mean_shape
 from tonguearray.errors import InputError
 from tonguearray.sensors import on_tongue
 from tonguearray.store import fingerprint, provenance
@@ -81,63 +81,60 @@ def adapt(
     if array.sizes["subject"] > 1:
         some = ", ".join(map(str, array["subject"].values[:10]))
         raise InputError(f"a model is adapted to one speaker: choose one of {some} with --subject or sel")
-    points = model["point"].values
-    settings: dict[str, Any] = {"reference": reference.digest()}
     if sensors is not None or inputs.is_named(array):
-        tracks = inputs.cohort(contour)  # with any third axis, which tells a sensor off the midline
-        if sensors is None:  # in a store of many speakers, this one may lack some
-            used = tracks.notnull().any(["subject", "frame", "space"]).values
-            known = [str(name) for name in tracks["point"].values[used]]
-            sensors = on_tongue(known) if len(on_tongue(known)) > 1 else known
-        tracks = tracks.isel(point=places_of(tracks, sensors))
-        names, array = tuple(map(str, tracks["point"].values)), array.sel(point=tracks["point"])
-        sample, totals = inputs.read_sample(tracks, _SENSOR_FRAMES)
-        check_on_tongue(sample.contour, names)
         if palate is None and isinstance(contour, xr.Dataset) and "palate" in contour:
             palate = contour["palate"].transpose(..., "space")
-        position, points = sample.contour[..., : array.sizes["space"]], np.arange(len(points))
-        adapted, facts = adapt_to_sensors(reference, position, names, tip_offset, palate)
-        settings |= {"sensors": names, "tip_offset": tip_offset}
-    else:
-        if palate is not None:
-            raise InputError("a palate bounds a model adapted to EMA; with traced contours, leave it out")
-        labels = model["landmarks"].values.tolist()
-        labelled = "point" in contour.coords and sorted(array["point"].values.tolist()) == sorted(labels)
-        bare = labelled and len(labels) < len(points)
-        sample, totals, slips = _read_contours(
-            reference, array.sel(point=labels) if bare else array, labelled
-        )
-        points = array["point"].values if array.sizes["point"] == len(points) else points
-        adapted, facts = adapt_to_contours(reference, sample, method)
-        settings["method"] = method
-    attrs = provenance(settings, fingerprint(array)) | {"frames_given": int(totals.sum())} | facts
-    attrs |= credit_of(model)
-    result = to_dataset(replace(adapted, sources=sources_of(array)), points, attrs)
-    return result if adapted.sensors else with_slips_named(result, slips, array)
+        # The tracks keep any third axis, which tells a sensor off the midline.
+        return _to_sensors(reference, inputs.cohort(contour), sensors, tip_offset, palate)
+    if palate is not None:
+        raise InputError("a palate bounds a model adapted to EMA; with traced contours, leave it out")
+    return _to_contours(reference, array, method, labelled="point" in contour.coords)
 
 
-def _read_contours(
-    reference: ContourModel, array: xr.DataArray, labelled: bool
-) -> tuple[Sample, np.ndarray, np.ndarray]:
-    """Read and check the new speaker's contours. Bare landmarks become contours with gaps."""
-    bare = array.sizes["point"] == len(reference.landmarks) != len(reference.mean)
-    if not bare:
-        inputs.check_point_count(array, len(reference.mean))
+def _to_sensors(
+    reference: ContourModel,
+    tracks: xr.DataArray,
+    sensors: Sequence[str] | None,
+    tip_offset: float,
+    palate: Any,
+) -> xr.Dataset:
+    if sensors is None:  # in a store of many speakers, this one may lack some
+        used = tracks.notnull().any(["subject", "frame", "space"]).values
+        known = [str(name) for name in tracks["point"].values[used]]
+        sensors = on_tongue(known) if len(on_tongue(known)) > 1 else known
+    tracks, space = tracks.isel(point=places_of(tracks, sensors)), slice(reference.mean.shape[1])
+    names, (sample, totals) = (
+        tuple(map(str, tracks["point"].values)),
+        inputs.read_sample(tracks, _SENSOR_FRAMES),
+    )
+    check_on_tongue(sample.contour, names)
+    model, facts, errors = adapt_to_sensors(reference, sample.contour[..., space], names, tip_offset, palate)
+    settings = {"reference": reference.digest(), "sensors": names, "tip_offset": tip_offset}
+    facts |= provenance(settings, fingerprint(tracks.isel(space=space))) | {"frames_given": int(totals.sum())}
+    model = replace(model, sources=sources_of(tracks), credit=reference.credit)
+    return to_dataset(model, facts, sensor_error=np.array(errors))
+
+
+def _to_contours(reference: ContourModel, array: xr.DataArray, method: str, *, labelled: bool) -> xr.Dataset:
+    """Adapt to the new speaker's contours. Bare landmarks are taken as contours with gaps."""
+    whole, labels = array, reference.points[reference.landmarks]
+    labelled = labelled and np.array_equal(np.sort(array["point"]), np.sort(labels))
+    if bare := array.sizes["point"] == len(labels) != len(reference.mean):
+        whole = (array if labelled else array.assign_coords(point=labels)).reindex(point=reference.points)
+    inputs.check_point_count(whole, len(reference.mean))
     most = min(_MOST_CONTOURS, 50 + 2_000_000 // reference.mean.size**2)
-    sample, totals, slips = read_clean_sample(array, most)
-    if bare:
-        whole = np.full((len(sample.contour), *reference.mean.shape), np.nan)
-        whole[:, reference.landmarks] = sample.contour
-        sample, slips[:, 2] = replace(sample, contour=whole), reference.landmarks[slips[:, 2]]
+    sample, totals, slips = read_clean_sample(whole, most)
     landmarks = checks.complete_frames(sample.contour[:, reference.landmarks])
-    if len(landmarks) and len(reference.landmarks) > 1:
+    if len(landmarks) and len(labels) > 1:
         expected = reference.mean[reference.landmarks]
-        checks.check_units(
-            landmarks, float(radius(expected)), _BARE_SCALE if bare and not labelled else checks.SPEAKER_SCALE
-        )
+        tolerance = _BARE_SCALE if bare and not labelled else checks.SPEAKER_SCALE
+        checks.check_units(landmarks, float(radius(expected)), tolerance)
         if bare:
-            checks.check_order(landmarks, expected, [f"point {point}" for point in reference.landmarks])
-    return sample, totals, slips
+            checks.check_order(landmarks, expected, [f"point {label}" for label in labels])
+    model, facts = _adapted(reference, adaptable(reference, sample, method), method)
+    facts |= provenance({"reference": reference.digest(), "method": method}, fingerprint(array))
+    model = replace(model, sources=sources_of(array), points=whole["point"].values, credit=reference.credit)
+    return with_slips_named(to_dataset(model, facts | {"frames_given": int(totals.sum())}), slips, array)
 
 
 def adaptable(reference: ContourModel, sample: Sample, method: str) -> Sample:
@@ -155,50 +152,46 @@ def adaptable(reference: ContourModel, sample: Sample, method: str) -> Sample:
 
 
 def adapted_network(
-    reference: ContourModel, contour: np.ndarray, method: str
+    reference: ContourModel, contour: np.ndarray, method: str, strengths: Strengths | None = None
 ) -> tuple[Network, Strengths | None]:
     """Adapt only the mapping from landmarks to contour, without error bars."""
     if method == "paper":
         return LocalMaps(reference, contour).network(), None
     correction = Correction(reference, contour)
-    strengths = correction.strengths()
+    strengths = strengths or correction.strengths()
     return correction.network(strengths), strengths
 
 
-def adapt_to_contours(reference: ContourModel, sample: Sample, method: str) -> tuple[ContourModel, dict]:
+def _adapted(reference: ContourModel, sample: Sample, method: str) -> tuple[ContourModel, dict]:
     """The adapted model, and facts for its attributes. Error bars come from holding contours out."""
-    sample = adaptable(reference, sample, method)
     contour, given, mean = sample.contour, reference.given, mean_shape(sample.contour)
     network, strengths = adapted_network(reference, contour, method)
     back = similarity(reference.mean, mean)
     turn, inner = flat_matrix(back, len(mean)), flat_matrix(back, len(reference.landmarks))
-    residual = _held_out(reference, sample, strengths)
+    residual = _held_out(reference, sample, method, strengths)
     error = _error(reference, residual.reshape(len(contour), -1), turn, float(back.scale))
 
     centre = mean.ravel()[given]
     moves = np.nan_to_num(contour.reshape(len(contour), -1)[:, given] - centre)
     usual = inner.T @ reference.covariance[np.ix_(given, given)] @ inner  # counts as five frames
-    model = from_network(
-        network, reference.landmarks, centre, (moves.T @ moves + 5 * usual) / (len(moves) + 4), error
-    )
+    spread = (moves.T @ moves + 5 * usual) / (len(moves) + 4)
+    model = from_network(network, reference.landmarks, centre, spread, error)
     unseen = np.isnan(reference.variance) & np.isnan(mean.ravel())
     facts: dict[str, Any] = {"frames_used": len(contour), "scale": float(back.scale)}
     facts |= mean_errors(residual, reference.landmarks)
     if strengths:
-        facts["strengths"] = asdict(strengths)
+        facts["strengths"] = strengths._asdict()
     return replace(model, variance=np.where(unseen, np.nan, model.variance)), facts
 
 
-def _held_out(reference: ContourModel, sample: Sample, strengths: Strengths | None) -> np.ndarray:
+def _held_out(
+    reference: ContourModel, sample: Sample, method: str, strengths: Strengths | None
+) -> np.ndarray:
     residual = np.full_like(sample.contour, np.nan)
     for test in sample.folds():
         rest, landmarks = sample.contour[~test], sample.contour[test][:, reference.landmarks]
         if np.isfinite(rest[:, reference.landmarks]).any(axis=0).all():
-            network = (
-                Correction(reference, rest).network(strengths)
-                if strengths
-                else LocalMaps(reference, rest).network()
-            )
+            network = adapted_network(reference, rest, method, strengths)[0]
             predicted = network(landmarks.reshape(len(landmarks), -1))
             residual[test] = sample.contour[test] - predicted.reshape(-1, *reference.mean.shape)
     residual[:, reference.landmarks] *= 0

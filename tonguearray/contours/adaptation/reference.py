@@ -1,6 +1,5 @@
 """The reference model that comes with the package. ``benchmarks/contours_reference.py`` trains it."""
 
-from functools import cache
 from pathlib import Path
 
 import xarray as xr
@@ -27,9 +26,4 @@ def reference_model() -> xr.Dataset:
     >>> ta.contours.reference_model().mean_contour.shape
     (24, 2)
     """
-    return _loaded().copy(deep=True)
-
-
-@cache
-def _loaded() -> xr.Dataset:
     return open_store(PATH, kind="contour-model").compute(scheduler="synchronous")

@@ -26,8 +26,8 @@ _TESTED_FRAMES = 1000
 
 def adapt_to_sensors(
     reference: ContourModel, position: np.ndarray, names: tuple[str, ...], tip_offset: float, palate: Any
-) -> tuple[ContourModel, dict]:
-    """Return a linear model whose landmarks are the ``(frame, sensor, space)`` sensors, and its facts."""
+) -> tuple[ContourModel, dict, list[float]]:
+    """Return a linear model on the ``(frame, sensor, space)`` sensors, its facts, and each one's error."""
     position, outline = steady_frames(position), outline_of(reference)
     spacing = np.median(np.linalg.norm(np.diff(position, axis=1), axis=-1), axis=0)
     places = tip_offset + np.append(0, spacing.cumsum())
@@ -36,14 +36,12 @@ def adapt_to_sensors(
             f"the sensors lie from {tip_offset:g} to {places[-1]:.0f} mm behind the tip, and the model's "
             f"contour from 0 to {outline.end:.0f} mm: check --tip-offset, or use a longer model"
         )
-    model = replace(
-        _through(reference, outline, position, places), sensors=names, palate=_roof(palate, position)
-    )
-    if len(names) >= 4:
-        errors = [_hidden_error(reference, outline, position, places, one) for one in range(len(names))]
-        model = replace(model, sensor_error=np.array(errors))
+    model, roof = _through(reference, outline, position, places), _roof(palate, position)
     facts: dict[str, Any] = {"frames_used": len(position), "sensor_distances": places.round(1).tolist()}
-    return model, facts | ({"held_out_error": float(np.mean(errors))} if len(names) >= 4 else {})
+    hidden = range(len(names)) if len(names) >= 4 else ()
+    if errors := [_hidden_error(reference, outline, position, places, one) for one in hidden]:
+        facts["held_out_error"] = float(np.mean(errors))
+    return replace(model, sensors=names, palate=roof, points=np.arange(len(model.mean))), facts, errors
 
 
 def _through(
@@ -121,9 +119,7 @@ def _roof(palate: Any, position: np.ndarray) -> np.ndarray | None:
         return None
     trace = trace if trace[0, 0] > trace[-1, 0] else trace[::-1]
     trace = trace[np.append(True, np.diff(np.minimum.accumulate(trace[:, 0])) < 0)][::-1]
-    clearance = (
-        np.interp(position[..., 0], trace[:, 0], trace[:, 1], left=np.nan, right=np.nan) - position[..., 1]
-    )
+    clearance = np.interp(position[..., 0], *trace.T, left=np.nan, right=np.nan) - position[..., 1]
     clearance = clearance[np.isfinite(clearance)]
     if len(clearance) == 0 or not -2 < np.median(clearance) < 40:
         raise InputError(

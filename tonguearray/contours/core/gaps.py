@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from tonguearray.curves import bridge_gaps
+from tonguearray.curves import bridged, mean_shape
 from tonguearray.errors import InputError
 
 RUN = 8
@@ -29,17 +29,6 @@ def hide(
         raise InputError(f"gaps must be 'random' or 'runs', not {pattern!r}")
     hidden[:, list(keep)] = False
     return np.where(hidden[..., None], np.nan, contour)
-
-
-def mean_shape(contour: np.ndarray) -> np.ndarray:
-    """Each point's mean over the frames that have it; NaN for a point that none has."""
-    count = np.isfinite(contour).sum(axis=0)
-    return np.nansum(contour, axis=0) / np.where(count, count, np.nan)
-
-
-def bridged(shape: np.ndarray) -> np.ndarray:
-    """A ``(point, space)`` shape with straight lines across its gaps, and its ends held."""
-    return bridge_gaps(shape[None])[0]
 
 
 def mean_imputed(contour: np.ndarray) -> np.ndarray:

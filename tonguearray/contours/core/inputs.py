@@ -1,5 +1,6 @@
 """Check the arrays that users give, and read their frames in blocks so that any number fits in memory."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +19,10 @@ FOLDS = 5
 _FULL_WEIGHT = 20  # speakers count equally, except those with fewer frames than this
 
 
-def positions(data: xr.DataArray | xr.Dataset, space: int | None = None, *, cut: bool = True) -> xr.DataArray:
+def positions(data: xr.DataArray | xr.Dataset, space: int | None = None) -> xr.DataArray:
     """Return the ``(..., point, space)`` positions of contours or EMA, with ``space`` axes if given.
 
-    Unless it must ``cut`` it off, it leaves a last axis that is not wanted, and so the array as it is stored.
+    Where 2 are wanted, x, y and z will do. The z stays, so that the array is still as it is stored.
     """
     if isinstance(data, xr.Dataset):
         name = next((name for name in ("contour", "position") if name in data), None)
@@ -34,18 +35,15 @@ def positions(data: xr.DataArray | xr.Dataset, space: int | None = None, *, cut:
             f"{getattr(data, 'dims', type(data).__name__)}: wrap it in xarray.DataArray(values, dims=...)"
         )
     data = with_axes_in_order(data) if (count := data.sizes["space"]) > 1 else data
-    if space == 2 and "space" in data.coords and data["space"].values.tolist() == ["x", "y", "z"]:
-        data, count = data.isel(space=slice(2)) if cut else data, 2
-    if count not in ((space,) if space else (2, 3)):
-        raise InputError(
-            f"points must have {space or '2 or 3'} coordinates, and these have {data.sizes['space']}"
-        )
+    has_z = data["space"].values.tolist() == ["x", "y", "z"]
+    if count not in ((space,) if space else (2, 3)) and not (space == 2 and has_z):
+        raise InputError(f"points must have {space or '2 or 3'} coordinates, and these have {count}")
     return data.transpose(..., "point", "space")
 
 
 def cohort(data: xr.DataArray | xr.Dataset, space: int | None = None) -> xr.DataArray:
     """Return the positions with exactly the dimensions (subject, frame, point, space), to learn from."""
-    array = positions(data, space)
+    array = positions(data, space).isel(space=slice(space))
     if "frame" not in array.dims or not set(array.dims) <= set(DIMS):
         raise InputError(
             f"expected dimensions (frame, point, space), with or without subject, not {array.dims}"
@@ -89,9 +87,10 @@ def subjects(array: xr.DataArray) -> list[str]:
     return [""] * array.sizes.get("subject", 1)
 
 
-def sessions(array: xr.DataArray) -> xr.DataArray | None:
-    """Return the column that names a subject's sessions, if there is one."""
-    return next((array[name] for name in array.coords if str(name).casefold() == "session"), None)
+def sessions(array: xr.DataArray) -> xr.DataArray:
+    """Return the column that names a subject's sessions, or else one empty name."""
+    found = (array[name] for name in array.coords if str(name).casefold() == "session")
+    return next(found, xr.DataArray(np.array("", object)))
 
 
 def reach(values: Any) -> np.ndarray:
@@ -101,14 +100,9 @@ def reach(values: Any) -> np.ndarray:
     return filled_lengths(values) if isinstance(values, np.ndarray) else np.full(len(values), values.shape[1])
 
 
-def block_frames(coordinates: int) -> int:
-    """Return the most frames that one task takes, of contours with this many coordinates."""
-    return max(BLOCK_VALUES // coordinates, 1)
-
-
-def blocks(array: xr.DataArray) -> list[Span]:
-    """Cut the frames of a ``cohort`` into blocks, without its padding."""
-    return spans(reach(array.data), most=block_frames(array.sizes["point"] * array.sizes["space"]))
+def blocks(values: Any, coordinates: int) -> list[Span]:
+    """Cut ``(subject, frame, ...)`` values into blocks for contours of so many coordinates, less padding."""
+    return spans(reach(values), most=max(BLOCK_VALUES // coordinates, 1))
 
 
 def like(source: xr.DataArray, result: Any) -> Any:
@@ -148,7 +142,7 @@ def read_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray]:
     Frames with no point are left out. Groups are speakers if there are several, and otherwise recordings.
     Weights make speakers count equally.
     """
-    parts = blocks(array)
+    parts = blocks(array.data, math.prod(array.shape[2:]))
     values = [piece(array, span) for span in parts]
     if sum(span.stop - span.start for span in parts) <= limit:  # then reading them once is enough
         values = compute(values)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from tonguearray.blocks import assembled, fill_of, filled_lengths, piece, spans
+from tonguearray.blocks import assembled, fill_of, filled_lengths, piece
 from tonguearray.contours.core import inputs
 from tonguearray.tasks import compute, task
 
@@ -43,18 +43,15 @@ def over_runs(jobs: Sequence[Job], array: xr.DataArray, outputs: Sequence[Output
         data = variable.set_dims(sizes | {dim: variable.sizes[dim] for dim in tail}).data
         return data.reshape(*table, *data.shape[len(sizes) :])
 
-    time, session = array.coords.get("time"), inputs.sessions(array)
+    time, unnamed = array.coords.get("time"), xr.DataArray(np.array("", object))
+    time = time if time is not None and time.dtype.kind in "fiu" else xr.DataArray(np.nan)
     labels = [
-        tabled(xr.Variable((), np.array(absent, type(absent))) if label is None else label.variable)
-        for label, absent in (
-            (time if time is not None and time.dtype.kind in "fiu" else None, np.nan),
-            (array.coords.get("recording"), ""),
-            (session, ""),
-        )
+        tabled(label.variable)
+        for label in (time, array.coords.get("recording", unnamed), inputs.sessions(array))
     ]
     values, names, tasks = tabled(array.variable, array.dims[-2:]), inputs.subjects(array), {}
-    counts, most = inputs.reach(values), inputs.block_frames(math.prod(outputs[0][0].values()))
-    for span in spans(counts, most=most):
+    counts = inputs.reach(values)
+    for span in inputs.blocks(values, math.prod(outputs[0][0].values())):
         wide = slice(max(span.start - _MARGIN, 0), min(span.stop + _MARGIN, counts[span.subject]))
         pieces = [piece(source, (span.subject, wide)) for source in (values, *labels)]
         own = range(span.start - wide.start, span.stop - wide.start)

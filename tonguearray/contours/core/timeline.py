@@ -1,7 +1,5 @@
 """Which frames follow which in time, and the repair of short dropouts from the frames around them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tonguearray import curves
@@ -12,35 +10,25 @@ _APART = 1000.0  # s that the running clock leaves between recordings
 LONGEST_LAG = 12  # frames: those further apart tell little about each other
 
 
-@dataclass(frozen=True)
 class Timeline:
-    """The frames' ``order`` in time, and in that order the seconds since the frame before.
+    """The frames' ``order`` in time, and in that order one running ``clock`` in seconds.
 
-    ``since`` is NaN where a recording starts, and for a frame with no time.
+    Recordings are laid end to end with a long pause between them, and after them the frames that have no
+    time. ``step`` is the usual time from one frame to the next, or NaN if no frame follows another.
     """
 
-    order: np.ndarray
-    since: np.ndarray
-
-    @classmethod
-    def of(cls, time: np.ndarray, recording: np.ndarray) -> "Timeline":
-        """Lay the recordings end to end, and after them the frames that have no time."""
-        timed, since = np.flatnonzero(np.isfinite(time)), np.full(len(time), np.nan)
+    def __init__(self, time: np.ndarray, recording: np.ndarray) -> None:
+        timed, since = np.flatnonzero(np.isfinite(time)), np.zeros(len(time))
         found = [timed[each.frames] for each in split_frames(time[timed], recording[timed])]
         for frames in found:
             since[frames[1:]] = np.diff(time[frames])
-        order = np.concatenate([*found, np.flatnonzero(~np.isfinite(time))])
-        return cls(order, np.where(since > 0, since, np.nan)[order])
-
-    @property
-    def step(self) -> float:
-        """The usual time from one frame to the next, or NaN if no frame follows another."""
-        known = self.since[np.isfinite(self.since)]
-        return float(np.quantile(known, 0.35)) if len(known) else np.nan
+        self.order = np.concatenate([*found, np.flatnonzero(~np.isfinite(time))])
+        self.clock = np.where(since > 0, since, _APART)[self.order].cumsum()
+        self.step = np.quantile(since[since > 0], 0.35) if (since > 0).any() else np.nan
 
     def lags(self, used: np.ndarray) -> np.ndarray:
         """For each used frame, the whole steps since the one before; 0 if there is none close enough."""
-        since = np.diff(self.clock()[used], prepend=-_APART)
+        since = np.diff(self.clock[used], prepend=-_APART)
         lags = np.nan_to_num(np.maximum(np.rint(since / self.step), 1)) * (since < _APART / 2)
         return np.where(lags <= LONGEST_LAG, lags, 0).astype(np.int64)
 
@@ -50,12 +38,8 @@ class Timeline:
         place = np.searchsorted(known, lost)
         inside = (place > 0) & (place < len(known))
         lost, before, after = lost[inside], known[place[inside] - 1], known[place[inside]]
-        short = self.clock()[after] - self.clock()[before] <= DROPOUT + 1.01 * self.step
+        short = self.clock[after] - self.clock[before] <= DROPOUT + 1.01 * self.step
         return lost[short], before[short], after[short]
-
-    def clock(self) -> np.ndarray:
-        """One running time for all frames, with a long pause between recordings."""
-        return np.nan_to_num(self.since, nan=_APART).cumsum()
 
 
 def bridge_dropouts(track: np.ndarray, timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
@@ -68,7 +52,7 @@ def bridge_dropouts(track: np.ndarray, timeline: Timeline) -> tuple[np.ndarray, 
     lost, before, after = timeline.dropouts(seen)
     if len(lost) == 0:
         return track, variance
-    clock, filled, lengths = timeline.clock(), track.copy(), after - before - 1
+    clock, filled, lengths = timeline.clock, track.copy(), after - before - 1
     line, bulge = _line_and_bulge(track, clock, seen, lost)
     for length in np.unique(lengths):
         trial, these = seen & (np.arange(len(track)) % (length + 4) >= length), lengths == length

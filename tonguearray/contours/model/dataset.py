@@ -1,7 +1,7 @@
 """Hold a contour model as plain arrays, and convert it to and from its dataset."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,10 @@ class ContourModel:
     speakers: Speakers | None = None
     sensors: tuple[str, ...] = ()
     palate: np.ndarray | None = None
-    seen: np.ndarray | None = None  # the share of training frames that had each point
-    sensor_error: np.ndarray | None = None
     frames: float = np.inf  # how many it learnt from
     sources: tuple[Source, ...] = ()  # whom it was fitted or adapted to
+    points: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # their labels
+    credit: dict[str, str] = field(default_factory=dict)  # of the training data, with its limits
 
     @property
     def given(self) -> np.ndarray:
@@ -78,9 +78,7 @@ class ContourModel:
         """Lower the points that lie above the palate, in place."""
         if self.palate is not None:
             x, y = contour[..., 0], contour[..., 1]
-            np.minimum(
-                y, np.interp(x, self.palate[:, 0], self.palate[:, 1], left=np.inf, right=np.inf), out=y
-            )
+            np.minimum(y, np.interp(x, *self.palate.T[:2], left=np.inf, right=np.inf), out=y)
         return contour
 
     def to_common(self, contour: np.ndarray, speaker: int) -> np.ndarray:
@@ -107,25 +105,19 @@ def from_network(
     """
     draws = np.random.default_rng(0).normal(size=(256, len(centre)))
     inputs = centre + np.vstack([draws, -draws]) @ np.linalg.cholesky(spread).T
-    given, contours = columns(landmarks, len(centre) // len(landmarks)), network(inputs)
-    contours[:, given] = inputs
-    mean = contours.mean(axis=0).reshape(-1, len(centre) // len(landmarks))
+    contours, space = network(inputs), len(centre) // len(landmarks)
+    contours[:, columns(landmarks, space)] = inputs
+    mean = contours.mean(axis=0).reshape(-1, space)
     covariance = np.cov(contours.T) + error + resolution(mean) * np.eye(mean.size)
-    mixture = Mixture.single(mean.ravel(), covariance)
-    return ContourModel(
-        landmarks, network, mean, covariance, mixture, np.diag(error).clip(0), 2.0 * len(centre)
-    )
+    mixture, variance = Mixture(np.ones(1), mean.reshape(1, -1), covariance[None]), np.diag(error).clip(0)
+    return ContourModel(landmarks, network, mean, covariance, mixture, variance, 2.0 * len(centre))
 
 
-def credit_of(model: xr.Dataset) -> dict[str, str]:
-    """Return the credit and limits of a model's training data, which go with whatever is made from it."""
-    return {name: model.attrs[name] for name in ("credit", "limits") if name in model.attrs}
-
-
-def to_dataset(model: ContourModel, points: np.ndarray, attrs: dict[str, Any]) -> xr.Dataset:
+def to_dataset(model: ContourModel, attrs: dict[str, Any], **more: np.ndarray) -> xr.Dataset:
+    """Return the model's dataset, with ``more`` of the kind's variables that only describe it."""
     network, shape = model.network, model.mean.shape
     arrays: dict[str, Any] = {
-        "landmarks": points[model.landmarks],
+        "landmarks": model.points[model.landmarks],
         "origin": network.origin,
         "metric": network.metric,
         "weights": network.weights.reshape(-1, *shape),
@@ -137,21 +129,17 @@ def to_dataset(model: ContourModel, points: np.ndarray, attrs: dict[str, Any]) -
         "component_mean": model.mixture.means,
         "component_scatter": model.mixture.scatters,
     }
-    coords = {"point": points, "space": list("xyz"[: shape[1]])}
-    if len(network.centres):
-        arrays |= {"centres": network.centres, "width": network.width}
+    optional: dict = {"centres": network.centres, "width": network.width, "sensor": list(model.sensors)}
+    optional["source_subject"], optional["source_session"] = np.array(model.sources, object).reshape(-1, 2).T
+    arrays |= {name: values for name, values in (optional | more).items() if len(values)}
+    coords = {"point": model.points, "space": list("xyz"[: shape[1]])}
     if model.speakers:
         arrays |= {"subject_mean": model.speakers.means, "subject_pose": model.speakers.poses}
         coords["subject"] = list(model.speakers.names)
-    if model.sensors:
-        arrays["sensor"] = list(model.sensors)
-    if model.sources:
-        arrays["source_subject"], arrays["source_session"] = np.array(model.sources, object).T
-    optional = {"palate": model.palate, "point_seen": model.seen, "sensor_error": model.sensor_error}
-    arrays |= {name: values for name, values in optional.items() if values is not None}
-    declared = KINDS[KIND].variables
-    variables = {name: (declared[name].dims, values) for name, values in arrays.items()}
-    return xr.Dataset(variables, coords, {"kind": KIND, **attrs})
+    if model.palate is not None:
+        arrays["palate"] = model.palate
+    variables = {name: (KINDS[KIND].variables[name].dims, values) for name, values in arrays.items()}
+    return xr.Dataset(variables, coords, {"kind": KIND, **attrs, **model.credit})
 
 
 def from_dataset(dataset: xr.Dataset) -> ContourModel:
@@ -159,20 +147,11 @@ def from_dataset(dataset: xr.Dataset) -> ContourModel:
         raise InputError(
             f"the first argument must be a model from fit or adapt, not a {type(dataset).__name__}"
         )
-    declared = KINDS[KIND].variables
-    loaded = validate(dataset, KIND).compute(scheduler="synchronous")
-    arrays = {
-        name: loaded[name].transpose(*declared[name].dims).values for name in declared if name in loaded
-    }
-    mean, weights = arrays["mean_contour"], arrays["weights"]
-    network = Network(
-        arrays["origin"],
-        arrays["metric"],
-        arrays.get("centres", np.empty((0, len(arrays["origin"])))),
-        arrays.get("width", np.empty(0)),
-        weights.reshape(len(weights), -1),
-    )
-    if not len(network.width) == len(network.centres) == len(weights) - 1 - len(network.origin):
+    declared, loaded = KINDS[KIND].variables, validate(dataset, KIND).compute(scheduler="synchronous")
+    arrays = {key: loaded[key].transpose(*declared[key].dims).values for key in declared if key in loaded}
+    mean, weights, origin = arrays["mean_contour"], arrays["weights"], arrays["origin"]
+    centres, width = arrays.get("centres", np.empty((0, len(origin)))), arrays.get("width", np.empty(0))
+    if not len(width) == len(centres) == len(weights) - 1 - len(origin):
         raise InputError("the model has lost its centres or their width: use a whole copy of it")
     speakers = None
     if "subject_mean" in arrays:
@@ -180,7 +159,7 @@ def from_dataset(dataset: xr.Dataset) -> ContourModel:
     subjects = arrays.get("source_subject", arrays.get("subject", ()))
     return ContourModel(
         loaded.get_index("point").get_indexer(arrays["landmarks"]),
-        network,
+        Network(origin, arrays["metric"], centres, width, weights.reshape(len(weights), -1)),
         mean,
         arrays["covariance"],
         Mixture(arrays["component_share"], arrays["component_mean"], arrays["component_scatter"]),
@@ -189,8 +168,8 @@ def from_dataset(dataset: xr.Dataset) -> ContourModel:
         speakers,
         tuple(arrays.get("sensor", ())),
         arrays.get("palate"),
-        arrays.get("point_seen"),
-        arrays.get("sensor_error"),
         dataset.attrs.get("frames_used", np.inf),
         tuple(zip(subjects, arrays.get("source_session", [""] * len(subjects)), strict=True)),
+        loaded["point"].values,
+        {name: dataset.attrs[name] for name in ("credit", "limits") if name in dataset.attrs},
     )

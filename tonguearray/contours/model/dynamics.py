@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import eigh
 
-from tonguearray.contours.model.conditioning import condition, pattern_order
+from tonguearray.contours.model.conditioning import condition
 from tonguearray.jit import kernel
 
 _PAIRS, _EM_STEPS = 1000, 3
@@ -37,27 +37,26 @@ class Dynamics:
         return cls(axes / np.sqrt(variances), np.zeros(len(axes)))
 
     @classmethod
-    def learn(
-        cls, covariance: np.ndarray, offsets: np.ndarray, filled: np.ndarray, lags: np.ndarray
-    ) -> "Dynamics":
-        """Learn from frames in time order: their offsets from the mean, with gaps and ``filled``."""
-        variances, axes = np.linalg.eigh(covariance)
-        modes, after = axes / np.sqrt(variances), np.flatnonzero(lags == 1)
+    def learn(cls, covariance: np.ndarray, offsets: np.ndarray, lags: np.ndarray) -> "Dynamics":
+        """Learn from frames in time order, given as their offsets from the mean."""
+        still, after = cls.still(covariance), np.flatnonzero(lags == 1)
         after = after[np.isfinite(offsets[after] - offsets[after - 1]).any(axis=1)]
         after = after[:: 1 + len(after) // _PAIRS]
         if len(after) < 2:
-            return cls.still(covariance)
+            return still
         # The start, which counts as a few frames, has a rate for each principal component. Medians keep
         # mistracked points out of it, and Student's t weights keep them out of the rest.
-        moves = np.median(((filled[after] - filled[after - 1]) @ modes) ** 2, axis=0) / 0.455
-        seen = np.median((filled[after] @ modes) ** 2, axis=0) / 0.455
-        start = (axes * variances * (moves / seen.clip(1e-9, 1)).clip(0.02, 2)) @ axes.T
-        steps, step_covariance, weight = offsets[after] - offsets[after - 1], start, len(modes)
-        known, order = np.isfinite(steps).sum(axis=1), pattern_order(steps)
+        now, before = (
+            condition(offsets[at], 0.0, covariance).filled @ still.modes for at in (after, after - 1)
+        )
+        moves, seen = np.median(np.square([now - before, now]), axis=1) / 0.455
+        back = np.linalg.inv(still.modes)
+        start = back.T * (moves / seen.clip(1e-9, 1)).clip(0.02, 2) @ back
+        steps, step_covariance, weight = offsets[after] - offsets[after - 1], start, len(start)
         for _ in range(_EM_STEPS):
-            whole, _, distance, _, doubt = condition(steps, order, np.zeros(len(modes)), step_covariance)
-            scaled = whole * np.sqrt(np.minimum(1, 2 * known / distance.clip(1e-9)))[:, None]
-            step_covariance = (scaled.T @ scaled + doubt + weight * start) / (len(steps) + weight)
+            whole, _, distance, doubt = condition(steps, 0.0, step_covariance)
+            shares = np.minimum(1, 2 * np.isfinite(steps).sum(axis=1) / distance.clip(1e-9))
+            step_covariance = (whole.T * shares @ whole + doubt + weight * start) / (len(steps) + weight)
         rates, modes = eigh(step_covariance, covariance)
         return cls(modes, (1 - rates / 2).clip(0, 0.995), int(lags.max()))
 

@@ -1,11 +1,11 @@
 """Find mistracked points: those that lie far from where their contour and the frames around put them."""
 
-from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from tonguearray.contours.model.conditioning import leave_out, pattern_order
+from tonguearray.contours.model.conditioning import leave_out
 from tonguearray.contours.model.dynamics import Dynamics
 from tonguearray.curves import median_of
 
@@ -18,8 +18,7 @@ _ROUNDS = 8  # the most points or stretches that one neighbourhood loses
 _EDGES = 25  # places along the contour at which a stretch may start or end
 
 
-@dataclass(frozen=True)
-class Screened:
+class Screened(NamedTuple):
     """Each point's ``surprise``, the offsets that are ``kept``, and those with all their gaps ``filled``."""
 
     surprise: np.ndarray
@@ -75,19 +74,15 @@ def _misfits(
 
     The first axis is what is taken to have jumped: the point alone, or a stretch that holds it.
     """
-    before, after = dynamics.sides(lags)
-    back, information = np.linalg.inv(dynamics.modes), dynamics.information(filled @ dynamics.modes, lags)
+    (before, after), modes = dynamics.sides(lags), dynamics.modes
+    back, information = np.linalg.inv(modes), dynamics.information(filled @ modes, lags)
     squared, distance = np.zeros((2, 2, len(offsets), offsets.shape[1] // space))
     kinds = np.minimum(before, after) * (dynamics.longest + 1) + np.maximum(before, after)
     for kind in np.unique(kinds):
         rows = np.flatnonzero(kinds == kind)
         diagonal = dynamics.precision(before[rows[0]], after[rows[0]])
-        expected, precision = (
-            information[rows] / diagonal @ back,
-            dynamics.modes * diagonal @ dynamics.modes.T,
-        )
-        residual = offsets[rows] - expected
-        squared[0, rows], distance[0, rows] = leave_out(residual, pattern_order(residual), precision, space)
+        expected, precision = information[rows] / diagonal @ back, modes * diagonal @ modes.T
+        squared[0, rows], distance[0, rows] = leave_out(offsets[rows] - expected, precision, space)
         squared[1, rows], distance[1, rows] = _likeliest_stretch(filled[rows] - expected, precision, space)
     distance[1] *= np.isfinite(offsets[:, ::space])
     return squared, distance
@@ -104,9 +99,7 @@ def _likeliest_stretch(residual: np.ndarray, precision: np.ndarray, space: int) 
     moves = np.kron(runs[..., None], np.eye(space))
     weighted = moves.swapaxes(1, 2) @ precision
     root = np.linalg.inv(np.linalg.cholesky(weighted @ moves))
-    scores = (residual @ (root @ weighted).transpose(2, 1, 0).reshape(len(precision), -1)).reshape(
-        len(residual), space, len(runs)
-    )
+    scores = np.tensordot(residual, (root @ weighted).T, 1)  # (frame, space, run)
     best = np.einsum("fsr,fsr->fr", scores, scores).argmax(axis=1)
     score = scores[np.arange(len(best)), :, best]
     shift = np.einsum("fs,fst->ft", score, root[best])

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tonguearray.contours.core.gaps import bridged, mean_shape
 from tonguearray.contours.core.geometry import columns, radius, similarity
 from tonguearray.contours.model.conditioning import condition
+from tonguearray.curves import bridged, mean_shape
 from tonguearray.errors import InputError
 
 
@@ -36,13 +36,11 @@ class Speakers:
 
     def likeliest(self, landmarks: np.ndarray, points: np.ndarray, covariance: np.ndarray) -> int:
         """Return the speaker for whom these frames of the given points are least surprising."""
-        given, order, scores = columns(points, landmarks.shape[2]), np.arange(len(landmarks)), []
+        given, scores = columns(points, landmarks.shape[2]), []
         for speaker in range(len(self.names)):
             values = self.to_common(landmarks, speaker, points).reshape(len(landmarks), -1)
-            distance = condition(
-                values, order, self.common[points].ravel(), covariance[np.ix_(given, given)]
-            )[2]
-            scores.append(np.log1p(distance).sum())
+            found = condition(values, self.common[points].ravel(), covariance[np.ix_(given, given)])
+            scores.append(np.log1p(found.distance).sum())
         return int(np.argmin(scores))
 
 
@@ -57,10 +55,8 @@ def align_speakers(names: Sequence[str], contours: Sequence[np.ndarray]) -> Spea
                 f"subject {name} shares only {shared} points with {names[int(best)]}: give all the same "
                 "points with `tonguearray contours prepare --points N`, or leave the subject out"
             )
-    common, size = (
-        bridged(means[best]),
-        np.median([radius(mean[s]) for mean, s in zip(means, seen, strict=True)]),
-    )
+    common = bridged(means[best])
+    size = np.median([radius(mean[own]) for mean, own in zip(means, seen, strict=True)])
     for _ in range(4):
         common = bridged(mean_shape(np.stack([similarity(mean, common)(mean) for mean in means])))
         common = common.mean(axis=0) + (common - common.mean(axis=0)) * size / radius(common)

@@ -23,12 +23,8 @@ _ENOUGH = 20  # frames: fewer may just be unusual ones
 
 def sources_of(array: xr.DataArray) -> tuple[Source, ...]:
     """Return each subject's name with each of its sessions. What the data does not name is empty."""
-    names, sessions = inputs.subjects(array), inputs.sessions(array)
-    if sessions is None:
-        return tuple((name, "") for name in names)
-    rows = sessions.variable.set_dims({"subject": len(names), **sessions.sizes}).values.reshape(
-        len(names), -1
-    )
+    names, sessions = inputs.subjects(array), inputs.sessions(array).variable
+    rows = sessions.set_dims({"subject": len(names), **sessions.sizes}).values.reshape(len(names), -1)
     named = (sorted({*map(_text, pd.unique(row))} - {""}) or [""] for row in rows)
     return tuple((name, session) for name, own in zip(names, named, strict=True) for session in own)
 

@@ -1,25 +1,32 @@
 """Learning a model from one speaker or many (section 2.1 of the paper)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from tonguearray.blocks import Span, piece
+from tonguearray.blocks import Span, piece, spans
 from tonguearray.contours.core import inputs
 from tonguearray.contours.core.geometry import columns, regress
 from tonguearray.contours.core.inputs import Sample
 from tonguearray.contours.core.landmarks import given_or_spread, presence
-from tonguearray.contours.model.conditioning import condition, pattern_order
+from tonguearray.contours.model.conditioning import condition
 from tonguearray.contours.model.dataset import ContourModel, growth, to_dataset
 from tonguearray.contours.model.mixture import fit_mixture, moments
 from tonguearray.contours.model.network import Network, k_means
 from tonguearray.contours.model.pooling import Speakers, align_speakers
 from tonguearray.contours.model.strangers import sources_of
-from tonguearray.contours.training import regression
-from tonguearray.contours.training.regression import PENALTIES, Basis, Equations, Rows
+from tonguearray.contours.training.regression import (
+    PENALTIES,
+    Basis,
+    Equations,
+    Problem,
+    Rows,
+    cross_validate,
+)
 from tonguearray.contours.training.slips import read_clean_sample, with_slips_named, without_slips
 from tonguearray.curves import present
 from tonguearray.errors import InputError
@@ -90,29 +97,31 @@ def fit(
     scant = (totals > 0) & (totals < min(_FEWEST_A_SPEAKER, totals.max() / 10))
     sample, totals = sample[~scant[sample.subject]], totals * ~scant
     sample, speakers = pooled(sample, array)
-    training = train(sample, given_or_spread(landmarks, points, sample.contour), method, centres)
-    sources = sources_of(array.isel(subject=totals > 0))
-    training = replace(training, model=replace(training.model, speakers=speakers, sources=sources))
+    chosen = given_or_spread(landmarks, points, sample.contour)
+    model, basis, table, facts = train(sample, chosen, method, centres)
+    model = replace(
+        model, speakers=speakers, sources=sources_of(array.isel(subject=totals > 0)), points=points
+    )
     if totals.sum() > len(sample.contour):
-        training, slips = _on_all_frames(training, array, sample, totals)
-    facts: dict[str, Any] = {"frames_given": given}
+        equations, facts["frames_used"], slips = _all_frames(model, basis, method, array, sample, totals)
+        model = _solved(model, basis, equations, facts["penalty"])
+    facts |= provenance(
+        {"method": method, "centres": centres, "landmarks": points[chosen].tolist()}, fingerprint(array)
+    )
     if scant.any():
         facts["subjects_left_out"] = [str(name) for name in array["subject"].values[scant]]
-    model = _described(training, array, {"method": method, "centres": centres})
-    return with_slips_named(model.assign_attrs(facts), slips, array)
+    seen = presence(sample.contour[usable(sample.contour, chosen, method)])
+    result = to_dataset(model, facts | {"frames_given": given}, point_seen=seen, cv_error=table)
+    return with_slips_named(result.assign_coords(cv_width=WIDTHS[method], cv_penalty=PENALTIES), slips, array)
 
 
-@dataclass(frozen=True)
-class Training:
-    """A model, with what its cross-validation found."""
+class Training(NamedTuple):
+    """A model, with the basis that cross-validation chose, its table of errors, and facts for attributes."""
 
     model: ContourModel
-    method: str
     basis: Basis
-    penalty: float
     table: np.ndarray
-    errors: dict[str, float]
-    used: int
+    facts: dict[str, Any]
 
 
 def pooled(sample: Sample, array: xr.DataArray) -> tuple[Sample, Speakers | None]:
@@ -142,21 +151,21 @@ def train(sample: Sample, landmarks: np.ndarray, method: str, centres: int) -> T
 
     (known, rows), folds = _rows(model, sample.contour, sample.weight, method), sample.folds()
     means = k_means(rows.inputs, 0 if method == "linear" else min(centres, (count + 1) // 2))
-    bases = [task(Basis.of, means, width, method != "paper") for width in WIDTHS[method]]
+    bases = [task(Basis, means, width, method != "paper") for width in WIDTHS[method]]
     others = np.delete(np.arange(shape[0]), landmarks)
-    table = regression.cross_validate(bases, rows.at(others) if len(others) else rows, folds)
+    table = cross_validate(bases, rows.at(others) if len(others) else rows, folds)
     row, column = np.unravel_index(table.argmin(), table.shape)
-    basis, penalty = Basis.of(means, WIDTHS[method][row], method != "paper"), PENALTIES[column]
+    basis, penalty = Basis(means, WIDTHS[method][row], method != "paper"), PENALTIES[column]
 
-    problem = regression.Problem(basis, rows)
-    residual = problem.residuals(folds, penalty)
+    problem, residual = Problem(basis, rows), np.empty(rows.target.shape)
+    for test in folds:
+        residual[test] = problem.held_out(test, [penalty])[0]
     residual[:, landmarks] *= 0  # a prediction keeps the landmarks as given
-    model = _solved(model, basis, problem.equations, penalty)
-    model = replace(_calibrated(model, known, residual), seen=presence(sample.contour))
+    model = _calibrated(_solved(model, basis, problem.equations, penalty), known, residual)
     errors = mean_errors(residual, landmarks)
     # The search may have scored only a few of the points. Its best entry is made to agree with the headline.
     table *= errors.get("held_out_error", 0) / max(table.min(), 1e-12)
-    return Training(model, method, basis, float(penalty), table, errors, count)
+    return Training(model, basis, table, errors | {"frames_used": count, "penalty": penalty})
 
 
 def mean_errors(residual: np.ndarray, landmarks: np.ndarray) -> dict[str, float]:
@@ -183,19 +192,14 @@ def _rows(
 
     The default also learns from a missing point where the frame's other points leave little doubt about it.
     """
-    values, traced = contour.reshape(len(contour), -1).copy(), np.isfinite(contour[..., 0])
-    gappy = np.flatnonzero(~(traced if method == "rbf" else traced[:, model.landmarks]).all(axis=1))
-    if len(gappy):
-        rows = values[gappy]
-        filled, doubt, *_ = condition(rows, pattern_order(rows), model.mean.flatten(), model.covariance)
-        excess = doubt - _SURE * np.diag(model.covariance)
-        sure = (excess.reshape(-1, *model.mean.shape).sum(axis=2) < 0) & (method == "rbf")
-        sure[:, model.landmarks] = True
-        values[gappy] = np.where(np.isnan(rows) & sure.repeat(contour.shape[2], axis=1), filled, rows)
-    known = values[:, model.given]
-    return known, Rows(
-        model.network.inputs(known), values.reshape(contour.shape) - model.mean, traced, weight
-    )
+    values, traced = contour.reshape(len(contour), model.mean.size), present(contour)
+    found = condition(values, model.mean.ravel(), model.covariance)
+    excess = (found.variance - _SURE * np.diag(model.covariance)).reshape(contour.shape).sum(axis=2)
+    known = traced | ((excess < 0) & (method == "rbf"))
+    known[:, model.landmarks] = True
+    target = np.where(known[..., None], found.filled.reshape(contour.shape), np.nan) - model.mean
+    landmarks = found.filled[:, model.given]
+    return landmarks, Rows(model.network.inputs(landmarks), target, traced, weight)
 
 
 def _metric(covariance: np.ndarray, power: float) -> np.ndarray:
@@ -208,10 +212,9 @@ def _metric(covariance: np.ndarray, power: float) -> np.ndarray:
 
 
 def _solved(model: ContourModel, basis: Basis, equations: Equations, penalty: float) -> ContourModel:
-    weights = basis.network_weights(equations, penalty)
-    weights[0] += model.mean.ravel()
-    width = np.full(len(basis.centres), basis.width)
-    return replace(model, network=replace(model.network, centres=basis.centres, width=width, weights=weights))
+    weights = basis.solve(equations, penalty)
+    weights[0] += model.mean
+    return replace(model, network=basis.network(model.network, weights))
 
 
 def _calibrated(model: ContourModel, known: np.ndarray, residual: np.ndarray) -> ContourModel:
@@ -233,52 +236,33 @@ def _calibrated(model: ContourModel, known: np.ndarray, residual: np.ndarray) ->
     return replace(model, variance=variance * wider**2, steadiness=steadiness)
 
 
-def _on_all_frames(
-    training: Training, array: xr.DataArray, sample: Sample, totals: np.ndarray
-) -> tuple[Training, np.ndarray]:
-    """Learn the weights again from every frame, not only the sample, and find every slip."""
-    shared, rank = inputs.shared(training), np.cumsum(totals > 0) - 1
+def _all_frames(
+    model: ContourModel, basis: Basis, method: str, array: xr.DataArray, sample: Sample, totals: np.ndarray
+) -> list:
+    """Return what `_block_sums` does for every frame, and not only for the sample."""
+    shared, rank = inputs.shared((model, basis, method)), np.cumsum(totals > 0) - 1
     weights = np.bincount(sample.subject, sample.weight, len(totals)) / totals.clip(1)
     weights *= totals.sum() / sample.weight.sum()
-    total = None
-    for span in inputs.blocks(array):
-        if totals[span.subject]:
-            sums = task(
-                _block_sums, shared, piece(array, span), span, rank[span.subject], weights[span.subject]
-            )
-            total = sums if total is None else task(_added, total, sums)
-    grams, sides, used, slips = compute([total], label="Fitting to every frame")[0]
-    equations = [(np.array([point]), gram, sides[point]) for point, gram in enumerate(grams)]
-    model = _solved(training.model, training.basis, equations, training.penalty)
-    return replace(training, model=model, used=used), np.array(slips, int).reshape(-1, 3)
+    sums = [
+        task(_block_sums, shared, piece(array, span), span, rank[span.subject], weights[span.subject])
+        for span in spans(inputs.reach(array.data), array, most=_BATCH)
+        if totals[span.subject]
+    ]
+    return compute([reduce(partial(task, _added), sums)], label="Fitting to every frame")[0]
 
 
-def _block_sums(training: Training, values: np.ndarray, span: Span, speaker: int, weight: float) -> list:
-    """Return a block's Gram matrices, right-hand sides, count of frames and list of slips."""
-    model, total = training.model, [0, 0, 0, []]
-    traced = np.flatnonzero(present(values).any(axis=1))
-    for frames in (traced[start : start + _BATCH] for start in range(0, len(traced), _BATCH)):
-        clean = without_slips(given := inputs.measured(values[frames]))
-        lost = np.argwhere(present(given) & ~present(clean))
-        slips = [(span.subject, span.start + frames[row], point) for row, point in lost]
-        contour = model.to_common(clean[usable(clean, model.landmarks, training.method)], speaker)
-        sums: Sequence = (0, 0)
-        if len(contour):
-            rows = _rows(model, contour, np.full(len(contour), weight), training.method)[1]
-            sums = regression.statistics(training.basis.design(rows.inputs), rows.target, rows.weight)
-        total = _added(total, [*sums, len(contour), slips])
-    return total
+def _block_sums(shared: tuple, values: np.ndarray, span: Span, speaker: int, weight: float) -> list:
+    """Return a block's normal equations, its count of frames, and its list of slips."""
+    (model, basis, method), given = shared, inputs.measured(values)
+    clean = without_slips(given)
+    slips = [
+        (span.subject, span.start + row, point) for row, point in np.argwhere(present(given) > present(clean))
+    ]
+    contour = model.to_common(clean[usable(clean, model.landmarks, method)], speaker)
+    rows = _rows(model, contour, np.full(len(contour), weight), method)[1]
+    apart = np.arange(len(model.mean))  # points that share their gaps here may not do so in other blocks
+    return [Equations.of(basis.design(rows.inputs), rows.target, rows.weight, apart), len(contour), slips]
 
 
 def _added(first: list, second: list) -> list:
     return [a + b for a, b in zip(first, second, strict=True)]
-
-
-def _described(training: Training, array: xr.DataArray, settings: dict) -> xr.Dataset:
-    points = array["point"].values
-    settings = settings | {"landmarks": points[training.model.landmarks].tolist()}
-    attrs = provenance(settings, fingerprint(array)) | training.errors
-    attrs |= {"frames_used": training.used, "penalty": training.penalty}
-    dataset = to_dataset(training.model, points, attrs)
-    coords = {"cv_width": WIDTHS[training.method], "cv_penalty": PENALTIES}
-    return dataset.assign(cv_error=xr.DataArray(training.table, coords))

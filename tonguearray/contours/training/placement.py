@@ -6,10 +6,12 @@ from functools import cache
 import numpy as np
 import xarray as xr
 
-from tonguearray.contours.core import inputs, landmarks
+from tonguearray.contours.core import inputs
 from tonguearray.contours.core.geometry import columns, regress
 from tonguearray.contours.core.inputs import Sample
-from tonguearray.contours.model.mixture import Mixture, moments
+from tonguearray.contours.core.landmarks import given_or_spread, presence, well_seen
+from tonguearray.contours.model.conditioning import condition
+from tonguearray.contours.model.mixture import moments
 from tonguearray.contours.training.fitting import pooled
 from tonguearray.contours.training.slips import read_clean_sample
 from tonguearray.errors import InputError
@@ -46,12 +48,8 @@ def place_landmarks(
     """
     array = inputs.cohort(contour)
     sample, points = pooled(read_clean_sample(array, _SAMPLE)[0], array)[0], array["point"].values
-    share = landmarks.presence(sample.contour)
-    allowed = (
-        landmarks.well_seen(share, count)
-        if among is None
-        else landmarks.given_or_spread(among, points, sample.contour)
-    )
+    seen = well_seen(presence(sample.contour), count)
+    allowed = seen if among is None else given_or_spread(among, points, sample.contour)
     if not 1 <= count <= len(allowed) or len(sample.contour) < 10:
         raise InputError(
             f"cannot place {count} landmarks among {len(allowed)} points from {len(sample.contour)} "
@@ -67,7 +65,7 @@ def place_landmarks(
 def _fold(sample: Sample, test: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the training frames' covariance, the test frames' offsets from the mean, and their weights."""
     mean, covariance = moments(sample.contour[~test], sample.weight[~test])
-    filled = Mixture.single(mean, covariance).complete(sample.contour[test].reshape(test.sum(), -1))[0]
+    filled = condition(sample.contour[test].reshape(test.sum(), -1), mean, covariance).filled
     return covariance, filled - mean, np.isfinite(sample.contour[test, :, 0]) * sample.weight[test, None]
 
 
@@ -84,7 +82,7 @@ def _exchange(error: Callable[..., float], chosen: tuple[int, ...], allowed: np.
     """Move one landmark at a time to its best place, until no move helps."""
     while True:
         moves = [
-            tuple(sorted({*chosen, new} - {old})) for old in chosen for new in allowed if new not in chosen
+            tuple(sorted({*chosen, new} - {old})) for old in chosen for new in np.setdiff1d(allowed, chosen)
         ]
         best = min([chosen, *moves], key=error)
         if best == chosen:

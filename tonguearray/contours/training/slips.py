@@ -11,16 +11,14 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.contours.core import inputs
-from tonguearray.contours.core.gaps import bridged
 from tonguearray.contours.core.geometry import radius, smooth_covariance
 from tonguearray.contours.core.inputs import Sample
 from tonguearray.contours.model.dynamics import Dynamics
 from tonguearray.contours.model.outliers import ENOUGH, screen
-from tonguearray.curves import collapsed, median_of, present
+from tonguearray.curves import bridged, collapsed, median_of, present
 
 # Standard deviations, as shares of the tongue's radius of about 27 mm. All are generous on purpose.
 _SHIFT, _BEND, _NOISE = 1.0, 0.35, 0.03
-_REACH = 8.0  # times the points' median distance from their centre: no head is so large
 
 
 def read_clean_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray, np.ndarray]:
@@ -33,36 +31,31 @@ def read_clean_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarr
     return replace(sample, contour=contour), totals, np.c_[sample.subject[row], sample.frame[row], point]
 
 
-def with_slips_named(model: xr.Dataset, slips: np.ndarray, array: xr.DataArray) -> xr.Dataset:
+def with_slips_named(model: xr.Dataset, slips: np.ndarray | list, array: xr.DataArray) -> xr.Dataset:
     """Count the slips in a model's attributes, and name each by the labels of the array that it was in."""
     labels = {"subject": np.array(inputs.subjects(array), object)}
     labels |= {"frame": array["frame"].values, "point": model["point"].values}
-    named = {f"outlier_{dim}": ("outlier", labels[dim][at]) for dim, at in zip(labels, slips.T, strict=True)}
-    return model.assign(named if len(slips) else {}).assign_attrs(outliers=len(slips))
+    places = zip(labels, np.transpose(slips), strict=True) if len(slips) else ()
+    named = {f"outlier_{dim}": ("outlier", labels[dim][at]) for dim, at in places}
+    return model.assign(named).assign_attrs(outliers=len(slips))
 
 
 def without_slips(contour: np.ndarray) -> np.ndarray:
     """Return one speaker's ``(frame, point, space)`` contours with the implausible points as NaN."""
-    seen, (frames, points, space) = present(contour), contour.shape
-    if seen.sum() < 8:
+    frames, points, space = contour.shape
+    if present(contour).sum() < 8:
         return contour
-    reach = np.linalg.norm(contour - np.median(contour[seen], axis=0), axis=-1)
     # Neighbours in the very same place stand for a gap. They would vouch for each other below.
     same = np.pad((np.diff(contour, axis=1) == 0).all(axis=2), ((0, 0), (1, 1)))
-    wild = (
-        (reach > _REACH * np.median(reach[seen])) | same[:, 1:] | same[:, :-1] | collapsed(contour)[:, None]
-    )
-    kept = np.where(wild[..., None], np.nan, contour)
+    kept = np.where((same[:, 1:] | same[:, :-1] | collapsed(contour)[:, None])[..., None], np.nan, contour)
     if not present(kept).any() or not radius(shape := _usual_shape(kept)) > 1e-6:
         return contour
     shift = np.kron(np.ones((points, points)), np.eye(space))
     spread = _SHIFT**2 * shift + _BEND**2 * smooth_covariance(shape) + _NOISE**2 * np.eye(shape.size)
     any_tongue = Dynamics.still(radius(shape) ** 2 * spread)
     good = screen((kept - shape).reshape(frames, -1), np.zeros(frames, int), any_tongue, space).surprise <= 1
-    good &= (present(kept) & ~good).sum(axis=1, keepdims=True) <= max(
-        points / 4, 1
-    )  # or the tracker had lost it
-    return np.where(good[..., None], contour, np.nan)
+    lost = (present(kept) & ~good).sum(axis=1, keepdims=True) > max(points / 4, 1)  # by the tracker
+    return np.where((good & ~lost)[..., None], contour, np.nan)
 
 
 def _usual_shape(contour: np.ndarray) -> np.ndarray:
