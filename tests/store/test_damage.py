@@ -11,7 +11,7 @@ import xarray as xr
 
 import tonguearray as ta
 from tests.store.cohorts import cine, contents
-from tonguearray.store import arrays, layout, manifest, seal, verify
+from tonguearray.store import coding, layout, manifest, seal, verify
 from tonguearray.store.sources import StoreLocation
 
 
@@ -137,7 +137,7 @@ def test_forged_metadata_is_refused(stored, edit, message):
 )
 def test_a_chunk_cannot_unpack_to_more_than_was_declared(stored, name, values):
     plan = layout.Layout(("subject",), values.shape, values.dtype, values.shape, values.shape, image=False)
-    content = arrays.encode(values, plan)
+    content = coding.encode(values, plan)
     (stored / name / "c/0").write_bytes(content)
     forge(stored, lambda _, files: files.update({f"{name}/c/0": seal.describe(content, plan)}))
     with pytest.raises(ta.StoreError, match="wrong size"):

@@ -11,7 +11,7 @@ import tonguearray as ta
 from stores import freeze
 from tests.store.cohorts import cine, contents, traces
 from tonguearray.blocks import lengths, piece
-from tonguearray.store import arrays, fingerprint, layout, merging, reading
+from tonguearray.store import arrays, coding, fingerprint, layout, merging
 from tonguearray.store.merging import joined
 from tonguearray.tasks import compute
 
@@ -22,7 +22,7 @@ def small_files(monkeypatch):
     monkeypatch.setattr(layout, "CHUNK_BYTES", 1000)
     monkeypatch.setattr(layout, "SHARD_BYTES", 2000)
     monkeypatch.setattr(merging, "EAGER_BYTES", 2000)
-    monkeypatch.setattr(reading, "EAGER_BYTES", 2000)
+    monkeypatch.setattr(layout, "EAGER_BYTES", 2000)
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_merging_decodes_no_image_and_gives_the_bytes_of_writing_it_whole(tmp_pa
     assert contents(tmp_path / "whole.zarr") == contents(tmp_path / "0.zarr")
     decoded.clear()
     assert fingerprint(merged) == fingerprint(whole) == fingerprint(whole.chunk(frame=3))
-    assert decoded.count("image") == 3 * 2 + 6
+    assert not decoded
 
 
 @pytest.mark.parametrize("given", ["memory", "dask", "store"])
@@ -84,10 +84,10 @@ def test_long_tables_of_many_subjects_are_joined_and_stored_without_padding(tmp_
 def test_a_hole_in_a_shard_is_not_taken_for_padding(tmp_path, labs):
     name, plan = "image/c/0/0/0/0/0", layout.plan(labs[0].image.dims, labs[0].image.shape, np.dtype("f4"))
     path = tmp_path / "0.zarr" / name
-    holed = arrays.encode(labs[0].image.values[:1, :2], plan)
+    holed = coding.encode(labs[0].image.values[:1, :2], plan)
     index = 16 * 2 + 4
     path.write_bytes(path.read_bytes()[:-index] + holed[-index:])
-    assert arrays.entry_of(path.read_bytes(), plan, (0,) * 5).filled == "2"
+    assert coding.entry_of(path.read_bytes(), plan, (0,) * 5).filled == "2"
     assert (
         json.loads((tmp_path / "0.zarr/manifest.json").read_text())["files"][name]["crc32c"].count("-") == 0
     )

@@ -162,3 +162,16 @@ def test_tokens_can_be_split_by_subject_and_merged_again(tmp_path, data):
     other = ta.annotations.tokens(spoken(data), tier="phones", steps=3).isel(subject=[1])
     with pytest.raises(ta.InputError, match="differ in step"):
         ta.store.merge([first, other], tmp_path / "never.zarr")
+
+
+def test_positions_that_were_aligned_in_separate_calls_are_not_merged(tmp_path, cli):
+    traced = ta.phantom.contour_cohort(3, frames=4)
+    ours = ta.measures.measure(traced.isel(subject=[0, 1]))
+    ours = ours.assign(highest_x_aligned=ours.highest_x)
+    again = merge([ours.isel(subject=[0]), ours.isel(subject=[1])], tmp_path / "ours.zarr")
+    assert "highest_x_aligned" in again
+    ta.write_store(ta.measures.measure(traced.isel(subject=[2])), tmp_path / "new.zarr")
+    sources = tmp_path / "ours.zarr", tmp_path / "new.zarr"
+    status, printed = cli("merge", *sources, "-o", sources[0], "--overwrite")
+    assert status == 0 and "Left out highest_x_aligned" in printed
+    assert "highest_x_aligned" not in ta.open_store(sources[0])

@@ -21,6 +21,7 @@ for _module in pkgutil.iter_modules(__path__):  # each adds its commands to the 
 def run() -> None:
     """Run the command line as a process of its own."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tasks use one, and idle ones spin as they start
+    gc.set_threshold(100_000)  # imports and figures make many lasting objects, which each search would walk
     try:
         main()
     finally:

@@ -68,3 +68,5 @@ def merge(
     with session(cluster):
         result = ta.store.merge(stores, output, overwrite=overwrite)
     print(f"Wrote {output}: {result.sizes['subject']} subjects from {len(stores)} stores.")
+    if left_out := result.attrs.get("not_merged"):
+        print(f"Left out {left_out}. To get them, merge the contours and measure those.")

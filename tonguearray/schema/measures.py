@@ -26,13 +26,15 @@ SHAPE = {
     "constriction_degree": _each_frame(doc="Least distance from the contour to the palate", units="mm"),
     "constriction_place": _each_frame(doc="Where that is, along the palate from its front", units="mm"),
 }
+# These lie in a frame that the sessions of one call share, so they mean nothing beside another call's.
+ALIGNED = {
+    f"{name}_aligned": replace(SHAPE[name], doc=f"{name}, with all sessions laid over by their palates")
+    for name in ("highest_x", "highest_y", "root_advancement")
+}
 _CONTOURS = (
     SHAPE
     | {f"{name}_sd": replace(spec, doc=f"Error bar of {name}") for name, spec in SHAPE.items()}
-    | {
-        f"{name}_aligned": replace(SHAPE[name], doc=f"{name}, with all sessions laid over by their palates")
-        for name in ("highest_x", "highest_y", "root_advancement")
-    }
+    | ALIGNED
     | index("harmonic", "Number of the Fourier coefficient", required=False)
     | {
         "predicted_share": _each_frame(doc="Share of the contour's points that were predicted"),

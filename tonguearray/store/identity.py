@@ -8,29 +8,34 @@ import numpy as np
 import xarray as xr
 
 import tonguearray
-from tonguearray.blocks import is_filled
+from tonguearray.blocks import piece
 from tonguearray.schema.records import jsonable, with_records
 from tonguearray.store.inputs import note_opened
-from tonguearray.store.layout import Layout
-from tonguearray.store.variables import File, arrays_of, boxes_in, map_files
+from tonguearray.store.variables import arrays_of, conformed, encode_files
+from tonguearray.tasks import compute
 
 
 def fingerprint(dataset: xr.Dataset | xr.DataArray) -> str:
     """Return a SHA-256 checksum of a dataset's names, dimensions, types and values.
 
     A selection or any arithmetic counts, while chunking, the place where it is stored and attributes other
-    than a volume's ``affine`` do not.
+    than a volume's ``affine`` do not. A large variable counts by the checksums of the files that it would
+    have in a store, so one that comes from a store is not read.
     """
     note_opened(dataset.encoding.get("source"))
-    if isinstance(dataset, xr.DataArray):
-        dataset = dataset.to_dataset(name="values")
-    arrays = dict(sorted(arrays_of(dataset).items()))
+    arrays = arrays_of(dataset.to_dataset(name="values") if isinstance(dataset, xr.DataArray) else dataset)
+    large = {name: array for name, array in arrays.items() if not array.layout.small}
+    files = {name: file.entry for array in large.values() for name, file in array.kept().items()}
+    files |= encode_files(large, "Reading the input", files, None)
     headings = [
         (name, a.layout.dims, a.layout.shape, a.layout.dtype.name, a.attrs.get("affine"))
         for name, a in arrays.items()
     ]
-    files = map_files(_digests, arrays, "Reading the input")
-    return digest([headings, sorted((file, chunks) for file, chunks in files.items() if chunks)])
+    tables = {name: array.values for name, array in arrays.items() if name not in large}
+    lazy = {name: piece(values) for name, values in tables.items() if not isinstance(values, np.ndarray)}
+    tables |= zip(lazy, compute([*lazy.values()]), strict=True)
+    tables = {name: _digest_of(conformed(values, arrays[name].layout)) for name, values in tables.items()}
+    return digest([headings, tables, {name: entry.sha256 for name, entry in files.items()}])
 
 
 def provenance(settings: dict[str, Any], inputs: str) -> dict[str, Any]:
@@ -45,14 +50,7 @@ def digest(document: Any) -> str:
     return hashlib.sha256(json.dumps(document, sort_keys=True, default=jsonable).encode()).hexdigest()
 
 
-def _digests(layout: Layout, file: File, values: Any) -> list[tuple[list[int], str]]:
-    """Return the corner and the checksum of each chunk that holds more than padding."""
-    boxes = boxes_in(tuple(slice(0, size) for size in values.shape), layout.chunk)
-    chunks = (([part.start for part in box], values[*box, ...]) for box in boxes)
-    return [(corner, _digest(chunk)) for corner, chunk in chunks if is_filled(chunk).any()]
-
-
-def _digest(block: np.ndarray) -> str:
-    if block.dtype.kind == "O":
-        return digest(block.tolist())
-    return hashlib.sha256(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data).hexdigest()
+def _digest_of(values: np.ndarray) -> str:
+    return (
+        digest(values.tolist()) if values.dtype.kind == "O" else hashlib.sha256(values.tobytes()).hexdigest()
+    )

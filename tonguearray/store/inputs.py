@@ -1,12 +1,9 @@
 """Remember which stores a command has opened, so that its result cannot replace one by mistake."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
-
-from tonguearray.store.sources import locate
 
 _opened: ContextVar[set[str] | None] = ContextVar("opened", default=None)
 
@@ -27,8 +24,6 @@ def note_opened(url: str | None) -> None:
         opened.add(url)
 
 
-def is_input(url: str, inputs: Iterable[Any]) -> bool:
-    """Return whether the running command opened ``url``, or one of ``inputs`` is it or was read from it."""
-    given = [item.encoding.get("source") if hasattr(item, "encoding") else item for item in inputs]
-    places = [*(_opened.get() or ()), *(locate(item) for item in given if isinstance(item, str | Path))]
-    return Path(url).exists() and any(Path(p).exists() and Path(p).samefile(url) for p in places)
+def is_input(url: str) -> bool:
+    """Return whether the running command has opened ``url``, under any name."""
+    return Path(url).exists() and any(Path(p).exists() and Path(p).samefile(url) for p in _opened.get() or ())

@@ -3,15 +3,17 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tonguearray.blocks import power_of_two
+from tonguearray.blocks import Box, power_of_two
 from tonguearray.errors import InputError
 
 SHARD_BYTES = 16 << 20
 CHUNK_BYTES = 1 << 20
+EAGER_BYTES = 4 << 20
 _SMALL_SHARD_BYTES = 2 << 20
 _FRAME_BYTES = 128 << 20  # a larger frame is split
 MAX_FILE_BYTES = 256 << 20  # decoded; a store that declares more in one file is refused
@@ -48,17 +50,31 @@ class Layout:
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
+    def small(self) -> bool:
+        """Whether it is a table that is read at once."""
+        return not self.nbytes or (not self.image and len(self.dims) <= 3 and self.nbytes <= EAGER_BYTES)
+
+    @cached_property
     def chunk_bytes(self) -> int:
         return math.prod(self.chunk) * self.dtype.itemsize
 
-    @property
+    @cached_property
     def files(self) -> Index:
         """The number of files along each dimension."""
         return count(self.shape, self.shard)
 
-    @property
+    @cached_property
     def chunks_in_file(self) -> Index:
         return count(self.shard, self.chunk)
+
+    def box(self, index: Index) -> Box:
+        """Return the part of the array that a file holds."""
+        edges = zip(index, self.shard, self.shape, strict=True)
+        return tuple(slice(i * n, min((i + 1) * n, size)) for i, n, size in edges)
+
+    def index(self, box: Box) -> Index:
+        """Return the file in which a box starts."""
+        return tuple(part.start // size for part, size in zip(box, self.shard, strict=True))
 
     def metadata(self, attrs: dict[str, Any]) -> dict[str, Any]:
         """Return the content of the array's ``zarr.json``."""
@@ -154,6 +170,11 @@ def parse(metadata: dict[str, Any]) -> Layout:
 def count(shape: Index, box: Index) -> Index:
     """Count the boxes that cover ``shape``, along each dimension."""
     return tuple(-(-size // step) for size, step in zip(shape, box, strict=True))
+
+
+def within(part: Box, box: Box) -> Box:
+    """Count a part of a box from the box's corner."""
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(part, box, strict=True))
 
 
 def file_name(folder: str, index: Index) -> str:

@@ -1,9 +1,12 @@
 """What would be lost if one store replaced another."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import xarray as xr
 
-from tonguearray.blocks import filled_boxes, is_filled, piece, source_of
+from tonguearray.blocks import Box, filled_boxes, is_filled, piece, source_of
+from tonguearray.schema.measures import ALIGNED
 from tonguearray.store.arrays import StoredArray
 from tonguearray.store.reading import open_store
 from tonguearray.tasks import compute, task
@@ -11,7 +14,7 @@ from tonguearray.tasks import compute, task
 
 def first_loss(old_url: str, new_url: str) -> str | None:
     """Name something that the old store holds and the new one does not. Filling a gap loses nothing."""
-    old, new = open_store(old_url), open_store(new_url)
+    old, new = open_store(old_url).drop_vars(ALIGNED, errors="ignore"), open_store(new_url)
     for dim, labels in old.indexes.items():
         if (lost := labels.difference(new.indexes.get(dim, []), sort=False)).size:
             return f"its {dim} {lost.tolist()[0]!r}"
@@ -41,19 +44,15 @@ def _places(old: xr.Dataset, new: xr.Dataset, dim: str) -> slice | np.ndarray:
     return new.indexes[dim].get_indexer(old.indexes[dim])
 
 
-def _differing(old: xr.Variable, new: xr.Variable) -> list[tuple[slice, ...]]:
-    """List the boxes of the old variable's files, less those that the new store has just as they were."""
+def _differing(old: xr.Variable, new: xr.Variable) -> Iterator[Box]:
+    """Yield the boxes of the old variable's files, less those that the new store has just as they were."""
     before, after = source_of(old), source_of(new)
     if not isinstance(before, StoredArray):
-        return list(filled_boxes(old, old.shape))
-    boxes = []
-    for box in filled_boxes(old, before.layout.shard):
-        index = tuple(part.start // size for part, size in zip(box, before.layout.shard, strict=True))
-        if not (
-            after and (same := after.file(before.layout, index)) and same[1] == before.entries.get(index)
-        ):
-            boxes.append(box)
-    return boxes
+        yield from filled_boxes(old, old.shape)
+        return
+    for index, entry in before.entries.items():
+        if not (after and (same := after.file(before.layout, index)) and same.entry == entry):
+            yield before.layout.box(index)
 
 
 def _changed(old: np.ndarray, new: np.ndarray) -> bool:

@@ -14,9 +14,10 @@ from tonguearray.blocks import Box, Source, fill_of, piece, size_of, source_of
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, scaling
 from tonguearray.schema import KINDS, validate
+from tonguearray.schema.measures import ALIGNED
 from tonguearray.schema.validation import as_text
-from tonguearray.store.layout import Index, Layout, plan
-from tonguearray.store.reading import EAGER_BYTES, open_store
+from tonguearray.store.layout import EAGER_BYTES, Index, Layout, plan
+from tonguearray.store.reading import open_store
 from tonguearray.store.sources import Url
 from tonguearray.store.stage import staging
 from tonguearray.tasks import inside, task
@@ -58,7 +59,7 @@ def merge(sources: Sequence[Url | xr.Dataset], destination: Url, *, overwrite: b
     parts = [each if isinstance(each, xr.Dataset) else open_store(each) for each in sources]
     names = [f"dataset {n}" if isinstance(each, xr.Dataset) else str(each) for n, each in enumerate(sources)]
     merged = joined(parts, names)
-    with staging(destination, overwrite=overwrite, kind=merged.attrs["kind"], inputs=sources) as stage:
+    with staging(destination, overwrite=overwrite, kind=merged.attrs["kind"], inputs=parts) as stage:
         return stage.seal(merged)
 
 
@@ -66,7 +67,11 @@ def joined(datasets: Sequence[xr.Dataset], called: Sequence[str] = ()) -> xr.Dat
     """Return one dataset with the subjects of several, as `merge` writes it. Large variables are lazy."""
     parts = [validate(dataset, any_axes=True) for dataset in datasets]
     _check(parts, list(called) or [f"dataset {n}" for n in range(len(parts))])
-    parts = [_from_zero(part) for part in parts]
+    attrs, apart = _common(parts), [name for name in ALIGNED if any(name in part for part in parts)]
+    apart = apart if len(parts) > 1 and "inputs" not in attrs else []
+    if apart:
+        attrs["not_merged"] = f"{', '.join(apart)}, as each source laid its own sessions over each other"
+    parts = [_from_zero(part.drop_vars(apart, errors="ignore")) for part in parts]
     labels = {
         dim: pd.unique(np.concatenate([part[dim].values for part in parts if dim in part.indexes]))
         for dim in dict.fromkeys(dim for part in parts for dim in part.indexes)
@@ -76,7 +81,7 @@ def joined(datasets: Sequence[xr.Dataset], called: Sequence[str] = ()) -> xr.Dat
     names = dict.fromkeys(name for part in parts for name in part.variables if name not in labels)
     data = {name: _join(name, parts, labels, sizes) for name in names}
     coords = {name: data.pop(name) for name in names if any(name in part.coords for part in parts)}
-    return xr.Dataset(data, labels | coords, _common(parts))
+    return xr.Dataset(data, labels | coords, attrs)
 
 
 def _check(parts: list[xr.Dataset], names: list[str]) -> None:

@@ -1,21 +1,22 @@
 """What Zarr does not check: that a file is there, is the one that was sealed, and unpacks to its size.
 
-Zarr takes a lost file, or a hole in a shard, for NaN, and unpacks whatever a chunk declares. So it reads
-through `Sealed`, which holds each file to its entry in the manifest.
+Zarr takes a lost file, or a hole in a shard, for NaN, and unpacks whatever a chunk declares. So it is handed
+only bytes that have been held to their file's entry in the manifest.
 """
 
 import hashlib
 import math
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import google_crc32c
 import numpy as np
 from numcodecs import blosc
-from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 
 from tonguearray.blocks import Box
 from tonguearray.store.layout import MAX_FILE_BYTES, Layout
+from tonguearray.store.sources import StoreLocation
 
 NO_CHUNK = "-" * 8  # in an entry, in place of a checksum; format 1 had zeros
 _ABSENT = 2**64 - 1  # in a shard's index
@@ -34,88 +35,96 @@ class Entry(NamedTuple):
     filled: str = ""
 
 
-def describe(content: bytes, layout: Layout | None = None) -> Entry:
+class SealedFile(NamedTuple):
+    """A file of a store, with its entry in the manifest."""
+
+    source: StoreLocation
+    name: str
+    entry: Entry
+
+    def read(self) -> bytes:
+        """Read the whole file. Raise `StoreError` unless it is the one that was sealed."""
+        with self.source.blaming(self.name):
+            return self._content()
+
+    def fault(self) -> str:
+        """Say what is wrong with the file, if anything."""
+        try:
+            self._content()
+        except FileNotFoundError:
+            return "missing"
+        except (ValueError, OSError) as error:
+            return f"damaged, as {error}"
+        return ""
+
+    def _content(self) -> bytes:
+        content = self.source.read(self.name, 0, self.entry.size + 1, self.entry.size)
+        if describe(content).sha256 != self.entry.sha256:
+            raise ValueError("its checksum is wrong")
+        return content
+
+
+def describe(content: Any, layout: Layout | None = None) -> Entry:
     """Make a file's entry in the manifest. Give ``layout`` for a file of chunks."""
-    places = _places(content[-_index_bytes(layout) :], len(content), layout) if layout else []
-    checksums = "".join(content[place.stop - 4 : place.stop].hex() or NO_CHUNK for place in places)
+    places = _places(content, layout).tolist() if layout else []
+    checksums = "".join(content[stop - 4 : stop].hex() or NO_CHUNK for _, stop in places)
     return Entry(len(content), hashlib.sha256(content).hexdigest(), checksums)
 
 
-class Sealed(Store):
-    """The chunks of one file that hold a box, as a Zarr store. Raises ValueError if they are not as sealed.
+def checked(read: Callable[[int, int], bytes], entry: Entry, layout: Layout, box: Box) -> np.ndarray:
+    """Return a file's bytes, of which only the index and the chunks that hold a box of it are fetched.
 
-    It wraps no store of Zarr's own, as those follow links, and some of their methods would bypass the checks.
+    That takes at most two calls of ``read(start, stop)``. Raises ValueError if they are not as sealed.
     """
-
-    supports_writes = supports_deletes = supports_listing = False
-
-    def __init__(self, read: Callable[[int, int], bytes], entry: Entry, layout: Layout, box: Box) -> None:
-        super().__init__(read_only=True)
-        self._read, self._size = read, entry.size
-        edges = zip(box, layout.chunk, layout.shard, strict=True)
-        touched = tuple(slice(a.start % n // step, (a.stop - 1) % n // step + 1) for a, step, n in edges)
-        wanted = np.arange(len(entry.crc32c) // 8).reshape(layout.chunks_in_file)[touched].ravel().tolist()
-        # At most two requests: the index, and all that lies from the first chunk to the last.
-        start = 0 if 8 * len(wanted) == len(entry.crc32c) else max(entry.size - _index_bytes(layout), 0)
-        self._held = [(start, read(start, entry.size))]
-        places = _places(self._held[0][1][-_index_bytes(layout) :], entry.size, layout)
-        if start and (present := [places[number] for number in wanted if places[number]]):
-            start = min(place.start for place in present)
-            self._held.append((start, read(start, max(place.stop for place in present))))
-        for number in wanted:
-            place, checksum = places[number], entry.crc32c[8 * number : 8 * number + 8]
-            if place or checksum not in (NO_CHUNK, "0" * 8):
-                _check_chunk(self._bytes(place.start, place.stop), checksum, layout)
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        start, stop = 0, self._size
-        if isinstance(byte_range, SuffixByteRequest):
-            start = max(stop - byte_range.suffix, 0)
-        elif isinstance(byte_range, RangeByteRequest):
-            start, stop = byte_range.start, byte_range.end
-        return prototype.buffer.from_bytes(self._bytes(start, stop))
-
-    def _bytes(self, start: int, stop: int) -> memoryview:
-        for origin, content in self._held:
-            if origin <= start and stop <= origin + len(content):
-                return memoryview(content)[start - origin : stop - origin]
-        return memoryview(self._read(start, stop) if stop > start else b"")
-
-    def _unsupported(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError
-
-    get_partial_values = exists = set = delete = list = list_prefix = list_dir = _unsupported
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    touched = tuple(slice(a.start // n, -(-a.stop // n)) for a, n in zip(box, layout.chunk, strict=True))
+    wanted = np.arange(len(entry.crc32c) // 8).reshape(layout.chunks_in_file)[touched].ravel()
+    content = np.empty(entry.size, np.uint8)  # Zarr looks at nothing but what is fetched
+    first = max(entry.size - _index_bytes(layout), 0) if layout.image else 0
+    content.data[first:] = read(first, entry.size)
+    places = _places(content, layout)[wanted]
+    if first and len(present := places[places[:, 1] > 0]):
+        start, stop = int(present.min()), int(present.max())
+        content.data[start:stop] = read(start, stop)
+    for number, (start, stop) in zip(wanted.tolist(), places.tolist(), strict=True):
+        checksum = entry.crc32c[8 * number : 8 * number + 8]
+        if stop or checksum not in (NO_CHUNK, "0" * 8):
+            _check_chunk(content[start:stop], checksum, layout)
+    return content
 
 
 def _index_bytes(layout: Layout) -> int:
     return 16 * math.prod(layout.chunks_in_file) + 4
 
 
-def _places(index: bytes, size: int, layout: Layout) -> list[range]:
-    """List where each chunk lies in a file. The range of an absent one is empty."""
+def _places(content: Any, layout: Layout) -> np.ndarray:
+    """Tell where each chunk starts and stops in a file. An absent one has 0 for both."""
     if not layout.image:
-        return [range(size)]
-    checksum = google_crc32c.value(bytes(index[:-4])).to_bytes(4, "little")
-    if len(index) != _index_bytes(layout) or index[-4:] != checksum:
+        return np.array([[0, len(content)]])
+    index = bytes(content[-_index_bytes(layout) :])
+    if len(index) != _index_bytes(layout) or _crc(index[:-4]) != index[-4:]:
         raise ValueError("its checksum is wrong")
-    table = np.frombuffer(index[:-4], "<u8").reshape(-1, 2).tolist()
-    places = [range(0) if start == _ABSENT else range(start, start + count) for start, count in table]
-    if any(place.stop > size - len(index) for place in places):
+    table = np.frombuffer(index[:-4], "<u8").reshape(-1, 2)
+    table = np.where((table == _ABSENT).all(axis=1, keepdims=True), 0, table)
+    places = table.cumsum(axis=1)
+    if max(table.max(), places.max()) > len(content) - len(index):
         raise ValueError("its index points outside it")
     return places
 
 
-def _check_chunk(chunk: memoryview, checksum: str, layout: Layout) -> None:
-    """Check a chunk's checksum, which Zarr then holds its bytes to, and the sizes that its codecs trust."""
-    if chunk[-4:].hex() != checksum:
+def _check_chunk(chunk: np.ndarray, checksum: str, layout: Layout) -> None:
+    """Check a chunk against its checksum in the manifest, and the sizes that its codecs trust."""
+    if len(chunk) < 20 or chunk[-4:].tobytes().hex() != checksum:
         raise ValueError("it is not the file that was sealed")
-    unpacked, _, packed = np.frombuffer(chunk[4:16], "<u4").tolist()
-    text = layout.dtype.kind == "O"
-    fits = packed == len(chunk) - 4 and (
-        unpacked <= MAX_FILE_BYTES if text else unpacked == layout.chunk_bytes
-    )
-    if fits and text:  # which starts with the number of its items
+    if _crc(chunk[:-4]).hex() != checksum:
+        raise ValueError("its checksum is wrong")
+    unpacked, _, packed = struct.unpack_from("<3I", chunk.data, 4)  # Blosc's header
+    if layout.dtype.kind != "O":
+        fits = packed == len(chunk) - 4 and unpacked == layout.chunk_bytes
+    elif fits := packed == len(chunk) - 4 and unpacked <= MAX_FILE_BYTES:  # text starts with its item count
         fits = int.from_bytes(blosc.decompress(chunk[:-4])[:4], "little") == math.prod(layout.chunk)
     if not fits:
         raise ValueError("a chunk has the wrong size")
+
+
+def _crc(content: Any) -> bytes:
+    return google_crc32c.value(content).to_bytes(4, "little")

@@ -1,9 +1,7 @@
 """Verify and copy stores."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,13 +12,14 @@ from tonguearray.errors import InputError
 from tonguearray.schema import KINDS
 from tonguearray.schema.speech import AUDIO, INTERVALS
 from tonguearray.store import targets
-from tonguearray.store.manifest import MANIFEST, blaming, manifest_bytes, read_file, read_listing
+from tonguearray.store.manifest import MANIFEST, manifest_bytes, read_listing
 from tonguearray.store.merging import COHORT_KINDS
 from tonguearray.store.reading import open_store
-from tonguearray.store.seal import Entry
+from tonguearray.store.seal import SealedFile
+from tonguearray.store.selecting import check_names
 from tonguearray.store.sources import StoreLocation, Url, is_remote, is_zip, locate
 from tonguearray.store.stage import staging
-from tonguearray.store.writing import put
+from tonguearray.store.writing import copy_files, put
 from tonguearray.tasks import compute
 
 
@@ -46,7 +45,7 @@ def verify(url: Url) -> dict[str, str]:
     """
     source = StoreLocation(locate(url))
     files = read_listing(source)[1]
-    faults = compute([partial(_fault, source, *file) for file in files.items()], label="Verifying")
+    faults = compute([partial(SealedFile(source, *file).fault) for file in files.items()], label="Verifying")
     if not any(faults):
         open_store(url)
     return {name: fault for name, fault in zip(files, faults, strict=True) if fault}
@@ -95,18 +94,8 @@ def copy(
         dataset = _only_subjects(dataset, [subjects] if isinstance(subjects, str) else list(subjects))
     if variables is not None:
         dataset = _only_variables(dataset, {variables} if isinstance(variables, str) else set(variables))
-    with staging(destination, overwrite=overwrite, kind=kind, inputs=[source]) as stage:
+    with staging(destination, overwrite=overwrite, kind=kind, inputs=[dataset]) as stage:
         return stage.seal(dataset)
-
-
-def _fault(source: StoreLocation, name: str, entry: Entry) -> str:
-    try:
-        read_file(source, name, entry)
-    except FileNotFoundError:
-        return "missing"
-    except (ValueError, OSError) as error:
-        return f"damaged, as {error}"
-    return ""
 
 
 def _copy_files(source: StoreLocation, destination: Url, kind: str, overwrite: bool) -> None:
@@ -116,20 +105,9 @@ def _copy_files(source: StoreLocation, destination: Url, kind: str, overwrite: b
             targets.upload(source, stage.url)
             return
         stage.resume({"copy": files})
-        run = stage.parts.folder
-        compute([partial(_fetch, source, run, *file) for file in files.items()], label="Copying")
-        put(run, run / "store" / MANIFEST, manifest_bytes(files, coordinates))
-        stage.install(run / "store", kind)
-
-
-def _fetch(source: StoreLocation, run: Path, name: str, entry: Entry) -> None:
-    copied = StoreLocation(str(run / "store"))
-    with suppress(ValueError, OSError):
-        read_file(copied, name, entry)
-        return
-    with blaming(source, name):
-        content = read_file(source, name, entry)
-    put(run, run / "store" / name, content)
+        copy_files(stage.parts.folder, {name: SealedFile(source, name, files[name]) for name in files})
+        put(stage.parts.folder, MANIFEST, manifest_bytes(files, coordinates))
+        stage.install(kind)
 
 
 def _only_subjects(dataset: xr.Dataset, names: list[str]) -> xr.Dataset:
@@ -139,9 +117,7 @@ def _only_subjects(dataset: xr.Dataset, names: list[str]) -> xr.Dataset:
             f"All subjects have shaped this {kind}, so leaving some out would not remove their data. Make it "
             "again from those that you can share; for an atlas, see `tonguearray atlas publish`."
         )
-    known = dataset.subject.values.tolist()
-    if unknown := [name for name in names if name not in known]:
-        raise InputError(f"The store has no subject {unknown[0]!r}. It has {', '.join(known[:20])}.")
+    check_names(dataset["subject"], names)
     chosen = _without_padding(dataset.sel(subject=names))
     # Notes may name the files of others, and a variable of no one subject may be a mean over all of them.
     declared = KINDS[kind].variables

@@ -1,8 +1,11 @@
 """Read byte ranges of a store's files from a folder, a zip, HTTP or S3."""
 
+import http.client
 import os
 import stat
+import urllib.error
 import urllib.parse
+import urllib.request
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,6 +14,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+
+import fsspec
+from fsspec.spec import AbstractBufferedFile
 
 from tonguearray.errors import StoreError
 
@@ -31,9 +37,7 @@ def locate(url: Url) -> str:
     """Make a path absolute, so that workers elsewhere find it. An address stays as it is."""
     text = os.fspath(url)
     if text.startswith("file://"):
-        from urllib.request import url2pathname
-
-        text = url2pathname(text.removeprefix("file://"))
+        text = urllib.request.url2pathname(text.removeprefix("file://"))
     return text.rstrip("/") if is_remote(text) else str(Path(text).expanduser().resolve())
 
 
@@ -52,8 +56,6 @@ def is_zip(url: str) -> bool:
 @contextmanager
 def remote(url: str) -> Iterator[tuple[Any, str]]:
     """Give an address's fsspec file system and the path in it. Credentials come from the environment."""
-    import fsspec
-
     try:
         system, path = fsspec.url_to_fs(url)
     except (ImportError, ValueError) as error:
@@ -100,6 +102,23 @@ class StoreLocation:
             raise ValueError(f"it does not have the {size:,} bytes that it was sealed with")
         return content
 
+    @contextmanager
+    def blaming(self, name: str) -> Iterator[None]:
+        """Report whatever goes wrong with one file of the store as damage to that file."""
+        remedy = "Restore the store from a copy, or make it again; `tonguearray verify` lists all damage."
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise StoreError(f"{self.url} is damaged: {name} is missing. {remedy}") from error
+        except PermissionError as error:
+            raise StoreError(
+                f"Cannot read {name} in {self.url}: {error.strerror}. Ask for access."
+            ) from error
+        except (ValueError, OSError, RuntimeError) as error:
+            raise StoreError(f"{self.url} is damaged: cannot read {name}, as {error}. {remedy}") from error
+        except (KeyError, IndexError, TypeError, AttributeError) as error:
+            raise StoreError(f"{self.url} is damaged: {name} does not follow the format. {remedy}") from error
+
 
 def _from_folder(root: Path, name: str, start: int, stop: int) -> tuple[bytes, int]:
     path = root
@@ -119,10 +138,6 @@ def _from_folder(root: Path, name: str, start: int, stop: int) -> tuple[bytes, i
 
 
 def _from_http(url: str, start: int, stop: int) -> tuple[bytes, int | None]:
-    import http.client
-    import urllib.error
-    import urllib.request
-
     request = urllib.request.Request(url, headers={"Range": f"bytes={start}-{stop - 1}"})
     try:
         with urllib.request.urlopen(request, timeout=60) as response:
@@ -181,7 +196,7 @@ def _zip_members(url: str, version: tuple) -> dict[str, zipfile.ZipInfo]:
 @contextmanager
 def _binary(url: str) -> Iterator[Any]:
     if is_http(url):
-        yield _WebFile(url)
+        yield _WebFile(None, url, size=_from_http(url, 0, 1)[1] or 0, cache_type="none")
     elif is_remote(url):
         with remote(url) as (system, path), system.open(path, "rb", cache_type="none") as file:
             yield file
@@ -190,21 +205,6 @@ def _binary(url: str) -> Iterator[Any]:
             yield file
 
 
-class _WebFile:
-    """As much of a file as `zipfile` needs, read by HTTP ranges."""
-
-    def __init__(self, url: str) -> None:
-        self.url = url
-        self.position = 0
-        self.size = _from_http(url, 0, 1)[1] or 0
-
-    def tell(self) -> int:
-        return self.position
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = max((0, self.position, self.size)[whence] + offset, 0)
-        return self.position
-
-    def read(self, count: int = -1) -> bytes:
-        start, self.position = self.position, self.size if count < 0 else self.position + count
-        return _from_http(self.url, start, self.position)[0] if self.position > start else b""
+class _WebFile(AbstractBufferedFile):
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return _from_http(self.path, start, end)[0]

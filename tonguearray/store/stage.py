@@ -15,12 +15,12 @@ from tonguearray.errors import InputError, StoreError
 from tonguearray.schema import validate
 from tonguearray.store import targets
 from tonguearray.store.identity import digest
-from tonguearray.store.inputs import is_input, one_command
+from tonguearray.store.inputs import is_input, note_opened, one_command
 from tonguearray.store.losses import first_loss
 from tonguearray.store.parts import Parts
 from tonguearray.store.reading import open_store
 from tonguearray.store.sources import Url, locate
-from tonguearray.store.writing import write_files
+from tonguearray.store.writing import STORE, write_files
 from tonguearray.tasks import Task, compute, inside, task
 
 _LOCK = "tonguearray.lock"
@@ -60,39 +60,40 @@ def write_store(dataset: xr.Dataset, url: Url, *, overwrite: bool = False) -> xr
 
 @contextmanager
 def staging(
-    url: Url, *, overwrite: bool = False, kind: str | None = None, inputs: Iterable[Any] = ()
+    url: Url, *, overwrite: bool = False, kind: str | None = None, inputs: Iterable[xr.Dataset] = ()
 ) -> Iterator["Stage"]:
     """Reserve ``url`` for a long job. An existing output, or a second live writer, is refused at once.
 
     A store of another kind is never replaced; give the result's ``kind`` to learn that before the work. One
-    of the ``inputs`` (datasets or addresses), a store that the command has opened, or one whose dataset gets
+    of the ``inputs``, a store that the command has opened, or one whose dataset gets
     a `fingerprint` in this block, is replaced only by a store that keeps all of it.
     """
     place = locate(url)
     folder = targets.partial_folder(place)
-    stage = Stage(place, folder, overwrite, list(inputs))
-    stage.check_place(kind)
-    with _locked(folder, place), one_command():
-        targets.recover(place, folder / _REPLACED)
-        stage.check_place(kind)  # another writer may have finished meanwhile
-        try:
-            yield stage
-        except InputError:
-            if stage._run:  # the same input would only fail again, and other input has another recipe
-                shutil.rmtree(stage._run, ignore_errors=True)
-            raise
-        finally:
+    stage = Stage(place, folder, overwrite)
+    with one_command():
+        for dataset in inputs:
+            note_opened(dataset.encoding.get("source"))
+        stage.check_place(kind)
+        with _locked(folder, place):
             targets.recover(place, folder / _REPLACED)
+            stage.check_place(kind)  # another writer may have finished meanwhile
+            try:
+                yield stage
+            except InputError:
+                stage.clear()  # the same input would only fail again, and other input has another recipe
+                raise
+            finally:
+                targets.recover(place, folder / _REPLACED)
 
 
 class Stage:
     """The work towards one store. Made by `staging`."""
 
-    def __init__(self, url: str, folder: Path, overwrite: bool, inputs: list[Any]) -> None:
+    def __init__(self, url: str, folder: Path, overwrite: bool) -> None:
         self.url = url
         self._folder = folder
         self._overwrite = overwrite
-        self._inputs = inputs
         self._run: Path | None = None
 
     @property
@@ -102,7 +103,7 @@ class Stage:
 
     def check_place(self, kind: str | None) -> None:
         """Refuse if a result of this kind may not go to its place."""
-        if not self._overwrite and is_input(self.url, self._inputs):
+        if not self._overwrite and is_input(self.url):
             raise StoreError(
                 f"{self.url} already exists, and is an input. Choose another name for the result."
             )
@@ -131,14 +132,16 @@ class Stage:
         """Write the store, put it in place and remove the parts. Lazy variables may read parts."""
         dataset, run = validate(dataset, any_axes=True), self.parts.folder
         self.check_place(dataset.attrs["kind"])
-        self.install(write_files(dataset, run, trusted=run.name != _NO_RECIPE), dataset.attrs["kind"])
+        write_files(dataset, run, trusted=run.name != _NO_RECIPE)
+        self.install(dataset.attrs["kind"])
         return open_store(self.url)
 
-    def install(self, store: Path, kind: str) -> None:
-        """Put a finished store, a folder among this run's files, in place."""
+    def install(self, kind: str) -> None:
+        """Put this run's finished store in place."""
+        store = self.parts.folder / STORE
         self.check_place(kind)
-        if is_input(self.url, self._inputs) and (loss := first_loss(self.url, str(store))):
-            shutil.rmtree(self.parts.folder, ignore_errors=True)
+        if is_input(self.url) and (loss := first_loss(self.url, str(store))):
+            self.clear()
             raise StoreError(
                 f"{self.url} is an input, and replacing it would lose {loss}. Choose another name."
             )
@@ -149,7 +152,12 @@ class Stage:
                 f"Cannot write {self.url}: {error}. Finished work is kept for when you run the same "
                 "command again."
             ) from error
-        shutil.rmtree(self.parts.folder, ignore_errors=True)
+        self.clear()
+
+    def clear(self) -> None:
+        """Remove this run's files."""
+        if self._run:
+            shutil.rmtree(self._run, ignore_errors=True)
 
     def _start(self, name: str) -> Path:
         """Open the folder of this recipe. Each has its own, so no worker of another run can add to it."""

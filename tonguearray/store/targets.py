@@ -1,18 +1,16 @@
 """Put a finished store in its place: a folder, a zip file or a bucket. Nothing else is ever replaced."""
 
-import json
 import os
 import shutil
 import zipfile
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from tonguearray.errors import StoreError
 from tonguearray.store.identity import digest
-from tonguearray.store.manifest import MANIFEST, MAX_JSON_BYTES, ROOT, blaming, read_file, read_listing
-from tonguearray.store.seal import Entry
+from tonguearray.store.manifest import MANIFEST, MAX_JSON_BYTES, ROOT, attribute, read_listing
+from tonguearray.store.seal import Entry, SealedFile
 from tonguearray.store.sources import StoreLocation, is_http, is_remote, is_zip, remote
 from tonguearray.suffixes import is_clutter
 from tonguearray.tasks import compute
@@ -46,7 +44,7 @@ def check_free(url: str, *, overwrite: bool, kind: str | None = None) -> None:
             f"{url} already exists and is not a whole store, so it is never overwritten. Choose another "
             "name, or remove it yourself."
         ) from error
-    if kind and (there := _kind(root)) not in (kind, None):
+    if kind and (there := attribute(root, "kind")) not in (kind, None):
         raise StoreError(
             f"{url} is a store of kind {there}, so a result of kind {kind} never replaces it. Choose another "
             "name."
@@ -106,24 +104,13 @@ def upload(source: StoreLocation, url: str) -> None:
         system.rm_file(f"{path}/{_UPLOADING}")
 
 
-def _kind(root: bytes | None) -> str | None:
-    """Read the kind from a store's root file. A store in which that is damaged may be replaced by any."""
-    with suppress(ValueError, KeyError, TypeError):
-        return json.loads(root or b"")["attributes"]["kind"]
-    return None
-
-
 def _send(source: StoreLocation, url: str, name: str, entry: Entry, there: bool) -> None:
-    if there:
-        with suppress(ValueError, OSError):
-            read_file(StoreLocation(url), name, entry)
-            return
-    with blaming(source, name):
-        content = read_file(source, name, entry)
-    with remote(url) as (system, path):
-        system.pipe_file(f"{path}/{name}", content)
-    with blaming(StoreLocation(url), name):
-        read_file(StoreLocation(url), name, entry)
+    sent = SealedFile(StoreLocation(url), name, entry)
+    if not there or sent.fault():
+        content = SealedFile(source, name, entry).read()
+        with remote(url) as (system, path):
+            system.pipe_file(f"{path}/{name}", content)
+        sent.read()
 
 
 def _check_bucket(url: str) -> None:

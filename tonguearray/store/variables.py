@@ -1,9 +1,9 @@
-"""A dataset as the arrays that a store holds, and a task for each of their files."""
+"""A dataset as the arrays that a store holds, and a task to encode each of their files."""
 
 import itertools
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from uuid import uuid4
 
@@ -17,29 +17,40 @@ from tonguearray.errors import InputError
 from tonguearray.schema import KINDS
 from tonguearray.schema.records import jsonable
 from tonguearray.schema.validation import as_text
-from tonguearray.store.layout import Index, Layout, plan
+from tonguearray.store.coding import encode, entry_of
+from tonguearray.store.layout import Index, Layout, file_name, plan, within
+from tonguearray.store.manifest import folder_names
+from tonguearray.store.seal import Entry, SealedFile
 from tonguearray.tasks import compute, task
 
-File = tuple[str, Index]
-Job = Callable[[Layout, File, np.ndarray], Any]
+Save = Callable[[str, bytes], None] | None  # takes a file's name and content
 
 
 @dataclass(frozen=True, eq=False)
 class Array:
-    """One variable, with the type and layout that it has in a store."""
+    """One variable, with the folder, type and layout that it has in a store."""
 
+    folder: str
     layout: Layout
     values: Any  # of NumPy or Dask
     attrs: dict[str, Any]
 
-    def files(self) -> Iterator[Index]:
-        """Yield the files that may hold more than padding."""
-        return (_index(box, self.layout) for box in filled_boxes(self.values, self.layout.shard))
+    @cached_property
+    def files(self) -> dict[str, Index]:
+        """The files that may hold more than padding."""
+        indices = map(self.layout.index, filled_boxes(self.values, self.layout.shard))
+        return {file_name(self.folder, index): index for index in indices}
+
+    def kept(self) -> dict[str, SealedFile]:
+        """List the files that the store from which the values come has just as they would be encoded."""
+        source = source_of(self.values, waiting=True)
+        files = {name: source.file(self.layout, index) for name, index in self.files.items() if source}
+        return {name: file for name, file in files.items() if file}
 
 
 def arrays_of(dataset: xr.Dataset) -> dict[str, Array]:
     """Give every variable the type and layout that it has in a store. Any ``encoding`` is ignored."""
-    kind = KINDS.get(dataset.attrs.get("kind", ""))
+    kind, folders = KINDS.get(dataset.attrs.get("kind", "")), folder_names(map(str, dataset.variables))
     arrays = {}
     for name, variable in dataset.variables.items():
         if not all(isinstance(word, str) and word for word in (name, *variable.dims)):
@@ -48,67 +59,72 @@ def arrays_of(dataset: xr.Dataset) -> dict[str, Array]:
         dtype = np.dtype(object) if values.dtype.kind in "OUST" else values.dtype.newbyteorder("=")
         spec = kind.variables.get(str(name)) if kind else None
         layout = plan(tuple(map(str, variable.dims)), variable.shape, dtype, spec.run if spec else "frame")
-        arrays[str(name)] = Array(layout, values, jsonable(variable.attrs))
-    return arrays
+        arrays[str(name)] = Array(folders[str(name)], layout, values, jsonable(variable.attrs))
+    return dict(sorted(arrays.items()))
 
 
-def map_files(
-    job: Job, arrays: Mapping[str, Array], label: str, done: Container[File] = ()
-) -> dict[File, Any]:
-    """Call ``job(layout, file, values)`` for each file that is not done, and is not known to be padding.
+def encode_files(
+    arrays: Mapping[str, Array], label: str, done: Container[str], save: Save
+) -> dict[str, Entry]:
+    """Encode and save each file that is neither done nor padding, and return their entries.
 
-    The values may stop after the last chunk that holds any. Dask runs the jobs of lazy arrays.
+    Dask does that for lazy arrays.
     """
     results, tasks = [], []
-    for name, array in arrays.items():
+    for array in arrays.values():
         layout, values, size = array.layout, array.values, list(array.layout.shard)
-        on_box = partial(_on_box, job, name, layout)
+        todo = {index for name, index in array.files.items() if name not in done}
+        job = partial(_encode_box, array.folder, layout, save)
         source = source_of(values, waiting=True)
         if isinstance(values, da.Array) and not source:
             # One graph for the array, as a graph for each file would grow by the square of their number.
             mapped = values.rechunk(layout.shard, method="tasks").map_blocks(
-                partial(_on_block, on_box), name=f"files-{uuid4().hex}", meta=np.empty((0,) * values.ndim)
+                partial(_on_block, job), name=f"files-{uuid4().hex}", meta=np.empty((0,) * values.ndim)
             )
             blocks = mapped.to_delayed(optimize_graph=False)
-            tasks += [blocks[index] for index in array.files() if (name, index) not in done]
+            tasks += [blocks[index] for index in sorted(todo)]
             continue
         if source and values.ndim > 1:  # so that no block of it is made many times
             size[1] *= -(-source.run // size[1])
         for box in filled_boxes(values, size, step=layout.chunk[1] if values.ndim > 1 else 1):
-            if all((name, _index(part, layout)) in done for part in boxes_in(box, layout.shard)):
+            if todo.isdisjoint(map(layout.index, _files_in(box, layout))):
                 continue
             if source:
-                tasks.append(task(on_box, box, piece(values, box)))
+                tasks.append(task(job, box, piece(values, box)))
             else:
-                results.append(on_box(box, array.values[*box, ...]))
-    return {file: found for own in results + compute(tasks, label=label) for file, found in own.items()}
+                results.append(job(box, values[*box, ...]))
+    return {name: entry for own in results + compute(tasks, label=label) for name, entry in own.items()}
 
 
-def boxes_in(box: Box, size: Index) -> Iterator[Box]:
-    """Cut a box into smaller ones of this size, from its first corner."""
-    along = zip(box, size, strict=True)
+def conformed(values: Any, layout: Layout) -> np.ndarray:
+    """Return values with the type that they have in a store."""
+    return as_text(values) if layout.dtype.kind == "O" else np.asarray(values, layout.dtype)
+
+
+def _files_in(box: Box, layout: Layout) -> Iterator[Box]:
+    along = zip(box, layout.shard, strict=True)
     return itertools.product(
         *([slice(i, min(i + n, a.stop)) for i in range(a.start, a.stop, n)] for a, n in along)
     )
 
 
-def _index(box: Box, layout: Layout) -> Index:
-    return tuple(part.start // size for part, size in zip(box, layout.shard, strict=True))
+def _on_block(job: Callable[[Box, Any], Any], block: Any, block_info: Any = None) -> Any:
+    return job(tuple(slice(*ends) for ends in block_info[0]["array-location"]), block)
 
 
-def _on_block(on_box: Callable[[Box, Any], Any], block: Any, block_info: Any = None) -> Any:
-    return on_box(tuple(slice(*ends) for ends in block_info[0]["array-location"]), block)
-
-
-def _on_box(job: Job, name: str, layout: Layout, box: Box, block: Any) -> dict[File, Any]:
-    block = as_text(block) if layout.dtype.kind == "O" else np.asarray(block, layout.dtype)
+def _encode_box(folder: str, layout: Layout, save: Save, box: Box, block: Any) -> dict[str, Entry]:
+    block, entries = conformed(block, layout), {}
     if block.shape != size_of(box):
         raise InputError(
             f"A lazy array gave a block of shape {block.shape} where it promised {size_of(box)}."
         )
-    files = [(name, _index(part, layout)) for part in boxes_in(box, layout.shard)]
-    inner = boxes_in(tuple(slice(0, size) for size in block.shape), layout.shard)
-    return {file: job(layout, file, block[*part, ...]) for file, part in zip(files, inner, strict=True)}
+    for part in _files_in(box, layout):
+        values, index = block[*within(part, box), ...], layout.index(part)
+        if content := encode(values, layout):
+            entries[name := file_name(folder, index)] = entry_of(content, layout, index, values)
+            if save:
+                save(name, content)
+    return entries
 
 
 def _plain(values: np.ndarray) -> np.ndarray:

@@ -1,0 +1,98 @@
+"""From values to the bytes of one file, and back. Zarr does both, in memory, as an array of one file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import zarr
+from numcodecs import blosc
+from zarr.abc.codec import ArrayBytesCodec
+from zarr.buffer.cpu import Buffer, NDBuffer
+from zarr.codecs import ShardingCodec
+from zarr.registry import get_pipeline_class
+from zarr.storage import MemoryStore, StorePath
+
+from tonguearray.blocks import Box, filled_lengths
+from tonguearray.errors import InputError
+from tonguearray.store.layout import MAX_FILE_BYTES, MAX_SHARD_CHUNKS, Index, Layout, within
+from tonguearray.store.seal import Entry, checked, describe
+
+_SMALL_BYTES = 256 << 10  # a chunk that unpacks in less time than Zarr's own codecs take to schedule that
+
+
+def encode(values: np.ndarray, layout: Layout) -> Any:
+    """Return the file that starts with these values and is padded after them. Pure padding has no bytes."""
+    if layout.dtype.kind == "O" and sum(map(len, values.flat)) > MAX_FILE_BYTES // 4:
+        raise InputError(f"A text variable holds over {MAX_FILE_BYTES >> 22} MiB in one chunk. Shorten it.")
+    files: dict[str, Any] = {}
+    _array(files, layout).set_basic_selection(tuple(map(slice, values.shape)), values)
+    return files.popitem()[1].as_numpy_array().data if files else b""  # a view, as a copy costs a sixth more
+
+
+def decode(read: Callable[[int, int], bytes], entry: Entry, layout: Layout, box: Box) -> np.ndarray:
+    """Return a box of a file's values. ``read(start, stop)`` gives its bytes, which are held to ``entry``."""
+    files = {"c" + "/0" * len(box): Buffer(checked(read, entry, layout, box))}
+    text = layout.dtype.kind == "O"
+    array = _array(files, layout, small=not text and layout.chunk_bytes < _SMALL_BYTES)
+    values = np.asarray(array.get_basic_selection(box))
+    return _as_objects(values) if text else values
+
+
+def entry_of(content: bytes, layout: Layout, index: Index, values: np.ndarray | None = None) -> Entry:
+    """Describe a file for the manifest. Without its ``values`` it is decoded, and so checked."""
+    entry, box = describe(content, layout), layout.box(index)
+    if values is None:
+        values = decode(lambda start, stop: content[start:stop], entry, layout, within(box, box))
+    if layout.dims[:1] != ("subject",) or values.ndim < 2:
+        return entry
+    return entry._replace(filled=" ".join(map(str, filled_lengths(values))))
+
+
+def _array(files: dict[str, Any], layout: Layout, small: bool = False) -> zarr.Array:
+    metadata = _metadata(replace(layout, shape=layout.shard), small)
+    config: Any = {"order": "C", "write_empty_chunks": False}
+    return zarr.Array(zarr.AsyncArray(metadata, StorePath(MemoryStore(files)), config))
+
+
+@lru_cache(maxsize=256)
+def _metadata(layout: Layout, small: bool) -> Any:
+    document = layout.metadata({})
+    if small:
+        codecs = [_SmallChunks(layout.dtype.newbyteorder("<"))]
+        document["codecs"] = [_Batched(chunk_shape=layout.chunk, codecs=codecs)] if layout.image else codecs
+    return zarr.Array.from_dict(StorePath(MemoryStore()), document).metadata
+
+
+@dataclass(frozen=True)
+class _SmallChunks(ArrayBytesCodec):
+    """Unpacks checked chunks of numbers one after another, without a thread and three tasks for each."""
+
+    dtype: np.dtype
+    is_fixed_size = False
+
+    async def decode(self, chunks_and_specs: Any) -> list[Any]:
+        def values(chunk: Buffer, shape: Index) -> NDBuffer:
+            return NDBuffer(np.ndarray(shape, self.dtype, blosc.decompress(chunk.as_numpy_array()[:-4])))
+
+        return [chunk and values(chunk, spec.shape) for chunk, spec in chunks_and_specs]
+
+    def compute_encoded_size(self, input_byte_length: int, chunk_spec: Any) -> int:
+        raise NotImplementedError
+
+
+class _Batched(ShardingCodec):
+    """Hands a shard's chunks to their codec all at once. Zarr's setting for that is the whole process's."""
+
+    @property
+    def codec_pipeline(self) -> Any:
+        pipeline: Any = get_pipeline_class()
+        return pipeline.from_codecs(self.codecs, batch_size=MAX_SHARD_CHUNKS)
+
+
+def _as_objects(text: np.ndarray) -> np.ndarray:
+    """Convert text to Python's, with one string for each run, as a recording's name is on all its frames."""
+    flat = text.ravel()
+    starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]][: flat.size])
+    return np.repeat(flat[starts].astype(object), np.diff(starts, append=flat.size)).reshape(text.shape)
