@@ -4,7 +4,7 @@
 stage's parts, from which any task can then `Movie.read` any of them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,18 +12,16 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from tonguearray.blocks import Span, lengths, piece, power_of_two, spans
+from tonguearray.blocks import lengths, piece, power_of_two, spans
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, Grid, grid_of, transposed
 from tonguearray.registration.pyramid import Image, working_order
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
-from tonguearray.tasks import Task, compute, inside, task
+from tonguearray.tasks import compute, task
 
 _RUN_BYTES, _LONGEST_RUN = 4 << 20, 64  # a part is read whole, even for one of its frames
 _SAMPLE = 12  # frames that stand for a movie when it is matched to another speaker's
-
-Frame = tuple[np.ndarray, np.ndarray]  # an image and its mask, or a run of each
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,42 +62,51 @@ class Movie:
         frames = np.flatnonzero(self.measured)
         return frames[evenly(len(frames), most)]
 
-    def read(self, positions: ArrayLike, name: str = "image") -> np.ndarray:
-        """Return ``(frame, z, y, x)`` values: the float32 "image", NaN where unmeasured, or the "mask"."""
+    def during(self, frames: slice) -> "Movie":
+        """Return a run of frames as a movie of their own, whose positions count from the first of them."""
+        own = {name: getattr(self, name)[frames] for name in ("frames", "times", "measured", "labels")}
+        length = min(self.length - frames.start, len(own["frames"]))
+        return replace(self, start=self.start + frames.start, length=length, **own)
+
+    def rows(self, positions: ArrayLike, name: str) -> np.ndarray:
+        """Return these frames of one of the parts' arrays. Images and masks are on the ``working`` grid."""
         load = lru_cache(1)(lambda run: self.parts.load(f"{self.folder}/{run}", name)[name])
         blank, positions = np.uint8(0) if name == "mask" else np.float32("nan"), np.asarray(positions)
         places = zip(positions < self.length, *np.divmod(positions + self.start, self.run), strict=True)
         rows = (load(run)[row] if saved else blank for saved, run, row in places)
-        return np.stack([row if row.ndim else np.broadcast_to(row, self.grid.shape) for row in rows])
+        return np.stack([row if row.ndim else np.broadcast_to(row, self.working.shape) for row in rows])
+
+    def read(self, positions: ArrayLike, name: str = "image") -> np.ndarray:
+        """Return ``(frame, z, y, x)`` values: the float32 "image", NaN where unmeasured, or the "mask"."""
+        values = self.rows(positions, name).transpose(0, *np.argsort(working_order(self.grid)) + 1)
+        return np.ascontiguousarray(values)
 
     def stack(self, positions: ArrayLike, name: str = "image") -> Image:
         """Return what `read` does, as the kernels take it."""
-        values = self.read(positions, name).transpose(0, *np.add(working_order(self.grid), 1))
-        return Image(np.require(values, np.float32, "C"), self.working)
+        return Image(np.require(self.rows(positions, name), np.float32, "C"), self.working)
 
 
 def movies_of(cine: xr.Dataset, stage: Stage | None = None, folder: str = "frames") -> list[Movie]:
     """Return each subject's movie in a validated dataset. Two datasets in one stage need two folders.
 
-    Without a stage nothing is copied, and the movies cannot be read. Work that passes over the frames only
-    once more gives `frames_of` to its tasks.
+    Without a stage nothing is copied, and the movies cannot be read.
     """
     run = power_of_two(min(_RUN_BYTES // (4 * np.prod(cine.image.shape[2:])), _LONGEST_RUN))
-    counts, boxes = lengths(cine), [own_box(cine, n) for n in range(cine.sizes["subject"])]
-    blocks = {span: frames_of(cine, span, boxes[span.subject]) for span in spans(counts, most=run)}
-    if stage is None:
-        found = compute([task(_contents, inside(block)) for block in blocks.values()], label="Reading frames")
-    else:
-        tasks = {
-            f"{folder}/{n}/{start // run}": task(_copy, inside(own)) for (n, start, _), own in blocks.items()
-        }
+    counts, names = lengths(cine), [name for name in ("image", "mask") if name in cine]
+    boxes, grids = ([own(cine, n) for n in range(len(counts))] for own in (own_box, own_grid))
+    blocks, tasks = spans(counts, most=run), {}
+    for n, start, stop in blocks:
+        pieces = (piece(cine.variables[name], (n, slice(start, stop), *boxes[n])) for name in names)
+        tasks[f"{folder}/{n}/{start // run}"] = task(_part if stage else _contents, grids[n], *pieces)
+    if stage:
         found = [part["contents"] for part in stage.run("Reading frames", tasks, keep=["contents"])]
+    else:
+        found = compute([*tasks.values()], label="Reading frames")
     contents = np.zeros((*cine.image.shape[:2], max((own.shape[1] for own in found), default=1)), bool)
     for span, own in zip(blocks, found, strict=True):
         contents[span.subject, span.frames, : own.shape[1]] = own
     measured, labels = contents[..., 0].copy(), contents & np.asarray(cine.get("has_mask", True))[..., None]
     labels[..., 0] = False
-    grids = [own_grid(cine, n) for n in range(len(boxes))]
     numbers, parts = cine.frame.values, stage.parts if stage else Parts(Path())
     return [
         Movie(
@@ -112,16 +119,10 @@ def movies_of(cine: xr.Dataset, stage: Stage | None = None, folder: str = "frame
     ]
 
 
-def frames_of(cine: xr.Dataset, span: Span, box: tuple[slice, ...]) -> Task:
-    """Return the task that gives a span's ``(images, masks)`` in a subject's box. Absent masks are 0."""
-    names = [name for name in ("image", "mask") if name in cine]
-    return task(_cleaned, *(piece(cine.variables[name], (span.subject, span.frames, *box)) for name in names))
-
-
 def own_box(cine: xr.Dataset, subject: int) -> tuple[slice, ...]:
     """Return the part of ``(z, y, x)`` that holds the voxels of the subject at this position."""
-    extent = cine.extent.values[subject]
-    inside = [np.flatnonzero(cine[axis].values < size) for axis, size in zip(AXES, extent, strict=True)]
+    sizes = zip(AXES, cine.variables["extent"].values[subject], strict=True)
+    inside = [np.flatnonzero(cine.variables[axis].values < size) for axis, size in sizes]
     if not all(map(len, inside)):
         raise InputError(
             f"The selection leaves no voxel of subject {cine.subject.values[subject]}. Widen it."
@@ -131,8 +132,10 @@ def own_box(cine: xr.Dataset, subject: int) -> tuple[slice, ...]:
 
 def own_grid(cine: xr.Dataset, subject: int) -> Grid:
     """Return the grid of the voxels in `own_box`."""
-    coords = {axis: cine[axis].values[box] for axis, box in zip(AXES, own_box(cine, subject), strict=True)}
-    return grid_of(xr.Dataset({"affine": (("row", "column"), cine.affine.values[subject])}, coords))
+    box = zip(AXES, own_box(cine, subject), strict=True)
+    coords = {axis: cine.variables[axis].values[along] for axis, along in box}
+    affine = ("row", "column"), cine.variables["affine"].values[subject]
+    return grid_of(xr.Dataset({"affine": affine}, xr.Coordinates(coords, indexes={})))
 
 
 def own_movie(cine: xr.Dataset, subject: int) -> xr.Dataset:
@@ -155,31 +158,24 @@ def traced_frames(movie: xr.Dataset) -> np.ndarray:
     return np.empty(0, int)
 
 
-def _cleaned(images: np.ndarray, masks: np.ndarray | None = None) -> Frame:
-    images = np.array(images, np.float32)
-    np.copyto(images, np.nan, where=np.isinf(images))
-    return images, np.broadcast_to(np.uint8(0), images.shape) if masks is None else masks
+def _part(grid: Grid, images: np.ndarray, masks: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """Return a run's part, whose "contents" say if each frame shows anything, and then if each label occurs.
 
-
-def _contents(block: Frame) -> np.ndarray:
-    """Return for each frame whether the image shows anything, and then whether each label occurs.
-
-    A blank frame is padding, whether it is NaN or was filled with one value.
+    A blank frame is padding, whether it is NaN or was filled with one value. If none of the frames is traced,
+    one 0 stands for each mask.
     """
-    images, masks = block
+    order = (0, *np.add(working_order(grid), 1))
+    masks = np.zeros((len(images), 1), np.uint8) if masks is None else masks
+    images = np.array(images.transpose(order), np.float32, order="C")
+    np.copyto(images, np.nan, where=np.isinf(images))
     contents = np.zeros((len(images), int(masks.max()) + 1), bool)
     for own, mask in zip(contents, masks, strict=True):
         own[mask[mask > 0]] = True
     contents[:, 0] = np.fmin.reduce(images, axis=(1, 2, 3)) < np.fmax.reduce(images, axis=(1, 2, 3))
-    return contents
-
-
-def _copy(block: Frame) -> dict[str, np.ndarray]:
-    """Return a run's part. If none of its frames is traced, one 0 stands for each mask."""
-    (images, masks), contents = block, _contents(block)
     images[~contents[:, 0]] = np.nan
-    return {
-        "image": images,
-        "mask": masks if contents[:, 1:].any() else masks[:, 0, 0, 0],
-        "contents": contents,
-    }
+    masks = masks.transpose(order) if contents[:, 1:].any() else np.zeros(len(images), masks.dtype)
+    return {"image": images, "mask": masks, "contents": contents}
+
+
+def _contents(grid: Grid, *block: np.ndarray) -> np.ndarray:
+    return _part(grid, *block)["contents"]

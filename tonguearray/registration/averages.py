@@ -1,8 +1,12 @@
 """Means of images that may have gaps: between two frames, and over many."""
 
+import math
+
 import numpy as np
 from numpy import float32
 from numpy.typing import ArrayLike
+
+from tonguearray.jit import kernel
 
 _CLIPPED = -1, 2
 
@@ -25,17 +29,12 @@ def blended(
     A ``scale``'s two ends become 0 and 1, and values far outside it are clipped, so that no one speaker's
     bright spot can outweigh the others in a mean.
     """
-    out, late = (stack[frames].astype(float32, order="C", copy=False) for frames in pairs.T)
-    np.copyto(out, late, where=np.isnan(out))
-    late -= out
-    late[np.isnan(late)] = 0
-    out += late * shares.astype(float32).reshape(-1, *[1] * (out.ndim - 1))
-    if scale:
-        out -= float32(scale[0])
-        out /= float32(scale[1] - scale[0])
-        out.clip(*_CLIPPED, out=out)
+    rows = np.require(stack, float32, ["C", "W"]).reshape(len(stack), -1)
+    out = np.empty((len(pairs), rows.shape[1]), float32)
+    ends = np.array((*scale, *_CLIPPED) if scale else (0, 1, -np.inf, np.inf), float32)
+    _blend(rows, np.ascontiguousarray(pairs), shares.astype(float32), ends, out)
     out[pairs[:, 0] < 0] = np.nan
-    return out
+    return out.reshape(-1, *stack.shape[1:])
 
 
 def accumulate(images: np.ndarray, weights: ArrayLike, sums: np.ndarray) -> None:
@@ -43,13 +42,37 @@ def accumulate(images: np.ndarray, weights: ArrayLike, sums: np.ndarray) -> None
 
     The frames of a stack are all added to one image of sums, or each to its own in a stack of sums.
     """
-    images = images.reshape(-1, *images.shape[-3:])
-    shares = np.array(weights, float32).reshape(-1, 1, 1, 1) * ~np.isnan(images)
-    for total, terms in zip(sums, (np.where(shares, images, 0) * shares, shares), strict=True):
-        total += terms.reshape(-1, *total.shape).sum(axis=0)
+    size = math.prod(images.shape[-3:])
+    _accumulate(images.reshape(-1, size), np.array(weights, float32, ndmin=1), *sums.reshape(2, -1, size))
 
 
 def mean_of(sums: np.ndarray) -> np.ndarray:
     """Return the mean that `accumulate` has gathered; NaN where nothing was measured."""
     with np.errstate(invalid="ignore", divide="ignore"):
         return sums[0] / sums[1]
+
+
+@kernel
+def _blend(
+    rows: np.ndarray, pairs: np.ndarray, shares: np.ndarray, ends: np.ndarray, out: np.ndarray
+) -> None:
+    dark, gain, low, high = ends[0], float32(1) / (ends[1] - ends[0]), ends[2], ends[3]
+    for n in range(len(out)):
+        first, second, share, mixed = rows[pairs[n, 0]], rows[pairs[n, 1]], shares[n], out[n]
+        for i in range(mixed.size):
+            early = second[i] if np.isnan(first[i]) else first[i]
+            late = first[i] if np.isnan(second[i]) else second[i]
+            value = gain * (early + share * (late - early) - dark)
+            value = low if value < low else value
+            mixed[i] = high if value > high else value
+
+
+@kernel
+def _accumulate(rows: np.ndarray, weights: np.ndarray, totals: np.ndarray, counts: np.ndarray) -> None:
+    for n in range(len(rows)):
+        values, weight = rows[n], weights[n % len(weights)]
+        total, count = totals[n % len(totals)], counts[n % len(counts)]
+        for i in range(values.size):
+            share = weight * float32(not np.isnan(values[i]))
+            total[i] += share * (float32(0) if np.isnan(values[i]) else values[i])
+            count[i] += share

@@ -58,7 +58,7 @@ class Subject(Movie):
         """Yield how much of each voxel has each label, NaN where untraced, or nothing if all are untraced."""
         frames, pairs, shares = _between(at, self.measured & self.labels.any(axis=1))
         if len(labels) and (pairs >= 0).any():
-            masks = self.stack(frames, "mask").values
+            masks = self.rows(frames, "mask")
             for label in labels:
                 yield Image(blended(masks == label, pairs, shares), self.working)
 
@@ -83,7 +83,7 @@ class Subject(Movie):
         seen, fields = self.seen(at), Field.zero(levels(self.space)[0].nodes, len(at))
         if self.base and seen.any():
             frames, pairs, shares = _between(at[seen], self.measured)
-            steps = replace(self, folder=f"motion/{self.number}", run=self.followed).read(frames, "steps")
+            steps = replace(self, folder=f"motion/{self.number}", run=self.followed).rows(frames, "steps")
             fields.steps[seen] = carried(blended(steps, pairs, shares), self.parts.load(self.base, *LINK))
         return fields
 
