@@ -15,6 +15,7 @@ from functools import lru_cache, partial
 import numpy as np
 from numpy import float32, uint64
 from numpy.typing import ArrayLike
+from scipy.ndimage import gaussian_filter1d
 
 from tonguearray.curves import spline
 from tonguearray.errors import InputError
@@ -88,14 +89,19 @@ def means_of_others(signals: Sequence[ArrayLike], warps: np.ndarray, weights: np
     return _others(aligned, weights / weights.sum())
 
 
-def agreement(signal: ArrayLike, mean: np.ndarray) -> np.ndarray:
-    """Return how well a signal can be made to follow a mean: the values' correlation, and the velocities'."""
+def agreement(signal: ArrayLike, mean: np.ndarray) -> float:
+    """Return a signal's correlation with a mean, once it is aligned and its channels are mixed towards it."""
     own, mean = _checked([signal, mean])
-    target = _unit(mean - mean.mean(axis=0))
     warp = align_to(own, mean) / max(len(own) - 1, 1)
+    target = _unit(mean - mean.mean(axis=0))
     fitted = _at(_mixed(_curve(own, len(mean)), warp, target), warp)
-    pairs = (fitted, target), (np.diff(fitted, axis=0), np.diff(target, axis=0))
-    return np.array([(_unit(first) * _unit(second)).sum() / len(first) for first, second in pairs])
+    return float(np.vdot(_unit(fitted), target)) / len(target)
+
+
+def without_slow_changes(signal: ArrayLike) -> np.ndarray:
+    """Return a signal less its blur over a fifth of its length."""
+    (own,) = _checked([signal])
+    return own - gaussian_filter1d(own, len(own) / 5, axis=0, mode="nearest")
 
 
 def _checked(signals: Sequence[ArrayLike]) -> list[np.ndarray]:

@@ -365,3 +365,9 @@ def test_real_speakers_landmarks_meet(realdata, build):
     assert lip_scatter(atlas) < 1.7 < lip_scatter(atlas.assign(displacement=0 * atlas.displacement))
     assert stillness(atlas) < 0.5
     assert concentration(atlas) > 0.7
+
+
+@pytest.mark.realdata
+def test_few_frames_of_a_short_sentence_lose_no_speaker(realdata, build):
+    cine = ta.io.read_cine(realdata / "mri/speech/393/cohort.csv").isel(frame=slice(1, None, 2))
+    assert build(cine.drop_vars(["mask", "has_mask"]), frames=3).included.all()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -23,8 +24,8 @@ MOTIONLESS = 0.4  # of the median speaker's motion
 LEAST_FRAMES = 10  # fewer can be made to fit anything
 # The gain of the true order that one subject needs, and a cohort's median. The same sentence gains about
 # 0.6, a mixture of sentences 0.35, and another sentence 0.1.
-_GAIN, _USUAL_GAIN = 0.32, 0.45
-_CLOSE = 0.12  # a misfit that passes where the order makes no difference, as in "tatata"
+_GAIN, _USUAL_GAIN = 0.3, 0.45
+_CLOSE = 0.88  # a fit that passes where the order makes no difference, as in "tatata"
 _ROUNDS = 4
 
 
@@ -66,59 +67,66 @@ def screened(
     reasons: dict[int, str] = {}
     for _ in range(_ROUNDS):  # other sentences blur the mean, so all are judged again without them
         counted, last = kept.weight.values > 0, reasons
-        fit, gain = order_test(
-            stage, subjects, with_others(stage, subjects, kept) if long else [], counted.sum() - counted
-        )
-        unclear = counted & (gain < _USUAL_GAIN) & [own.matches(usual) is None for own in said]
+        pairs = with_others(stage, subjects, kept) if long else []
+        order = order_test(stage, pairs, counted.sum() - counted)
+        unclear = counted & (order.gain < _USUAL_GAIN) & [own.matches(usual) is None for own in said]
         repetitive = 2 * unclear.sum() > counted.sum()
-        found = other_words(fit, gain, repetitive, said, usual)
-        reasons = {n: reason for n, reason in found.items() if usable[n]}
+        reasons = {n: why for n, why in other_words(order, repetitive, said, usual).items() if usable[n]}
         kept, most = without(reference, reasons), 2 * len(reasons) >= usable.sum()
         if most or reasons.keys() == last.keys():
             break
-    if most or (repetitive and np.median(1 - fit[counted]) > _CLOSE):
+    if most or (repetitive and np.median(order.fit[counted]) < _CLOSE):
         raise _refusal("At least half of these subjects do not follow the others' speech.")
-    kept = kept.assign(agreement=("subject", fit), repetitive=repetitive) if long else kept
+    kept = kept.assign(agreement=("subject", order.fit), repetitive=repetitive) if long else kept
     return kept.assign(words=usual.words) if usual.words else kept
 
 
-def order_test(
-    stage: Stage,
-    subjects: Sequence[Subject],
-    pairs: Sequence[tuple[np.ndarray, np.ndarray]],
-    others: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return how well each signal follows a mean of so many ``others``, and what its true order gains.
+class Order(NamedTuple):
+    """Each signal's ``fit`` to a mean, and the share of the misfit in other orders that its true one removes.
 
-    Elastic timing makes anything fit somewhat. The gain is the share of the misfit in a scrambled order that
-    the true order removes, allowing for the noise in a mean of few. Without signals, it is NaN.
+    That is the ``gain``. Slow changes can be made to fit in any order, and the better the fewer frames there
+    are. So one speaker is judged by the ``quick_gain``, without them.
+    """
+
+    fit: np.ndarray
+    gain: np.ndarray
+    quick_gain: np.ndarray
+
+
+def order_test(stage: Stage, pairs: Sequence[tuple[np.ndarray, np.ndarray]], others: np.ndarray) -> Order:
+    """Test each signal against its mean of so many ``others``, allowing for the noise in a mean of few.
+
+    Without signals, all is NaN.
     """
     tasks = {f"words/{digest(others)[:12]}/{n}": partial(_fits, *pair) for n, pair in enumerate(pairs)}
-    found = gathered(stage, "Comparing what is said", tasks, "fit", "chance")
-    fit, chance = found if pairs else np.full((2, len(subjects)), np.nan)
-    return fit, (fit - chance) / (1 - chance).clip(1e-9) * (1 + 1 / others)
+    found = gathered(stage, "Comparing what is said", tasks, *Order._fields)
+    fit, *gains = found if pairs else np.full((3, len(others)), np.nan)
+    return Order(fit, *(gain * (1 + 1 / others) for gain in gains))
 
 
-def other_words(
-    fit: np.ndarray, gain: np.ndarray, repetitive: bool, said: Sequence[Said], usual: Said
-) -> dict[int, str]:
+def other_words(order: Order, repetitive: bool, said: Sequence[Said], usual: Said) -> dict[int, str]:
     """Return why subjects are taken to say other words: by their labels, or else by the `order_test`."""
     reasons = {}
     for n, own in enumerate(said):
         if (same := own.matches(usual)) is False:
             reasons[n] = f'says "{own.words}", where the others say "{usual.words}"'
-        elif same is None and gain[n] < _GAIN and not (repetitive and 1 - fit[n] < _CLOSE):
+        elif same is None and order.quick_gain[n] < _GAIN and not (repetitive and order.fit[n] > _CLOSE):
             reasons[n] = "seems to say something else (it fits hardly better than in a scrambled order)"
     return reasons
 
 
-def _fits(signal: np.ndarray, mean: np.ndarray) -> dict[str, np.ndarray]:
-    """Return a signal's agreement with a mean, and that when it is played backwards or its halves swap."""
+def _fits(signal: np.ndarray, mean: np.ndarray) -> dict[str, float]:
+    fit, gain = _against_other_orders(signal, mean)
+    _, quick_gain = _against_other_orders(*map(elastic.without_slow_changes, (signal, mean)))
+    return {"fit": fit, "gain": gain, "quick_gain": quick_gain}
+
+
+def _against_other_orders(signal: np.ndarray, mean: np.ndarray) -> tuple[float, float]:
+    """Return a signal's fit, and its gain over being played backwards, with its halves swapped, or both."""
     swapped = np.roll(signal, len(signal) // 2, axis=0)
-    fits = np.array(
-        [elastic.agreement(each, mean)[0] for each in (signal, signal[::-1], swapped, swapped[::-1])]
-    )
-    return {"fit": fits[0], "chance": fits[1:].mean()}
+    fit, *others = (elastic.agreement(each, mean) for each in (signal, signal[::-1], swapped, swapped[::-1]))
+    chance = sum(others) / len(others)
+    return fit, (fit - chance) / max(1 - chance, 1e-9)
 
 
 def _refusal(cause: str) -> InputError:

@@ -15,7 +15,7 @@ from google_crc32c import value as crc32c
 
 from tonguearray.errors import StoreError
 
-_SUFFIX = "+.npy"  # no quoted name holds a "+", so a part and a prefix never collide
+_SUFFIX = "+.part"  # no quoted name holds a "+", so a part and a prefix never collide
 _LONGEST_HEADER = 1 << 24
 
 

@@ -139,8 +139,8 @@ def _other_words(
         basis = space_of(atlas).in_working_order(atlas.timing_basis.values)
         pairs = [(own, atlas.timing_mean.values) for own in shape_scores(stage, subjects, basis)]
     usual = Said(*(np.asarray(atlas.get(name, "")).item() for name in ("words", "phones")))
-    found = order_test(stage, subjects, pairs, np.full(len(said), int(atlas.normal_speakers)))
-    reasons = other_words(*found, bool(atlas.get("repetitive", False)), said, usual)
+    found = order_test(stage, pairs, np.full(len(said), int(atlas.normal_speakers)))
+    reasons = other_words(found, bool(atlas.get("repetitive", False)), said, usual)
     moves = result.overall_range.values >= MOTIONLESS
     return {n: reason for n, reason in reasons.items() if moves[n] or said[n].matches(usual) is False}
 
