@@ -238,9 +238,7 @@ def test_a_rerun_does_only_the_rest_unless_the_input_changed(cohort, tmp_path, m
         calls.append("frame")
         return volumes(*arguments)
 
-    monkeypatch.setattr(
-        tasks, "calibrate", lambda one, **how: calls.append("subject") or calibrate(one, **how)
-    )
+    monkeypatch.setattr(tasks, "calibrate", lambda *given: calls.append("subject") or calibrate(*given))
     monkeypatch.setattr(tasks, "volumes", interrupted)
     limit = 4
     with dask.config.set(scheduler="synchronous"), pytest.raises(KeyboardInterrupt):

@@ -1,25 +1,22 @@
 """One isotropic movie for each subject, from stacks of thick slices (Woo et al., section 3.2)."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
 
 from tonguearray.blocks import assembled, padded, spans
-from tonguearray.cine.movies import movies_of
-from tonguearray.cine.stacks import fingerprint_of, stores_of
+from tonguearray.cine.stacks import Scan, copied, fingerprint_of, layout, stores_of
 from tonguearray.cine.superres import tasks
-from tonguearray.cine.superres.subjects import Subject, match
+from tonguearray.cine.superres.subjects import grid_for, match
 from tonguearray.errors import InputError
-from tonguearray.grid import AXES
+from tonguearray.grid import AXES, Grid
 from tonguearray.store import provenance, staging
 from tonguearray.tasks import task
 
 _MOVIE = ("subject", "frame", *AXES)
-
-Found = dict[str, np.ndarray]  # of one subject: each stack's "distortion", "noise", "matched" and "differs"
+_FIGURES = "distortion", "noise", "lag"
 
 
 def reconstruct(
@@ -71,121 +68,65 @@ def reconstruct(
     ('subject', 'frame', 'z', 'y', 'x')
     """
     datasets = stores_of(stacks)
-    _check(datasets, spacing, frames)
-    correction = {"correct": correct, "keep_first": keep_first}
-    settings = {"spacing": spacing, "frames": frames} | correction
-    with staging(url, overwrite=overwrite) as stage:
-        subjects = match(datasets, spacing, frames)
-        attrs = {"kind": "cine"} | provenance(settings, fingerprint_of(datasets))
-        stage.resume(attrs)
-        movies = [movies_of(dataset, stage, f"stack{n}") for n, dataset in enumerate(datasets)]
-        subjects = [replace(one, movies=[movies[s.store][s.row] for s in one.scans]) for one in subjects]
-        jobs = {f"views/{n}": task(tasks.calibrate, one, **correction) for n, one in enumerate(subjects)}
-        found = stage.run("Matching the stacks", jobs, keep=("distortion", "noise"))
-        calibrated = [(stage.parts, part, one) for part, one in zip(jobs, subjects, strict=True)]
-        timings = list(map(_in_step, subjects))
-        if correct:
-            jobs = {f"timing/{n}": task(tasks.timing, *one) for n, one in enumerate(calibrated)}
-            timings = stage.run("Aligning the repetitions", jobs, keep=("matched", "differs"))
-        found = [own | timing for own, timing in zip(found, timings, strict=True)]
-        cine = _tables(datasets, subjects, found)
-        return stage.seal(cine.assign(_movies(cine, datasets, calibrated, found)).assign_attrs(attrs))
-
-
-def _check(datasets: Sequence[xr.Dataset], spacing: float | None, frames: int | None) -> None:
     if len(datasets) < 2:
         raise InputError("Reconstruction needs two or more stacks. Give a cine store for each orientation.")
     for name, value in {"spacing": spacing, "frames": frames}.items():
         if value is not None and not 0 < value < np.inf:
             raise InputError(f"{name} must be above 0, but is {value}.")
+    settings = {"spacing": spacing, "frames": frames, "correct": correct, "keep_first": keep_first}
+    with staging(url, overwrite=overwrite) as stage:
+        subjects = match(datasets, frames)
+        grids = [grid_for(name, scans, spacing) for name, scans in subjects.items()]
+        attrs = {"kind": "cine"} | provenance(settings, fingerprint_of(datasets))
+        stage.resume(attrs)
+        scans = copied(stage, datasets, subjects.values())
+        jobs = {
+            f"views/{n}": task(tasks.calibrate, scans[n], name, grids[n], correct, keep_first)
+            for n, name in enumerate(subjects)
+        }
+        found = stage.run("Matching the stacks", jobs, keep=(*_FIGURES, "sources"))
+        cine = _tables(datasets, subjects, list(map(tasks.without_margin, grids)), found)
+        cine["image"] = _lazy(cine, scans, tasks.volumes, np.float32)
+        if any("mask" in dataset for dataset in datasets):
+            cine["mask"] = _lazy(cine, scans, tasks.masks, np.uint8)
+            cine["has_mask"] = _MOVIE[:2], padded([own["sources"][:, 0] >= 0 for own in found])
+        return stage.seal(cine.assign_attrs(attrs))
 
 
-def _in_step(subject: Subject) -> Found:
-    frames = np.indices((len(subject.scans), subject.length))[1]
-    return {"matched": frames, "differs": np.zeros(frames.shape, bool)}
-
-
-def _movies(
-    cine: xr.Dataset, datasets: Sequence[xr.Dataset], calibrated: list[tuple], found: list[Found]
-) -> dict:
-    """Return the lazy images, and the masks if any stack has them."""
+def _lazy(cine: xr.Dataset, scans: list[list[Scan]], job: Callable, dtype: type) -> tuple:
+    """Return the images or the masks, which ``job`` works out while they are written."""
     shape = tuple(cine.sizes[dim] for dim in _MOVIE)
     runs = spans(cine.length.values, np.broadcast_to(np.float32(0), shape))
-    images = {
-        run: task(
-            tasks.volumes,
-            *calibrated[run.subject],
-            *(found[run.subject][key][:, run.frames] for key in ("matched", "differs")),
-        )
-        for run in runs
-    }
-    result = {"image": (_MOVIE, assembled(shape, np.float32, images))}
-    if not any("mask" in dataset for dataset in datasets):
-        return result
-    sources = [
-        _mask_sources(datasets, one[-1], own["matched"]) for one, own in zip(calibrated, found, strict=True)
-    ]
-    masks = {
-        run: task(tasks.masks, *calibrated[run.subject], sources[run.subject][run.frames]) for run in runs
-    }
-    has_mask = padded([own[:, 0] >= 0 for own in sources])
-    return result | {"mask": (_MOVIE, assembled(shape, np.uint8, masks)), "has_mask": (_MOVIE[:2], has_mask)}
+    blocks = {run: task(job, scans[run.subject], f"views/{run.subject}", run.frames) for run in runs}
+    return _MOVIE, assembled(shape, dtype, blocks)
 
 
-def _mask_sources(datasets: Sequence[xr.Dataset], subject: Subject, matched: np.ndarray) -> np.ndarray:
-    """Return for each frame the first stack in which it is traced, or -1, and its position in that stack."""
-    sources = np.full((subject.length, 2), -1)
-    for s, scan in reversed(list(enumerate(subject.scans))):
-        if "mask" in datasets[scan.store]:
-            given = np.flatnonzero(datasets[scan.store].has_mask.values[scan.row, scan.frames])
-            # A traced frame that the alignment skips goes to the nearest one, so that it is not lost.
-            frames = np.abs(matched[s] - given[:, None]).argmin(axis=1)
-            sources[frames, 0], sources[frames, 1] = s, scan.frames[given]
-    return sources
-
-
-def _tables(datasets: Sequence[xr.Dataset], subjects: list[Subject], found: list[Found]) -> xr.Dataset:
+def _tables(
+    datasets: Sequence[xr.Dataset], subjects: dict[str, list[Scan]], grids: list[Grid], found: list[dict]
+) -> xr.Dataset:
     """Return the result without its images and masks."""
-    grids, times = [tasks.without_margin(one.grid) for one in subjects], [one.time.values for one in datasets]
-    time = padded(
-        [times[first.store][first.row, first.frames] for first in (one.scans[0] for one in subjects)]
-    )
-    figures = {
-        name: np.full((len(subjects), len(datasets)), np.nan) for name in ("distortion", "noise", "lag")
-    }
-    for number, (subject, own) in enumerate(zip(subjects, found, strict=True)):
-        lag = np.mean(own["matched"] - np.arange(subject.length), axis=1)
-        for name, values in figures.items():
-            values[number, [scan.store for scan in subject.scans]] = (own | {"lag": lag})[name]
-    extent = np.array([grid.shape for grid in grids], np.int64)
-    cine = xr.Dataset(
-        {
-            "affine": (("subject", "row", "column"), np.stack([grid.affine for grid in grids])),
-            "extent": (("subject", "axis"), extent),
-            "length": ("subject", np.array([subject.length for subject in subjects], np.int64)),
-            "slice_thickness": ("subject", [grid.spacing[0] for grid in grids]),
-        }
-        | {f"stack_{name}": (("subject", "stack"), values) for name, values in figures.items()},
-        coords={"subject": np.array([subject.name for subject in subjects], object)}
-        | {"frame": np.arange(time.shape[1]), "time": (("subject", "frame"), time)}
-        | {axis: np.arange(size) for axis, size in zip(AXES, extent.max(axis=0), strict=True)},
-    )
+    times = [dataset.time.values for dataset in datasets]
+    time = padded([times[first.store][first.row, first.frames] for first, *_ in subjects.values()])
+    cine = layout(subjects, grids).assign_coords(frame=np.arange(time.shape[1]), time=(_MOVIE[:2], time))
+    cine["slice_thickness"] = "subject", [grid.spacing[0] for grid in grids]
+    for name in _FIGURES:
+        values = np.full((len(subjects), len(datasets)), np.nan)
+        for row, scans, own in zip(values, subjects.values(), found, strict=True):
+            row[[scan.store for scan in scans]] = own[name]
+        cine[f"stack_{name}"] = ("subject", "stack"), values
     return cine.merge(_covariates_and_events(datasets, subjects))
 
 
-def _covariates_and_events(datasets: Sequence[xr.Dataset], subjects: list[Subject]) -> xr.Dataset:
+def _covariates_and_events(datasets: Sequence[xr.Dataset], subjects: dict[str, list[Scan]]) -> xr.Dataset:
     """Merge the subjects' covariates and events. Each value comes from the first dataset that has it."""
-    names, merged = [subject.name for subject in subjects], xr.Dataset()
-    covariates, events = set(), []
+    merged, covariates, events = xr.Dataset(), set(), []
     for number, dataset in enumerate(datasets):
-        rows = {m.row: subject.name for subject in subjects for m in subject.scans if m.store == number}
+        rows = {scan.row: name for name, scans in subjects.items() for scan in scans if scan.store == number}
         own = [name for name in dataset.coords if dataset[name].dims == ("subject",) and name != "subject"]
-        table = dataset.reset_coords()[
-            ["subject", *own] + ["event_time"] * ("event_time" in dataset)
-        ].compute()
+        table = dataset.reset_coords()[["subject", *own, *({"event_time"} & {*dataset})]].compute()
         table = table.isel(subject=list(rows)).assign_coords(subject=np.array([*rows.values()], object))
         merged = merged.combine_first(table)
         covariates.update(own)
         events += list(table.coords.get("event", xr.DataArray([])).values)
-    order = {"subject": names} | ({"event": list(dict.fromkeys(events))} if events else {})
+    order = {"subject": [*subjects]} | ({"event": list(dict.fromkeys(events))} if events else {})
     return merged.sel(order).set_coords(covariates)

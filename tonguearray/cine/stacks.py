@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from tonguearray.cine.movies import own_grid
+from tonguearray.cine.movies import Movie, movies_of, own_grid
 from tonguearray.errors import InputError
-from tonguearray.grid import Grid
+from tonguearray.grid import AXES, Grid
 from tonguearray.schema import validate
 from tonguearray.store import fingerprint
 from tonguearray.store.identity import digest
+from tonguearray.store.stage import Stage
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Scan:
     step: float  # seconds from one to the next; 1 for a file with no timing
     grid: Grid
     thickness: float
+    movie: Movie = None  # type: ignore[assignment]  # until `copied` gives it one
 
 
 def stores_of(stacks: Any) -> list[xr.Dataset]:
@@ -91,3 +93,21 @@ def check_in_step(name: str, scans: Sequence[Scan], leeway: float) -> None:
             f"The movies of {name} have frames {', '.join(f'{step:.3g}' for step in steps)} s apart, but "
             "they are combined frame by frame. Check the series, or import them with the right --frame-rate."
         )
+
+
+def copied(stage: Stage, stores: Sequence[xr.Dataset], subjects: Iterable[list[Scan]]) -> list[list[Scan]]:
+    """Copy the stores' frames to the stage, and return each subject's scans with their movies."""
+    movies = [movies_of(store, stage, f"stack{n}") for n, store in enumerate(stores)]
+    return [[replace(scan, movie=movies[scan.store][scan.row]) for scan in scans] for scans in subjects]
+
+
+def layout(subjects: Mapping[str, list[Scan]], grids: Sequence[Grid]) -> xr.Dataset:
+    """Return the geometry of a result, in which each subject has this grid and its scans' length."""
+    extent = np.array([grid.shape for grid in grids])
+    variables = {
+        "affine": (("subject", "row", "column"), [grid.affine for grid in grids]),
+        "extent": (("subject", "axis"), extent),
+        "length": ("subject", [len(scans[0].frames) for scans in subjects.values()]),
+    }
+    coords = {axis: np.arange(size) for axis, size in zip(AXES, extent.max(axis=0), strict=True)}
+    return xr.Dataset(variables, coords | {"subject": np.array([*subjects], object)})

@@ -3,7 +3,7 @@
 Each movie is a scan of its own. Between scans the head may move, and the speaker may start early or late.
 """
 
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import ndimage, optimize, signal
@@ -26,14 +26,21 @@ _EVIDENCE = 3.0  # the fall of the log misfit that a lag needs, times the root o
 Frames = tuple[np.ndarray, Grid]  # (frame, z, y, x), with NaN for what is not measured
 
 
-def agreement(first: Frames, other: Frames, spacing: float, title: str) -> dict[str, Any]:
+@dataclass(frozen=True, eq=False)
+class Match:
+    """How a movie is corrected to meet the first: by default, not at all."""
+
+    matrix: np.ndarray = field(default_factory=lambda: np.eye(4))  # rigid, from its LPS points to the first's
+    shift: float = 0.0  # the RMS of that in the tissue, in mm
+    lag: int = 0  # frames by which it is later
+    likeness: float = np.nan  # the correlation of their anatomy under both
+
+
+def agreement(first: Frames, other: Frames, spacing: float, title: str) -> Match:
     """Match two movies of equal length, whose tags lie at most ``spacing`` mm apart, or refuse the other.
 
     The pose minimises the squared difference of the band-passed means over time, each of unit norm. The lag
     minimises that of the frames where they change most, less a trend, which fading tags leave.
-
-    Returns the rigid "matrix" from the other's LPS points to the first's, the RMS "shift" in mm that it gives
-    the tissue, the "lag" in frames by which the other is later, and the anatomy's "likeness" under both.
     """
     pair = _Pair(first, other, spacing)
     matrix, likeness = pair.fitted(0)
@@ -47,7 +54,7 @@ def agreement(first: Frames, other: Frames, spacing: float, title: str) -> dict[
         )
     tissue = pair.points[pair.shared & (pair.own.mean(axis=0) > 0.5)]
     shift = np.linalg.norm(apply_affine(matrix, tissue) - tissue) / np.sqrt(max(len(tissue), 1))
-    return {"matrix": np.linalg.inv(matrix), "shift": shift, "lag": lag, "likeness": likeness}
+    return Match(np.linalg.inv(matrix), shift, lag, likeness)
 
 
 class _Pair:

@@ -32,30 +32,21 @@ def match(stores: Sequence[xr.Dataset], frames: slice) -> dict[str, list[Scan]]:
     return subjects
 
 
-def tags_in(name: str, grids: Sequence[Grid], images: Sequence[np.ndarray]) -> list[list[Tags]]:
+def tags_in(name: str, movies: Sequence[tuple[np.ndarray, Grid]]) -> list[list[Tags]]:
     """Return each movie's tags. They must run in as many directions as the tissue can move."""
-    tags = list(map(find_tags, images, grids))
-    for number, (grid, values, found) in enumerate(zip(grids, images, tags, strict=True), 1):
-        if not found:
-            later = [n for n in range(1, min(len(values), 4)) if find_tags(values[n:], grid)]
-            raise InputError(
-                f"Movie {number} of {name} shows no tags in its first frame. "
-                + (
-                    f"They appear {later[0]} later, so move the start on by {later[0]} with --start."
-                    if later
-                    else "Give tagged movies: strain cannot be measured from an untagged cine."
-                )
-            )
-    if not spanned(tags, np.ones(len(tags), bool), grids[0]):
+    tags, grid = [find_tags(*movie) for movie in movies], movies[0][1]
+    if not all(tags):
+        values, own = movies[number := tags.index([])]
+        remedy = "Give tagged movies: strain cannot be measured from an untagged cine."
+        if later := [n for n in range(1, min(len(values), 4)) if find_tags(values[n:], own)]:
+            remedy = f"They appear {later[0]} later, so move the start on by {later[0]} with --start."
+        raise InputError(f"Movie {number + 1} of {name} shows no tags in its first frame. {remedy}")
+    if not spanned(tags, np.ones(len(tags), bool), grid):
         ways = ", ".join(sorted({described(each.spacing, each.direction) for some in tags for each in some}))
-        raise InputError(
-            f"The tags of {name} run in too few directions: {ways}. "
-            + (
-                "A single slice needs two. Give a grid-tagged movie, or add one with tags the other way."
-                if min(grids[0].shape) == 1
-                else "A volume needs three. Add a stack with the missing tags, or track a single slice."
-            )
-        )
+        remedy = "A volume needs three. Add a stack with the missing tags, or track a single slice."
+        if min(grid.shape) == 1:
+            remedy = "A single slice needs two. Give a grid-tagged movie, or add one with tags the other way."
+        raise InputError(f"The tags of {name} run in too few directions: {ways}. {remedy}")
     return tags
 
 

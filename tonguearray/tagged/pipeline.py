@@ -1,24 +1,25 @@
 """From cine stores of tagged movies to a store of motion and strain."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
 from tonguearray.blocks import Span, assembled, padded, spans
-from tonguearray.cine.movies import Movie, movies_of, own_box, own_grid
-from tonguearray.cine.stacks import Scan, fingerprint_of, stores_of
+from tonguearray.cine.movies import own_box, own_grid
+from tonguearray.cine.packing import Arrays, packed, unpacked
+from tonguearray.cine.stacks import Scan, copied, fingerprint_of, layout, stores_of
 from tonguearray.errors import InputError
-from tonguearray.grid import AXES, Grid, on_grid, scaling, transposed
+from tonguearray.grid import Grid, on_grid, scaling, transposed
 from tonguearray.registration.field import Field
 from tonguearray.registration.pyramid import Image, working_order
 from tonguearray.registration.transform import Transform
 from tonguearray.schema import KINDS, validate
 from tonguearray.store import provenance, staging
 from tonguearray.store.parts import Parts
-from tonguearray.tagged.agreement import agreement
+from tonguearray.tagged.agreement import Frames, Match, agreement
 from tonguearray.tagged.following import follow, nodes_for
 from tonguearray.tagged.inputs import match, tags_in
 from tonguearray.tagged.pattern import Tags
@@ -27,6 +28,20 @@ from tonguearray.tasks import task
 
 _VARIABLES = KINDS["tagged"].variables
 _IMAGES = ("displacement", "strain", "principal_strain", "volume_change", "picture")
+
+
+@dataclass(frozen=True, eq=False)
+class _Survey:
+    """What is found before a subject is tracked: each movie's tags and correction, and two grids.
+
+    ``order`` puts the nodes' axes in that of the first movie's, and ``plane`` is its slice for pictures.
+    """
+
+    tags: list[list[Tags]]
+    matches: list[Match]
+    nodes: Grid
+    order: tuple[int, ...]
+    plane: Grid
 
 
 def track(
@@ -83,16 +98,15 @@ def track(
         settings = {"start": start, "frames": frames, "correct": correct}
         attrs = {"kind": "tagged"} | provenance(settings, fingerprint_of(stores))
         stage.resume(attrs)
-        movies = [movies_of(store, stage, f"stack{n}") for n, store in enumerate(stores)]
-        inputs = [([movies[s.store][s.row] for s in scans], scans[0].frames) for scans in subjects.values()]
+        scans = copied(stage, stores, subjects.values())
         # Every subject's tags are checked before any is tracked, so that a wrong file is refused early.
-        jobs = {f"tags/{n}": task(_find, name, *inputs[n], correct) for n, name in enumerate(subjects)}
+        jobs = {f"tags/{n}": task(_survey, name, scans[n], correct) for n, name in enumerate(subjects)}
         stage.run("Finding the tags", jobs)
-        stage.run(
-            "Tracking", {f"motion/{n}": task(_follow, stage.parts, n, *own) for n, own in enumerate(inputs)}
-        )
+        surveys = [unpacked(_Survey, stage.parts.load(name)) for name in jobs]
+        jobs = {f"motion/{n}": task(_follow, scans[n], survey) for n, survey in enumerate(surveys)}
+        stage.run("Tracking", jobs)
         first = stores[0].isel(frame=slice(start, None))
-        return stage.seal(_result(stage.parts, first, subjects).assign_attrs(attrs))
+        return stage.seal(_result(stage.parts, first, subjects, surveys).assign_attrs(attrs))
 
 
 def transform(result: xr.Dataset, subject: str, frame: int) -> Transform:
@@ -134,139 +148,103 @@ def transform(result: xr.Dataset, subject: str, frame: int) -> Transform:
     return Transform((Field.from_mm(steps, grid), np.eye(4)), like, like)
 
 
-def _find(name: str, movies: Sequence[Movie], frames: np.ndarray, correct: bool) -> dict[str, np.ndarray]:
-    """Return a subject's tags as a table, the grid for tracking, and each movie's correction."""
-    uncorrected: dict[str, Any] = {"matrix": np.eye(4), "shift": 0.0, "lag": 0, "likeness": np.nan}
-    each = [uncorrected] * len(movies)
+def _survey(name: str, scans: list[Scan], correct: bool) -> Arrays:
+    """Return a subject's `_Survey`."""
+    matches, start = [Match()] * len(scans), scans[0].frames[0]
 
-    def survey() -> tuple[list[np.ndarray], list[Grid], list[list[Tags]], Grid]:
-        images, grids = _corrected(movies, frames, *([own[key] for own in each] for key in ("matrix", "lag")))
-        tags = tags_in(name, grids, images)
-        firsts = [Image.of(values[0], grid) for values, grid in zip(images, grids, strict=True)]
-        return images, grids, tags, nodes_for(firsts, tags, name)
+    def looked() -> tuple[list[Frames], list[list[Tags]], Grid]:
+        movies = _corrected(scans, matches)
+        tags = tags_in(name, movies)
+        return movies, tags, nodes_for([Image.of(values[0], grid) for values, grid in movies], tags, name)
 
-    images, grids, tags, nodes = survey()
-    if correct and len(movies) > 1:
+    movies, tags, nodes = looked()
+    if correct and len(scans) > 1:
         spacing = max(own.spacing for some in tags for own in some)
-        for n in range(1, len(movies)):
+        for n in range(1, len(scans)):
             title = f"Movie {n + 1} of {name}"
-            each[n] = agreement((images[0], grids[0]), (images[n], grids[n]), spacing, title)
-            if (lacking := -(frames[0] + each[n]["lag"])) > 0:
+            matches[n] = agreement(movies[0], movies[n], spacing, title)
+            if (lacking := -(start + matches[n].lag)) > 0:
                 raise InputError(
-                    f"{title} runs {-each[n]['lag']} frame(s) ahead of the first, so it lacks the moment "
+                    f"{title} runs {-matches[n].lag} frame(s) ahead of the first, so it lacks the moment "
                     f"from which motion counts. Move the start on by {lacking} with --start."
                 )
-        tags, nodes = survey()[2:]
-    rows = [(n, *each.wave, each.phase, each.folded) for n, some in enumerate(tags) for each in some]
-    found = {"tags": np.array(rows), "shape": np.array(nodes.shape), "affine": nodes.affine}
-    return found | {key: np.array([own[key] for own in each]) for key in each[0]}
+        movies, tags, nodes = looked()
+    order = tuple(np.argsort(working_order(scans[0].grid)))
+    return packed(_Survey(tags, matches, nodes, order, _plane(scans[0].grid, tags[0], nodes.centre)))
 
 
-def _corrected(
-    movies: Sequence[Movie], frames: np.ndarray, matrices: Iterable[np.ndarray], lags: Iterable[int]
-) -> tuple[list[np.ndarray], list[Grid]]:
-    """Return each movie's images at the first one's ``frames``, NaN past its end, and where they lie."""
-    images = []
-    for movie, lag in zip(movies, lags, strict=True):
-        own = movie.read(frames[frames + lag < len(movie.frames)] + lag)
-        images.append(padded([own], (len(frames), *movie.grid.shape))[0])
-    return images, [
-        Grid(one.grid.shape, to @ one.grid.affine) for one, to in zip(movies, matrices, strict=True)
+def _corrected(scans: list[Scan], matches: list[Match]) -> list[Frames]:
+    """Return each movie's images at the first one's frames, NaN past its end, and where they lie."""
+    return [
+        (scan.movie.read(scans[0].frames + own.lag), Grid(scan.grid.shape, own.matrix @ scan.grid.affine))
+        for scan, own in zip(scans, matches, strict=True)
     ]
 
 
-def _found(parts: Parts, number: int) -> tuple[list[list[Tags]], Grid]:
-    part = parts.load(f"tags/{number}")
-    tags: list[list[Tags]] = [[] for _ in np.unique(part["tags"][:, 0])]
-    for movie, *wave, phase, folded in part["tags"].tolist():
-        tags[int(movie)].append(Tags(np.array(wave), phase, bool(folded)))
-    return tags, Grid(tuple(part["shape"].tolist()), part["affine"])
+def _plane(grid: Grid, tags: list[Tags], centre: np.ndarray) -> Grid:
+    """Return the slice through ``centre`` as it was acquired, or the sagittal one that shows the tags."""
+    ways = grid.affine[:3, :3] / grid.spacing
+    crossing = np.abs([each.direction @ ways for each in tags]).max(axis=0)
+    merit = 9 * (grid.size == 1) + grid.spacing / grid.spacing.max() + np.abs(ways[0]) / 9 - crossing
+    across = 2 - int(merit.argmax())
+    turned = transposed(grid, (across, *(axis for axis in range(3) if axis != across)))
+    at = np.clip(np.rint(turned.to_index(centre)[2]), 0, turned.shape[0] - 1)
+    return Grid((1, *turned.shape[1:]), turned.affine @ scaling(1, (0, 0, at)))
 
 
-def _follow(parts: Parts, number: int, movies: Sequence[Movie], frames: np.ndarray) -> dict[str, np.ndarray]:
+def _follow(scans: list[Scan], survey: _Survey) -> Arrays:
     """Track a subject. Each frame's arrays have their own keys, so that they can be read alone."""
-    tags, nodes = _found(parts, number)
-    images, grids = _corrected(movies, frames, *parts.load(f"tags/{number}", "matrix", "lag").values())
+    images, grids = zip(*_corrected(scans, survey.matches), strict=True)
     moments = (list(map(Image.of, moment, grids)) for moment in zip(*images, strict=True))
-    pictures, plane = _pictures(images[0], grids[0], tags[0], nodes.centre)
-    part, counts = {"picture_affine": plane.affine, "picture_shape": np.array(plane.shape)}, []
-    for n, (motion, readable) in enumerate(follow(moments, tags, nodes)):
-        part |= {f"steps/{n}": motion.steps, f"readable/{n}": readable, f"picture/{n}": pictures[n]}
+    x, y, z = np.moveaxis(np.rint(grids[0].to_index(survey.plane.points())).astype(int), -1, 0)
+    part, counts = {}, []
+    for n, (motion, readable) in enumerate(follow(moments, survey.tags, survey.nodes)):
+        part |= {f"steps/{n}": motion.steps, f"readable/{n}": readable, f"picture/{n}": images[0][n, z, y, x]}
         counts.append(readable.sum())
     return part | {"readable": np.minimum(np.array(counts) / max(counts[0], 1), 1)}
 
 
-def _pictures(movie: np.ndarray, grid: Grid, tags: list[Tags], centre: np.ndarray) -> tuple[np.ndarray, Grid]:
-    """Return the slice through ``centre`` as it was acquired, or the sagittal one that shows the tags."""
-    ways = grid.affine[:3, :3] / grid.spacing
-    crossing = np.abs([each.direction @ ways for each in tags]).max(axis=0)
-    across = int(
-        np.argmax(9 * (grid.size == 1) + grid.spacing / grid.spacing.max() + np.abs(ways[0]) / 9 - crossing)
-    )
-    at = int(np.clip(np.rint(grid.to_index(centre)[across]), 0, grid.size[across] - 1))
-    order = (2 - across, *(axis for axis in range(3) if axis != 2 - across))
-    turned = transposed(grid, order)
-    plane = Grid((1, *turned.shape[1:]), turned.affine @ scaling(1, (0, 0, at)))
-    return np.take(movie, at, axis=3 - across)[:, None], plane
-
-
-def _result(parts: Parts, first: xr.Dataset, subjects: dict[str, list[Scan]]) -> xr.Dataset:
+def _result(
+    parts: Parts, first: xr.Dataset, subjects: dict[str, list[Scan]], surveys: list[_Survey]
+) -> xr.Dataset:
     """Return the whole dataset. Its images are worked out from the parts while it is written."""
-    found = [_found(parts, n) for n in range(len(subjects))]
-    small = [
-        parts.load(f"motion/{n}", "picture_affine", "picture_shape", "readable") for n in range(len(found))
-    ]
-    orders = [np.argsort(working_order(scans[0].grid)).tolist() for scans in subjects.values()]
-    grids = [transposed(nodes, order) for (_, nodes), order in zip(found, orders, strict=True)]
-    listed = [[(n, each) for n, some in enumerate(tags) for each in some] for tags, _ in found]
-    lengths = [len(scans[0].frames) for scans in subjects.values()]
+    listed = [[(n, each) for n, some in enumerate(own.tags) for each in some] for own in surveys]
     tables = {
-        "affine": np.array([grid.affine for grid in grids]),
-        "extent": np.array([grid.shape for grid in grids]),
-        "length": np.array(lengths),
-        "picture_affine": np.array([each["picture_affine"] for each in small]),
-        "readable": padded([each["readable"] for each in small]),
-        "tag_stack": padded([[n for n, _ in own] for own in listed], dtype=float),
-        "tag_spacing": padded([[each.spacing for _, each in own] for own in listed]),
-        "tag_direction": padded([[each.direction for _, each in own] for own in listed]),
+        "picture_affine": [own.plane.affine for own in surveys],
+        "readable": [parts.load(f"motion/{n}", "readable")["readable"] for n in range(len(surveys))],
+        "tag_stack": [[n for n, _ in own] for own in listed],
+        "tag_spacing": [[each.spacing for _, each in own] for own in listed],
+        "tag_direction": [[each.direction for _, each in own] for own in listed],
     }
     for key in ("shift", "lag", "likeness"):
-        tables[f"stack_{key}"] = np.array(
-            [parts.load(f"tags/{n}", key)[key] for n in range(len(found))], float
-        )
-    sizes = dict(zip(AXES, tables["extent"].max(axis=0).tolist(), strict=True))
-    sizes |= {"subject": len(found), "frame": max(lengths), "tag": tables["tag_stack"].shape[1]}
-    coords = {dim: np.arange(size) for dim, size in sizes.items()}
-    coords |= {"subject": np.array(list(subjects), object), "frame": first.frame.values[: max(lengths)]}
-    coords |= dict.fromkeys(("component", "along"), np.array(list("xyz"), object))
-    widest = np.max([each["picture_shape"] for each in small], axis=0).tolist()
-    sizes |= {f"picture_{axis}": size for axis, size in zip(AXES, widest, strict=True)}
-    sizes |= {"component": 3, "along": 3, "principal": axes_of(grids[0].shape)}
-    images = {name: _lazy(parts, name, sizes, lengths, orders) for name in _IMAGES}
-    variables = {name: (_VARIABLES[name].dims, values) for name, values in (tables | images).items()}
-    # Times, events, tiers and covariates are those of the first store.
-    covariates = [name for name, each in first.coords.items() if each.dims == ("subject",)]
-    kept = [name for name in _VARIABLES if name in first and name not in (*variables, *coords)]
-    table = first.isel(frame=slice(max(lengths)))[[*kept, *covariates]].drop_vars("subject")
-    return xr.Dataset(variables, coords).merge(table)
-
-
-def _lazy(parts: Parts, name: str, sizes: dict[str, int], lengths: list[int], orders: list) -> object:
-    shape = tuple(sizes[dim] for dim in _VARIABLES[name].dims)
-    runs = spans(lengths, np.broadcast_to(np.float32(0), shape))
-    return assembled(
-        shape, np.float32, {run: task(_block, parts, name, run, orders[run.subject]) for run in runs}
+        tables[f"stack_{key}"] = [[getattr(each, key) for each in own.matches] for own in surveys]
+    result = layout(subjects, [transposed(own.nodes, own.order) for own in surveys])
+    result = result.assign(
+        {name: (_VARIABLES[name].dims, padded(rows, dtype=float)) for name, rows in tables.items()}
     )
+    axes = np.array(list("xyz"), object)
+    result = result.assign_coords(tag=np.arange(result.sizes["tag"]), component=axes, along=axes)
+    widest = np.max([own.plane.shape for own in surveys], axis=0)
+    sizes = {**result.sizes, "principal": axes_of(surveys[0].nodes.shape)}
+    sizes |= dict(zip(_VARIABLES["picture"].dims[2:], widest, strict=True))
+    for name in _IMAGES:
+        shape = [sizes[dim] for dim in _VARIABLES[name].dims]
+        runs = spans(result.length.values, np.broadcast_to(np.float32(0), shape))
+        blocks = {run: task(_block, parts, name, run, surveys[run.subject]) for run in runs}
+        result[name] = _VARIABLES[name].dims, assembled(shape, np.float32, blocks)
+    # Frames, times, events, tiers and covariates are those of the first store.
+    covariates = [name for name, each in first.coords.items() if each.dims == ("subject",)]
+    kept = [name for name in _VARIABLES if name in first and name not in result]
+    return result.merge(first.isel(frame=slice(sizes["frame"]))[[*kept, *covariates]].drop_vars("subject"))
 
 
-def _block(parts: Parts, name: str, run: Span, order: list[int]) -> np.ndarray:
-    """Return a run of frames of an image variable, with its axes in the ``order`` of the input's."""
-    part, numbers = f"motion/{run.subject}", range(run.start, run.stop)
+def _block(parts: Parts, name: str, run: Span, survey: _Survey) -> np.ndarray:
+    """Return a run of frames of an image variable, with its axes in the order of the input's."""
+    part, numbers, frames = f"motion/{run.subject}", range(run.start, run.stop), []
     if name == "picture":
         return np.stack(list(parts.load(part, *(f"picture/{n}" for n in numbers)).values()))
-    nodes, frames = _found(parts, run.subject)[1], []
     for n in numbers:
         steps, readable = parts.load(part, f"steps/{n}", f"readable/{n}").values()
-        motion = Field(steps, nodes)
+        motion = Field(steps, survey.nodes)
         frames.append(motion.to_mm() if name == "displacement" else strain_of(motion, readable, name))
-    return np.moveaxis(np.stack(frames), np.array(order) - 3, (-3, -2, -1))
+    return np.moveaxis(np.stack(frames), np.array(survey.order) - 3, (-3, -2, -1))

@@ -17,7 +17,7 @@ from numpy import float32
 
 from tonguearray.grid import Grid, scaling
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.pyramid import Image, blur, finest_side
+from tonguearray.registration.pyramid import Image, block_means, blur, finest_side
 from tonguearray.tagged.pattern import Tags, usual_brightness
 from tonguearray.tagged.solver import DataTerm
 from tonguearray.tagged.strain import axes_of
@@ -152,7 +152,7 @@ class TaggedView:
         depth = sum(share**2 * self._mean(image**2, _WHOLE_TAG) for share, image in parts)
         noise = self._mean(((self.expected - self.seen) * self.known) ** 2, _WHOLE_TAG)
         clear = (depth > _FAINTEST**2 * self.depth) & (depth * self.samples > _CLEAREST**2 * noise)
-        return self.tagged & clear & (self.pooled(self.known.astype(float32)) > 0.5)
+        return self.tagged & clear & (self.pooled(self.known) > 0.5)
 
     def doubled(self) -> bool:
         """Tell whether the last frame that was fitted still showed two dark lines for each tag."""
@@ -223,10 +223,7 @@ class TaggedView:
 
     def pooled(self, values: np.ndarray) -> np.ndarray:
         """Return the mean of each node's voxels."""
-        for axis in np.flatnonzero(self.block[::-1] > 1):
-            even, odd = (values[(slice(None),) * axis + (slice(start, None, 2),)] for start in (0, 1))
-            values = even + odd
-        return values / float32(self.block.prod())
+        return block_means(np.asarray(values, float32), self.block, self.nodes)
 
     def smoothed(self, values: np.ndarray, width: float) -> np.ndarray:
         """Return a smoothed copy of values on the nodes."""

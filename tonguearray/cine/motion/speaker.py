@@ -5,7 +5,7 @@ in the speaker's mean posture lies at ``head @ field(p)`` in a frame.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy import float32
@@ -68,12 +68,11 @@ class SpeakerModel(Tracker):
         return np.einsum("fczyx,fczyx->fc", steps, steps) @ sizes**2 * sizes[self.nodes.size > 1].prod()
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return packed(self) | {"variance": np.array(self.variance)}
+        return packed(self)
 
     @staticmethod
     def from_arrays(grid: Grid, arrays: Mapping[str, np.ndarray]) -> "SpeakerModel":
-        model = unpacked(SpeakerModel, arrays)
-        return replace(model, variance=float(arrays.get("variance", model.variance)))
+        return unpacked(SpeakerModel, arrays)
 
     def follow(self, frames: Image, times: np.ndarray) -> Followed:
         """Find the motion in consecutive frames, which were taken at these times in seconds."""

@@ -52,15 +52,10 @@ def scatter(values: np.ndarray, cells: np.ndarray, fractions: np.ndarray, volume
             flat[at] += values[i]
             continue
         far = z * values[i]
-        near = values[i] - far
-        for start, share in (
-            (at, near - y * near),
-            (at + row, y * near),
-            (at + plane, far - y * far),
-            (at + plane + row, y * far),
-        ):
-            flat[start] += share - x * share
-            flat[start + _NEXT] += x * share
+        for start, side in ((at, values[i] - far), (at + plane, far)):
+            for first, share in ((start, side - y * side), (start + row, y * side)):
+                flat[first] += share - x * share
+                flat[first + _NEXT] += x * share
 
 
 @kernel
@@ -82,10 +77,8 @@ def prior_gradient(
     scale, half = float32(0.5 / delta**2), float32(strength / 2)
     # The outermost voxels are never inside, so neighbours exist, and the loops can run flat.
     for at in range(plane, uint64(flat.size) - plane):
-        total = (
-            _squares(flat, mask, at, _NEXT) + _squares(flat, mask, at, row) + _squares(flat, mask, at, plane)
-        )
-        weight[at] = half / np.sqrt(_ONE + scale * total)
+        total = _squares(flat, mask, at, _NEXT) + _squares(flat, mask, at, row)
+        weight[at] = half / np.sqrt(_ONE + scale * (total + _squares(flat, mask, at, plane)))
     for at in range(plane, uint64(flat.size) - plane):
         total = _pull(flat, mask, weight, at, _NEXT) + _pull(flat, mask, weight, at, row)
         result[at] = mask[at] * (total + _pull(flat, mask, weight, at, plane))
@@ -101,15 +94,3 @@ def _squares(flat: np.ndarray, mask: np.ndarray, at: int, step: int) -> float:
 def _pull(flat: np.ndarray, mask: np.ndarray, weight: np.ndarray, at: int, step: int) -> float:
     ahead = mask[at + step] * (weight[at] + weight[at + step]) * (flat[at] - flat[at + step])
     return ahead + mask[at - step] * (weight[at] + weight[at - step]) * (flat[at] - flat[at - step])
-
-
-@kernel
-def descend(
-    gradient: np.ndarray, rate: np.ndarray, momentum: float, boost: float, best: np.ndarray, ahead: np.ndarray
-) -> None:
-    """One step of Kim and Fessler's optimised gradient method, in place, on flat arrays."""
-    for i in range(best.size):
-        step = rate[i] * gradient[i]
-        moved = ahead[i] - step
-        ahead[i] = moved + float32(momentum) * (moved - best[i]) - float32(boost) * step
-        best[i] = moved

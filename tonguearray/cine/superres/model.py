@@ -46,8 +46,8 @@ class ImagingModel:
         """Minimise ``Σ weight (scan(volume) - sample)² / 2 + strength δ² Σ sqrt(1 + (d/δ)²)``.
 
         ``d`` is the size of a voxel's differences from its neighbours, and ``prior`` scales the strength
-        that the noise calls for. The method is Nesterov's accelerated gradient descent, with a diagonal
-        preconditioner. Return the volume, and which voxels any sample covers.
+        that the noise calls for. The method is Kim and Fessler's optimised gradient descent, with a
+        diagonal preconditioner. Return the volume, and which voxels any sample covers.
         """
         noise = np.mean([view.noise**-2 for view in self.views]) ** -0.5
         strength = float(prior * 0.48 * noise**1.3 / EDGE)  # the best on real anatomy, from 1% to 10% noise
@@ -70,12 +70,7 @@ class ImagingModel:
             for scanner, samples, weight in terms:
                 scanner.spread(weight * (scanner.scan(ahead) - samples), gradient)
             earlier, pace = pace, (1 + (1 + 4 * pace**2) ** 0.5) / 2
-            kernels.descend(
-                gradient.ravel(),
-                rate.ravel(),
-                (earlier - 1) / pace,
-                earlier / pace,
-                best.ravel(),
-                ahead.ravel(),
-            )
+            gradient *= rate
+            ahead -= gradient
+            best, ahead = ahead, ahead + (earlier - 1) / pace * (ahead - best) - earlier / pace * gradient
         return best, inside > 0

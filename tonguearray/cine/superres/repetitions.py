@@ -85,10 +85,8 @@ def _best_path(first: np.ndarray, other: np.ndarray) -> np.ndarray:
     for frame in range(1, count):
         padded = np.pad(totals + _CHANGE_COST, 1, constant_values=np.inf)
         options = np.array([totals, padded[:-2], padded[2:]])
-        changes[frame], totals = (
-            np.take([0, -1, 1], options.argmin(axis=0)),
-            options.min(axis=0) + costs[frame],
-        )
+        changes[frame] = np.take([0, -1, 1], options.argmin(axis=0))
+        totals = options.min(axis=0) + costs[frame]
     path = [int(totals.argmin())]
     for change in changes[:0:-1]:
         path.append(path[-1] + change[path[-1]])
@@ -107,7 +105,6 @@ def corrected(model: ImagingModel, images: Sequence[np.ndarray], differs: np.nda
             scale = overlaps[s] / float32(max(rms(residual, overlaps[s]), views[s].noise))
             # The step is lengthened, since the volume has absorbed a part of the difference.
             extra[s] = distortion.refined(views[s].stack, warp, slopes * scale, 1.5 * residual * scale)
-        model = ImagingModel(
-            [replace(v, warp=v.warp + extra.get(s, 0)) for s, v in enumerate(views)], model.grid
-        )
+        warped = [replace(view, warp=view.warp + extra.get(s, 0)) for s, view in enumerate(views)]
+        model = ImagingModel(warped, model.grid)
     return model

@@ -59,9 +59,6 @@ class Scanner:
         to_volume = np.linalg.solve(grid.affine, stack.grid.affine)
         lines, self.profiles = zip(*(_profile(stack, axis, to_volume) for axis in range(3)), strict=True)
         self.stack, self.lines = stack, lines
-        self.transposed = [
-            None if matrix is None else np.ascontiguousarray(matrix.T) for matrix in self.profiles
-        ]
         self.shape = tuple(map(len, lines))
         positions = np.zeros((3, *self.shape), float32)
         if warp is not None and warp.any():
@@ -88,15 +85,12 @@ class Scanner:
         variance = (profile * offsets**2).sum(axis=1, keepdims=True) + 1e-3
 
         def through(factor: np.ndarray) -> np.ndarray:
-            matrices = [
-                (profile * factor).astype(float32) if a == across else m for a, m in enumerate(self.profiles)
-            ]
+            matrices = list(self.profiles)
+            matrices[across] = (profile * factor).astype(float32)
             return separable(matrices, values)
 
-        seen = separable(self.profiles, values)
-        slopes = [
-            through(offsets / variance) if a == across else np.gradient(seen, axis=a) for a in (2, 1, 0)
-        ]
+        seen, thickwise = separable(self.profiles, values), through(offsets / variance)
+        slopes = [thickwise if axis == across else np.gradient(seen, axis=axis) for axis in (2, 1, 0)]
         to_mm = float32(np.linalg.inv(grid.affine[:3, :3]).T)
         return seen, np.tensordot(to_mm, slopes, 1), through(offsets**2 / variance - 1)
 
@@ -107,7 +101,8 @@ class Scanner:
 
     def spread(self, samples: np.ndarray, volume: np.ndarray) -> np.ndarray:
         """Add the transpose of `scan` to ``volume``, and return it."""
-        kernels.scatter(separable(self.transposed, samples).reshape(-1), *self.points, volume)
+        values = separable([None if each is None else each.T for each in self.profiles], samples)
+        kernels.scatter(values.reshape(-1), *self.points, volume)
         return volume
 
 
@@ -147,20 +142,12 @@ def volume_grid(stacks: Sequence[Stack], spacing: float) -> Grid:
     left, _, right = np.linalg.svd(stacks[0].grid.affine[:3, :3] / stacks[0].grid.spacing)
     frame = np.eye(4)
     frame[:3, :3] = left @ right * spacing
-    placed = [np.linalg.solve(frame, stack.grid.affine) for stack in stacks]
-    corners = np.concatenate(
-        [_corners(s) @ m[:3, :3].T + m[:3, 3] for s, m in zip(stacks, placed, strict=True)]
-    )
+    placed = np.linalg.solve(frame, [stack.grid.affine for stack in stacks])
+    sizes = np.array([stack.grid.size for stack in stacks])[:, None]
+    corners = (list(np.ndindex(2, 2, 2)) * sizes - 0.5) @ placed[:, :3, :3].mT + placed[:, None, :3, 3]
     # Along each axis, voxels coincide with those of the stack that is finest in that direction.
-    phase = np.array([min(placed, key=lambda m: round(_pitch(m, axis), 3))[axis, 3] % 1 for axis in range(3)])
-    low, high = np.ceil(corners.min(axis=0) - phase + 1e-3), np.floor(corners.max(axis=0) - phase - 1e-3)
+    finest = np.linalg.norm(placed[:, :3, :3], axis=2).round(3).argmin(axis=0)
+    phase = placed[finest, range(3), 3] % 1
+    low, high = np.ceil(corners.min((0, 1)) - phase + 1e-3), np.floor(corners.max((0, 1)) - phase - 1e-3)
     frame[:3, 3] = frame[:3, :3] @ (low + phase - 1)
     return Grid(tuple(int(size) for size in (high - low + 3)[::-1]), frame)
-
-
-def _pitch(matrix: np.ndarray, axis: int) -> float:
-    return float(np.linalg.norm(matrix[axis, :3]))
-
-
-def _corners(stack: Stack) -> np.ndarray:
-    return np.array(list(np.ndindex(2, 2, 2))) * stack.grid.size - 0.5

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
-from tonguearray.cine.movies import Movie
 from tonguearray.cine.stacks import Scan, check_in_step, scans_by_subject
 from tonguearray.cine.superres.scanner import Stack, volume_grid
 from tonguearray.errors import InputError
@@ -21,44 +19,22 @@ _ORIENTATION = re.compile(
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Subject:
-    """A subject's stacks, and the grid of the result with its margin of one voxel."""
-
-    name: str
-    scans: list[Scan]
-    stacks: list[Stack]
-    grid: Grid
-    movies: Sequence[Movie] = ()  # once they have been copied to the stage
-
-    @property
-    def length(self) -> int:
-        return len(self.scans[0].frames)
-
-    def images(self, frames: np.ndarray) -> list[tuple[np.ndarray, ...]]:
-        """Return each moment's image in each stack. ``frames`` is ``(stack, moment)``, or one row for all."""
-        each = zip(
-            self.movies, self.scans, np.broadcast_to(frames, (len(self.scans), frames.shape[-1])), strict=True
-        )
-        return list(zip(*(movie.read(scan.frames[own]) for movie, scan, own in each), strict=True))
-
-
-def match(stores: Sequence[xr.Dataset], spacing: float | None, frames: int | None) -> list[Subject]:
+def match(stores: Sequence[xr.Dataset], frames: int | None) -> dict[str, list[Scan]]:
     """Group the stacks by subject, whose names may differ by words like ``_sag`` or ``_run-1``."""
     plain = [
         [_ORIENTATION.sub("", name).strip("_. -") or "subject" for name in store.subject.values]
         for store in stores
     ]
-    subjects = []
-    for name, scans in scans_by_subject(stores, plain, 2, slice(frames)).items():
-        stacks = [_stack(name, scan) for scan in scans]
+    subjects = scans_by_subject(stores, plain, 2, slice(frames))
+    for name, scans in subjects.items():
+        for scan in scans:
+            _check_stack(name, scan)
         check_in_step(name, scans, 1.25)
         _check_places(name, scans)
-        subjects.append(Subject(name, scans, stacks, _grid(name, stacks, spacing)))
     return subjects
 
 
-def _stack(name: str, scan: Scan) -> Stack:
+def _check_stack(name: str, scan: Scan) -> None:
     grid, title = scan.grid, f"Stack {scan.store + 1} of {name}"
     if min(grid.shape) < 2 or sorted(grid.shape)[1] < 4:
         raise InputError(
@@ -70,7 +46,6 @@ def _stack(name: str, scan: Scan) -> Stack:
             f"{title} has slices {scan.thickness:g} mm thick and {grid.spacing.max():g} mm apart. Import it "
             "again with the right --slice-thickness."
         )
-    return Stack(grid, scan.thickness)
 
 
 def _check_places(name: str, scans: list[Scan]) -> None:
@@ -88,8 +63,12 @@ def _check_places(name: str, scans: list[Scan]) -> None:
             )
 
 
-def _grid(name: str, stacks: list[Stack], spacing: float | None) -> Grid:
-    """Return the result's grid. By default it has the finest pixels, down to a sixth of a slice."""
+def grid_for(name: str, scans: list[Scan], spacing: float | None) -> Grid:
+    """Return the result's grid, with a margin of one voxel.
+
+    By default it has the finest pixels, down to a sixth of a slice.
+    """
+    stacks = [Stack(scan.grid, scan.thickness) for scan in scans]
     pixel = min(np.delete(stack.grid.spacing, 2 - stack.across).max() for stack in stacks)
     grid = volume_grid(stacks, spacing or max(pixel, min(stack.thickness for stack in stacks) / 6))
     if np.prod(grid.size, dtype=float) > MOST_VOXELS or grid.size.min() < 4:

@@ -1,20 +1,38 @@
-"""What a worker does for `reconstruct`. A subject's calibration is kept in the part named ``part``."""
+"""What a worker does for `reconstruct`. A subject's `Calibration` is kept in the part named ``part``."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from tonguearray.cine.movies import evenly
+from tonguearray.cine.packing import Arrays, packed, unpacked
+from tonguearray.cine.stacks import Scan
 from tonguearray.cine.superres import calibration, distortion, repetitions
 from tonguearray.cine.superres.model import ImagingModel, StackView
-from tonguearray.cine.superres.subjects import Subject
+from tonguearray.cine.superres.scanner import Stack
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, scaling
-from tonguearray.store.parts import Parts
+from tonguearray.registration.pyramid import runs_of
 
 _INNER = np.s_[1:-1, 1:-1, 1:-1]
 _CALIBRATION_FRAMES = 8
 _RUN = 13  # frames that are in memory at once
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """How a subject's stacks show the volume on ``grid``, and which of the result's voxels they cover.
+
+    ``matched`` and ``differs`` are those of `repetitions.timing`. ``sources`` has for each frame the first
+    stack in which it is traced, or -1, and its position in that stack.
+    """
+
+    views: list[StackView]
+    grid: Grid
+    covered: np.ndarray
+    matched: np.ndarray
+    differs: np.ndarray
+    sources: np.ndarray
 
 
 def without_margin(grid: Grid) -> Grid:
@@ -22,74 +40,74 @@ def without_margin(grid: Grid) -> Grid:
     return Grid(tuple(size - 2 for size in grid.shape), grid.affine @ scaling(1, 1))
 
 
-def calibrate(subject: Subject, **correction: bool) -> dict[str, np.ndarray]:
-    """Return each stack's gains, warp and noise, the voxels that they cover, and each warp's size in mm."""
-    frames = subject.images(evenly(subject.length, _CALIBRATION_FRAMES))
+def calibrate(scans: list[Scan], name: str, grid: Grid, correct: bool, keep_first: bool) -> Arrays:
+    """Return a subject's `Calibration`, and each stack's "noise", "distortion" in mm and "lag"."""
+    length, stacks = len(scans[0].frames), [Stack(scan.grid, scan.thickness) for scan in scans]
+    in_step = np.indices((len(scans), length))[1]
+    frames = _images(scans, in_step[:, evenly(length, _CALIBRATION_FRAMES)])
     # A frame that one stack lacks would give the others a different mean.
     frames = [images for images in frames if all(np.isfinite(image).any() for image in images)] or frames
     means = [np.mean(images, axis=0) for images in zip(*frames, strict=True)]
-    for scan, mean in zip(subject.scans, means, strict=True):
+    for scan, mean in zip(scans, means, strict=True):
         if not np.isfinite(mean).any() or np.nanmin(mean) == np.nanmax(mean):
-            raise InputError(f"Stack {scan.store + 1} of {subject.name} is blank. Check it, or leave it out.")
-    views = calibration.calibrate(subject.stacks, means, frames[len(frames) // 2], subject.grid, **correction)
-    grid = without_margin(subject.grid)
-    arrays: dict[str, np.ndarray] = {}
-    covered, moved = np.zeros(grid.shape, bool), []
-    for s, (view, mean) in enumerate(zip(views, means, strict=True)):
-        transform = distortion.as_transform(view.stack, view.warp)
-        covered |= np.isfinite(distortion.resampled(np.ones_like(mean), view.stack, grid, view.warp))
+            raise InputError(f"Stack {scan.store + 1} of {name} is blank. Check it, or leave it out.")
+    middle, inner = frames[len(frames) // 2], without_margin(grid)
+    views = calibration.calibrate(stacks, means, middle, grid, correct=correct, keep_first=keep_first)
+    covered, moved = np.zeros(inner.shape, bool), []
+    for view, mean in zip(views, means, strict=True):
+        covered |= np.isfinite(distortion.resampled(np.ones_like(mean), view.stack, inner, view.warp))
         points = calibration.tissue_points(view.stack, np.abs(mean))
-        moved.append(np.sqrt(np.mean(np.sum((transform.map_points(points) - points) ** 2, axis=1))))
-        arrays |= {f"gain{s}": view.gain, f"warp{s}": view.warp}
-    arrays |= {
-        "noise": np.array([v.noise for v in views]),
-        "thickness": np.array([v.stack.thickness for v in views]),
+        steps = distortion.as_transform(view.stack, view.warp).map_points(points) - points
+        moved.append(np.linalg.norm(steps) / np.sqrt(len(steps)))
+    matched, differs = in_step, np.zeros(in_step.shape, bool)
+    if correct:
+        runs = (_images(scans, in_step[:, run]) for run in runs_of(length, _RUN))
+        matched, differs = repetitions.timing(
+            np.concatenate([repetitions.thumbnails(views, grid, run) for run in runs])
+        )
+    figures = {
+        "noise": [view.noise for view in views],
+        "distortion": moved,
+        "lag": (matched - in_step).mean(axis=1),
     }
-    return arrays | {"covered": covered, "distortion": np.array(moved)}
-
-
-def timing(parts: Parts, part: str, subject: Subject) -> dict[str, np.ndarray]:
-    """Return each stack's frames that match the first's, and which of them need a correction of their own."""
-    views, runs = (
-        _views(subject, parts.load(part)),
-        np.split(np.arange(subject.length), range(_RUN, subject.length, _RUN)),
+    return (
+        packed(Calibration(views, grid, covered, matched, differs, _mask_sources(scans, matched))) | figures
     )
-    seen = [repetitions.thumbnails(views, subject.grid, subject.images(run)) for run in runs]
-    return dict(zip(("matched", "differs"), repetitions.timing(np.concatenate(seen)), strict=True))
 
 
-def volumes(
-    parts: Parts, part: str, subject: Subject, matched: np.ndarray, differs: np.ndarray
-) -> np.ndarray:
-    """Reconstruct a run of frames on the first stack's intensity scale, given their `timing`."""
-    saved = parts.load(part)
-    model = ImagingModel(_views(subject, saved), subject.grid)
-    scale, frames = np.median(model.views[0].gain), []
-    for images, stacks in zip(subject.images(matched), differs.T, strict=True):
+def volumes(scans: list[Scan], part: str, run: slice) -> np.ndarray:
+    """Reconstruct a run of frames on the first stack's intensity scale."""
+    known = unpacked(Calibration, scans[0].movie.parts.load(part))
+    model, scale, frames = ImagingModel(known.views, known.grid), np.median(known.views[0].gain), []
+    for images, stacks in zip(_images(scans, known.matched[:, run]), known.differs.T[run], strict=True):
         own = repetitions.corrected(model, images, stacks) if stacks.any() else model
         volume, inside = (values[_INNER] for values in own.solve(images))
-        frames.append(np.where(inside & saved["covered"], volume * scale, np.nan))
+        frames.append(np.where(inside & known.covered, volume * scale, np.nan))
     return np.stack(frames)
 
 
-def masks(parts: Parts, part: str, subject: Subject, sources: np.ndarray) -> np.ndarray:
-    """Move a run of masks with their stacks. ``sources`` has each frame's stack, or -1, and its position."""
-    grid, views = without_margin(subject.grid), _views(subject, parts.load(part))
-    block = np.zeros((len(sources), *grid.shape), np.uint8)
-    for frame, (s, position) in zip(block, sources, strict=True):
+def masks(scans: list[Scan], part: str, run: slice) -> np.ndarray:
+    """Move a run of masks with their stacks."""
+    known = unpacked(Calibration, scans[0].movie.parts.load(part))
+    grid, block = without_margin(known.grid), np.zeros((run.stop - run.start, *known.covered.shape), np.uint8)
+    for frame, (s, position) in zip(block, known.sources[run], strict=True):
         if s >= 0:
-            (labels,) = subject.movies[s].read([position], "mask")
-            frame[:] = distortion.resampled(labels, views[s].stack, grid, views[s].warp, labels=True)
+            (labels,), view = scans[s].movie.read([position], "mask"), known.views[s]
+            frame[:] = distortion.resampled(labels, view.stack, grid, view.warp, labels=True)
     return block
 
 
-def _views(subject: Subject, saved: dict[str, np.ndarray]) -> list[StackView]:
-    return [
-        StackView(
-            replace(stack, thickness=saved["thickness"][s]),
-            saved[f"gain{s}"],
-            saved[f"warp{s}"],
-            saved["noise"][s],
-        )
-        for s, stack in enumerate(subject.stacks)
-    ]
+def _images(scans: list[Scan], frames: np.ndarray) -> list[tuple[np.ndarray, ...]]:
+    """Return each moment's image in each stack. ``frames`` is ``(stack, moment)``."""
+    movies = (scan.movie.read(scan.frames[own]) for scan, own in zip(scans, frames, strict=True))
+    return list(zip(*movies, strict=True))
+
+
+def _mask_sources(scans: list[Scan], matched: np.ndarray) -> np.ndarray:
+    sources = np.full((matched.shape[1], 2), -1)
+    for s, scan in reversed(list(enumerate(scans))):
+        given = np.flatnonzero(scan.movie.labels[scan.frames].any(axis=1))
+        # A traced frame that the alignment skips goes to the nearest one, so that it is not lost.
+        frames = np.abs(matched[s] - given[:, None]).argmin(axis=1)
+        sources[frames, 0], sources[frames, 1] = s, scan.frames[given]
+    return sources
