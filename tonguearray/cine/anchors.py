@@ -1,20 +1,21 @@
-"""Marks of the tongue's tip and root, carried from one frame to all frames and speakers by registration."""
+"""Marks of the tongue's tip and root, carried from one frame to all frames and speakers."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from tonguearray.cine.carrying import Study
 from tonguearray.cine.marks import checked_marks
 from tonguearray.cine.midsagittal import in_plane, outline
 from tonguearray.cine.regions import Masks, Midsagittal
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid
-from tonguearray.registration import Transform, syn
-from tonguearray.registration.pair import find
-from tonguearray.registration.pyramid import Image
-from tonguearray.tasks import inside, task
+from tonguearray.registration import Transform
+from tonguearray.registration.pyramid import Image, working_grid
+from tonguearray.tasks import task
 
 OUTLINE_POINTS = 600
 _FURTHEST_MARK = 10.0  # mm from the outline
@@ -23,18 +24,22 @@ _TO_LPS = np.array([[0.0, -1, 0], [0, 0, 1]])  # puts (forward, up) in the plane
 
 
 class Anchor(NamedTuple):
-    """A subject's mean midsagittal image, its tip and root in LPS mm, and the outline's directions there."""
+    """A subject's tip and root in the template of its midsagittal images, and the outline's directions there."""
 
-    image: Image
+    study: Study
     ends: np.ndarray
     directions: np.ndarray
 
-    def ends_on(self, closed: np.ndarray, cut: Midsagittal, frame: np.ndarray) -> np.ndarray:
-        """Return the outline's points that are nearest to the tip and root, once those are in this frame.
+    def ends_in(self, cut: Midsagittal, images: np.ndarray) -> list[np.ndarray]:
+        """Return where the tip and root lie in each of these frames, in mm forward and up."""
+        motion = self.study.follow(_flat(cut, images), np.zeros(len(images)))
+        return [motion.transform(n).map_points(self.ends) @ _TO_LPS.T for n in range(len(images))]
+
+    def nearest(self, closed: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Return the outline's points that are nearest to a frame's tip and root.
 
         Direction counts too: the back of the lip may be as near as the tip, but it runs the other way.
         """
-        ends = _within(self.image, _flat(cut, [frame])).map_points(self.ends) @ _TO_LPS.T
         turns = np.linalg.norm(_directions(closed)[:, None] - self.directions, axis=-1)
         return (np.linalg.norm(closed[:, None] - ends, axis=-1) + _TURN * turns).argmin(axis=0)
 
@@ -42,8 +47,8 @@ class Anchor(NamedTuple):
 def anchors_of(masks: Masks, marks: pd.DataFrame, labels: list[int]) -> dict[int, Any]:
     """Return a task for each subject's `Anchor`. Subjects with no marks get theirs from those with some."""
     subjects, frames, anchors = masks.cine.subject.values.tolist(), masks.cine.frame.values.tolist(), {}
-    means = {
-        n: inside(task(_flat, masks.cuts[n], [masks.frame(n, position)[0] for position in movie.sample]))
+    studies = {
+        n: task(_studied, masks.cuts[n], [masks.frame(n, position)[0] for position in movie.sample])
         for n, movie in masks.movies.items()
     }
     for name, rows in checked_marks(marks, "frame", subjects=subjects).groupby("subject"):
@@ -54,12 +59,12 @@ def anchors_of(masks: Masks, marks: pd.DataFrame, labels: list[int]) -> dict[int
             raise InputError(f"Subject {name} is marked on frame {frame}, which has no mask. Count from 0.")
         ends = rows.sort_values("point", ascending=False)[["x", "y", "z"]].to_numpy(float)
         marked = masks.frame(n, frames.index(frame))
-        anchors[n] = task(_marked, name, ends, masks.cuts[n], labels, means[n], *marked)
-    return {n: anchors.get(n) or task(_carried, mean, [*anchors.values()]) for n, mean in means.items()}
+        anchors[n] = task(_marked, name, ends, masks.cuts[n], labels, studies[n], *marked)
+    return {n: task(_carried, own, [*anchors.values()]) for n, own in studies.items()} | anchors
 
 
 def _marked(
-    name: str, ends: np.ndarray, cut: Midsagittal, labels: list[int], mean: Image, *frame: np.ndarray
+    name: str, ends: np.ndarray, cut: Midsagittal, labels: list[int], study: Study, *frame: np.ndarray
 ) -> Anchor:
     flat = in_plane(ends, cut.plane)
     closed = outline(cut.shares([labels], frame[1][None])[0, 0], cut.plane, points=OUTLINE_POINTS)
@@ -69,27 +74,26 @@ def _marked(
             f"The {('tip', 'root')[distances.argmax()]} of subject {name} is {distances.max():.0f} mm "
             "from the outline of its mask. Give LPS mm: from RAS, change the signs of x and y."
         )
-    ends = _within(_flat(cut, frame[:1]), mean).map_points(flat @ _TO_LPS)
-    return Anchor(mean, ends, _directions(closed)[gaps.argmin(axis=0)])
+    to_frame = study.follow(_flat(cut, frame[:1]), np.zeros(1)).transform(0)
+    return Anchor(
+        study, to_frame.inverse.map_points(flat @ _TO_LPS), _directions(closed)[gaps.argmin(axis=0)]
+    )
 
 
-def _carried(mean: Image, donors: Sequence[Anchor]) -> Anchor:
-    maps = (find(each.image, mean) for each in donors)
-    ends = [Transform(steps[::-1]).map_points(each.ends) for each, steps in zip(donors, maps, strict=True)]
-    return Anchor(mean, np.median(ends, axis=0), np.mean([each.directions for each in donors], axis=0))
+def _carried(study: Study, donors: Sequence[Anchor]) -> Anchor:
+    ends = [Transform(each.study.onto(study)[::-1]).map_points(each.ends) for each in donors]
+    return Anchor(study, np.median(ends, axis=0), np.mean([each.directions for each in donors], axis=0))
 
 
-def _flat(cut: Midsagittal, frames: Sequence[np.ndarray]) -> Image:
-    """Return the frames' mean midsagittal image, at x = 0 so that any two can be registered as slices."""
+def _studied(cut: Midsagittal, frames: ArrayLike) -> Study:
+    return Study.of(_flat(cut, frames))
+
+
+def _flat(cut: Midsagittal, frames: ArrayLike) -> Image:
+    """Return the frames' midsagittal images, at x = 0 so that any two can be registered as slices."""
     affine = np.eye(4)
     affine[:3, 1:] = (np.vstack([cut.axes[::-1], cut.to_mm(np.zeros(2))]) @ _TO_LPS).T
-    mean = np.nan_to_num(cut.of(np.array(frames))).mean(axis=0)
-    return Image.of(mean[..., None], Grid(cut.plane.shape, affine)).normalised()
-
-
-def _within(fixed: Image, moving: Image) -> Transform:
-    """Register two images of one speaker. The map is a stiff one, as the anatomy is the same in both."""
-    return Transform((syn.deform(fixed, moving, np.eye(4), (0.5, 1), smoothness=1.4, same_anatomy=True),))
+    return Image(cut.of(np.array(frames))[:, None], working_grid(Grid(cut.plane.shape, affine)))
 
 
 def _directions(closed: np.ndarray) -> np.ndarray:

@@ -18,7 +18,9 @@ from tonguearray.cine.motion.speaker import SpeakerModel, learn
 from tonguearray.cine.packing import Arrays
 from tonguearray.cine.scene import SOLID, Carried, Scene, local_mean, unit_of
 from tonguearray.grid import Grid
+from tonguearray.registration import Transform
 from tonguearray.registration.field import Field, resample
+from tonguearray.registration.pair import find
 from tonguearray.registration.pyramid import Image, blur, finest_side, grid_at, intensity_range
 
 FREE, PINNED, HELD = range(3)
@@ -53,6 +55,10 @@ class Study:
         posed = resample(frames, frames.grid, matrices_of(found.poses, frames.grid))
         template = found.sums[0] / np.maximum(found.sums[1], 1)
         return Study(model, Scene.of(Image(posed, frames.grid)), template, levels, found.steps.var(0).sum(0))
+
+    def onto(self, other: "Study") -> tuple[np.ndarray, Field]:
+        """Return the affine and the field that take points of this template to another recording's."""
+        return find(*(Image(each.template, each.scene.grid).normalised() for each in (self, other)))
 
     def gaits_of(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return how the labels with these ``(label, z, y, x)`` shares move: weights at the nodes, and holds.
@@ -129,6 +135,10 @@ class Motion:
     def backwards(self) -> Field:
         """The inverse field at the frames' nodes. The head turns too little to turn its steps as well."""
         return self._on_nodes(self.field.inverted(), np.linalg.inv(self.heads))
+
+    def transform(self, frame: int) -> Transform:
+        """Return the map from the template to one of the frames."""
+        return Transform((self.field[frame], self.heads[frame]))
 
     def to_template(self, shares: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         """Carry a label's shares from each frame: by its own motion, or without weights by the head's."""

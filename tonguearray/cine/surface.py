@@ -125,12 +125,13 @@ def _surfaces(
     shares = cut.shares(guide.groups if isinstance(guide, Speaker) else [labels], masks)
     if isinstance(guide, Speaker):
         landmarks = guide.pose(cut, shares)(guide.tract.landmarks())
+    ends = guide.ends_in(cut, images) if isinstance(guide, Anchor) else []
     for n, share in enumerate(shares[0]):
         closed = outline(share, cut.plane, points=OUTLINE_POINTS)
         if np.isnan(closed).any():
             continue
         if isinstance(guide, Anchor):
-            tip, root = guide.ends_on(closed, cut, images[n])
+            tip, root = guide.nearest(closed, ends[n])
         else:
             tip, root = _natural_ends(closed, name) if guide is None else under_roof(closed, landmarks)
         surface = np.roll(closed, -tip, axis=0)[: max((root - tip) % len(closed) + 1, 3)]

@@ -17,7 +17,6 @@ from tonguearray.cine.mask_check import check_labels
 from tonguearray.cine.packing import Arrays
 from tonguearray.errors import InputError
 from tonguearray.registration.field import resample
-from tonguearray.registration.pair import find
 from tonguearray.registration.pyramid import Image
 
 
@@ -43,10 +42,9 @@ def in_template(study: Study, frames: Image, masks: np.ndarray, names: Sequence[
 
 def lent(study: Study, lender: Study, tracings: Arrays) -> Arrays:
     """Return another recording's tracings in this one's template, wherever the head lies."""
-    own, other = (Image(each.template, each.scene.grid).normalised() for each in (study, lender))
-    matrix, field = find(own, other)
+    onto = study.scene.grid, *study.onto(lender)
     shares, looks = (
-        np.nan_to_num(resample(Image(tracings[key].astype(float32), other.grid), own.grid, matrix, field))
+        np.nan_to_num(resample(Image(tracings[key].astype(float32), lender.scene.grid), *onto))
         for key in ("shares", "looks")
     )
     shares = np.rint(shares).astype(np.uint8)
