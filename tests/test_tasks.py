@@ -2,6 +2,7 @@ import logging
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import dask
 import dask.array as da
@@ -11,7 +12,7 @@ from distributed import Client, LocalCluster
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import tonguearray as ta
-from tonguearray.tasks import compute, reporting, task
+from tonguearray.tasks import Piece, compute, reporting, task
 
 
 def test_results_come_in_order_and_progress_is_reported():
@@ -73,3 +74,12 @@ def test_a_task_that_computes_stays_on_its_thread():
 
     ((own, inner),) = compute([dask.delayed(outer)()])
     assert own == inner
+
+
+@pytest.mark.parametrize(("size", "tasks"), [(1000, 256), (0, 1024), (32 << 20, 512)])
+def test_small_tasks_of_known_size_share_dasks_tasks_evenly(size, tasks):
+    seen = []
+    with dask.config.set(scheduler="sync"), reporting(lambda *event: seen.append(event)):
+        results = compute([Piece(partial(abs, n), size) for n in range(1024)], label="Reading")
+    assert results == list(range(1024))
+    assert seen[-1] == ("Reading", tasks, tasks)

@@ -1,5 +1,6 @@
 """Making tasks, and running them on the current Dask client or on threads, with one thread a task."""
 
+import itertools
 import operator
 import os
 import sys
@@ -168,17 +169,13 @@ def compute(objects: Sequence[Any], *, label: str = "") -> list[Any]:
 
 
 def _grouped(objects: Sequence[Any]) -> list[list[Any]]:
-    """Join neighbouring tasks that read little, since each task costs the scheduler a millisecond."""
+    """Join neighbouring tasks into equal shares of what they read, as each costs the scheduler 1 or 2 ms."""
     sizes = [item.nbytes if isinstance(item, Call | Piece) else 0 for item in objects]
-    most, room = min(_GROUP_BYTES, sum(sizes) // _ENOUGH_TASKS), 0
-    groups: list[list[Any]] = []
-    for item, size in zip(objects, sizes, strict=True):
-        if not 0 < size <= room:
-            groups.append([])
-            room = most if size else 0
-        groups[-1].append(item)
-        room -= size
-    return groups
+    share = min(_GROUP_BYTES, sum(sizes) // _ENOUGH_TASKS + 1)
+    # A task of unknown size stays alone, for it may take long.
+    starts = itertools.accumulate(sizes, initial=0)
+    places = (start // share if size else object() for start, size in zip(starts, sizes, strict=False))
+    return [list(group) for _, group in itertools.groupby(objects, lambda _: next(places))]
 
 
 @contextmanager
