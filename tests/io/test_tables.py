@@ -11,7 +11,7 @@ import tonguearray as ta
 from tonguearray import InputError
 from tonguearray.errors import TongueArrayWarning
 from tonguearray.io import table_files
-from tonguearray.io.tables import Sheet, read_cells, read_table, to_numbers
+from tonguearray.io.tables import Sheet, read_table, to_numbers
 
 ROWS = [["Subject", " Image ", "AGE"], ["007", "é, b.nii", "1.5"], ["NA", "c d.nii", ""], ["#1", "e", "-20"]]
 
@@ -52,7 +52,7 @@ def test_odd_utf8_is_not_taken_for_another_encoding(tmp_path, text):
 )
 def test_cells(tmp_path, text, cells):
     (path := tmp_path / "t.txt").write_text(text)
-    assert read_cells(path).to_numpy().tolist() == cells
+    assert Sheet(path).cells().to_numpy().tolist() == cells
 
 
 def test_row_names_of_r_are_left_out(tmp_path):
@@ -113,9 +113,9 @@ def test_a_windows_letter_far_down_a_table_is_not_taken_for_utf8(tmp_path):
 
 
 def test_a_last_row_of_sums_is_named(tmp_path):
-    (path := tmp_path / "t.csv").write_text("a,1\nb,2\nTotal,3\n")
+    (path := tmp_path / "t.csv").write_text("word,n\na,1\nb,2\nTotal,3\n")
     with pytest.warns(TongueArrayWarning, match="the last row holds sums"):
-        assert read_cells(path)[0].tolist() == ["a", "b"]
+        assert read_table(path)["word"].tolist() == ["a", "b"]
 
 
 def workbook(path, merged=(), **sheets):

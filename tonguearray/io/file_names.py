@@ -2,7 +2,9 @@
 
 import os
 import re
+import threading
 import unicodedata
+import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ from tonguearray.errors import InputError, TongueArrayError
 FilePath = str | os.PathLike[str]
 Paths = FilePath | Iterable[FilePath]
 _Item = TypeVar("_Item")
+_filters = threading.Lock()
 
 
 def as_paths(paths: Paths) -> list[Path]:
@@ -51,6 +54,13 @@ def readable(
         raise InputError(
             f"{source} cannot be read ({cause}). It may be damaged or cut short: {remedy}."
         ) from error
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silence a decoder's warnings. The filters belong to the process, so threads take turns."""
+    with _filters, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def stem(path: Path) -> str:

@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import warnings
 from codecs import BOM_UTF8, BOM_UTF16_LE
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import readable
+from tonguearray.io.file_names import quietly, readable
 
 WORKBOOKS = (".xlsx", ".xlsm")
 MAX_BYTES = 250_000_000
@@ -220,7 +219,7 @@ def _workbook(path: Path, count: int | None) -> Rows:
     """Read the first sheet that holds a table, and below it those that have the same header."""
     from openpyxl.reader.excel import ExcelReader
 
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):  # of styles
+    with path.open("rb") as file, quietly():  # about styles
         book = ExcelReader(file, read_only=True, data_only=True)
         _check_size(path, size=sum(member.file_size for member in book.archive.infolist()) // _XML_BYTES)
         if any(member.compress_size > path.stat().st_size for member in book.archive.infolist()):

@@ -124,13 +124,6 @@ class Sheet:
         return rows._replace(cells=rows.cells[kept], lines=rows.lines[kept])
 
 
-def read_cells(path: FilePath) -> pd.DataFrame:
-    """Read a table that may have no header, as stripped text. The index is the line number."""
-    cells = (sheet := Sheet(path)).cells()
-    _warn(sheet)
-    return cells
-
-
 def read_table(path: FilePath, *, required: Sequence[str] = (), one_of: Sequence[str] = ()) -> pd.DataFrame:
     """Read a table with a header.
 
@@ -159,7 +152,8 @@ def read_table(path: FilePath, *, required: Sequence[str] = (), one_of: Sequence
         raise InputError(f"{path} has no column {absent[0]!r}; its header is: {found}. Add or rename one.")
     table = sheet.table(header).astype(object)
     table.attrs["typed"] = {column_name(cell): cell for cell in typed_names}
-    _warn(sheet)
+    for note in sheet.notes:
+        warnings.warn(f"{path}: {note}.", TongueArrayWarning, stacklevel=2)
     return table
 
 
@@ -297,8 +291,3 @@ def _ends_with_sums(rows: pa.Table) -> bool:
     grid = pd.DataFrame(_grid(rows), dtype=object).iloc[:, np.flatnonzero(last != "")]
     values = to_numbers(grid.where(grid.map(is_number), ""), "A row of sums")[:, 1:]
     return list(grid[0]).count(last[0]) == 1 and np.allclose(np.nansum(values[:-1], axis=0), values[-1], 1e-3)
-
-
-def _warn(sheet: Sheet) -> None:
-    for note in sheet.notes:
-        warnings.warn(f"{sheet.path}: {note}.", TongueArrayWarning, stacklevel=3)

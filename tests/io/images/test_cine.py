@@ -1,4 +1,6 @@
 import os
+import time
+import tracemalloc
 import unicodedata
 
 import numpy as np
@@ -286,3 +288,23 @@ def test_a_stimulus_table_adds_its_columns_and_names_the_rows_that_fit_nothing(t
     with pytest.warns(UserWarning, match="not in the data: 'C'"):
         cine = ta.io.read_cine(table, stimuli=table.parent / "said.csv")
     assert cine.vowel.values.tolist() == ["i", "u"] and "recording" not in cine.coords
+
+
+def test_a_mask_costs_only_its_traced_frames(tmp_path):
+    save_nifti(tmp_path / "a.nii", np.zeros((4000, 1, 40, 40), np.uint8))
+    save_nifti(tmp_path / "a_mask.nii", np.ones((1, 40, 40), np.uint8))
+    ta.io.read_cine(tmp_path, mask_frame=3999)  # so that the libraries are loaded
+    tracemalloc.start()
+    cine, peak = ta.io.read_cine(tmp_path, mask_frame=3999), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < cine.mask.size / 4
+    assert cine.mask.sum().compute() == cine.mask[0, -1].sum().compute() == 1600
+
+
+def test_of_several_faults_the_first_subjects_is_named(tmp_path, monkeypatch):
+    for name in "abcd":
+        (tmp_path / f"{name}.nii").write_text("no image")
+    load = nifti.nibabel.load
+    monkeypatch.setattr(nifti.nibabel, "load", lambda p: time.sleep(0.1 * (p.stem == "a")) or load(p))
+    with pytest.raises(ta.InputError, match=r"a\.nii cannot be read"):
+        ta.io.read_cine(tmp_path)

@@ -19,12 +19,13 @@ from tonguearray.io.images.events import read_events
 from tonguearray.io.images.masks import Mask, open_mask
 from tonguearray.io.images.movie import MovieFile, lossless
 from tonguearray.io.images.sources import Subject, discover, read_cohort
-from tonguearray.io.images.speech import read_subjects_speech
+from tonguearray.io.images.speech import find_speech, speech_of
 from tonguearray.io.options import Options, takes_options
 from tonguearray.io.speech.recording import SPEECH_SUFFIXES, speech_variables
 from tonguearray.io.speech.stimuli import join
 from tonguearray.io.tables import TABLES
 from tonguearray.suffixes import has_suffix
+from tonguearray.tasks import compute, task
 
 
 @takes_options("cine")
@@ -61,10 +62,13 @@ def open_cohort(paths: Paths, options: Options) -> tuple[xr.Dataset, list[MovieF
     found = [match for path in as_paths(paths) for match in expand(path)]
     spoken = [path for path in found if has_suffix(path, SPEECH_SUFFIXES) and path.is_file()]
     subjects, covariates = _find([path for path in found if path not in spoken], options)
-    movies = [one.movie for one in subjects]
+    for one in subjects:  # a worker may start in another folder
+        one.image, one.mask = [*map(Path.absolute, one.image)], [*map(Path.absolute, one.mask)]
+    opened = _in_order([partial(_open, one) for one in subjects], "Opening the movies")
+    subjects, movies, masks = map(list, zip(*opened, strict=True))
     _name(subjects, options.subject)
-    masks = [open_mask(one) if one.mask else None for one in subjects]
-    speech = read_subjects_speech(subjects, spoken)
+    files = find_speech(subjects, spoken)
+    speech = _in_order([partial(speech_of, one, files[one.name]) for one in subjects], "Reading labels")
     cine = cine_dataset([one.name for one in subjects], movies, masks)
     cine = cine.assign(speech_variables([{"": one} for one in speech]))
     cine = cine.assign_coords({key: ("subject", cells) for key, cells in covariates.items()})
@@ -80,6 +84,25 @@ def open_cohort(paths: Paths, options: Options) -> tuple[xr.Dataset, list[MovieF
         alias = {} if "recording" in cine.coords else {"recording": ("subject", cine["subject"].values)}
         cine = join(cine.assign_coords(alias), options.stimuli, on=options.stimuli_on).drop_vars(list(alias))
     return cine, opened
+
+
+def _open(one: Subject) -> tuple[Subject, MovieFile, Mask | None]:
+    return one, one.movie, open_mask(one) if one.mask else None
+
+
+def _in_order(jobs: list[partial], label: str) -> list[Any]:
+    """Run a task for each subject. Of several refusals, the first is raised, whatever the workers."""
+    results = compute([task(_result_or_refusal, job) for job in jobs], label=label)
+    if refusals := [result for result in results if isinstance(result, InputError)]:
+        raise refusals[0]
+    return results
+
+
+def _result_or_refusal(job: partial) -> Any:
+    try:
+        return job()
+    except InputError as error:
+        return error
 
 
 def _find(found: list[Path], options: Options) -> tuple[list[Subject], dict[str, np.ndarray]]:
@@ -130,19 +153,23 @@ def cine_dataset(names: list[str], movies: list[MovieFile], masks: list[Mask | N
         | {dim: np.arange(size) for dim, size in zip(("frame", *AXES), shape[1:], strict=True)},
     )
     if any(masks):
-        cine["mask"] = cine.image.dims, stacked([mask and mask[0] for mask in masks], shape, np.uint8)
         traced = padded([mask[1] if mask else () for mask in masks], shape[1:2], bool)
+        cine["mask"] = cine.image.dims, stacked([m and m[0] for m in masks], shape, np.uint8, traced)
         cine["has_mask"] = ("subject", "frame"), traced
     return cine
 
 
-def stacked(movies: Iterable[MovieFile | None], shape: tuple[int, ...], dtype: Any) -> da.Array:
-    """Stack movies lazily, in blocks of one subject's frames. A compressed file is decoded only once."""
+def stacked(movies: Iterable[MovieFile | None], shape: tuple, dtype: Any, shown: Any = None) -> da.Array:
+    """Stack movies lazily, in blocks of one subject's frames. A compressed file is decoded only once.
+
+    Masks need only the blocks in which some ``shown[subject, frame]`` is traced.
+    """
     blocks: dict[Span, Any] = {}
     for row, movie in enumerate(movies):
         if movie and movie.seekable:
             for _, start, stop in spans([movie.length], np.broadcast_to(np.zeros((), dtype), shape)):
-                blocks[Span(row, start, stop)] = partial(movie.read, start, stop)
+                if shown is None or shown[row, start:stop].any():
+                    blocks[Span(row, start, stop)] = partial(movie.read, start, stop)
         elif movie:
             blocks[Span(row, 0, movie.length)] = partial(movie.read, 0, movie.length)
     return assembled(shape, dtype, blocks)

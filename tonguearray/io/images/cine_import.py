@@ -1,7 +1,9 @@
 """Write image files to a ``cine`` store, in a way that an interrupted run can resume."""
 
+import os
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -66,7 +68,8 @@ def import_cine(
             images = _in_parts(movies[: cine.sizes["subject"]], stage)
             cine["image"] = cine["image"].copy(data=stacked(images, cine["image"].shape, cine["image"].dtype))
             stored = stage.seal(cine.assign_attrs(provenance(settings, inputs)))
-    return stored, {name: movie.source for name, movie in zip(cine.subject.values, movies, strict=False)}
+    sources = [movie.source.removeprefix(f"{Path.cwd()}{os.sep}") for movie in movies]
+    return stored, dict(zip(cine.subject.values, sources, strict=False))
 
 
 def _in_parts(movies: list[MovieFile], stage: Stage) -> list[MovieFile]:

@@ -1,7 +1,6 @@
 """The few DICOM tags that place an image in space and time. No other tag is kept."""
 
 import hashlib
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
@@ -16,7 +15,7 @@ from pydicom.pixels import get_decoder
 from pydicom.valuerep import DT, TM
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import readable
+from tonguearray.io.file_names import quietly, readable
 
 DECODING_ERRORS = (AttributeError, TypeError, LookupError, BytesLengthException, StructError)
 
@@ -71,7 +70,7 @@ class Picture:
 
 def read_pictures(path: Path) -> list[Picture]:
     """List the slices in a file. It has none if it is not DICOM, or is not an image placed in space."""
-    with readable(path, *DECODING_ERRORS), warnings.catch_warnings(action="ignore"):  # of malformed UIDs
+    with readable(path, *DECODING_ERRORS), quietly():  # about malformed UIDs
         try:
             file = pydicom.dcmread(path)
         except InvalidDicomError:
@@ -92,7 +91,7 @@ def read_pictures(path: Path) -> list[Picture]:
 
 def check_decodable(path: Path) -> None:
     """Refuse, before any work is done, pixels that would come out wrong or not at all."""
-    with readable(path, *DECODING_ERRORS), warnings.catch_warnings(action="ignore"):
+    with readable(path, *DECODING_ERRORS), quietly():
         file = pydicom.dcmread(path, stop_before_pixels=True)
         syntax = file.file_meta.TransferSyntaxUID
         if "MOSAIC" in (file.get("ImageType") or ()):

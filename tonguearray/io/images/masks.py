@@ -1,11 +1,10 @@
 """Masks of a movie: checked against it, and placed at their frames."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,9 +25,11 @@ def open_mask(source: Subject) -> Mask:
 
 def placed_mask(placed: _Placed, image: MovieFile) -> Mask:
     """Put masks on the voxels and frames of ``image``. This reads them once, to check them."""
-    load = partial(_load, [(frames, _corner(file, image), file) for frames, file in placed], image.grid.shape)
-    labels = load(0, image.length)
-    traced = np.array([frame.any() for frame in labels])
+    pieces = [(frames, _corner(file, image), file) for frames, file in placed]
+    traced, digest = np.zeros(image.length, bool), hashlib.sha256()
+    for frame, labels in _shown(pieces, image.grid.shape, 0, image.length):
+        traced[frame] = labels.any()
+        digest.update(labels.data)
     if not traced.any():
         raise InputError(
             f"The mask {placed[0][1].source} is empty in every frame. Trace a frame, or leave it out."
@@ -36,9 +37,9 @@ def placed_mask(placed: _Placed, image: MovieFile) -> Mask:
     mask = replace(
         image,
         stored=image.grid,
-        dtype=labels.dtype,
-        load=load,
-        digest=partial(str, hashlib.sha256(labels.data).hexdigest()),
+        dtype=np.dtype(np.uint8),
+        load=partial(_load, pieces, image.grid.shape),
+        digest=partial(str, digest.hexdigest()),
         seekable=all(file.seekable or file.length == 1 for _, file in placed),
         assumed=tuple(note for _, file in placed for note in file.assumed if not note.startswith("a frame ")),
     )
@@ -88,9 +89,16 @@ def _frames(path: Path, file: MovieFile, source: Subject) -> Sequence[int]:
     return [int(frame)]
 
 
-def _load(placed: list[tuple[Any, ...]], shape: tuple[int, ...], start: int, stop: int) -> np.ndarray:
-    labels = np.zeros((stop - start, *shape), np.uint8)
-    for frames, corner, file in placed:
+def _load(pieces: list[tuple], shape: tuple[int, ...], start: int, stop: int) -> np.ndarray:
+    block = np.zeros((stop - start, *shape), np.uint8)
+    for frame, labels in _shown(pieces, shape, start, stop):
+        block[frame - start] = labels
+    return block
+
+
+def _shown(pieces: list[tuple], shape: tuple, start: int, stop: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the frames from ``start`` to ``stop`` that files show, with labels on the image's voxels."""
+    for frames, corner, file in pieces:
         first, last = np.searchsorted(frames, [start, stop]).tolist()
         low, high = np.clip(corner, 0, shape), np.clip(corner + file.grid.shape, 0, shape)
         for n, values in enumerate(file.read(first, last) if first < last else (), first):
@@ -101,8 +109,9 @@ def _load(placed: list[tuple[Any, ...]], shape: tuple[int, ...], start: int, sto
                     f"The mask {file.source} does not match its image: some of its labels lie outside it. "
                     "Check the pairing, or save the mask on the image's grid."
                 )
-            labels[frames[n] - start, *map(slice, low, high)] = inside
-    return labels
+            labels = np.zeros(shape, np.uint8)
+            labels[*map(slice, low, high)] = inside
+            yield frames[n], labels
 
 
 def _as_labels(values: np.ndarray, source: str) -> np.ndarray:

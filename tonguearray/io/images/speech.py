@@ -14,34 +14,38 @@ from tonguearray.io.speech.recording import Speech, check_cover, read_speech, sp
 from tonguearray.suffixes import has_suffix
 
 
-def read_subjects_speech(subjects: list[Subject], given: list[Path]) -> list[Speech]:
-    """Read each subject's tiers and sound.
+def find_speech(subjects: list[Subject], given: list[Path]) -> dict[str, list[Path]]:
+    """List each subject's label and sound files, best first.
 
     Files that an option names win over those ``given`` among the images, and those over any that lie beside
-    the image and have its name. A WAV file wins over a video's own track.
+    the image and have its name.
     """
     chosen, among = _named_by_options(subjects), speech_files(given)
     beside = cache(lambda folder: speech_files(listing(folder)))
-    found = []
     for one in subjects:
         own = next(iter(among.values())) if len(subjects) == 1 == len(among) else []
         own = own or [file for alias in one.aliases for file in among.get(name_key(alias), [])]
         near = beside(one.file.parent).get(name_key(stem(one.file)), []) if one.file else []
-        movie, audio = one.movie, bool(one.options.audio)
-        speech = read_speech([*chosen[one.name], *own, *near], offset=one.options.time_offset, audio=audio)
-        if audio and not speech.sound and movie.open_sound:
-            speech.sound = movie.open_sound()
-            speech.notes += speech.sound.notes
-        if movie.time is not None:
-            check_cover(speech, movie.time, one.name)
-        if movie.time is not None and speech.sound:
-            # Sound that is much longer or shorter than its movie is often a sign of a wrong frame rate.
-            heard, seen = speech.sound.count / speech.sound.rate, np.ptp(movie.time)
-            if abs(heard - seen) >= 0.5 + 0.1 * seen:
-                lengths = f"the sound lasts {heard:.3g} s and the frames {seen:.3g} s"
-                speech.notes.append(f"{one.name}'s frame rate is right, though {lengths}")
-        found.append(speech)
-    return found
+        chosen[one.name] = [file.absolute() for file in (*chosen[one.name], *own, *near)]
+    return chosen
+
+
+def speech_of(one: Subject, files: list[Path]) -> Speech:
+    """Read a subject's tiers and sound. A WAV file wins over a video's own track."""
+    movie, audio = one.movie, bool(one.options.audio)
+    speech = read_speech(files, offset=one.options.time_offset, audio=audio)
+    if audio and not speech.sound and movie.open_sound:
+        speech.sound = movie.open_sound()
+        speech.notes += speech.sound.notes
+    if movie.time is not None:
+        check_cover(speech, movie.time, one.name)
+    if movie.time is not None and speech.sound:
+        # Sound that is much longer or shorter than its movie is often a sign of a wrong frame rate.
+        heard, seen = speech.sound.count / speech.sound.rate, np.ptp(movie.time)
+        if abs(heard - seen) >= 0.5 + 0.1 * seen:
+            lengths = f"the sound lasts {heard:.3g} s and the frames {seen:.3g} s"
+            speech.notes.append(f"{one.name}'s frame rate is right, though {lengths}")
+    return speech
 
 
 def files_of(subjects: list[Subject], path: Path, *, tables: bool = False) -> dict[str, list[Path]]:

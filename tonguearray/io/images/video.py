@@ -1,6 +1,7 @@
 """Midsagittal real-time MRI published as video, through PyAV."""
 
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,6 +20,7 @@ from tonguearray.io.speech.sound import open_sound
 _open = partial(
     av.open, mode="r", container_options={"format_whitelist": "avi,mov,matroska,mpeg,mpegvideo,asf"}
 )
+_logging = threading.Lock()  # FFmpeg's level belongs to the process
 
 
 def open_video(path: Path, mm_per_pixel: float | None, facing: str | None) -> MovieFile:
@@ -88,12 +90,13 @@ def _display(frame: Any, stream: Any) -> np.ndarray:
 
 def _visible(frame: Any, video: Any) -> tuple[slice, slice]:
     """Return the rows and columns that the container asks to show. PyAV only prints those."""
-    level = av.logging.get_level()
-    av.logging.set_level(av.logging.INFO)
-    try:
-        crop = re.search(r"(?i)Frame cropping: (\d+)/(\d+)/(\d+)/(\d+)", video.dumps_format())
-    finally:
-        av.logging.set_level(level)
+    with _logging:
+        level = av.logging.get_level()
+        av.logging.set_level(av.logging.INFO)
+        try:
+            crop = re.search(r"(?i)Frame cropping: (\d+)/(\d+)/(\d+)/(\d+)", video.dumps_format())
+        finally:
+            av.logging.set_level(level)
     left, right, top, bottom = map(int, crop.groups()) if crop else (0, 0, 0, 0)
     return slice(top, frame.height - bottom), slice(left, frame.width - right)
 

@@ -10,15 +10,7 @@ import pandas as pd
 from tonguearray.errors import InputError
 from tonguearray.io.file_names import composed, name_key
 from tonguearray.io.speech.documents import Entry, Named
-from tonguearray.io.tables import (
-    HEAD_ROWS,
-    column_name,
-    is_number,
-    per_second,
-    read_cells,
-    read_table,
-    to_numbers,
-)
+from tonguearray.io.tables import Sheet, column_name, is_number, per_second, to_numbers
 
 LEVELS = ("phones", "words", "sentences")  # names for the tiers of files that give none
 _START = re.compile("start|begin|onset|[tx]min")
@@ -29,15 +21,14 @@ _NO_TABLE = "is not a table of labels. It needs the columns start, end and label
 _CLOCK, _TIMECODE = r"(\d+):(\d\d):(\d\d(?:[.,]\d+)?)", r"\d+:\d\d:\d\d[:;]\d\d"
 
 
-def parse_table(path: Path) -> Named:
+def parse_table(path: Path, notes: list[str]) -> Named:
     """Read a row for each interval, with or without a header."""
-    cells = read_cells(path).map(composed)
-    heads = [[*map(column_name, row)] for row in cells.to_numpy()[:HEAD_ROWS]]
-    heads = [row for row in heads if any(map(_START.search, row)) and any(map(_END.search, row))]
-    heads = [row for row in heads if not any(map(_is_time, row)) and sum(map(bool, row)) > 2]
-    if not heads:
-        return _without_header(cells, path)
-    table = read_table(path, required=[name for name in heads[0] if name]).map(composed)
+    sheet = Sheet(path)
+    header = next((n for n, row in enumerate(sheet.head) if _is_header([*map(column_name, row)])), None)
+    table = (sheet.cells() if header is None else sheet.table(header).astype(object)).map(composed)
+    notes += [f"of {path.name}, {note}" for note in sheet.notes]
+    if header is None:
+        return _without_header(table, path)
     start, end = (_first_time([*filter(each.search, table)], table, path) for each in (_START, _END))
     starts, ends = (
         _seconds(table[name], 1 if "ss.ms" in name else per_second(name), path) for name in (start, end)
@@ -54,6 +45,11 @@ def parse_table(path: Path) -> Named:
     if "speaker" in table and table["speaker"].map(name_key).nunique() > 1:
         tiers = table["speaker"] + " - " + tiers
     return _by_tier(tiers, starts, ends, table[labels[0]], path)
+
+
+def _is_header(names: list[str]) -> bool:
+    timed = any(map(_START.search, names)) and any(map(_END.search, names))
+    return timed and not any(map(_is_time, names)) and sum(map(bool, names)) > 2
 
 
 def _without_header(cells: pd.DataFrame, path: Path) -> Named:

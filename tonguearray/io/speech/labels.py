@@ -46,7 +46,7 @@ def read_tiers(path: FilePath, notes: list[str] | None = None) -> Tiers:
 def _named(path: Path, notes: list[str]) -> Named:
     suffix = path.suffix.lower()
     if has_suffix(path, TABLES) and (suffix != ".txt" or "ooTextFile" not in read_text(path)[:100]):
-        return parse_table(path)
+        return parse_table(path, notes)
     text = read_text(path)
     if suffix in (".eaf", ".json"):
         return parse_eaf(text, path, notes) if suffix == ".eaf" else parse_json(text, path)
