@@ -6,6 +6,7 @@ import unicodedata
 import numpy as np
 import pytest
 import xarray as xr
+from scipy.io import wavfile
 
 import tonguearray as ta
 from tests.image_files import noise, oblique, save_nifti
@@ -308,3 +309,10 @@ def test_of_several_faults_the_first_subjects_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(nifti.nibabel, "load", lambda p: time.sleep(0.1 * (p.stem == "a")) or load(p))
     with pytest.raises(ta.InputError, match=r"a\.nii cannot be read"):
         ta.io.read_cine(tmp_path)
+
+
+def test_the_name_of_a_sound_file_is_not_stored(table):
+    wavfile.write(sound := table.parent / "John Smith.wav", 8000, np.zeros(800, np.int16))
+    for audio, settings in [(sound, {}), (False, {"audio": False})]:
+        stored, _ = ta.io.import_cine(table, table.parent / "out.zarr", audio=audio, overwrite=True)
+        assert stored.attrs["settings"] == settings

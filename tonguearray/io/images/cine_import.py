@@ -24,7 +24,7 @@ from tonguearray.tasks import compute, task
 _RUN = 64  # frames of a decoded movie that are checked and read together
 _LONG = 2**23  # voxels; a shorter movie is decoded and written by one task
 _DECODED_BYTES = 2**28  # that threads may hold together; a larger subject is alone in memory
-_PRIVATE = ("subject", "series", "tier", "events", "textgrid", "stimuli")  # these might name a person
+_PRIVATE = ("subject", "series", "tier", "events", "textgrid", "stimuli", "audio")  # may name a person
 
 
 @takes_options("cine")
@@ -63,7 +63,7 @@ def import_cine(
             contents = compute([task(movie.digest) for movie in movies], label="Checking the files")
             tables = fingerprint(cine.drop_vars(["image", "mask"], errors="ignore"))
             inputs = digest([contents, [movie.stored.affine for movie in movies], tables])
-            settings = {name: value for name, value in settings_of(options).items() if name not in _PRIVATE}
+            settings = {k: v for k, v in settings_of(options).items() if k not in _PRIVATE or v is False}
             stage.resume({"inputs": inputs})
             images = _in_parts(movies[: cine.sizes["subject"]], stage)
             cine["image"] = cine["image"].copy(data=stacked(images, cine["image"].shape, cine["image"].dtype))

@@ -60,6 +60,7 @@ def _from_table(path: Path, sources: dict[str, Subject], assumed: list[str]) -> 
     if "event" not in table:
         typed = table.attrs["typed"]  # letter case matters in phonetic labels
         numeric = [name for name in table if name != "subject" and table[name].map(is_number).any()]
+        to_numbers(table[numeric], path)  # which names a bad cell by its own column
         table = table.melt("subject", numeric, "event", "time (s)", ignore_index=False)
         table["event"] = table["event"].map(typed)
     unit = next(filter(_TIME.fullmatch, table), "frame" if "frame" in table else None)
