@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -247,11 +248,14 @@ def _categories(column: pa.ChunkedArray) -> pd.Categorical:
         return pd.Categorical([], pd.Index([], object))
     if column.type != CODED:
         column = pa.chunked_array([column.combine_chunks().dictionary_encode(null_encoding="encode")])
-    column = column.unify_dictionaries(POOL).combine_chunks(POOL)
-    texts = _stripped(column.dictionary).dictionary_encode()
+    parts = column.chunks
+    texts = _stripped(pa.concat_arrays([part.dictionary for part in parts], POOL))
+    texts = pc.dictionary_encode(texts, memory_pool=POOL)
+    codes = texts.indices.to_numpy().astype(np.min_scalar_type(-1 - len(texts.dictionary)))
+    starts = accumulate((len(part.dictionary) for part in parts), initial=0)
+    own = [codes[at:].take(part.indices.to_numpy()) for at, part in zip(starts, parts, strict=False)]
     names = pd.Index(texts.dictionary.to_numpy(zero_copy_only=False), object)
-    codes = texts.indices.to_numpy().astype(np.min_scalar_type(-1 - len(names)))
-    return pd.Categorical.from_codes(codes.take(column.indices.to_numpy()), names, validate=False)
+    return pd.Categorical.from_codes(np.concatenate(own), names, validate=False)
 
 
 def _grid(rows: pa.Table) -> np.ndarray:

@@ -16,7 +16,7 @@ from tonguearray.io.images.movie import MovieFile, describe
 from tonguearray.io.images.volume import open_image
 from tonguearray.io.options import Options
 from tonguearray.io.tables import read_table, typed
-from tonguearray.schema.cine import KINDS
+from tonguearray.schema import KINDS
 from tonguearray.suffixes import IMAGES, has_suffix
 
 VIDEOS = (".avi", ".mp4", ".mov", ".mkv", ".mpg", ".mpeg", ".m4v", ".webm", ".wmv")

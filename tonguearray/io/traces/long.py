@@ -281,8 +281,9 @@ def _scatter(rows: np.ndarray, curve: np.ndarray, point: np.ndarray, path: Path)
     places = curve * np.int64(shape[1]) + point
     if len(places) == shape[0] * shape[1] and (places[1:] > places[:-1]).all():
         return rows.reshape(shape)
-    array = np.full((shape[0] * shape[1], *shape[2:]), np.nan)
-    array[places] = rows
+    array = np.full((*shape[:2], rows[0].size), np.nan)
+    for axis, column in enumerate(rows.reshape(len(rows), -1).T):  # far quicker than whole rows
+        array.reshape(-1, array.shape[2])[places, axis] = column
     return array.reshape(shape)
 
 

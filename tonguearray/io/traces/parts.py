@@ -87,6 +87,8 @@ class Part(Traces):
                 f"{self.path}: forward is {self.forward} and up is {self.up}, but they must be two different "
                 f"axes of {', '.join('xyz'[:size])}. Give both --forward and --up."
             )
+        if scale == 1 and (rotation == np.eye(size)).all():
+            return values
         return values[..., np.abs(rotation).argmax(axis=1)] * (rotation.sum(axis=1) * scale)
 
 
