@@ -24,7 +24,7 @@ _TO_LPS = np.array([[0.0, -1, 0], [0, 0, 1]])  # puts (forward, up) in the plane
 
 
 class Anchor(NamedTuple):
-    """A subject's tip and root in the template of its midsagittal images, and the outline's directions there."""
+    """A subject's tip and root in its midsagittal template, and the outline's directions there."""
 
     study: Study
     ends: np.ndarray

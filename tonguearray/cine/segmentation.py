@@ -1,8 +1,10 @@
 """Masks for every frame, from the few that are traced."""
 
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -22,10 +24,12 @@ from tonguearray.registration.pair import check_alike, check_grid
 from tonguearray.registration.pyramid import working_order
 from tonguearray.schema import validate
 from tonguearray.store import fingerprint, provenance, staging
+from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
-from tonguearray.tasks import task
+from tonguearray.tasks import Piece
 
 _MOST_LENDERS, _MOST_TRACINGS = 5, 16  # recordings whose tracings one recording uses, and tracings of each
+_RUNS = 4  # of frames in one task, so that it far outlasts the work of scheduling it
 _SAMPLE_FRAMES, _SAMPLE_BYTES = (8, 64), 100 << 20  # how much of a movie stands for all of it
 
 
@@ -108,16 +112,20 @@ def _segmented(
     earlier = borrowed & (has_mask >= measured).all(axis=1) & ~borrowed.all()
     sources = np.where(borrowed[:, None], has_mask & ~earlier[:, None], traced) & measured
     lenders = _lenders(movies, sources.any(axis=1), speakers, borrowed)
-    studies, tracings = {}, {}
+    studies, tracings, blocks, tasks = {}, {}, {}, {}
     for n, movie in enumerate(movies):
-        studies[f"study/{movie.folder}"] = task(_studied, movie, np.flatnonzero(sources[n]), not borrowed[n])
-        tracings[f"tracings/{movie.folder}"] = task(_placed, movie, lenders[n], borrowed[n])
+        sample = movie.spread(np.clip(_SAMPLE_BYTES // (4 * math.prod(movie.grid.shape)), *_SAMPLE_FRAMES))
+        studying = _studied, movie, sample, np.flatnonzero(sources[n]), not borrowed[n]
+        studies[f"study/{movie.folder}"] = _sized(movie, len(sample), *studying)
+        placing = _placed, stage.parts, movie.folder, lenders[n], movie.name, borrowed[n]
+        tracings[f"tracings/{movie.folder}"] = _sized(movie, len(sample), *placing)
     stage.run("Learning speakers", studies)
     stage.run("Placing tracings", tracings)
-    blocks, tasks = {}, {}
-    for span in spans(lengths(cine), most=movies[0].run):
-        blocks[span] = movie, part = movies[span.subject], f"masks/{span.subject}/{span.start}"
-        tasks[part] = task(_labelled, movie, span, traced[span.subject, span.frames])
+    for span in spans(lengths(cine), cine["image"], most=_RUNS * movies[0].run):
+        # A task carries only its own frames' tables. Those of a long movie would outweigh the images.
+        movie, part = movies[span.subject].during(span.frames), f"masks/{span.subject}/{span.start}"
+        tasks[part] = _sized(movie, movie.length, _labelled, movie, traced[span.subject, span.frames])
+        blocks[span] = movie, part
     confidence = np.full(traced.shape, np.nan, np.float32)
     for span, own in zip(blocks, stage.run("Segmenting", tasks, keep=["confidence"]), strict=True):
         confidence[span.subject, span.frames] = own["confidence"]
@@ -128,8 +136,8 @@ def _segmented(
 
 def _lenders(
     movies: list[Movie], has: np.ndarray, speakers: np.ndarray, borrowed: np.ndarray
-) -> list[list[Movie]]:
-    """Return the recordings whose tracings each one uses: its speaker's, or else other speakers'."""
+) -> list[list[str]]:
+    """Return the folders of the recordings whose tracings each one uses: its speaker's, or else others'."""
     if not has.any():
         raise InputError(UNTRACED)
     own: dict[str, list[int]] = {}
@@ -142,18 +150,22 @@ def _lenders(
             raise InputError(f"Subject {movie.name} is constant or NaN in every frame. Leave it out.")
         chosen = [*dict.fromkeys(([n] if has[n] else []) + own.get(speakers[n], others)[:_MOST_LENDERS])]
         check_alike({f"Subject {movies[k].name}": movies[k].grid for k in (n, *chosen)})
-        lenders.append([movies[k] for k in chosen])
+        lenders.append([movies[k].folder for k in chosen])
     return lenders
 
 
-def _studied(movie: Movie, sources: np.ndarray, traced: bool) -> Arrays:
+def _sized(movie: Movie, frames: int, function: Callable[..., Arrays], *arguments: object) -> Any:
+    """Return a task that works on so many of a movie's frames. By that, small ones are run together."""
+    return Piece(partial(function, *arguments), 4 * frames * math.prod(movie.grid.shape))
+
+
+def _studied(movie: Movie, sample: np.ndarray, sources: np.ndarray, traced: bool) -> Arrays:
     """Study a recording, and carry its own tracings to its template."""
-    count = int(np.clip(_SAMPLE_BYTES // (4 * np.prod(movie.grid.shape)), *_SAMPLE_FRAMES))
-    study = Study.of(movie.stack(movie.spread(count)))
+    study = Study.of(movie.stack(sample))
     if not sources.size:
         return packed(study)
     firsts = movie.labels[sources].argmax(axis=0)  # a label may be traced in one frame only
-    chosen = sources[np.union1d(evenly(len(sources), min(_MOST_TRACINGS, count)), firsts)]
+    chosen = sources[np.union1d(evenly(len(sources), min(_MOST_TRACINGS, len(sample))), firsts)]
     names = [f"subject {movie.name}, frame {number}" for number in movie.frames[chosen]]
     for n, name in zip(chosen, names if traced else (), strict=False):
         check_mask(movie.read([n])[0], movie.read([n], "mask")[0], movie.grid, f"{name},")
@@ -161,29 +173,27 @@ def _studied(movie: Movie, sources: np.ndarray, traced: bool) -> Arrays:
     return packed(study) | in_template(study, movie.stack(chosen), masks, names)
 
 
-def _study_of(movie: Movie) -> tuple[Study, Arrays]:
-    arrays = movie.parts.load(f"study/{movie.folder}")
-    return unpacked(Study, arrays), arrays
+def _placed(parts: Parts, folder: str, lenders: Sequence[str], name: str, borrowed: bool) -> Arrays:
+    """Return all the tracings that label a recording, in its template."""
+    saved = {each: parts.load(f"study/{each}") for each in {folder, *lenders}}
+    study = unpacked(Study, saved[folder])
+    tracings = [saved[each] if each == folder else lent(study, saved[each]) for each in lenders]
+    return gathered(study, tracings, name, borrowed)
 
 
-def _placed(movie: Movie, lenders: Sequence[Movie], borrowed: bool) -> Arrays:
-    study, own = _study_of(movie)
-    parts = [own if each.name == movie.name else lent(study, *_study_of(each)) for each in lenders]
-    return gathered(study, parts, movie.name, borrowed)
-
-
-def _labelled(movie: Movie, span: Span, traced: np.ndarray) -> Arrays:
-    """Return the ``mask``, ``tissue`` and ``confidence`` of a run of frames."""
-    positions = np.arange(span.start, span.stop)
-    mask = movie.read(positions, "mask") * traced[:, None, None, None]
+def _labelled(movie: Movie, traced: np.ndarray) -> Arrays:
+    """Return the ``mask``, ``tissue`` and ``confidence`` of a few runs of frames."""
+    mask = movie.read(np.arange(movie.length), "mask") * traced[:, None, None, None]
     found = {"mask": mask, "tissue": np.uint8(255) * (mask > 0), "confidence": np.where(traced, 1, np.nan)}
-    if (seen := movie.measured[positions]).any():
-        study, order = _study_of(movie)[0], (0, *np.add(working_order(movie.grid), 1))
-        motion = study.follow(movie.stack(positions[seen]), movie.times[positions[seen]])
-        own = study.labelled(motion, movie.parts.load(f"tracings/{movie.folder}"))
+    study = unpacked(Study, movie.parts.load(f"study/{movie.folder}"))
+    tracings, order = movie.parts.load(f"tracings/{movie.folder}"), (0, *np.add(working_order(movie.grid), 1))
+    measured = np.flatnonzero(movie.measured)
+    for run in np.unique(measured // movie.run):
+        seen = measured[measured // movie.run == run]
+        own, new = study.labelled(study.follow(movie.stack(seen), movie.times[seen]), tracings), ~traced[seen]
         found["tissue"].transpose(order)[seen] = own["tissue"]
-        mask.transpose(order)[seen & ~traced] = own["mask"][~traced[seen]]
-        found["confidence"][seen & ~traced] = own["confidence"][~traced[seen]]
+        mask.transpose(order)[seen[new]] = own["mask"][new]
+        found["confidence"][seen[new]] = own["confidence"][new]
     return found
 
 

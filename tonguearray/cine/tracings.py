@@ -14,7 +14,7 @@ from scipy import ndimage
 
 from tonguearray.cine.carrying import FREE, HELD, Study, held
 from tonguearray.cine.mask_check import check_labels
-from tonguearray.cine.packing import Arrays
+from tonguearray.cine.packing import Arrays, unpacked
 from tonguearray.errors import InputError
 from tonguearray.registration.field import resample
 from tonguearray.registration.pyramid import Image
@@ -40,8 +40,9 @@ def in_template(study: Study, frames: Image, masks: np.ndarray, names: Sequence[
     }
 
 
-def lent(study: Study, lender: Study, tracings: Arrays) -> Arrays:
-    """Return another recording's tracings in this one's template, wherever the head lies."""
+def lent(study: Study, tracings: Arrays) -> Arrays:
+    """Return the tracings that come with another recording's `Study` in this one's template."""
+    lender = unpacked(Study, tracings)
     onto = study.scene.grid, *study.onto(lender)
     shares, looks = (
         np.nan_to_num(resample(Image(tracings[key].astype(float32), lender.scene.grid), *onto))
