@@ -34,6 +34,13 @@ def test_one_speaker_has_nothing_to_adapt_and_too_many_contours_are_skipped(spea
     assert all(draw(result).axes for draw in FIGURES.values())
 
 
+def test_other_contours_can_be_the_reference(speakers):
+    own, other = speakers.contour[1, :40], speakers.contour[0, :40]
+    result = ta.contours.evaluate(own, reference=other, contours=(10,), **SMALL)
+    assert result.error.sel(approach="adaptation").notnull().all()
+    assert len(result.attrs["inputs"].split()) == 2
+
+
 def test_an_unknown_reference_is_refused(speakers):
     with pytest.raises(ta.InputError, match="s01, s02, s03, s04"):
         ta.contours.evaluate(speakers, reference="s09")

@@ -119,23 +119,22 @@ def evaluate(
     *errors, example = compute([*trials, examples[0]], label="Evaluating")
 
     error = np.reshape(errors, (len(targets), repeats, len(cases), len(APPROACHES), 2))
-    named = isinstance(reference, str | None)
-    settings = {"reference": reference if named else None, "landmarks": landmarks, "seed": seed}
-    digests = fingerprint(array) + ("" if named else f" {fingerprint(reference)}")
-    labels = {
-        "subject": [*targets],
-        "repeat": range(repeats),
-        "case": range(len(cases)),
-        "approach": [*APPROACHES],
+    settings = {
+        "reference": reference if isinstance(reference, str) else None,
+        "landmarks": landmarks,
+        "seed": seed,
     }
+    digests = fingerprint(array) + ("" if isinstance(reference, str | None) else f" {fingerprint(reference)}")
+    labels = {"subject": list(targets), "repeat": range(repeats), "case": range(len(cases))}
+    dims = *labels, "approach"
     about = {name: ("case", [getattr(case, name) for case in cases]) for name in Case._fields}
     return xr.Dataset(
         {
-            "error": (tuple(labels), error[..., 0], {"units": "mm"}),
-            "paper_error": (tuple(labels), error[..., 1], {"units": "mm"}),
+            "error": (dims, error[..., 0], {"units": "mm"}),
+            "paper_error": (dims, error[..., 1], {"units": "mm"}),
             "example": (("version", "sample", "point", "space"), example, {"units": "mm"}),
         },
-        {**labels, **about, "version": list(VERSIONS)},
+        {**labels, "approach": list(APPROACHES), **about, "version": list(VERSIONS)},
         {"kind": "contour-evaluation", **provenance(settings, digests)},
     )
 

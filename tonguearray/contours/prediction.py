@@ -68,7 +68,7 @@ def predict(
     if isinstance(landmarks, xr.Dataset) and "filled" in landmarks:  # a filled landmark was not measured
         earlier = landmarks["filled"].reindex(point=result["point"], fill_value=False)
         result["filled"] = result["filled"] | earlier
-    settings = {"given": model["landmarks"].values.tolist(), "use_time": use_time}
+    settings = {"given": model["landmarks"].values.tolist(), "sensors": sensors, "use_time": use_time}
     return result.assign_attrs(provenance(settings, shape.digest()))
 
 

@@ -84,10 +84,9 @@ def prepare(
             f"The stores have {' and '.join(map(str, sorted(counts)))} points, but a store has one "
             "point count. Resample them with 'tonguearray contours prepare STORE... --points 24 -o OUT'."
         )
-    settings = {"points": points, "span": span, "min_confidence": min_confidence, "origin": origin}
-    record = provenance(
-        {**settings, "smooth": smooth, "bite_plane": angles}, " ".join(map(fingerprint, datasets))
-    )
+    settings: dict = {"points": points, "span": span, "min_confidence": min_confidence, "origin": origin}
+    settings |= {"smooth": smooth, "bite_plane": angles}
+    record = provenance(settings, " ".join(map(fingerprint, datasets)))
     result = joined(parts) if len(parts) > 1 else parts[0]
     return validate(result.drop_attrs(deep=False).assign_attrs(record), "contours")
 
@@ -122,7 +121,7 @@ def _each_subject(dataset: xr.Dataset, steps: Callable, *, resampled: bool) -> x
     for number, (name, count) in enumerate(zip(dataset["subject"].values, lengths(dataset), strict=True)):
         frames = number, slice(max(count, 1))
         arrays = {
-            key: (v.dims[1:], piece(v, frames if "frame" in v.dims else number), v.attrs)
+            key: (v.dims[1:], piece(v, frames if v.dims[1] == "frame" else number), v.attrs)
             for key, v in moved.items()
         }
         own = task(xr.Dataset, arrays, {"subject": name, "point": dataset["point"].values})
@@ -135,7 +134,7 @@ def _each_subject(dataset: xr.Dataset, steps: Callable, *, resampled: bool) -> x
     result = rest.drop_dims("point").assign_coords(point=labels) if resampled else rest.sel(point=labels)
     for key, first in {key: array for own in subjects for key, array in own.data_vars.items()}.items():
         rows = [own[key].values if key in own else np.full(first.shape, np.nan) for own in subjects]
-        if "frame" in first.dims:
+        if first.dims[:1] == ("frame",):
             blocks = {Span(number, 0, len(row)): row for number, row in enumerate(rows)}
             shape = *dataset["contour"].shape[:2], *first.shape[1:]
             values = like(dataset["contour"], assembled(shape, first.dtype, blocks))
@@ -147,9 +146,7 @@ def _each_subject(dataset: xr.Dataset, steps: Callable, *, resampled: bool) -> x
 
 def _clean(own: xr.Dataset, min_confidence: float) -> xr.Dataset:
     values = own["contour"].values.copy()
-    unsure = curves.present(values) & (
-        own["confidence"].values < min_confidence if "confidence" in own else False
-    )
+    unsure = curves.present(values) & (np.asarray(own.get("confidence", 1)) < min_confidence)
     collapsed = curves.collapsed(values)
     values[collapsed] = np.nan
     stray = curves.stray_ends(values)

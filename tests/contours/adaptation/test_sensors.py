@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -137,6 +139,21 @@ def test_faulty_ema_gets_its_cause_and_no_contour(reference, ema, change, messag
     for job, first in ((ta.contours.adapt, reference), (ta.contours.predict, model)):
         with pytest.raises(ta.InputError, match=message):
             job(first, change(ema.position[1]))
+
+
+def test_a_prediction_records_its_sensors_so_that_a_rerun_with_others_starts_afresh(reference, ema):
+    own = ema.position[1, :30]
+    model, more = ta.contours.adapt(reference, own), own[:, [0, 1, 2, 2]].assign_coords(point=[*"ABCD"])
+    one, other = (ta.contours.predict(model, more, sensors=[*names]).attrs for names in ("ABC", "ABD"))
+    assert one["settings"] != other["settings"]
+
+
+@pytest.mark.parametrize(("sideways", "refused"), [(11.0, False), (13.0, True)])
+def test_a_sensor_beside_the_midline_is_refused(reference, ema, sideways, refused):
+    own = ema.position[1].reindex(space=[*"xyz"], fill_value=0.0)
+    own[:, 2, 2] = sideways
+    with pytest.raises(ta.InputError, match="TB and TD lie side by side") if refused else nullcontext():
+        assert ta.contours.adapt(reference, own).sizes["space"] == 2
 
 
 def test_a_palate_in_other_units_or_an_unknown_sensor_is_refused(reference, ema):

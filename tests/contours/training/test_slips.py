@@ -48,6 +48,12 @@ def test_slips_beyond_the_sample_are_named_too(speakers, monkeypatch):
     assert (model["outlier_frame"].item(), model["outlier_point"].item()) == (201, 5)
 
 
+def test_a_huge_slip_among_three_contours_is_the_only_point_lost(speakers):
+    few = speakers.contour.values[0, :300:100].copy()
+    few[1, 8, 0] *= 1e6
+    assert np.argwhere(np.isnan(slips.without_slips(few)[..., 0])).tolist() == [[1, 8]]
+
+
 def test_unusual_contours_are_kept(speakers, reference):
     few = speakers.contour[1, :300:30].copy()
     usual = few.mean("frame")

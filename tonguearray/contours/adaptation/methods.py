@@ -13,7 +13,6 @@ from tonguearray.contours.adaptation.sensors import adapt_to_sensors
 from tonguearray.contours.core import checks, inputs
 from tonguearray.contours.core.geometry import flat_matrix, radius, regress, similarity, speaker_covariance
 from tonguearray.contours.core.inputs import Sample
-from tonguearray.contours.core.sensors import check_on_tongue, places_of
 from tonguearray.contours.model.dataset import ContourModel, from_dataset, from_network, to_dataset
 from tonguearray.contours.model.network import Network
 from tonguearray.contours.model.strangers import sources_of
@@ -21,13 +20,11 @@ from tonguearray.contours.training.fitting import FEWEST_FRAMES, mean_errors, us
 from tonguearray.contours.training.slips import read_clean_sample, with_slips_named
 from tonguearray.curves import mean_shape
 from tonguearray.errors import InputError
-from tonguearray.sensors import on_tongue
 from tonguearray.store import fingerprint, provenance
 from tonguearray.tasks import one_thread
 
 METHODS = ("regularised", "paper")
 _MOST_CONTOURS = 300  # by then a model fitted afresh is as good
-_SENSOR_FRAMES = 20_000
 _BARE_SCALE = 1.75  # with only unnamed landmarks, a larger scale more likely means that they are other points
 
 
@@ -84,35 +81,10 @@ def adapt(
     if sensors is not None or inputs.is_named(array):
         if palate is None and isinstance(contour, xr.Dataset) and "palate" in contour:
             palate = contour["palate"].transpose(..., "space")
-        # The tracks keep any third axis, which tells a sensor off the midline.
-        return _to_sensors(reference, inputs.cohort(contour), sensors, tip_offset, palate)
+        return adapt_to_sensors(reference, inputs.cohort(contour), sensors, tip_offset, palate)
     if palate is not None:
         raise InputError("a palate bounds a model adapted to EMA; with traced contours, leave it out")
     return _to_contours(reference, array, method, labelled="point" in contour.coords)
-
-
-def _to_sensors(
-    reference: ContourModel,
-    tracks: xr.DataArray,
-    sensors: Sequence[str] | None,
-    tip_offset: float,
-    palate: Any,
-) -> xr.Dataset:
-    if sensors is None:  # in a store of many speakers, this one may lack some
-        used = tracks.notnull().any(["subject", "frame", "space"]).values
-        known = [str(name) for name in tracks["point"].values[used]]
-        sensors = on_tongue(known) if len(on_tongue(known)) > 1 else known
-    tracks, space = tracks.isel(point=places_of(tracks, sensors)), slice(reference.mean.shape[1])
-    names, (sample, totals) = (
-        tuple(map(str, tracks["point"].values)),
-        inputs.read_sample(tracks, _SENSOR_FRAMES),
-    )
-    check_on_tongue(sample.contour, names)
-    model, facts, errors = adapt_to_sensors(reference, sample.contour[..., space], names, tip_offset, palate)
-    settings = {"reference": reference.digest(), "sensors": names, "tip_offset": tip_offset}
-    facts |= provenance(settings, fingerprint(tracks.isel(space=space))) | {"frames_given": int(totals.sum())}
-    model = replace(model, sources=sources_of(tracks), credit=reference.credit)
-    return to_dataset(model, facts, sensor_error=np.array(errors))
 
 
 def _to_contours(reference: ContourModel, array: xr.DataArray, method: str, *, labelled: bool) -> xr.Dataset:
@@ -133,8 +105,9 @@ def _to_contours(reference: ContourModel, array: xr.DataArray, method: str, *, l
             checks.check_order(landmarks, expected, [f"point {label}" for label in labels])
     model, facts = _adapted(reference, adaptable(reference, sample, method), method)
     facts |= provenance({"reference": reference.digest(), "method": method}, fingerprint(array))
-    model = replace(model, sources=sources_of(array), points=whole["point"].values, credit=reference.credit)
-    return with_slips_named(to_dataset(model, facts | {"frames_given": int(totals.sum())}), slips, array)
+    facts |= {"frames_given": int(totals.sum()), **reference.credit}
+    result = to_dataset(replace(model, sources=sources_of(array)), whole["point"].values, facts)
+    return with_slips_named(result, slips, array)
 
 
 def adaptable(reference: ContourModel, sample: Sample, method: str) -> Sample:

@@ -4,31 +4,45 @@ The sensors are placed along the reference by their distances from the tip, whic
 contour is then the Gaussian conditional on them, under the reference's movements and speakers' differences.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from tonguearray import curves
 from tonguearray.contours.adaptation.anchoring import Outline, outline_of, upright
 from tonguearray.contours.core.geometry import columns, regress, resolution, speaker_covariance
-from tonguearray.contours.core.sensors import steady_frames
-from tonguearray.contours.model.dataset import ContourModel, from_network
+from tonguearray.contours.core.inputs import read_sample
+from tonguearray.contours.core.sensors import check_on_tongue, places_of, steady_frames
+from tonguearray.contours.model.dataset import ContourModel, from_network, to_dataset
 from tonguearray.contours.model.network import Network
+from tonguearray.contours.model.strangers import sources_of
 from tonguearray.errors import InputError
+from tonguearray.sensors import on_tongue
+from tonguearray.store import fingerprint, provenance
 
 _HABITS = 0.3  # variance by which a speaker's movements differ from the reference's, against their anatomy
 # Standard deviations in mm of a slide along the contour: of the sensors' mean place, which is only estimated,
 # and of flesh under a contour that keeps its shape, which ultrasound does not see.
 _MISPLACED, _SLIDING = 7.0, 3.0
-_TESTED_FRAMES = 1000
+_FRAMES, _TESTED_FRAMES = 20_000, 1000
 
 
 def adapt_to_sensors(
-    reference: ContourModel, position: np.ndarray, names: tuple[str, ...], tip_offset: float, palate: Any
-) -> tuple[ContourModel, dict, list[float]]:
-    """Return a linear model on the ``(frame, sensor, space)`` sensors, its facts, and each one's error."""
-    position, outline = steady_frames(position), outline_of(reference)
+    reference: ContourModel, ema: xr.DataArray, sensors: Sequence[str] | None, tip_offset: float, palate: Any
+) -> xr.Dataset:
+    """Return a linear model whose landmarks are the tongue's sensors, from one subject's positions."""
+    if sensors is None:  # in a store of many speakers, this one may lack some
+        used = ema.notnull().any(["subject", "frame", "space"]).values
+        known = [str(name) for name in ema["point"].values[used]]
+        sensors = on_tongue(known) if len(on_tongue(known)) > 1 else known
+    ema, space = ema.isel(point=places_of(ema, sensors)), slice(reference.mean.shape[1])
+    names = tuple(map(str, ema["point"].values))
+    sample, totals = read_sample(ema, _FRAMES)
+    check_on_tongue(sample.contour, names)  # with any third axis, which tells a sensor off the midline
+    position, outline = steady_frames(sample.contour[..., space]), outline_of(reference)
     spacing = np.median(np.linalg.norm(np.diff(position, axis=1), axis=-1), axis=0)
     places = tip_offset + np.append(0, spacing.cumsum())
     if not 0 <= tip_offset <= tip_offset + outline.end - places[-1]:
@@ -36,12 +50,16 @@ def adapt_to_sensors(
             f"the sensors lie from {tip_offset:g} to {places[-1]:.0f} mm behind the tip, and the model's "
             f"contour from 0 to {outline.end:.0f} mm: check --tip-offset, or use a longer model"
         )
-    model, roof = _through(reference, outline, position, places), _roof(palate, position)
-    facts: dict[str, Any] = {"frames_used": len(position), "sensor_distances": places.round(1).tolist()}
+    model = _through(reference, outline, position, places)
+    model = replace(model, sensors=names, palate=_roof(palate, position), sources=sources_of(ema))
+    settings = {"reference": reference.digest(), "sensors": names, "tip_offset": tip_offset}
+    facts = provenance(settings, fingerprint(ema.isel(space=space))) | reference.credit
+    facts |= {"frames_given": int(totals.sum()), "frames_used": len(position)}
+    facts["sensor_distances"] = places.round(1).tolist()
     hidden = range(len(names)) if len(names) >= 4 else ()
     if errors := [_hidden_error(reference, outline, position, places, one) for one in hidden]:
         facts["held_out_error"] = float(np.mean(errors))
-    return replace(model, sensors=names, palate=roof, points=np.arange(len(model.mean))), facts, errors
+    return to_dataset(model, np.arange(len(model.mean)), facts, sensor_error=np.array(errors))
 
 
 def _through(
@@ -119,8 +137,8 @@ def _roof(palate: Any, position: np.ndarray) -> np.ndarray | None:
         return None
     trace = trace if trace[0, 0] > trace[-1, 0] else trace[::-1]
     trace = trace[np.append(True, np.diff(np.minimum.accumulate(trace[:, 0])) < 0)][::-1]
-    clearance = np.interp(position[..., 0], *trace.T, left=np.nan, right=np.nan) - position[..., 1]
-    clearance = clearance[np.isfinite(clearance)]
+    above = np.interp(position[..., 0], trace[:, 0], trace[:, 1], left=np.nan, right=np.nan)
+    clearance = (above - position[..., 1])[np.isfinite(above)]
     if len(clearance) == 0 or not -2 < np.median(clearance) < 40:
         raise InputError(
             "the palate does not lie above the sensors: give it in mm, in the sensors' own frame"

@@ -16,6 +16,7 @@ DIMS = ("subject", "frame", "point", "space")
 BLOCK_VALUES = 1_000_000
 MAX_COORDINATES = 900  # of one contour: covariances grow with its square, and their factors with its cube
 FOLDS = 5
+UNNAMED = xr.DataArray(np.array("", object))  # stands for a column of names that the data lacks
 _FULL_WEIGHT = 20  # speakers count equally, except those with fewer frames than this
 
 
@@ -89,8 +90,7 @@ def subjects(array: xr.DataArray) -> list[str]:
 
 def sessions(array: xr.DataArray) -> xr.DataArray:
     """Return the column that names a subject's sessions, or else one empty name."""
-    found = (array[name] for name in array.coords if str(name).casefold() == "session")
-    return next(found, xr.DataArray(np.array("", object)))
+    return next((array[name] for name in array.coords if str(name).casefold() == "session"), UNNAMED)
 
 
 def reach(values: Any) -> np.ndarray:
@@ -117,21 +117,21 @@ def shared(value: Any) -> Task:
 
 @dataclass(frozen=True)
 class Sample:
-    """Frames in memory. Those of one ``group`` are too alike to be both trained and tested on."""
+    """Frames in memory, with the number of each one's subject, frame, speaker and recording."""
 
     contour: np.ndarray
     subject: np.ndarray
     frame: np.ndarray
-    group: np.ndarray
-    weight: np.ndarray
+    speaker: np.ndarray
     recording: np.ndarray
+    weight: np.ndarray
 
     def __getitem__(self, frames: np.ndarray) -> "Sample":
         return Sample(*(part[frames] for part in vars(self).values()))
 
     def folds(self) -> list[np.ndarray]:
-        """Mark the frames that each fold holds out: whole groups, or blocks of time if there is only one."""
-        _, group = np.unique(self.group, return_inverse=True)
+        """Mark the frames that each fold holds out: whole speakers, or else recordings, or else blocks."""
+        _, group = np.unique(self.speaker if np.ptp(self.speaker) else self.recording, return_inverse=True)
         fold = group % FOLDS if group.any() else np.arange(len(group)) * FOLDS // len(group)
         return [fold == number for number in np.unique(fold)]
 
@@ -139,8 +139,7 @@ class Sample:
 def read_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray]:
     """Read about ``limit`` frames, evenly spread over each subject, and count each subject's frames.
 
-    Frames with no point are left out. Groups are speakers if there are several, and otherwise recordings.
-    Weights make speakers count equally.
+    Frames with no point are left out. Weights make speakers count equally.
     """
     parts = blocks(array.data, math.prod(array.shape[2:]))
     values = [piece(array, span) for span in parts]
@@ -163,8 +162,7 @@ def read_sample(array: xr.DataArray, limit: int) -> tuple[Sample, np.ndarray]:
     speaker = _numbered(array, "speaker", subject, frame) if "speaker" in array.coords else subject
     weight = 1 / np.bincount(speaker).clip(_FULL_WEIGHT)[speaker]
     recording = _numbered(array, "recording", subject, frame)
-    group = recording if len(np.unique(speaker)) == 1 else speaker
-    return Sample(contour, subject, frame, group, weight / weight.mean(), recording), totals
+    return Sample(contour, subject, frame, speaker, recording, weight / weight.mean()), totals
 
 
 def _traced(values: np.ndarray) -> np.ndarray:

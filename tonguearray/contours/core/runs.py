@@ -43,12 +43,10 @@ def over_runs(jobs: Sequence[Job], array: xr.DataArray, outputs: Sequence[Output
         data = variable.set_dims(sizes | {dim: variable.sizes[dim] for dim in tail}).data
         return data.reshape(*table, *data.shape[len(sizes) :])
 
-    time, unnamed = array.coords.get("time"), xr.DataArray(np.array("", object))
+    time = array.coords.get("time")
     time = time if time is not None and time.dtype.kind in "fiu" else xr.DataArray(np.nan)
-    labels = [
-        tabled(label.variable)
-        for label in (time, array.coords.get("recording", unnamed), inputs.sessions(array))
-    ]
+    recording = array.coords.get("recording", inputs.UNNAMED)
+    labels = [tabled(label.variable) for label in (time, recording, inputs.sessions(array))]
     values, names, tasks = tabled(array.variable, array.dims[-2:]), inputs.subjects(array), {}
     counts = inputs.reach(values)
     for span in inputs.blocks(values, math.prod(outputs[0][0].values())):

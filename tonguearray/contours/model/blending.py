@@ -35,8 +35,8 @@ def blend(
         (root, spread, volume), known = _invert(precisions, gap), max(size - len(gap), 1)
         for row in order[bounds[group] : bounds[group + 1]]:
             point = filled[row]
-            for i in gap:
-                point[i] = 0.0
+            for column in gap:
+                point[column] = 0.0
             gradient = (point @ precisions.reshape(size, -1)).reshape(size, count) - products
             distance[:] = moves[:] = 0.0
             for i in range(size):

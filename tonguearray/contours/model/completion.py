@@ -115,9 +115,8 @@ def _in_time(
     mean, unseen, space = model.mean.ravel(), np.isnan(model.variance), contour.shape[2]
     offsets = np.where(unseen, np.nan, contour.reshape(len(contour), -1) - mean)
     found = screen(offsets, lags, Dynamics.learn(model.covariance, offsets, lags), space)
-    filled, variance = np.reshape(
-        model.complete((found.kept + mean).reshape(contour.shape)), (2, -1, len(mean))
-    )
+    completed = model.complete((found.kept + mean).reshape(contour.shape))
+    filled, variance = (part.reshape(offsets.shape) for part in completed)
     empty = np.isnan(filled) & ~unseen
     if lags.any():
         # The mixture knows more of a lone frame than one Gaussian does. That counts as far as time leaves

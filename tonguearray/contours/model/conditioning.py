@@ -75,16 +75,16 @@ def _sweep(
             for j in range(i - i % space, i - i % space + space):
                 own = swept[i, j] if missing[i] else precision[i, j] - swept[i, j]
                 blocks[group, i // space, i % space, j % space] = own
-        for i in gap:
-            for j in gap:
-                scatter[i, j] += len(rows) * swept[i, j]
+        for lost in gap:
+            for other in gap:
+                scatter[lost, other] += len(rows) * swept[lost, other]
         for row in rows:
             group_of[row] = group
-            for i in gap:
+            for lost in gap:
                 total = 0.0
                 for j in range(size):
-                    total -= swept[i, j] * (0.0 if missing[j] else offsets[row, j])
-                filled[row, i] = total
+                    total -= swept[lost, j] * (0.0 if missing[j] else offsets[row, j])
+                filled[row, lost] = total
     return filled, blocks, group_of, scatter
 
 

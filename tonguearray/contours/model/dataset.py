@@ -32,8 +32,9 @@ class ContourModel:
     speakers: Speakers | None = None
     sensors: tuple[str, ...] = ()
     palate: np.ndarray | None = None
-    frames: float = np.inf  # how many it learnt from
     sources: tuple[Source, ...] = ()  # whom it was fitted or adapted to
+    # Only a model that was read from its dataset has the rest.
+    frames: float = np.inf  # how many it learnt from
     points: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # their labels
     credit: dict[str, str] = field(default_factory=dict)  # of the training data, with its limits
 
@@ -78,7 +79,8 @@ class ContourModel:
         """Lower the points that lie above the palate, in place."""
         if self.palate is not None:
             x, y = contour[..., 0], contour[..., 1]
-            np.minimum(y, np.interp(x, *self.palate.T[:2], left=np.inf, right=np.inf), out=y)
+            roof = np.interp(x, self.palate[:, 0], self.palate[:, 1], left=np.inf, right=np.inf)
+            np.minimum(y, roof, out=y)
         return contour
 
     def to_common(self, contour: np.ndarray, speaker: int) -> np.ndarray:
@@ -113,11 +115,11 @@ def from_network(
     return ContourModel(landmarks, network, mean, covariance, mixture, variance, 2.0 * len(centre))
 
 
-def to_dataset(model: ContourModel, attrs: dict[str, Any], **more: np.ndarray) -> xr.Dataset:
+def to_dataset(model: ContourModel, points: np.ndarray, attrs: dict, **more: np.ndarray) -> xr.Dataset:
     """Return the model's dataset, with ``more`` of the kind's variables that only describe it."""
     network, shape = model.network, model.mean.shape
     arrays: dict[str, Any] = {
-        "landmarks": model.points[model.landmarks],
+        "landmarks": points[model.landmarks],
         "origin": network.origin,
         "metric": network.metric,
         "weights": network.weights.reshape(-1, *shape),
@@ -132,14 +134,14 @@ def to_dataset(model: ContourModel, attrs: dict[str, Any], **more: np.ndarray) -
     optional: dict = {"centres": network.centres, "width": network.width, "sensor": list(model.sensors)}
     optional["source_subject"], optional["source_session"] = np.array(model.sources, object).reshape(-1, 2).T
     arrays |= {name: values for name, values in (optional | more).items() if len(values)}
-    coords = {"point": model.points, "space": list("xyz"[: shape[1]])}
+    coords = {"point": points, "space": list("xyz"[: shape[1]])}
     if model.speakers:
         arrays |= {"subject_mean": model.speakers.means, "subject_pose": model.speakers.poses}
         coords["subject"] = list(model.speakers.names)
     if model.palate is not None:
         arrays["palate"] = model.palate
     variables = {name: (KINDS[KIND].variables[name].dims, values) for name, values in arrays.items()}
-    return xr.Dataset(variables, coords, {"kind": KIND, **attrs, **model.credit})
+    return xr.Dataset(variables, coords, {"kind": KIND, **attrs})
 
 
 def from_dataset(dataset: xr.Dataset) -> ContourModel:
@@ -168,8 +170,8 @@ def from_dataset(dataset: xr.Dataset) -> ContourModel:
         speakers,
         tuple(arrays.get("sensor", ())),
         arrays.get("palate"),
-        dataset.attrs.get("frames_used", np.inf),
         tuple(zip(subjects, arrays.get("source_session", [""] * len(subjects)), strict=True)),
+        dataset.attrs.get("frames_used", np.inf),
         loaded["point"].values,
         {name: dataset.attrs[name] for name in ("credit", "limits") if name in dataset.attrs},
     )

@@ -46,10 +46,8 @@ class Dynamics:
             return still
         # The start, which counts as a few frames, has a rate for each principal component. Medians keep
         # mistracked points out of it, and Student's t weights keep them out of the rest.
-        now, before = (
-            condition(offsets[at], 0.0, covariance).filled @ still.modes for at in (after, after - 1)
-        )
-        moves, seen = np.median(np.square([now - before, now]), axis=1) / 0.455
+        now, before = (condition(offsets[after - lag], 0.0, covariance).filled for lag in (0, 1))
+        moves, seen = np.median(np.square([now - before, now] @ still.modes), axis=1) / 0.455
         back = np.linalg.inv(still.modes)
         start = back.T * (moves / seen.clip(1e-9, 1)).clip(0.02, 2) @ back
         steps, step_covariance, weight = offsets[after] - offsets[after - 1], start, len(start)

@@ -99,19 +99,16 @@ def fit(
     sample, speakers = pooled(sample, array)
     chosen = given_or_spread(landmarks, points, sample.contour)
     model, basis, table, facts = train(sample, chosen, method, centres)
-    model = replace(
-        model, speakers=speakers, sources=sources_of(array.isel(subject=totals > 0)), points=points
-    )
+    model = replace(model, speakers=speakers, sources=sources_of(array.isel(subject=totals > 0)))
     if totals.sum() > len(sample.contour):
         equations, facts["frames_used"], slips = _all_frames(model, basis, method, array, sample, totals)
         model = _solved(model, basis, equations, facts["penalty"])
-    facts |= provenance(
-        {"method": method, "centres": centres, "landmarks": points[chosen].tolist()}, fingerprint(array)
-    )
+    settings = {"method": method, "centres": centres, "landmarks": points[chosen].tolist()}
+    facts |= provenance(settings, fingerprint(array)) | {"frames_given": given}
     if scant.any():
         facts["subjects_left_out"] = [str(name) for name in array["subject"].values[scant]]
     seen = presence(sample.contour[usable(sample.contour, chosen, method)])
-    result = to_dataset(model, facts | {"frames_given": given}, point_seen=seen, cv_error=table)
+    result = to_dataset(model, points, facts, point_seen=seen, cv_error=table)
     return with_slips_named(result.assign_coords(cv_width=WIDTHS[method], cv_penalty=PENALTIES), slips, array)
 
 
@@ -128,7 +125,7 @@ def pooled(sample: Sample, array: xr.DataArray) -> tuple[Sample, Speakers | None
     """Move several subjects' contours into common coordinates. A single subject's stay as they are."""
     subjects, subject = np.unique(sample.subject, return_inverse=True)
     if len(subjects) == 1:
-        return replace(sample, group=sample.recording), None
+        return sample, None
     names = [str(name) for name in array["subject"].values[subjects]]
     speakers = align_speakers(names, [sample.contour[sample.subject == number] for number in subjects])
     return replace(sample, contour=speakers.to_common(sample.contour, subject)), speakers
@@ -255,9 +252,8 @@ def _block_sums(shared: tuple, values: np.ndarray, span: Span, speaker: int, wei
     """Return a block's normal equations, its count of frames, and its list of slips."""
     (model, basis, method), given = shared, inputs.measured(values)
     clean = without_slips(given)
-    slips = [
-        (span.subject, span.start + row, point) for row, point in np.argwhere(present(given) > present(clean))
-    ]
+    lost = np.argwhere(present(given) & ~present(clean))
+    slips = [(span.subject, span.start + row, point) for row, point in lost]
     contour = model.to_common(clean[usable(clean, model.landmarks, method)], speaker)
     rows = _rows(model, contour, np.full(len(contour), weight), method)[1]
     apart = np.arange(len(model.mean))  # points that share their gaps here may not do so in other blocks
