@@ -71,7 +71,7 @@ def test_the_worst_subject_comes_first():
 def test_labels_are_never_mathematics():
     names = ["$a_1$", "_hidden", r"\$ $\frac{$"]
     figure, (axes,) = panels(1)
-    legend(figure, axes.plot(np.eye(3)), names)
+    legend(figure, zip(names, axes.plot(np.eye(3)), strict=True))
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(file := io.StringIO(), format="svg")
     assert all(f">{name}</text>" in file.getvalue() for name in names)

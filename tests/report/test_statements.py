@@ -15,8 +15,6 @@ import tonguearray as ta
 from tests.measures.test_coordination import said
 from tests.store.cohorts import cine, spoken
 from tonguearray.annotations.playback import in_order, own_traces, recordings_of
-from tonguearray.cine import planes
-from tonguearray.cine.movies import own_movie
 from tonguearray.report.pages import traces
 from tonguearray.report.style import MOST_PANELS
 from tonguearray.schema.gestures import LANDMARKS
@@ -172,12 +170,3 @@ def test_a_pair_without_a_lag_is_not_counted_beside_its_label():
     pairs["onset_lag"].values.flat[0] = np.nan
     (tick,) = ta.report.token_values(pairs).axes[0].get_yticklabels()
     assert tick.get_text().endswith("(2)")
-
-
-@pytest.mark.parametrize("small", [0, 10**6])
-def test_a_movie_is_read_without_its_padding_from_a_store_or_a_selection(small, tmp_path, monkeypatch):
-    monkeypatch.setattr(planes, "SMALL", small)
-    movies = cine(["ann", "bob"], frames=5).assign(length=("subject", [5, 3]))
-    store = ta.write_store(movies, tmp_path / "cine.zarr")
-    for some in store, store.isel(frame=[1, 2, 4]):
-        xr.testing.assert_identical(planes.read_movie(some, 1).compute(), own_movie(some, 1).compute())

@@ -10,8 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from tonguearray.blocks import lengths, source_of
-from tonguearray.io.speech.recording import interval_table, takes
 from tonguearray.recordings import Recording, recordings, spread
+from tonguearray.store.direct import direct
 
 UNTIMED_RATE = 10  # frames a second at which to play a recording that has no times
 # Coordinates that the package makes. Any other is one of the study's own columns.
@@ -34,7 +34,7 @@ class Playable:
     times: np.ndarray
     timed: bool
     tiers: dict[str, Tier]
-    audio: xr.DataArray | None
+    audio: xr.Variable | None  # with the attributes ``rate`` and ``start``
     columns: dict[str, str]
 
     @cached_property
@@ -47,10 +47,8 @@ class Playable:
         if self.audio is None:
             return np.empty(0)
         own, seconds = self.audio.attrs["rate"], min(seconds, self.end - self.times[0])
-        first, samples = (
-            round((self.times[0] - self.audio.attrs["start"]) * own),
-            np.zeros(round(seconds * own)),
-        )
+        first = round((self.times[0] - self.audio.attrs["start"]) * own)
+        samples = np.zeros(round(seconds * own), np.float32)
         start, stop = max(first, 0), min(first + len(samples), self.audio.size)
         if start >= stop or seconds * rate < 2:
             return np.empty(0)
@@ -68,20 +66,13 @@ def recordings_of(own: xr.Dataset) -> list[Playable]:
         times = np.arange(len(names)) / UNTIMED_RATE
         tiers = _frame_tiers({"recording": names, "prompt": prompts} | columns, times)
         return [Playable("", "", slice(0, len(names)), times, False, tiers, None, {})]
-    speech = own[[name for name in own.data_vars if str(name).startswith(("interval_", "audio"))]]
-    speech = speech.drop_vars("subject", errors="ignore").expand_dims(subject=[""])
-    intervals: dict[str, dict[str, Tier]] = {}
-    for row in interval_table(speech).itertuples():
-        intervals.setdefault(row.recording, {}).setdefault(row.tier, []).append(
-            (row.start, row.end, row.label)
-        )
-    sounds = {recording: samples for _, recording, samples in takes(speech)}
+    intervals, sounds = _intervals(own, names[starts]), _takes(own)
     clock, found = own["time"].values if "time" in own.coords else np.full(len(names), np.nan), []
     for span in spans:
         name, rising = names[span.start], _rising(clock[span])
         times = np.arange(span.stop - span.start) / UNTIMED_RATE if rising is None else rising
         timed = rising is not None
-        tiers, audio = (intervals.get(name, {}), sounds.get(name)) if timed else ({}, None)
+        tiers, audio = (intervals[name], sounds.get(name)) if timed else ({}, None)
         here = {title: values[span] for title, values in columns.items() if not (tiers and title == "label")}
         same = {title: str(each[0]) for title, each in here.items() if (each == each[0]).all()}
         tiers = (
@@ -90,6 +81,29 @@ def recordings_of(own: xr.Dataset) -> list[Playable]:
         if timed and "event_time" in own and (events := own["event_time"].to_series().dropna()).size:
             tiers = tiers | {"events": [(time, time, str(event)) for event, time in events.items()]}
         found.append(Playable(name, prompts[span.start], span, times, timed, tiers, audio, same))
+    return found
+
+
+def _intervals(own: xr.Dataset, names: np.ndarray) -> dict[str, dict[str, Tier]]:
+    """Return the tiers of the recordings that have these names."""
+    found: dict[str, dict[str, Tier]] = {name: {} for name in names}
+    if "interval_start" in own:
+        columns = [own[f"interval_{name}"].values for name in ("recording", "tier", "start", "end", "label")]
+        wanted = pd.Index(columns[0], object).isin(found) & np.isfinite(columns[2])
+        for name, tier, *interval in zip(*(each[wanted].tolist() for each in columns), strict=True):
+            found[name].setdefault(tier, []).append(tuple(interval))
+    return found
+
+
+def _takes(own: xr.Dataset) -> dict[str, xr.Variable]:
+    """Return each recording's sound, unread."""
+    found, end = {}, 0
+    if "audio" in own:
+        columns = (own[f"audio_{name}"].values.tolist() for name in ("recording", "count", "rate", "start"))
+        for name, count, rate, start in zip(*columns, strict=True):
+            if count:
+                found[name] = own.variables["audio"][end : (end := end + count)]
+                found[name].attrs = {"rate": rate, "start": start}
     return found
 
 
@@ -119,13 +133,14 @@ def _split(own: xr.Dataset) -> list[Recording]:
 def own_traces(dataset: xr.Dataset, subjects: Iterable[int]) -> list[xr.Dataset]:
     """Return the subjects at these positions of contours, EMA or measures, without the padding."""
     main = next((name for name in ("contour", "position", "time") if name in dataset.variables), None)
-    counts, found, named = lengths(dataset), [], "frame" in dataset.get("recording", xr.DataArray()).dims
+    counts, view, found = lengths(dataset), direct(dataset), []
+    named = "frame" in dataset.get("recording", xr.DataArray()).dims
     # A choice of recordings blanks the other frames. A store's names are read only if it may start blank.
     chosen = bool(main and named) and bool(
-        not source_of(dataset[main]) or dataset.get("time", dataset[main]).isel(frame=0).isnull().any()
+        not source_of(dataset[main]) or view.get("time", view[main]).isel(frame=0).isnull().any()
     )
     for subject in subjects:
-        own = dataset.isel(subject=subject, frame=slice(max(counts[subject], 1)))
+        own = view.isel(subject=subject, frame=slice(max(counts[subject], 1)))
         if chosen:
             blank = own["recording"].values == ""
             if blank.any() and not blank[-1] and own[main][blank].isnull().all():
@@ -137,11 +152,8 @@ def own_traces(dataset: xr.Dataset, subjects: Iterable[int]) -> list[xr.Dataset]
 def with_frames(own: xr.Dataset, frames: slice | np.ndarray) -> xr.Dataset:
     """Take the frames at these positions and load them in one go, but leave the sound where it is."""
     own = own.isel(frame=frames)
-    return (
-        own.drop_vars("audio", errors="ignore")
-        .compute()
-        .assign({name: own[name].variable for name in {"audio"} & set(own)})
-    )
+    sound = {name: own.variables[name] for name in own if name == "audio"}
+    return own.drop_vars(sound).compute().assign(sound)
 
 
 def side_view(positions: xr.DataArray) -> np.ndarray:

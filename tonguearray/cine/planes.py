@@ -1,10 +1,8 @@
 """Cut volumes as radiologists view them: the face to the left or top, and the speaker's right on the left."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import permutations
+from itertools import chain, permutations
 from typing import Any
 
 import numpy as np
@@ -12,15 +10,11 @@ import xarray as xr
 from scipy import ndimage
 from skimage.measure import find_contours
 
-from tonguearray.blocks import piece, spans
-from tonguearray.cine.movies import own_movie
 from tonguearray.grid import Grid, grid_of, scaling
-from tonguearray.recordings import FRAMES
-from tonguearray.tasks import compute, task
 
 MOST_SIDE = 256
 MOST_LABELS = 24
-SMALL = 8_000_000  # voxels of a movie that is simply loaded
+SMALL = 8_000_000  # voxels that are read at once
 # Outlines lie on dark images, so theirs are light.
 MASK_COLOURS = ("#FFD21F", "#FF7F50", "#7CFC9A", "#FFFFFF")
 MUSCLE_COLOURS = ("#38B6FF", "#E879F9", "#4ADE80", "#FB7185", "#FB923C", "#A5B4FC", "#2DD4BF", "#D9F99D")
@@ -99,41 +93,17 @@ def centre_of(movie: xr.Dataset) -> np.ndarray:
     return grid_of(movie).centre
 
 
-def read_movie(cine: xr.Dataset, subject: int, frames: slice | None = None) -> xr.Dataset:
-    """Return one subject without its padding. If it is small it is read at once, with no slicing by Dask."""
-    own = cine["frame"].values < cine["length"].values[subject]
-    part = slice(subject, subject + 1), frames or slice(np.flatnonzero(own).max(initial=0) + 1)
-    lazy = {name: each for name, each in cine.variables.items() if each.chunks and each.dims[:2] == FRAMES}
-    rest = cine.drop_vars(lazy).isel(dict(zip(FRAMES, part, strict=True)))
-    if any(rest.sizes["frame"] * math.prod(each.shape[2:]) > SMALL for each in lazy.values()):
-        return own_movie(cine.isel(frame=part[1]), subject)
-    (values,) = compute([task(dict, {name: piece(each, part) for name, each in lazy.items()})])
-    read = rest.assign({name: (each.dims, values[name], each.attrs) for name, each in lazy.items()})
-    return own_movie(read.set_coords(list(cine.coords)), 0)
+def in_blocks(movie: xr.DataArray) -> Iterator[np.ndarray]:
+    """Yield a movie's values in runs of whole frames, so that it is never in memory all at once."""
+    run = max(SMALL * len(movie) // movie.size, 1)
+    return (movie.variable[start : start + run].values for start in range(0, len(movie), run))
 
 
-def read_planes(
-    movie: xr.Dataset, planes: Sequence[Plane], names: Iterable[str] = ("image", *LAYERS)
-) -> list[dict[str, np.ndarray]]:
-    """Return the named variables in each plane as ``(frame, row, column)``, reading a block at a time."""
-    found: list[dict[str, np.ndarray]] = [{} for _ in planes]
-    for name in (name for name in names if name in movie):
-        cuts = by_block(partial(_cuts, planes), movie[name])
-        for layers, parts in zip(found, zip(*cuts, strict=True), strict=True):
-            layers[name] = np.concatenate(parts)
-    return found
-
-
-def by_block(function: Callable[[np.ndarray], Any], movie: xr.DataArray) -> list[Any]:
-    """Return the function's result for each run of whole frames, in order."""
-    if not movie.chunks:
-        return [function(movie.values)]
-    runs = spans([len(movie)], movie.data[None])
-    return compute([task(function, piece(movie, run.frames)) for run in runs])
-
-
-def _cuts(planes: Sequence[Plane], block: np.ndarray) -> list[np.ndarray]:
-    return [plane.cut(block) for plane in planes]
+def cut_frames(movie: xr.Dataset, planes: Sequence[Plane]) -> Iterator[list[dict[str, np.ndarray]]]:
+    """Yield for each frame its image and labels in each plane, as ``(row, column)``."""
+    names = [name for name in ("image", *LAYERS) if name in movie]
+    for volumes in zip(*(chain.from_iterable(in_blocks(movie[name])) for name in names), strict=True):
+        yield [dict(zip(names, map(plane.cut, volumes), strict=True)) for plane in planes]
 
 
 def window(images: Iterable[np.ndarray]) -> tuple[float, float]:

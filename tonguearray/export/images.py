@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 import tonguearray as ta
-from tonguearray.cine.planes import by_block
+from tonguearray.cine.planes import in_blocks
 from tonguearray.export.animation import write_animation
 from tonguearray.export.meshes import surface, write_ply
 from tonguearray.export.sources import by_component, own_part, subject_folders
@@ -89,18 +89,14 @@ def meshes(dataset: xr.Dataset) -> Iterator[Job]:
         for layer in (layer for layer in ("mask", "muscles") if layer in movie):
             named = movie["muscle_name"].to_series() if layer == "muscles" and "muscle_name" in movie else {}
             titles = {n: f"-{file_names([name])[name]}" for n, name in named.items()}
-            for frame, present in zip(movie["frame"].values, _labels(movie[layer]), strict=True):
+            volumes = chain.from_iterable(in_blocks(movie[layer]))
+            for frame, labels in zip(movie["frame"].values, volumes, strict=True):
+                present = np.unique(labels[labels > 0]).tolist()
                 names = [
                     f"{start}meshes/{layer}-{n}{titles.get(n, '')}/frame-{frame:03d}.ply" for n in present
                 ]
                 if names:
                     yield names, partial(_write_meshes, movie[[layer, "affine"]], layer, frame, present)
-
-
-def _labels(movie: xr.DataArray) -> list[list[int]]:
-    """List the labels that each frame has."""
-    found = by_block(lambda block: [np.unique(frame[frame > 0]) for frame in block], movie)
-    return [labels.tolist() for block in found for labels in block]
 
 
 def _write_meshes(movie: xr.Dataset, layer: str, frame: int, present: list[int], *paths: Path) -> None:

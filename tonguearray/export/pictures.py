@@ -14,17 +14,16 @@ from tonguearray.cine.planes import (
     MUSCLE_COLOURS,
     Plane,
     centre_of,
+    cut_frames,
     grey_levels,
     outlines,
     planes_of,
-    read_planes,
     window,
 )
 from tonguearray.curves import band_edge, bounds
 from tonguearray.grid import grid_of
 
 CONTOUR, BAND, CURSOR, SHADE, LIT = "#38B6FF", "#123A52", "#FF7F50", "#262626", "#606060"
-_BATCH = 128  # frames that are read at a time
 _FINER = 2  # traces are drawn this many times as large and then reduced, which smooths their edges
 _MOST_TIERS, _STRIP_SECONDS = 3, 1.2
 
@@ -32,19 +31,15 @@ _MOST_TIERS, _STRIP_SECONDS = 3, 1.2
 def slice_pictures(movie: xr.Dataset, positions: np.ndarray, side: int) -> Iterator[Image.Image]:
     """Yield the frames at ``positions`` in up to three planes with outlines, each at most ``side`` pixels."""
     planes = planes_of(grid_of(movie), centre_of(movie))
-    some = movie.isel(frame=evenly(movie.sizes["frame"], 4))
-    limits = window(cut["image"] for cut in read_planes(some, planes, ["image"]))
-    sizes = np.array([plane.mm for plane in planes])
+    some = movie["image"][evenly(movie.sizes["frame"], 4)].values
+    limits, sizes = window(plane.cut(some) for plane in planes), np.array([plane.mm for plane in planes])
     sizes = (sizes * side / sizes.max()).round().astype(int).clip(1)
-    for start in range(0, len(positions), _BATCH):
-        cuts = read_planes(movie.isel(frame=positions[start : start + _BATCH]), planes)
-        for frame in range(len(cuts[0]["image"])):
-            picture, left = Image.new("RGB", (sizes[:, 0].sum(), sizes[:, 1].max())), 0
-            for plane, cut, size in zip(planes, cuts, sizes.tolist(), strict=True):
-                panel = _slice(plane, {name: values[frame] for name, values in cut.items()}, limits, size)
-                picture.paste(panel, (left, (picture.height - panel.height) // 2))
-                left += panel.width
-            yield picture
+    for cuts in cut_frames(movie.isel(frame=positions), planes):
+        picture, left = Image.new("RGB", (sizes[:, 0].sum(), sizes[:, 1].max())), 0
+        for plane, layers, size in zip(planes, cuts, sizes.tolist(), strict=True):
+            picture.paste(_slice(plane, layers, limits, size), (left, (picture.height - size[1]) // 2))
+            left += size[0]
+        yield picture
 
 
 def _slice(
@@ -80,8 +75,8 @@ def trace_pictures(own: xr.Dataset, positions: np.ndarray, side: int) -> Iterato
         _line(pen, placed(palate), "white")
     for frame, mm in enumerate(points):
         pen = ImageDraw.Draw(picture := backdrop.copy())
-        if spreads is not None:
-            _band(pen, placed(mm), 2 * scale * spreads[frame])
+        if spreads is not None and len(edge := band_edge(mm, 2 * spreads[frame])) > 2:
+            pen.polygon(placed(edge).ravel().tolist(), BAND)
         if "contour" in own:
             _line(pen, placed(mm), CONTOUR)
         else:
@@ -97,11 +92,6 @@ def _line(pen: ImageDraw.ImageDraw, points: np.ndarray, colour: str) -> None:
             pen.line(piece.ravel().tolist(), colour, 4 * _FINER, joint="curve")
         elif len(piece):
             _dot(pen, piece[0], 3 * _FINER, colour)
-
-
-def _band(pen: ImageDraw.ImageDraw, points: np.ndarray, reach: np.ndarray) -> None:
-    if (edge := band_edge(points, reach)).size > 4:
-        pen.polygon(edge.ravel().tolist(), BAND)
 
 
 def _sensors(pen: ImageDraw.ImageDraw, points: np.ndarray, names: np.ndarray) -> None:

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.blocks import filled_lengths, lengths, piece, spans
+from tonguearray.blocks import filled_lengths, lengths, spans
 from tonguearray.errors import InputError
 from tonguearray.schema import validate
-from tonguearray.tasks import compute
+from tonguearray.store.direct import direct
 
 Table: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]  # a long one comes in blocks of rows
 
@@ -125,17 +125,10 @@ def _blocks(dataset: xr.Dataset, dims: tuple[str, ...], counts: np.ndarray) -> I
     """Yield each subject's frames or tokens in blocks of rows, so that a store of any size can be written."""
     along, main = dims[1], next((name for name in _POSITIONS if name in dataset), "")
     step = max(_ROWS_A_BLOCK // math.prod(dataset.sizes[dim] for dim in dims[2:]), 1)
+    view = direct(dataset)
     for subject, start, stop in spans(counts.clip(min=np.arange(len(counts)) == 0), most=step):
-        block = _block(dataset, {"subject": slice(subject, subject + 1), along: slice(start, stop)})
+        block = view.isel({"subject": slice(subject, subject + 1), along: slice(start, stop)}).compute()
         yield _rows(block.isel({along: _is_real(block, along, main)}), dims, main)
-
-
-def _block(dataset: xr.Dataset, box: dict[Any, slice]) -> xr.Dataset:
-    """Read a box straight from each variable's source. Slicing Dask's graph costs as much as its padding."""
-    own = dataset.variables
-    pieces = [piece(each, tuple(box.get(dim, slice(None)) for dim in each.dims)) for each in own.values()]
-    read = {name: (own[name].dims, values) for name, values in zip(own, compute(pieces), strict=True)}
-    return xr.Dataset({name: read[name] for name in dataset}, {name: read[name] for name in dataset.coords})
 
 
 def _is_real(block: xr.Dataset, along: str, main: str) -> np.ndarray:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure, FigureBase
 
-from tonguearray.cine.planes import Plane, centre_of, grey_levels, outlines, planes_of, read_planes, window
+from tonguearray.cine.planes import Plane, centre_of, cut_frames, grey_levels, outlines, planes_of, window
 from tonguearray.grid import grid_of
 from tonguearray.report.style import WIDTH, Scale
 
@@ -26,12 +26,11 @@ def show(axes: Axes, plane: Plane, layers: Mapping[str, np.ndarray], limits: tup
         axes.text(x, y, letter, transform=axes.transAxes, color="white", ha="center", va="center", size=7)
 
 
-def show_first(axes: Axes, movie: xr.Dataset, title: str) -> Plane:
+def show_first(axes: Axes, movie: xr.Dataset) -> Plane:
     """Draw a movie's first frame, from the side if possible, and return the plane in which it is drawn."""
     plane = planes_of(grid_of(movie), centre_of(movie))[0]
-    layers = {name: values[0] for name, values in read_planes(movie, [plane])[0].items()}
+    (layers,) = next(cut_frames(movie, [plane]))
     show(axes, plane, layers, window([layers["image"]]))
-    axes.set_title(title, size=10)
     return plane
 
 
@@ -63,7 +62,7 @@ def show_frames(
     All are at one scale, and a lone volume's planes stand side by side. ``margin`` inches hold labels.
     """
     planes = [planes_of(grid_of(movie), through) for _, movie, through in columns]
-    cuts = [read_planes(movie, own) for (_, movie, _), own in zip(columns, planes, strict=True)]
+    cuts = [next(cut_frames(movie, own)) for (_, movie, _), own in zip(columns, planes, strict=True)]
     limits = window(cut["image"] for own in cuts for cut in own)
     widths, heights = np.transpose([plane.mm for plane in planes[0]])
     across = np.full(len(columns), widths.max()) if columns[1:] else widths
@@ -75,6 +74,6 @@ def show_frames(
     for axes, plane in zip(found[:, 0], planes[0], strict=True):
         axes.text(-0.02, 0.5, plane.name, transform=axes.transAxes, rotation=90, ha="right", va="center")
     for (row, column), axes in np.ndenumerate(found):
-        show(axes, planes[column][row], {name: each[0] for name, each in cuts[column][row].items()}, limits)
+        show(axes, planes[column][row], cuts[column][row], limits)
         axes.set_title("" if row else columns[column][0], size=11)
     return figure, found

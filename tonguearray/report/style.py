@@ -1,18 +1,20 @@
 """Colours, sizes and helpers that all figures share. Figures are plain `Figure` objects, without pyplot."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
+from tonguearray.curves import band_edge
 from tonguearray.schema import require, validate
 from tonguearray.store.describing import printable
 
@@ -20,10 +22,11 @@ from tonguearray.store.describing import printable
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A68D8", "#AA3377", "#999933")
 BLUE, RED, GREY = COLOURS[0], COLOURS[1], "#888888"
 WIDTH = 10.0  # inches
+PALE: dict[str, Any] = {"alpha": 0.2, "linewidth": 0}  # of bands
 _DASHES = ("-", "--", ":", "-.", (0, (8, 2)), (0, (5, 1.5, 1, 1.5, 1, 1.5)), (0, (2, 4)))
 MOST_PANELS, MOST_POINTS = 48, 400  # of a figure, and along a line
 MOST_LINES = len(COLOURS) * len(_DASHES)
-_KEY_COLUMNS, _KEY_CHARACTERS = 8, 11  # at most, and those that fit in an inch
+_KEY_COLUMNS, _CHARACTERS = 8, 11  # at most, and those that fit in an inch
 
 
 @dataclass(frozen=True)
@@ -63,18 +66,48 @@ def signed_scale(name: str, most: float) -> Scale:
     return Scale(name, "coolwarm", {-most: f"−{most:.2g}", 0: "0", most: f"+{most:.2g}"})
 
 
-def panels(count: int, *, columns: int = 4, height: float = 2.8) -> tuple[Figure, list[Axes]]:
-    """Return a figure and its ``count`` axes, in rows of ``height`` inches."""
-    columns = max(min(count, columns), 1)
-    rows = max(-(-count // columns), 1)
+def panels(
+    titles: int | Sequence[object], *, columns: int = 4, height: float = 2.8
+) -> tuple[Figure, list[Axes]]:
+    """Return a figure with an axes for each title, or so many without one, in rows of ``height`` inches."""
+    titles = [""] * titles if isinstance(titles, int) else titles
+    columns = max(min(len(titles), columns), 1)
+    rows = max(-(-len(titles) // columns), 1)
     width = WIDTH * (1 if columns > 1 else 0.7 if rows > 1 else 0.54)  # a lone panel fits a phone's screen
     figure = Figure(figsize=(width, rows * height), layout="constrained")
-    found = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
-    for axes in found:
+    for number, title in enumerate(titles, 1):
+        axes = figure.add_subplot(rows, columns, number)
+        axes.set_title(plain(title, int(1.3 * _CHARACTERS * width / columns)), size=10)
         axes.spines[["top", "right"]].set_visible(False)
-        if count > 6:  # ticks take most of a large figure's time
+        if len(titles) > 6:  # ticks take most of a large figure's time
             axes.locator_params(nbins=4)
-    return figure, found
+    return figure, figure.axes
+
+
+def from_the_side(axes: Axes) -> None:
+    """Give the axes true proportions, and name them."""
+    axes.set(xlabel="forward (mm)", ylabel="up (mm)", aspect="equal", adjustable="datalim")
+
+
+def banded(axes: Axes, x: Any, middle: Any, edges: Sequence = (), colour: str = BLUE, **style: Any) -> Line2D:
+    """Draw a curve in the band between two ``edges``, if it has any, or a lone value on its bar."""
+    lone = len(x) == 1
+    if len(edges):
+        axes.fill_between(x + np.array([-0.1, 0.1]) if lone else x, *edges, color=colour, **PALE)
+    return axes.plot(x, middle, "o" if lone else "-", color=colour, **style)[0]
+
+
+def tongue(axes: Axes, contour: np.ndarray, reach: np.ndarray, colour: str = BLUE, **style: Any) -> None:
+    """Draw a ``(point, 2)`` contour in a band that reaches so far across it. Gaps are left open."""
+    axes.plot(*contour.T, color=colour, linewidth=1.3, **style)
+    known = np.flatnonzero(np.isfinite(contour + reach).all(axis=1))
+    for run in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1):
+        axes.fill(*band_edge(contour[run], reach[run]).T, color=colour, **PALE)
+
+
+def colour_at(number: int) -> str:
+    """Return the colour of the first, second or any later thing."""
+    return COLOURS[number % len(COLOURS)]
 
 
 def line_style(number: int) -> dict[str, Any]:
@@ -99,8 +132,7 @@ def over_frames(frames: ArrayLike, courses: Mapping[str, np.ndarray], names: Arr
         lines = named_lines(axes, frames, values)
         axes.set(xlabel="frame", ylabel=label)
         whole_ticks(axes)
-    legend(figure, lines, np.asarray(names).tolist())
-    return figure
+    return legend(figure, zip(np.asarray(names).tolist(), lines, strict=True))
 
 
 def plain(text: object, most: int = 28) -> str:
@@ -110,12 +142,18 @@ def plain(text: object, most: int = 28) -> str:
     return text.replace("$", r"\$")
 
 
-def legend(figure: Figure, handles: Sequence, labels: Sequence[object]) -> None:
-    """Add a key below the axes, and make the figure taller if the key needs several rows."""
-    if not handles:
-        return
-    texts = [plain(label, 44) for label in labels]
-    fitting = figure.get_figwidth() / (0.7 + np.mean(sorted(map(len, texts))[-3:]) / _KEY_CHARACTERS)
+def legend(figure: Figure, named: Iterable[tuple[object, Artist]] = ()) -> Figure:
+    """Add a key below the axes, of the ``named`` artists and then of those that were drawn with a label.
+
+    The figure grows taller if the key needs several rows.
+    """
+    labelled = {}
+    for axes in figure.axes:
+        labelled |= dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
+    if not (entries := [*named, *labelled.items()]):
+        return figure
+    texts, handles = [plain(name, 44) for name, _ in entries], [handle for _, handle in entries]
+    fitting = figure.get_figwidth() / (0.7 + np.mean(sorted(map(len, texts))[-3:]) / _CHARACTERS)
     columns = int(np.clip(fitting, 1, min(len(handles), _KEY_COLUMNS)))
     rows = -(-len(handles) // columns)
     columns = -(-len(handles) // rows)  # so that the last row is as full as can be
@@ -124,6 +162,7 @@ def legend(figure: Figure, handles: Sequence, labels: Sequence[object]) -> None:
     key = figure.legend(handles, ["label"] * len(handles), **options)
     for entry, text in zip(key.get_texts(), texts, strict=True):
         entry.set_text(text)  # only now, as matplotlib would hide a label that starts with "_"
+    return figure
 
 
 def whole_ticks(axes: Axes) -> None:
@@ -136,7 +175,7 @@ def left_out(figure: Figure, shown: float, count: float, things: str, remedy: st
     if shown < count:
         remedy = remedy or f"For others, select them first, as with .sel({things.split(',')[0][:-1]}=...)."
         said = f"Drawn: {shown:,.6g} of the {count:,.6g} {things}. {remedy}"
-        said = textwrap.fill(said, int(1.2 * _KEY_CHARACTERS * figure.get_figwidth()))
+        said = textwrap.fill(said, int(1.2 * _CHARACTERS * figure.get_figwidth()))
         figure.suptitle(f"{figure.get_suptitle()}\n{said}".strip(), fontsize="medium")
         figure.set_figheight(figure.get_figheight() + 0.2 * (1 + said.count("\n")))
     return figure

@@ -6,7 +6,6 @@ from functools import cache, partial
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tonguearray.atlas.modes.synthesis import event_frames
@@ -30,13 +29,23 @@ from tonguearray.report.style import (
     checked,
     left_out,
     legend,
+    named_lines,
     over_frames,
     panels,
     plain,
     whole_ticks,
 )
 from tonguearray.report.viewer.clips import Json, clip, viewer
-from tonguearray.report.viewer.slices import PAGE_BYTES, Held, View, as_guide, loaded, still, stride_for
+from tonguearray.report.viewer.slices import (
+    PAGE_BYTES,
+    Layers,
+    View,
+    as_guide,
+    loaded,
+    movie_scene,
+    still,
+    stride_for,
+)
 from tonguearray.schema.atlas import RELIABLE
 from tonguearray.schema.muscles import measured
 
@@ -96,16 +105,11 @@ def _of_one(atlas: xr.Dataset) -> bool:
 
 def _reference(reference: xr.Dataset) -> Json:
     movie = still({"image": reference["reference_image"]}).assign(affine=reference["affine"])
-    view = View(grid_of(movie), centre_of(movie))
-    return viewer(
-        [clip("reference", movie, view.scene({"": [view.hold(movie, PAGE_BYTES).layers["image"]]}))]
-    )
+    return viewer([clip("reference", movie, movie_scene(movie, PAGE_BYTES))])
 
 
-def _movie(atlas: xr.Dataset, view: View, held: Held) -> Json:
-    scene = view.scene({"": list(held.layers.values())})
-    note = held.note and f"{held.note} To see more, make the report again with --frames FIRST-LAST."
-    return viewer([clip("atlas", with_events(atlas), scene, notes=[note])])
+def _movie(atlas: xr.Dataset, view: View, held: Layers) -> Json:
+    return viewer([clip("atlas", with_events(atlas), view.scene({"": [*held.values()]}))])
 
 
 def _modes(atlas: xr.Dataset, view: View) -> Json:
@@ -118,7 +122,7 @@ def _modes(atlas: xr.Dataset, view: View) -> Json:
     gain = view.gain(2 * fields[:, 0], nodes)
     for number, caption in enumerate(captions.values()):
         one = some.isel(frame=[number])
-        layers = view.hold(one, PAGE_BYTES // 40).layers
+        layers = view.hold(one, PAGE_BYTES // 40)
         arrows = {"role": "arrows", "name": "step from the mean", "gain": gain}
         arrows["field"] = view.field(fields[number], nodes)
         scene = view.scene({"": [*layers.values(), as_guide(layers, "the mean"), arrows]})
@@ -195,28 +199,24 @@ def explained_variance(atlas: xr.Dataset) -> Figure:
     atlas = checked(atlas, "atlas", needs="explained_variance")
     shares = atlas["explained_variance"].isel(frame=evenly(atlas.sizes["frame"], MOST_POINTS)).to_pandas()
     shares = shares.iloc[:, :50].rename(columns=lambda mode: mode + 1)
-    figure, (bars, course) = panels(2, height=3.3)
+    figure, (bars, course) = panels(["Mean over frames", "In each frame"], height=3.3)
     colours, noisy = np.r_[COLOURS[:5], [GREY] * 45][: shares.shape[1]], np.zeros(shares.shape[1], bool)
     if "mode_reliability" in atlas:
         noisy = (atlas["mode_reliability"].to_pandas().iloc[:, :50].median() < RELIABLE).to_numpy()
     bars.bar(shares.columns, shares.mean(), color=np.where(noisy, "none", colours), edgecolor=colours)
-    (total,) = bars.plot(shares.columns, shares.mean().cumsum(), "o-", color="black", markersize=3)
-    bars.set(
-        xlabel="principal component", ylabel="share of variance", title="Mean over frames", ylim=(0, 1.02)
+    bars.plot(
+        shares.columns, shares.mean().cumsum(), "o-", color="black", markersize=3, label="running total"
     )
-    course.set_prop_cycle(color=COLOURS)
-    lines = course.plot(shares.index, shares.iloc[:, :5], marker="." if len(shares) < 40 else "")
-    course.set(xlabel="frame", title="In each frame", ylim=(0, None))
+    bars.set(xlabel="principal component", ylabel="share of variance", ylim=(0, 1.02))
+    if noisy.any():
+        bars.patches[noisy.argmax()].set_label("not above noise")
+    lines = named_lines(course, shares.index, shares.T[:5], marker="." if len(shares) < 40 else "", alpha=1)
+    course.set(xlabel="frame", ylim=(0, None))
     for axes in (bars, course):
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         whole_ticks(axes)
-    keys: dict = {f"PC{mode}": line for mode, line in zip(shares.columns, lines, strict=False)} | {
-        "running total": total
-    }
-    if noisy.any():
-        keys["not above noise"] = Patch(facecolor="none", edgecolor=GREY)
-    legend(figure, list(keys.values()), list(keys))
+    legend(figure, zip((f"PC{mode}" for mode in shares.columns), lines, strict=False))
     return left_out(figure, shares.shape[1], atlas.sizes["mode"], "modes")
 
 

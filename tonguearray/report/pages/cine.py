@@ -10,16 +10,15 @@ from matplotlib.figure import Figure
 
 from tonguearray.annotations.playback import study_columns
 from tonguearray.blocks import lengths
-from tonguearray.cine.movies import evenly, own_grid
-from tonguearray.cine.planes import centre_of, read_movie
-from tonguearray.grid import grid_of
+from tonguearray.cine.movies import evenly, own_grid, own_movie
 from tonguearray.recordings import unpadded
-from tonguearray.report.pages.section import BORROWED, SIDES, Section, confidence_of, more_frames
+from tonguearray.report.pages.section import BORROWED, SIDES, Section, confidence_of
 from tonguearray.report.slices import show_first
-from tonguearray.report.style import MOST_PANELS, WIDTH, left_out, panels, plain
+from tonguearray.report.style import MOST_PANELS, WIDTH, left_out, panels
 from tonguearray.report.viewer.clips import Json, clip, each_subject
-from tonguearray.report.viewer.slices import PAGE_BYTES, View, loaded
+from tonguearray.report.viewer.slices import PAGE_BYTES, movie_scene
 from tonguearray.schema import validate
+from tonguearray.store.direct import direct
 
 
 def cine_sections(cine: xr.Dataset) -> Iterator[Section]:
@@ -34,12 +33,10 @@ def cine_sections(cine: xr.Dataset) -> Iterator[Section]:
 
 def movie_clip(movie: xr.Dataset, among: int) -> Json:
     """Describe one subject's movie, which shares the page with ``among - 1`` others."""
-    movie = loaded(movie)
-    view, (curves, marks) = View(grid_of(movie), centre_of(movie)), confidence_of(movie)
+    curves, marks = confidence_of(movie)
     marked = np.flatnonzero(np.isin(movie["frame"].values, np.concatenate([*marks.values()])))
-    held = view.hold(movie, PAGE_BYTES // among, first=marked)
-    scene, notes = view.scene({"": list(held.layers.values())}), [more_frames(held.note)]
-    notes += [BORROWED] if movie.get("borrowed", False) else []
+    scene = movie_scene(movie, PAGE_BYTES // among, first=marked)
+    notes = [BORROWED] if movie.get("borrowed", False) else []
     return clip(movie["subject"].item(), movie, scene, among=among, notes=notes, marks=marks, curves=curves)
 
 
@@ -60,13 +57,14 @@ def first_frames(cine: xr.Dataset) -> Figure:
     >>> cine = ta.phantom.cohort(1, frames=1, shape=(24, 24, 1))
     >>> ta.report.first_frames(cine).savefig("subjects.png")
     """
-    cine = validate(cine, "cine")
+    cine = direct(validate(cine, "cine").drop_dims(["audio_sample", "take", "interval"], errors="ignore"))
     subjects = evenly(cine.sizes["subject"], MOST_PANELS)
-    figure, found = panels(len(subjects), columns=6, height=min(WIDTH / min(len(subjects), 6), 3.5) + 0.25)
-    traced = np.broadcast_to(cine.get("traced", cine.get("has_mask", False)), cine["image"].shape[:2])
+    height = min(WIDTH / min(len(subjects), 6), 3.5) + 0.25
+    figure, found = panels(cine["subject"].values[subjects], columns=6, height=height)
     for axes, subject in zip(found, subjects, strict=True):
-        movie = read_movie(cine, subject, slice(first := traced[subject].argmax(), first + 1))
-        show_first(axes, movie, plain(movie["subject"].item(), 18))
+        movie = own_movie(cine, subject)
+        first = np.argmax(np.asarray(movie.get("traced", movie.get("has_mask", False))))
+        show_first(axes, movie.isel(frame=[first]).compute())
         if len(subjects) > 6:  # the few voxels of a thumbnail are quicker to save as they are
             axes.images[0].set_interpolation("none")
     return left_out(figure, len(subjects), cine.sizes["subject"], "subjects")

@@ -13,7 +13,7 @@ from tonguearray.annotations.playback import study_columns
 from tonguearray.cine.movies import evenly
 from tonguearray.cine.planes import centre_of, planes_of
 from tonguearray.grid import AXES, grid_of
-from tonguearray.report.pages.section import SIDES, Section, more_frames
+from tonguearray.report.pages.section import SIDES, Section
 from tonguearray.report.pages.speakers import (
     MOST_SPEAKERS,
     aligned_movies,
@@ -108,18 +108,19 @@ def _speakers(comparison: xr.Dataset, cine: xr.Dataset | None) -> Json:
         colours = [view.hold(still(maps), room, scales=MAPS)] if maps else []
         if "deviation" in one:
             colours.append(view.hold(one[["deviation"]], 2 * room, scales={"deviation": DEVIATION}))
-        layers = [layer for each in (held, *colours) for layer in each.layers.values()]
+        layers = [layer for each in (held, *colours) for layer in each.values()]
         rows, note = own_row(one, movies, view, held, 3 * room)
         described = clip(
             one["subject"].item(),
             one,
             view.scene({"atlas" if rows else "": layers} | rows, _places(one)),
             among=count,
-            notes=[note or more_frames(max(each.note for each in (held, *colours)))],
+            notes=[note],
             marks={"most-deviant": np.round(one["peak_frame"].values.reshape(1))},
-            curves=list(speaker_curves(one, comparison)),
+            curves=speaker_curves(one, comparison),
+            finding=_verdict(one),
         )
-        clips.append(described | {"finding": _verdict(one)})
+        clips.append(described)
     return viewer(clips, of=comparison.sizes["subject"])
 
 
@@ -302,24 +303,22 @@ def peaks(comparison: xr.Dataset) -> Figure:
     comparison = checked(comparison, "comparison")
     some = most_deviant(comparison, MOST_LISTED)
     tests, count = [name for name in _TESTS if name in some], some.sizes["subject"]
-    (figure, found), keys = panels(len(tests), height=1.7 + 0.22 * count), {}
+    figure, found = panels(len(tests), height=1.7 + 0.22 * count)
     names = [*map(plain, some["subject"].values), "the atlas's speakers"]
     for axes, name in zip(found, tests, strict=True):
         label, normal, threshold = _TESTS[name]
-        (keys["new speakers"],) = axes.plot(some[name], range(count), "o", color=RED)
+        axes.plot(some[name], range(count), "o", color=RED, label="new speakers")
         if normal in some:
-            (keys["normal speakers"],) = axes.plot(
-                some[normal], np.full(some[normal].size, count), "o", color=GREY, alpha=0.6
-            )
+            row = np.full(some[normal].size, count)
+            axes.plot(some[normal], row, "o", color=GREY, alpha=0.6, label="normal speakers")
         if threshold in some:
-            keys["threshold (p = 0.05)"] = axes.axvline(float(some[threshold]), color="black", linestyle=":")
+            axes.axvline(float(some[threshold]), color="black", linestyle=":", label="threshold (p = 0.05)")
         axes.set_yticks(range(count + 1), names if axes is found[0] else [""] * len(names))
         axes.set(xlabel=label, ylim=(count + (0.6 if "left_out_peak" in some else -0.4), -0.6))
         axes.plot([0, 1], [0, 0], alpha=0)  # so that the scale reaches from none to normal
         if name == "overall_range":
             axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    legend(figure, list(keys.values()), list(keys))
-    return _of_some(figure, some, comparison)
+    return _of_some(legend(figure), some, comparison)
 
 
 def comparison_table(comparison: xr.Dataset) -> pd.DataFrame:

@@ -8,13 +8,13 @@ import pandas as pd
 import xarray as xr
 
 from tonguearray.atlas.articulation.fitting import solid_level
-from tonguearray.cine.planes import centre_of, window
+from tonguearray.cine.planes import window
 from tonguearray.grid import grid_of
 from tonguearray.names import listed
 from tonguearray.report.pages.measures import measure_clip
 from tonguearray.report.pages.section import SIDES, Section
 from tonguearray.report.viewer.clips import Json, clip, curve, each_subject, viewer
-from tonguearray.report.viewer.slices import PAGE_BYTES, View
+from tonguearray.report.viewer.slices import PAGE_BYTES, movie_scene
 from tonguearray.schema.components import REPEATS
 
 _SWING = 2.5 * np.sin(np.linspace(0, 2 * np.pi, 24, endpoint=False, dtype=np.float32))  # scores
@@ -43,14 +43,10 @@ def _swings(data: xr.Dataset) -> Json:
     model, clips = data[["pattern", "reference_image", "affine"]].compute(), []
     template, room = model["reference_image"], PAGE_BYTES // 2 // model.sizes["component"]
     scores = xr.DataArray(_SWING, {"frame": np.arange(len(_SWING))})
+    steps, line = xr.Dataset(coords=scores.coords, attrs={"unit": "step"}), curve("score (SD)", {"": _SWING})
     level, limits = solid_level(template.values, grid_of(model)), window([template.values])
     for pattern in model["pattern"]:
         movie = xr.Dataset({"image": scores * (pattern * level) + template, "affine": model["affine"]})
-        view = View(grid_of(movie), centre_of(movie))
-        held = view.hold(movie, room, limits=limits)
-        scene, line = view.scene({"": [held.layers["image"]]}), curve("score (SD)", {"": _SWING})
-        steps = xr.Dataset(coords=scores.coords, attrs={"unit": "step"})
-        clips.append(
-            clip(f"component {pattern['component'].item()}", steps, scene, notes=[held.note], curves=[line])
-        )
+        scene = movie_scene(movie, room, limits=limits)
+        clips.append(clip(f"component {pattern['component'].item()}", steps, scene, curves=[line]))
     return viewer(clips, "Component")

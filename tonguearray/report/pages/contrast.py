@@ -14,7 +14,7 @@ from tonguearray.report.pages import contrast_curves as curves
 from tonguearray.report.pages import contrast_maps
 from tonguearray.report.pages.contrast_speakers import speaker_section
 from tonguearray.report.pages.section import SIDES, Section
-from tonguearray.report.style import COLOURS, Scale, signed_scale
+from tonguearray.report.style import Scale, colour_at, signed_scale
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, viewer
 from tonguearray.report.viewer.shapes import contour_series, shapes_scene
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, still
@@ -83,16 +83,17 @@ def _tongues(result: xr.Dataset) -> Json:
     everyone = _levels(result["level_mean"], None, [("significant", _INK, p_value <= ALPHA)])
     counts = curve("significant points", {"": (p_value <= ALPHA).sum(axis=1)})
     clips = [clip("all speakers", timeline, everyone, marks=peak, curves=[counts])]
-    for number in evenly(result.sizes["speaker"], MOST_CLIPS) if result.sizes["speaker"] > 1 else ():
+    count = result.sizes["speaker"]
+    for number in evenly(count, MOST_CLIPS) if count > 1 else ():
         own = result.isel(speaker=number)
         scene = _levels(own["speaker_mean"], own["palate"].values if "palate" in own else None, [])
         clips.append(clip(own["speaker"].item(), timeline, scene, marks=peak))
-    return viewer(clips, of=result.sizes["speaker"])
+    return viewer(clips[1:], of=count * (count > 1)) | {"clips": clips}  # the first is no one speaker's
 
 
 def _levels(means: xr.DataArray, palate: np.ndarray | None, dots: list) -> Json:
     series = [
-        contour_series(str(level), mean, colour=COLOURS[n % len(COLOURS)], dots=[] if n else dots)
+        contour_series(str(level), mean, colour=colour_at(n), dots=[] if n else dots)
         for n, (level, mean) in enumerate(zip(means["level"].values, means.values, strict=True))
     ]
     return shapes_scene(series, means.values, palate)
@@ -116,7 +117,7 @@ def _map(pair: xr.Dataset, result: xr.Dataset, among: int) -> Json:
     some = course["frame"].values[evenly(course.sizes["frame"], _MOST_VOXELS // among // image.size)]
     course = course.sel(frame=np.union1d(some, peak)).transpose("frame", ...).compute()
     difference, significant = course["difference"], course["p_value"] <= ALPHA
-    layers = [view.hold(still({"image": xr.DataArray(image, dims=AXES)}), room // 2).layers["image"]]
+    layers = [view.hold(still({"image": xr.DataArray(image, dims=AXES)}), room // 2)["image"]]
     if field := "component" in difference.dims:
         arrows = difference.where(course["p_value"].notnull().any("component"))
         layers.append(view.vectors(arrows, nodes.affine, room, role="arrows", name="difference"))
@@ -131,5 +132,5 @@ def _map(pair: xr.Dataset, result: xr.Dataset, among: int) -> Json:
     if time == "frame" and "time" in pair.coords:
         maps.coords["time"] = "frame", pair["time"].sel(frame=maps["frame"]).values
     title = pair["pair"].item() if "pair" in pair.coords else " − ".join(pair["level"].values[::-1])
-    scene = view.scene({"": [*layers, held.layers["map"]]})
-    return clip(title, maps, scene, notes=[held.note], marks={"peak": [peak]}, curves=[counts])
+    scene = view.scene({"": [*layers, held["map"]]})
+    return clip(title, maps, scene, marks={"peak": [peak]}, curves=[counts])

@@ -1,7 +1,6 @@
 """Figures of a contrast: each condition's mean, the difference with its band, and an interaction's parts."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,18 +10,21 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse, Patch
 from matplotlib.ticker import PercentFormatter
 
-from tonguearray.curves import band_edge
 from tonguearray.report.pages.contrast_maps import level_images
 from tonguearray.report.style import (
     BLUE,
-    COLOURS,
     GREY,
     MOST_PANELS,
+    PALE,
     RED,
+    banded,
+    colour_at,
+    from_the_side,
     left_out,
     legend,
     panels,
     plain,
+    tongue,
     whole_ticks,
 )
 from tonguearray.schema import require, validate
@@ -59,9 +61,7 @@ def condition_means(result: xr.Dataset) -> Figure:
         result = at_peak(result, ["pair", *image_dims(result["difference"])])
         result = at_peak(result, curve_dims(result)[1:])
         figure = _each_place(result, _mean_curves if curve_dims(result) else _mean_dots)
-    levels = result["level"].values
-    legend(figure, [Line2D([], [], color=_colour(n)) for n in range(len(levels))], [*levels])
-    return figure
+    return _in_colours(figure, result["level"].values)
 
 
 def difference(result: xr.Dataset) -> Figure:
@@ -86,13 +86,11 @@ def difference(result: xr.Dataset) -> Figure:
     result = at_peak(result, curve_dims(result)[2:])
     if len(curve_dims(result)) == 2:
         return _each_place(result, _difference_sheet)
-    figure = _each_place(result, draw_difference)
-    keys = {"difference": Line2D([], [], color=BLUE), "95% band": Patch(color=BLUE, alpha=0.2, linewidth=0)}
+    keys = {"difference": Line2D([], [], color=BLUE), "95% band": Patch(color=BLUE, **PALE)}
     keys["significant"] = Line2D([], [], color=RED, linewidth=3)
     if len(_own_differences(result)):
         keys["each speaker"] = Line2D([], [], color=GREY, linewidth=0.7)
-    legend(figure, [*keys.values()], [*keys])
-    return figure
+    return legend(_each_place(result, draw_difference), keys.items())
 
 
 def interaction(result: xr.Dataset) -> Figure:
@@ -121,25 +119,20 @@ def interaction(result: xr.Dataset) -> Figure:
     ]
     pairs = [f", {pair}" for pair in result["simple_pair"].values] if "simple_pair" in result.dims else [""]
     names = [level + pair for pair in pairs for level in levels]
-    figure = _each_place(result, _simple_differences)
-    legend(figure, [Line2D([], [], color=_colour(n)) for n in range(len(names))], names)
-    return figure
+    return _in_colours(_each_place(result, _simple_differences), names)
 
 
 def _simple_differences(axes: Axes, one: xr.Dataset) -> None:
     x = _x_axis(axes, one)
     parts = (one[f"simple_{name}"].values.reshape(-1, len(x)) for name in ("difference", "low", "high"))
     axes.axhline(0, color="black", linewidth=0.6)
-    for number, each in enumerate(zip(*parts, strict=True)):
-        _banded(axes, x if len(x) > 1 else x + number, *each, colour=_colour(number))
+    for number, (middle, *edges) in enumerate(zip(*parts, strict=True)):
+        banded(axes, x if len(x) > 1 else x + number, middle, edges, colour_at(number))
     axes.set_ylabel(difference_label(one, simple=True))
 
 
-def _banded(axes: Axes, x: np.ndarray, middle: Any, low: Any, high: Any, *, colour: str) -> None:
-    """Draw a curve in its band, or a lone value on its bar."""
-    bar = [-0.1, 0.1] if len(x) == 1 else 0
-    axes.fill_between(x + bar, low, high, color=colour, alpha=0.2, linewidth=0)
-    axes.plot(x, middle, "o" if len(x) == 1 else "-", color=colour)
+def _in_colours(figure: Figure, names: Iterable[str]) -> Figure:
+    return legend(figure, [(name, Line2D([], [], color=colour_at(n))) for n, name in enumerate(names)])
 
 
 def as_tongues(result: xr.Dataset) -> bool:
@@ -147,10 +140,6 @@ def as_tongues(result: xr.Dataset) -> bool:
     drawn = "speaker_radius" in result and "speaker_mean" in result
     whole = "point" in result.dims and result.sizes.get("space", 0) > 1
     return drawn and whole and (is_ordered(result, "point") or not curve_dims(result))
-
-
-def _colour(level: int) -> str:
-    return COLOURS[level % len(COLOURS)]
 
 
 def at_peak(result: xr.Dataset, dims: Iterable[Hashable]) -> xr.Dataset:
@@ -255,7 +244,7 @@ def draw_difference(axes: Axes, one: xr.Dataset) -> None:
     else:
         axes.plot(np.linspace(0.15, 0.3, own.size), own.ravel(), ".", color=GREY)
         axes.set_xlabel(f"p = {one['p_value'].values.item():.2g}")
-    _banded(axes, x, *(one[name].values.ravel() for name in ("difference", "low", "high")), colour=BLUE)
+    banded(axes, x, one["difference"].values, [one["low"].values, one["high"].values])
     axes.plot(x, one["difference"].where(significant), ".-" if len(x) > 1 else "o", color=RED, linewidth=3)
     axes.set_ylabel(difference_label(one))
 
@@ -278,9 +267,7 @@ def _mean_curves(axes: Axes, one: xr.Dataset) -> None:
     # Two such bands part where the difference is significant.
     x, reach = _x_axis(axes, one), (one["high"] - one["low"]).values / 4
     for number, mean in enumerate(one["level_mean"].values):
-        if is_plain(one):
-            axes.fill_between(x, mean - reach, mean + reach, color=_colour(number), alpha=0.2, linewidth=0)
-        axes.plot(x, mean, color=_colour(number))
+        banded(axes, x, mean, [mean - reach, mean + reach] if is_plain(one) else [], colour_at(number))
     axes.set_ylabel(value_label(one, one.attrs["settings"]["variable"]))
 
 
@@ -288,7 +275,7 @@ def _mean_dots(axes: Axes, one: xr.Dataset) -> None:
     x = np.arange(one.sizes["level"])
     if "speaker_mean" in one:
         axes.plot(x, one["speaker_mean"].values.T, ".-", color=GREY, linewidth=0.5, alpha=0.6)
-    axes.scatter(x, one["level_mean"], c=[*map(_colour, x.tolist())], s=60, zorder=3)
+    axes.scatter(x, one["level_mean"], c=[*map(colour_at, x.tolist())], s=60, zorder=3)
     axes.set_xticks(x, [plain(level, 12) for level in one["level"].values])
     what = "mean" if axes.get_title() else f"mean {one.attrs['settings']['variable']}".replace("_", " ")
     axes.set(xlim=(-0.5, len(x) - 0.5), ylabel=value_label(one, what))
@@ -319,29 +306,17 @@ def draw_tongues(axes: Axes, result: xr.Dataset, speaker: int | None = None) -> 
             axes.plot(*own["palate"].values.T, color=GREY, linewidth=2)
     for number, (mean, radius) in enumerate(zip(means, reach, strict=True)):
         if is_ordered(result, "point") and len(mean) > 1:
-            _draw_contour(axes, mean, radius, _colour(number))
-        else:
-            _draw_sensors(axes, mean, radius, _colour(number))
+            tongue(axes, mean, radius, colour_at(number))
+            continue
+        axes.plot(*mean.T, "o", color=colour_at(number), markersize=4)
+        for centre, size in zip(mean, radius, strict=True):
+            if np.isfinite(centre + size).all():
+                axes.add_patch(Ellipse(centre, *2 * size, color=colour_at(number), **PALE))
     if not is_ordered(result, "point"):
         for name, place in zip(result["point"].values, np.fmax.reduce(means, axis=0), strict=True):
             axes.annotate(plain(name, 12), place, (4, 4), textcoords="offset points", size=8)
     if speaker is None or result.sizes["speaker"] == 1:
         significant = (result["p_value"].values <= ALPHA).any(axis=-1)
         axes.plot(*means[:, significant].reshape(-1, 2).T, ".", color="black", markersize=4)
-    axes.set_aspect("equal", "datalim")
-    axes.set(xlabel="forward (mm)", ylabel="up (mm)")
+    from_the_side(axes)
     axes.set_title(plain(title), size=10)
-
-
-def _draw_contour(axes: Axes, mean: np.ndarray, radius: np.ndarray, colour: str) -> None:
-    axes.plot(*mean.T, color=colour, linewidth=1.3)
-    known = np.flatnonzero(np.isfinite(mean + radius).all(axis=1))
-    for run in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1):
-        axes.fill(*band_edge(mean[run], radius[run]).T, color=colour, alpha=0.2, linewidth=0)
-
-
-def _draw_sensors(axes: Axes, mean: np.ndarray, radius: np.ndarray, colour: str) -> None:
-    axes.plot(*mean.T, "o", color=colour, markersize=4)
-    for centre, size in zip(mean, radius, strict=True):
-        if np.isfinite(centre + size).all():
-            axes.add_patch(Ellipse(centre, *2 * size, color=colour, alpha=0.2, linewidth=0))

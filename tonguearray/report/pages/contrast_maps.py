@@ -55,10 +55,9 @@ def level_images(result: xr.Dataset) -> Figure:
     """Each condition's mean image, in the first slice through the peak."""
     plane = planes_of(places_grid(result), result["peak_position"].values)[0]
     cuts = plane.cut(result["level_mean"].values)
-    figure, found = panels(len(cuts), columns=3, height=4)
-    for axes, cut, level in zip(found, cuts, result["level"].values, strict=True):
+    figure, found = panels(result["level"].values, columns=3, height=4)
+    for axes, cut in zip(found, cuts, strict=True):
         show(axes, plane, {"image": cut}, window(cuts))
-        axes.set_title(plain(level), size=10)
     return figure
 
 

@@ -77,23 +77,19 @@ def speaker_effects(result: xr.Dataset) -> Figure:
     result = validate(result, "contrast")
     if "difference" not in (table := speaker_table(result)):
         raise InputError("No speaker has a difference of their own here. Use ta.report.condition_means.")
-    one, table = (
-        at_peak(result, result["difference"].dims),
-        table.reindex(columns=["speaker", *_COLUMNS.values()]),
-    )
+    one = at_peak(result, result["difference"].dims)
+    table = table.reindex(columns=["speaker", *_COLUMNS.values()])
     rows, reach = np.arange(len(table)), special.stdtrit(table["df"], 1 - ALPHA / 2) * table["SE"]
-    figure, (axes,) = panels(1, height=2 + 0.22 * len(table))
+    figure, (axes,) = panels([", ".join(one.attrs["at"])], height=2 + 0.22 * len(table))
     axes.axvline(0, color="black", linewidth=0.6)
     axes.hlines(rows, table["difference"] - reach, table["difference"] + reach, color=GREY)
-    keys = {"each speaker": axes.plot(table["difference"], rows, "o", color=GREY)[0]}
+    axes.plot(table["difference"], rows, "o", color=GREY, label="each speaker")
     names, label = dict(enumerate(map(plain, table["speaker"]))), value_label(one, "the speaker's own effect")
     if "simple_difference" not in one:  # an interaction between speakers is not the mean of their effects
         study = [float(one[name]) for name in ("low", "difference", "high")]
-        (keys["all, with the 95% band"],) = axes.plot(study, [-1] * 3, "D-", color=BLUE, markevery=[1])
+        axes.plot(study, [-1] * 3, "D-", color=BLUE, markevery=[1], label="all, with the 95% band")
         names[-1], label = "all", difference_label(one)
     axes.set_yticks(list(names), list(names.values()))
     direction = axis_names(result, result.attrs["peak"])[1:]
     axes.set(xlabel=", ".join([label, *direction]), ylim=(len(table) - 0.4, min(names) - 0.6))
-    axes.set_title(plain(", ".join(one.attrs["at"]), 60), size=10)
-    legend(figure, list(keys.values()), list(keys))
-    return figure
+    return legend(figure)

@@ -110,14 +110,11 @@ def _along(
 
 def _keyed(figure: Figure, result: xr.Dataset, colours: dict[str, str]) -> Figure:
     """Add a key of these colours, and of the dashes of each method that was run."""
-    keys = {
-        name: Line2D([], [], color=each)
-        for name, each in ({"all the speaker's data": "black"} | colours).items()
-    }
+    colours = {"all the speaker's data": "black"} | colours
+    keys = {name: Line2D([], [], color=colour) for name, colour in colours.items()}
     run = [method for method in _LINES if result["error"].sel(approach=method).notnull().any()]
     keys |= {method: Line2D([], [], color=GREY, linestyle=_LINES[method]) for method in run}
-    legend(figure, list(keys.values()), list(keys))
-    return figure
+    return legend(figure, keys.items())
 
 
 def _methods(axes: Axes, error: xr.DataArray, colour: str, after: str = "") -> None:

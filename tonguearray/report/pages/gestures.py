@@ -13,7 +13,7 @@ from tonguearray.report.pages.measures import title
 from tonguearray.report.pages.section import Section
 from tonguearray.report.pages.tokens import as_frames, token_table
 from tonguearray.report.pages.traces import PAGE_VALUES
-from tonguearray.report.style import COLOURS, GREY, MOST_PANELS, left_out, legend, panels, plain
+from tonguearray.report.style import COLOURS, GREY, MOST_PANELS, left_out, legend, panels
 from tonguearray.report.viewer.clips import Json, clip, curve, each_subject
 from tonguearray.schema import validate
 from tonguearray.schema.gestures import GESTURE, LANDMARKS
@@ -84,9 +84,8 @@ def gesture_landmarks(gestures: xr.Dataset) -> Figure:
     gestures = validate(gestures, "gestures").compute()
     found, signals = gestures["found"].values, gestures["signal"].values
     names, drawn = list(dict.fromkeys(signals[found]))[: MOST_PANELS // 2], 0
-    figure, cells = panels(2 * max(len(names), 1), columns=2, height=2.4)
-    if not names:
-        cells[0].set_title("No token has a clear gesture")
+    titles = np.repeat(names, 2) if names else ["No token has a clear gesture"]
+    figure, cells = panels(titles, columns=2, height=2.4)
     for name, moves, speeds in zip(names, cells[::2], cells[1::2], strict=False):
         every = np.argwhere(found & (signals == name))
         some = tuple(every[evenly(len(every), 30)].T)
@@ -99,7 +98,7 @@ def gesture_landmarks(gestures: xr.Dataset) -> Figure:
                 axes.plot(x, y, marker, color=colour, markersize=4, zorder=3)
             axes.plot(times, values.T, color=GREY, linewidth=0.7)
         for axes, label in (moves, "since the onset (mm)"), (speeds, "speed (mm/s)"):
-            axes.set(title=plain(name), xlabel="from the greatest constriction (ms)", ylabel=label)
+            axes.set(xlabel="from the greatest constriction (ms)", ylabel=label)
     words = [f"{n}. {name.removesuffix('_time').replace('_', ' ')}" for n, name in enumerate(LANDMARKS, 1)]
-    legend(figure, cells[0].lines[: len(LANDMARKS)], words)
+    legend(figure, zip(words, cells[0].lines, strict=False))
     return left_out(figure, drawn, found.sum(), "gestures", "For others, select subjects or tokens first.")

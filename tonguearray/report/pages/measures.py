@@ -17,13 +17,14 @@ from tonguearray.names import choose
 from tonguearray.report.pages.section import BORROWED, Section, confidence_of
 from tonguearray.report.pages.traces import PAGE_VALUES, first_recordings, opening
 from tonguearray.report.style import (
-    BLUE,
     COLOURS,
     GREY,
     MOST_PANELS,
     RED,
     WIDTH,
     Scale,
+    banded,
+    from_the_side,
     left_out,
     legend,
     panels,
@@ -73,9 +74,7 @@ def measure_clip(own: xr.Dataset, among: int) -> Json:
     own, note = first_recordings(own, PAGE_VALUES // among // (4 + width))
     curves, scene = list(_kymographs(own)), None
     for name, measure in _series(own).items():
-        values = measure.values
-        band = [values + side * own[f"{name}_sd"].values for side in (-1, 1)] if f"{name}_sd" in own else []
-        curves.append(curve(title(measure, name), {"": values}, band=band))
+        curves.append(curve(title(measure, name), {"": measure.values}, band=_band(own, name)))
     for each in own["score"].T if "score" in own else ():
         curves.append(curve(f"component {each['component'].item()} (SD)", {"": each.values}))
     if "position" in own:
@@ -90,6 +89,11 @@ def measure_clip(own: xr.Dataset, among: int) -> Json:
 def _series(own: xr.Dataset) -> dict[str, xr.DataArray]:
     """Return one subject's measures that have one value a frame."""
     return {name: each[0] for name, each in frame_measures(own.expand_dims("subject")).items()}
+
+
+def _band(own: xr.Dataset, name: str) -> list[np.ndarray]:
+    """Return the edges of a measure's band of one SD, if it has one."""
+    return [own[name].values + side * own[f"{name}_sd"].values for side in (-1, 1) if f"{name}_sd" in own]
 
 
 def _kymographs(own: xr.Dataset) -> Iterator[Json]:
@@ -184,11 +188,7 @@ def measures_over_time(
     figure, rows = panels(len(names[:_MOST]), columns=1, height=1.5)
     for axes, name in zip(rows, names, strict=False):
         values = (series | heights)[name]
-        line = values.values
-        axes.plot(shown.times, line, color=BLUE, marker="." if len(line) < 60 else None)
-        if f"{name}_sd" in own:
-            sd = own[f"{name}_sd"].values
-            axes.fill_between(shown.times, line - sd, line + sd, color=BLUE, alpha=0.25, linewidth=0)
+        banded(axes, shown.times, values, _band(own, name), marker="." if len(values) < 60 else None)
         words = f"{plain(name)} height" if name in heights and up else plain(name).replace("_", " ")
         axes.set_ylabel(f"{words}\n({values.attrs['units']})" if "units" in values.attrs else words)
         _time_axis(axes, shown)
@@ -217,7 +217,8 @@ def tract_zones(measures: xr.Dataset) -> Figure:
     require(measures, "roof", "floor")
     measures = validate(measures, "measures")
     subjects = np.flatnonzero(measures["tract_length"].notnull().values)[:MOST_PANELS]
-    figure, cells = panels(len(subjects), columns=3 if len(subjects) < 10 else 4, height=3.0)
+    names = measures["subject"].values[subjects]
+    figure, cells = panels(names, columns=3 if len(subjects) < 10 else 4, height=3.0)
     for axes, subject in zip(cells, subjects, strict=True):
         own = measures.isel(subject=subject)
         places, colours = own["along"].values * own["tract_length"].item(), np.full(own.sizes["along"], GREY)
@@ -229,10 +230,9 @@ def tract_zones(measures: xr.Dataset) -> Figure:
         axes.add_collection(LineCollection(list(lines), colors=list(colours), linewidths=1))
         for wall in lines.transpose(1, 2, 0):
             axes.plot(*wall, color="black", linewidth=0.8)
-        axes.set(title=plain(own["subject"].item()), xlabel="forward (mm)", ylabel="up (mm)", aspect="equal")
+        from_the_side(axes)
         axes.invert_xaxis()
-    zones = measures["zone"].values
-    legend(figure, [Patch(color=colour) for colour in COLOURS[: len(zones)]], list(zones))
+    legend(figure, zip(measures["zone"].values, (Patch(color=each) for each in COLOURS), strict=False))
     remedy = "The others have no airway." if len(subjects) < MOST_PANELS else ""
     return left_out(figure, len(subjects), measures.sizes["subject"], "subjects", remedy)
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from tonguearray.contours.model.dataset import from_dataset
 from tonguearray.report.pages.section import Section
-from tonguearray.report.pages.traces import PREDICTION_KEY, draw_prediction
+from tonguearray.report.pages.traces import draw_prediction
 from tonguearray.report.style import BLUE, COLOURS, GREY, RED, checked, legend, panels, whole_ticks
 from tonguearray.schema import require
 
@@ -69,19 +69,16 @@ def model_predictions(model: xr.Dataset) -> Figure:
     fitted = from_dataset(model)
     variances, directions = np.linalg.eigh(fitted.covariance[np.ix_(fitted.given, fitted.given)])
     steps = (directions * np.sqrt(variances.clip(0))).T[::-1][:3]
-    figure, found = panels(len(steps), columns=3, height=3.0)
-    given, dims = np.isin(np.arange(len(fitted.mean)), fitted.landmarks), ("point", "space")
-    for number, (axes, step) in enumerate(zip(found, steps, strict=True)):
+    shares = [step @ step / variances.sum() for step in steps]
+    titles = [f"Direction {number}: {share:.0%} of variance" for number, share in enumerate(shares, 1)]
+    figure, found = panels(titles, columns=3, height=3.0)
+    for axes, step in zip(found, steps, strict=True):
         known = np.full((2, fitted.mean.size), np.nan)
         known[:, fitted.given] = fitted.mean.ravel()[fitted.given] + np.outer([-2, 2], step)
         for contour, variance in zip(*fitted.complete(known.reshape(2, *fitted.mean.shape)), strict=True):
-            draw_prediction(
-                axes, xr.Dataset({"contour": (dims, contour), "sd": (dims, variance**0.5)}), given
-            )
-        (mean,) = axes.plot(*fitted.mean.T[:2], ":", color=GREY)
-        axes.set_title(f"Direction {number + 1}: {(step @ step) / variances.sum():.0%} of variance", size=11)
-    legend(figure, [*PREDICTION_KEY[0], mean], [*PREDICTION_KEY[1][:2], "landmarks", "mean contour"])
-    return figure
+            draw_prediction(axes, contour[:, :2], variance[:, :2] ** 0.5, fitted.landmarks, "landmarks")
+        axes.plot(*fitted.mean.T[:2], ":", color=GREY, label="mean contour")
+    return legend(figure)
 
 
 def error_along_tongue(model: xr.Dataset) -> Figure:
@@ -107,13 +104,12 @@ def error_along_tongue(model: xr.Dataset) -> Figure:
     spread = np.sqrt(np.diag(model["covariance"]).reshape(variance.shape).sum(axis=1))
     given = np.isin(points, model["landmarks"])
     figure, (axes,) = panels(1, height=3.4)
-    lines = axes.plot(points, error, "o-", color=BLUE, markersize=3)
-    lines += axes.plot(points, np.where(np.isnan(error), np.nan, spread), color=GREY)
-    lines += axes.plot(points[given], error[given], "o", color=RED, clip_on=False)
+    axes.plot(points, error, "o-", color=BLUE, markersize=3, label="the model")
+    axes.plot(points, np.where(np.isnan(error), np.nan, spread), color=GREY, label="the mean contour alone")
+    axes.plot(points[given], error[given], "o", color=RED, clip_on=False, label="landmarks")
     axes.set(xlabel="point, from tip to root", ylabel="RMS error (mm)", ylim=(0, None))
     whole_ticks(axes)
-    legend(figure, lines, ["the model", "the mean contour alone", "landmarks"])
-    return figure
+    return legend(figure)
 
 
 def cross_validation(model: xr.Dataset) -> Figure:
@@ -142,5 +138,4 @@ def cross_validation(model: xr.Dataset) -> Figure:
     lines += axes.plot(best[1], errors.loc[best], "o", color="black", fillstyle="none", markersize=11)
     axes.set(xscale="log", xlabel="penalty λ", ylabel="held-out error (mm)")
     widths = [f"width {width:g}" if np.isfinite(width) else "linear" for width in errors.index]
-    legend(figure, lines, [*widths, f"chosen: {errors.loc[best]:.2f} mm"])
-    return figure
+    return legend(figure, zip([*widths, f"chosen: {errors.loc[best]:.2f} mm"], lines, strict=True))

@@ -29,11 +29,6 @@ class Section:
     personal: bool = False  # whether it shows one person's own images
 
 
-def more_frames(note: str) -> str:
-    """Add to a note on frames that were left out how to reach them."""
-    return note and f"{note} To see more, make the report again with --subjects NAME --frames FIRST-LAST."
-
-
 def confidence_of(own: xr.Dataset) -> tuple[list[Json], dict[str, np.ndarray]]:
     """Return the curve of how far one subject's masks can be trusted, and the frames to mark with it."""
     marks = {"traced": own["frame"].values[traced_frames(own)]}

@@ -16,10 +16,10 @@ from tonguearray.atlas.modes.synthesis import event_frames
 from tonguearray.cine.movies import evenly
 from tonguearray.errors import TongueArrayError
 from tonguearray.names import listed
-from tonguearray.report.pages.section import Section, more_frames
+from tonguearray.report.pages.section import Section
 from tonguearray.report.style import MOST_POINTS, RED, WIDTH, checked, left_out, plain
 from tonguearray.report.viewer.clips import Json, clip, curve, viewer
-from tonguearray.report.viewer.slices import PAGE_BYTES, Held, View, as_guide, loaded
+from tonguearray.report.viewer.slices import PAGE_BYTES, Layers, View, as_guide, loaded
 from tonguearray.store import open_store
 
 MOST_SPEAKERS, MOST_ROWS = 24, 100
@@ -47,7 +47,7 @@ def with_events(atlas: xr.Dataset) -> xr.Dataset:
     return timeline.assign(event_time=events.copy(data=times))
 
 
-def speaker_viewer(atlas: xr.Dataset, cine: xr.Dataset | None, view: View, held: Held) -> Json:
+def speaker_viewer(atlas: xr.Dataset, cine: xr.Dataset | None, view: View, held: Layers) -> Json:
     """Describe the speakers that fit worst, each beside the atlas's movie."""
     cohort = whole_store(atlas) if is_selection(atlas) else atlas
     chosen, timeline, clips = worst_first(atlas)[:MOST_SPEAKERS], with_events(cohort), []
@@ -55,7 +55,7 @@ def speaker_viewer(atlas: xr.Dataset, cine: xr.Dataset | None, view: View, held:
     movies = aligned_movies(atlas, cine)
     reasons, room = exclusions(atlas), PAGE_BYTES * 55 // 100 // len(chosen)
     for number in range(len(chosen)):
-        one, layers = atlas.isel(subject=number), list(held.layers.values())
+        one, layers = atlas.isel(subject=number), list(held.values())
         if "displacement" in one:
             steps, nodes = one["displacement"], one["node_affine"].values
             name = "step from the atlas's tissue to the speaker's"
@@ -64,14 +64,15 @@ def speaker_viewer(atlas: xr.Dataset, cine: xr.Dataset | None, view: View, held:
         lost = np.flatnonzero(~one["included"].values if "included" in one else ())
         described = clip(
             f"{one['subject'].item()}{' (left out)' if reasons[number] else ''}",
-            timeline.assign_coords(study_columns(one)),
+            timeline.assign_coords(subject=one["subject"].item()).assign_coords(study_columns(one)),
             view.scene(rows | {"atlas": layers}),
             among=len(chosen),
             notes=[note],
             marks={"left-out": atlas["frame"].values[lost]},
-            curves=list(speaker_curves(one, cohort)),
+            curves=speaker_curves(one, cohort),
+            finding=" ".join(_verdict(one, cohort, reasons[number])),
         )
-        clips.append(described | {"finding": " ".join(_verdict(one, cohort, reasons[number]))})
+        clips.append(described)
     return viewer(clips, of=count)
 
 
@@ -88,14 +89,13 @@ def aligned_movies(result: xr.Dataset, cine: xr.Dataset | None) -> dict[str, xr.
 
 
 def own_row(
-    one: xr.Dataset, movies: dict[str, xr.DataArray] | None, view: View, held: Held, room: int
+    one: xr.Dataset, movies: dict[str, xr.DataArray] | None, view: View, held: Layers, room: int
 ) -> tuple[dict[str, list[Json]], str]:
     """Return a scene's row for one speaker's aligned movie under the atlas's outline, and a note."""
     if movies is None or one["subject"].item() not in movies:
         return {}, "" if movies is None else "This speaker has no aligned movie."
     own = view.hold(movies[one["subject"].item()].to_dataset(), room)
-    layers = [own.layers["image"], as_guide(held.layers, "the atlas's outline")]
-    return {"speaker": layers}, more_frames(own.note)
+    return {"speaker": [own["image"], as_guide(held, "the atlas's outline")]}, ""
 
 
 def speaker_curves(one: xr.Dataset, cohort: xr.Dataset) -> Iterator[Json]:

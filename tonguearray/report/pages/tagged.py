@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from tonguearray.cine.movies import evenly, own_movie
 from tonguearray.cine.planes import nearest_voxels
 from tonguearray.grid import AXES, grid_of
-from tonguearray.report.pages.section import SIDES, Section, more_frames
+from tonguearray.report.pages.section import SIDES, Section
 from tonguearray.report.slices import colour, colour_key, show_first
-from tonguearray.report.style import Scale, left_out, over_frames, panels, plain, signed_scale
+from tonguearray.report.style import Scale, left_out, over_frames, panels, signed_scale
 from tonguearray.report.viewer.clips import Json, clip, curve, each_subject
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, still
 from tonguearray.schema import validate
@@ -26,7 +26,7 @@ _SCALES = {
     "shortening": Scale("most shortening strain", "viridis", {-0.3: "−0.3 or less", -0.15: "−0.15", 0: "0"}),
     "volume_change": signed_scale("change of volume, or in a slice of area", 0.3),
 }
-_MOST_FRAMES = 60
+_MOST_FRAMES, _WAYS = 60, ("lengthening", "shortening")
 
 
 def tagged_sections(result: xr.Dataset) -> Iterator[Section]:
@@ -51,35 +51,26 @@ def _tags(movie: xr.Dataset, among: int) -> Json:
     room = PAGE_BYTES // 5 // among
     grid = grid_of(picture := _picture(movie))
     view = View(grid, grid.centre)
-    held = view.hold(picture, room)
     spacing = float(np.nanmin(movie["tag_spacing"].values))
     mm = spacing * np.ceil((grid.size * grid.spacing).max() / spacing / _MOST_LINES)
     lines = view.vectors(_steps(movie), grid_of(movie).affine, room, role="grid", name="tracked grid", mm=mm)
-    return clip(
-        movie["subject"].item(),
-        movie,
-        view.scene({"": [held.layers["image"], lines]}),
-        notes=[more_frames(held.note)],
-        curves=[curve("tags that can be read (%)", {"": 100 * movie["readable"].values})],
-    )
+    scene = view.scene({"": [view.hold(picture, room)["image"], lines]})
+    readable = curve("tags that can be read (%)", {"": 100 * movie["readable"].values})
+    return clip(movie["subject"].item(), movie, scene, curves=[readable])
 
 
 def _strain(movie: xr.Dataset, among: int) -> Json:
     grid, strain, room = grid_of(movie), movie["principal_strain"], PAGE_BYTES // 5 // among
     view = View(grid, grid.centre)
     maps = {"lengthening": strain[:, 0], "shortening": strain[:, -1], "volume_change": movie["volume_change"]}
-    held = view.hold(
-        xr.Dataset({name: each.reset_coords(drop=True) for name, each in maps.items()}),
-        2 * room,
-        scales=_SCALES,
-    )
+    maps = {name: each.reset_coords(drop=True) for name, each in maps.items()}
+    colours = view.hold(xr.Dataset(maps), 2 * room, scales=_SCALES)
     tissue = movie["volume_change"][0].notnull().astype(np.float32).reset_coords(drop=True)
-    backdrop = view.hold(still({"image": tissue}), room // 4, limits=(0, 2.5)).layers["image"]
+    backdrop = view.hold(still({"image": tissue}), room // 4, limits=(0, 2.5))["image"]
     arrows = view.vectors(_steps(movie), grid.affine, room, role="arrows", name="step since the first frame")
     middle = movie["frame"].values[movie.sizes["frame"] // 2]
-    scene = view.scene({"": [backdrop, *held.layers.values(), arrows]})
-    described = clip(movie["subject"].item(), movie, scene, notes=[more_frames(held.note)])
-    return described | {"first": int(middle - movie["frame"].values[0])}
+    scene = view.scene({"": [backdrop, *colours.values(), arrows]})
+    return clip(movie["subject"].item(), movie, scene) | {"first": int(middle - movie["frame"].values[0])}
 
 
 def _picture(movie: xr.Dataset) -> xr.Dataset:
@@ -115,9 +106,10 @@ def tracked_grid(tracked: xr.Dataset) -> Figure:
     """
     one = own_movie(tracked := validate(tracked, "tagged"), 0)
     picture = _picture(one.isel(frame=evenly(one.sizes["frame"], 4)))
-    figure, found = panels(picture.sizes["frame"], columns=2, height=4.6)
-    for axes, frame in zip(found, picture["frame"].values, strict=True):
-        plane = show_first(axes, picture.sel(frame=[frame]), f"{plain(one['subject'].item())}, frame {frame}")
+    frames = picture["frame"].values
+    figure, found = panels([f"{one['subject'].item()}, frame {n}" for n in frames], columns=2, height=4.6)
+    for axes, frame in zip(found, frames, strict=True):
+        plane = show_first(axes, picture.sel(frame=[frame]))
         places = grid_of(picture).to_world(np.pad(grid_lines(tracked, frame), [(0, 0), (0, 1)]))
         axes.plot(*plane.grid.to_index(places).T[:2], color="#F0E442", linewidth=0.7)
     return left_out(figure, 1, tracked["subject"].size, "subjects")
@@ -144,11 +136,10 @@ def strain_maps(tracked: xr.Dataset) -> Figure:
     strain = strain[evenly(len(strain), _MOST_FRAMES)].compute()
     peak = strain[strain[:, 0].mean(AXES).fillna(0).values.argmax()]
     scale = signed_scale("Green-Lagrange strain", max(0.01, float(abs(peak).quantile(0.99))))
-    figure, found = panels(2, columns=2, height=4.4)
-    for axes, values, name in zip(found, peak.values[[0, -1]], ("lengthening", "shortening"), strict=True):
-        plane = show_first(
-            axes, picture, f"{plain(one['subject'].item())}: most {name}, in frame {peak['frame']:d}"
-        )
+    titles = [f"{one['subject'].item()}: most {way}, in frame {peak['frame']:d}" for way in _WAYS]
+    figure, found = panels(titles, columns=2, height=4.4)
+    for axes, values in zip(found, peak.values[[0, -1]], strict=True):
+        plane = show_first(axes, picture)
         colour(axes, nearest_voxels(values, grid_of(one), plane.grid.points()[0]), scale)
     colour_key(figure, np.array(found), scale)
     return left_out(figure, 1, tracked["subject"].size, "subjects")

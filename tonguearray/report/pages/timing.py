@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from tonguearray.cine.movies import evenly
 from tonguearray.report.pages.section import Section
 from tonguearray.report.style import (
-    BLUE,
     GREY,
     MOST_LINES,
     MOST_POINTS,
     RED,
+    banded,
     checked,
     left_out,
     legend,
@@ -85,7 +85,7 @@ def timing(atlas: xr.Dataset, *, feature: int = 0) -> Figure:
         axes.set_xlabel("frame")
         whole_ticks(axes)
     names = atlas["subject"].values[evenly(len(source), MOST_LINES)].tolist()
-    legend(figure, warps.lines[: len(names)], names)
+    legend(figure, zip(names, warps.lines, strict=False))
     left_out(figure, MOST_EVENTS, atlas.sizes["event"] if events else 0, "events")
     return left_out(figure, len(names), len(source), "subjects")
 
@@ -115,8 +115,7 @@ def _lines(axes: Axes, frames: np.ndarray, values: np.ndarray) -> None:
 def _band(axes: Axes, frames: np.ndarray, values: np.ndarray) -> None:
     table = pd.DataFrame(values, columns=frames).iloc[:, evenly(len(frames), MOST_POINTS)]
     mean, sd = table.mean(), table.std()
-    axes.fill_between(table.columns, mean - sd, mean + sd, color=BLUE, alpha=0.25, linewidth=0)
-    axes.plot(table.columns, mean, color=BLUE)
+    banded(axes, table.columns, mean, [mean - sd, mean + sd])
     axes.set_title("Mean ± SD" + (f" ({sd.mean():#.2g} on average)" if sd.notna().any() else ""))
 
 

@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from tonguearray.annotations.playback import (
@@ -24,7 +23,6 @@ from tonguearray.annotations.playback import (
     with_frames,
 )
 from tonguearray.cine.movies import evenly
-from tonguearray.curves import band_edge
 from tonguearray.report.pages.section import Section
 from tonguearray.report.style import (
     BLUE,
@@ -32,11 +30,14 @@ from tonguearray.report.style import (
     MOST_PANELS,
     RED,
     checked,
+    colour_at,
+    from_the_side,
     left_out,
     legend,
     named_lines,
     panels,
     plain,
+    tongue,
     whole_ticks,
 )
 from tonguearray.report.viewer.clips import Json, clip, curve, each_subject
@@ -49,22 +50,12 @@ _RUNS, _RUN = 8, 250  # a sample is runs of frames, so that it touches few chunk
 _SECONDS, _FRAMES = 8, 20_000  # of a recording, beyond which single movements could not be told apart
 _TRACK_POINTS = 800
 _SENSOR_MARKS, _SENSOR_DOTS = "o^svDP*", 2400  # the dots of a sensor in a whole figure
-AXES = {"xlabel": "forward (mm)", "ylabel": "up (mm)"}
-BAND = Patch(color=BLUE, alpha=0.25, linewidth=0)
-PREDICTION_KEY = (
-    [Line2D([], [], color=BLUE), BAND, Line2D([], [], color=RED, marker="o", linestyle="")],
-    ["prediction", "± 2 SD", "points given"],
-)
 
 
 def trace_sections(dataset: xr.Dataset) -> Iterator[Section]:
     """Yield each recording over time, and each subject's traces and gaps."""
-    samples = sample(dataset)
-    yield Section(
-        "Recordings",
-        "From the side, facing right. Gaps are left open.",
-        viewer=partial(each_subject, dataset, trace_clip),
-    )
+    samples, note = sample(dataset), "From the side, facing right. Gaps are left open."
+    yield Section("Recordings", note, viewer=partial(each_subject, dataset, trace_clip))
     note = "A sample of frames from all of each subject's recordings."
     if dataset.sizes["space"] > 1:
         yield Section("Traces", note, partial(traces, samples))
@@ -176,23 +167,23 @@ def traces(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
     """
     samples = _samples(dataset)
     figure, found = _subject_panels(samples)
-    keys: dict[str, Line2D] = {}
     for axes, own in zip(found, samples, strict=True):
-        keys |= (
-            _contours(axes, own["contour"])
-            if "contour" in own
-            else _sensors(axes, own["position"], len(samples))
-        )
+        if "contour" in own:
+            _contours(axes, side_view(own["contour"]))
+        else:
+            some = evenly(own.sizes["frame"], min(200, _SENSOR_DOTS // len(samples)))
+            for number, dots in enumerate(side_view(own["position"])[some].transpose(1, 2, 0)):
+                axes.plot(*dots, markersize=2.5, alpha=0.5, markeredgewidth=0, **_sensor_style(number))
         if "palate" in own and own["palate"].notnull().any():
-            keys["palate"] = axes.plot(*side_view(own["palate"]).T, color="black", linewidth=2)[0]
-        axes.set(**AXES)
-        axes.set_aspect("equal", "datalim")
-    legend(figure, list(keys.values()), list(keys))
-    return figure
+            axes.plot(*side_view(own["palate"]).T, color="black", linewidth=2, label="palate")
+        from_the_side(axes)
+    if "contour" in own:
+        return legend(figure, [("contours", Line2D([], [], color=BLUE))])
+    sensors = enumerate(own["point"].values)
+    return legend(figure, [(name, Line2D([], [], **_sensor_style(number))) for number, name in sensors])
 
 
-def _contours(axes: Axes, contour: xr.DataArray) -> dict[str, Line2D]:
-    values = side_view(contour)
+def _contours(axes: Axes, values: np.ndarray) -> None:
     seen = values[np.isfinite(values).any(axis=(1, 2))]
     some = seen[evenly(len(seen), MOST_TRACES)]
     axes.add_collection(LineCollection(list(some), color=BLUE, linewidth=0.7, alpha=0.4))
@@ -201,20 +192,12 @@ def _contours(axes: Axes, contour: xr.DataArray) -> dict[str, Line2D]:
     axes.plot(*some[alone].T, ".", color=BLUE, markersize=2, alpha=0.5, markeredgewidth=0)
     mean = np.ma.masked_invalid(values).mean(axis=0).filled(np.nan)
     mean[np.isfinite(seen).sum(axis=0) < len(seen) / 4] = np.nan  # a few stray points have no useful mean
-    return {"contours": Line2D([], [], color=BLUE), "mean": axes.plot(*mean.T, color=RED, linewidth=2)[0]}
+    axes.plot(*mean.T, color=RED, linewidth=2, label="mean")
 
 
-def _sensors(axes: Axes, position: xr.DataArray, among: int) -> dict[str, Line2D]:
-    values, keys = side_view(position)[evenly(len(position), min(200, _SENSOR_DOTS // among))], {}
-    for number, name in enumerate(position["point"].values):
-        style: dict = {
-            "color": COLOURS[number % 9],
-            "marker": _SENSOR_MARKS[number // 9 % 7],
-            "linestyle": "",
-        }
-        axes.plot(*values[:, number].T, markersize=2.5, alpha=0.5, markeredgewidth=0, **style)
-        keys[name] = Line2D([], [], **style)
-    return keys
+def _sensor_style(number: int) -> dict:
+    marker = _SENSOR_MARKS[number // len(COLOURS) % len(_SENSOR_MARKS)]
+    return {"color": colour_at(number), "marker": marker, "linestyle": ""}
 
 
 def gaps(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
@@ -246,7 +229,7 @@ def gaps(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
     whole_ticks(axes)
     if named:
         axes.set_xticks(range(len(points)), [plain(name, 8) for name in points])
-    legend(figure, lines, [own["subject"].item() for own in samples])
+    legend(figure, zip((own["subject"].item() for own in samples), lines, strict=True))
     return left_out(figure, len(samples), samples[0].attrs["subjects"], "subjects")
 
 
@@ -275,8 +258,7 @@ def tracks(ema: xr.Dataset) -> Figure:
         x, heights = shown.times if shown.timed else own["frame"].values, side_view(own["position"])[..., -1]
         lines = named_lines(axes, x[some], heights[some].T, linewidth=1)
         axes.set(xlabel="time (s)" if shown.timed else "frame", ylabel=track_name(own))
-    legend(figure, lines, own["point"].values.tolist())
-    return figure
+    return legend(figure, zip(own["point"].values, lines, strict=True))
 
 
 def track_name(ema: xr.Dataset) -> str:
@@ -307,12 +289,11 @@ def predictions(predicted: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
     for own in samples:
         seen = np.flatnonzero(~_missing(own).all(axis=1))
         chosen += [own.isel(frame=frame) for frame in seen[evenly(len(seen), 6 // len(samples))]]
-    figure, found = panels(len(chosen), columns=3, height=2.6)
+    titles = [f"{one['subject'].item()}, frame {one['frame'].item():,}" for one in chosen]
+    figure, found = panels(titles, columns=3, height=2.6)
     for axes, one in zip(found, chosen, strict=True):
-        draw_prediction(axes, one, given_points(one))
-        axes.set_title(f"{plain(one['subject'].item(), 18)}, frame {one['frame'].item():,}", size=11)
-    legend(figure, *PREDICTION_KEY)
-    return left_out(figure, len(samples), samples[0].attrs["subjects"], "subjects")
+        draw_prediction(axes, side_view(one["contour"]), side_view(one["sd"]), given_points(one))
+    return left_out(legend(figure), len(samples), samples[0].attrs["subjects"], "subjects")
 
 
 def given_points(predicted: xr.Dataset) -> np.ndarray:
@@ -323,14 +304,14 @@ def given_points(predicted: xr.Dataset) -> np.ndarray:
     return predicted["point"].isin(given).values & ~_missing(predicted)
 
 
-def draw_prediction(axes: Axes, one: xr.Dataset, given: np.ndarray) -> None:
+def draw_prediction(
+    axes: Axes, contour: np.ndarray, sd: np.ndarray, given: np.ndarray, name: str = "points given"
+) -> None:
     """Draw one ``contour`` with its ``sd`` across the curve as a band, and the ``given`` points marked."""
-    contour, sd = side_view(one["contour"]), side_view(one["sd"])
-    axes.fill(*band_edge(contour, 2 * sd).T, color=BLUE, alpha=0.25, linewidth=0)
-    axes.plot(*contour.T, color=BLUE, linewidth=1)
-    axes.plot(*contour[given].T, "o", color=RED, markersize=4)
-    axes.set(**AXES)
-    axes.set_aspect("equal", "datalim")
+    tongue(axes, contour, 2 * sd, label="prediction")
+    axes.patches[-1].set_label("± 2 SD")
+    axes.plot(*contour[given].T, "o", color=RED, markersize=4, label=name)
+    from_the_side(axes)
 
 
 def _trace_row(own: xr.Dataset) -> dict[str, object]:
@@ -349,9 +330,8 @@ def _samples(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Sequence[xr.Dataset]
 
 
 def _subject_panels(samples: Sequence[xr.Dataset]) -> tuple[Figure, list[Axes]]:
-    figure, found = panels(len(samples), columns=3, height=3.0 if len(samples) > 2 else 4.0)
-    for axes, own in zip(found, samples, strict=True):
-        axes.set_title(plain(own["subject"].item()), size=11)
+    names = [own["subject"].item() for own in samples]
+    figure, found = panels(names, columns=3, height=3.0 if len(samples) > 2 else 4.0)
     return left_out(figure, len(samples), samples[0].attrs["subjects"], "subjects"), found
 
 

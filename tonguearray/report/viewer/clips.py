@@ -1,5 +1,6 @@
 """What all clips share: frames and their times, recordings with tiers and sound, marks and curves."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,10 +11,10 @@ from matplotlib.colors import to_hex
 from numpy.typing import ArrayLike
 
 from tonguearray.annotations.playback import Playable, own_traces, recordings_of, study_columns
-from tonguearray.cine.movies import evenly
-from tonguearray.cine.planes import read_movie
-from tonguearray.report.style import COLOURS, Scale
+from tonguearray.cine.movies import evenly, own_movie
+from tonguearray.report.style import Scale, colour_at
 from tonguearray.report.viewer.packing import pack_bytes, pack_numbers
+from tonguearray.store.direct import direct
 
 Json = dict[str, Any]
 MOST_CLIPS = 60
@@ -43,13 +44,13 @@ def each_subject(
 ) -> Json:
     """Offer subjects, spread evenly. ``describe`` gets one without its padding, and how many are offered."""
     count = dataset.sizes["subject"]
-    some: Iterable[xr.Dataset]
     if "token" in dataset.dims:
         real = dataset["start"].notnull().values
         count = len(present := np.flatnonzero(real.any(axis=1)))
         some = [dataset.isel(subject=n, token=real[n]) for n in present[evenly(count, most)]]
     elif "extent" in dataset:
-        some = (read_movie(dataset, n) for n in evenly(count, most))  # only one is in memory at a time
+        view = direct(dataset)
+        some = [own_movie(view, n) for n in evenly(count, most)]
     else:
         some = own_traces(dataset, evenly(count, most))
     clips = [describe(own, min(count, most)) for own in some]
@@ -64,7 +65,8 @@ def clip(
     among: int = 1,
     notes: Sequence[str] = (),
     marks: Mapping[str, ArrayLike] | None = None,
-    curves: Sequence[Json] = (),
+    curves: Iterable[Json] = (),
+    finding: str = "",
 ) -> Json:
     """Describe one speaker's frames for the viewer.
 
@@ -74,11 +76,14 @@ def clip(
     recordings = recordings_of(own)
     sounds, lost_sound = _sounds(recordings, SOUND_SAMPLES // among)
     tiers, lost_tiers = _tiers(recordings, INTERVALS // among)
+    if (lost_frames := (scene or {}).get("note")) and "unit" not in own.attrs:
+        whose = "--subjects NAME " if "subject" in own.coords else ""
+        lost_frames += f" To see more, make the report again with {whose}--frames FIRST-LAST."
     return {
         "name": str(name),
         "columns": _columns(study_columns(own)),
         "unit": own.attrs.get("unit", "frame"),  # or what else the frames stand for: "step" or "token"
-        "notes": [note for note in (*notes, lost_sound, lost_tiers) if note],
+        "notes": [note for note in (lost_frames, *notes, lost_sound, lost_tiers) if note],
         "frames": pack_numbers(own["frame"].values, 1),
         "times": pack_numbers(np.concatenate([each.times for each in recordings]), 1e-5),
         "recordings": [_described(*each) for each in zip(recordings, tiers, sounds, strict=True)],
@@ -88,6 +93,7 @@ def clip(
         ],
         "curves": list(curves),
         "scene": scene,
+        "finding": finding,
     }
 
 
@@ -100,8 +106,7 @@ def curve(title: str, lines: Mapping[str, ArrayLike], *, band: Sequence[ArrayLik
     return {
         "title": title,
         "lines": [
-            {"name": name, "colour": COLOURS[n % len(COLOURS)], "values": packed[n]}
-            for n, name in enumerate(lines)
+            {"name": name, "colour": colour_at(n), "values": packed[n]} for n, name in enumerate(lines)
         ],
         "band": packed[len(lines) :],
     }
@@ -182,7 +187,7 @@ def _sounds(recordings: Sequence[Playable], room: int) -> tuple[list[Json | None
         samples = recording.sound(rate, room / rate)
         room -= len(samples)
         if peak := np.abs(samples).max(initial=0):
-            levels = np.sign(samples) * np.log1p(255 * np.abs(samples) / peak) / np.log(256)
+            levels = np.sign(samples) * np.log1p(255 * np.abs(samples) / peak) / math.log(256)
             found.append({"rate": rate, "samples": pack_bytes(np.rint(128 + 127 * levels))})
         else:
             found.append(None)

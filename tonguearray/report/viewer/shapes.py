@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tonguearray.curves import bounds
-from tonguearray.report.style import COLOURS
+from tonguearray.report.style import BLUE, colour_at
 from tonguearray.report.viewer.clips import Json
 from tonguearray.report.viewer.packing import pack_bytes, pack_numbers
 
@@ -16,7 +16,7 @@ def contour_series(
     name: str,
     points: np.ndarray,
     *,
-    colour: str = COLOURS[0],
+    colour: str = BLUE,
     sd: np.ndarray | None = None,
     dots: Sequence[tuple[str, str, np.ndarray]] = (),
 ) -> Json:
@@ -41,7 +41,7 @@ def contour_series(
 def sensor_series(names: np.ndarray, points: np.ndarray) -> Json:
     """Describe ``(frame, sensor, 2)`` positions. The viewer also draws their tracks on the timeline."""
     return {
-        "sensors": [[COLOURS[n % len(COLOURS)], str(name)] for n, name in enumerate(names)],
+        "sensors": [[colour_at(n), str(name)] for n, name in enumerate(names)],
         "count": len(names),
         "points": pack_numbers(points, _STEP),
     }

@@ -5,9 +5,9 @@ holds the three starting slices of each frame, and whole volumes for as many fra
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,30 +17,23 @@ from tonguearray.cine.planes import (
     LAYERS,
     MOST_LABELS,
     SMALL,
-    Plane,
-    by_block,
+    centre_of,
     colour_of,
     grey_levels,
+    in_blocks,
     plane_of,
     window,
 )
-from tonguearray.grid import AXES, Grid, scaling
+from tonguearray.grid import AXES, Grid, grid_of, scaling
 from tonguearray.report.style import Scale
 from tonguearray.report.viewer.clips import Json, colour_key, colour_levels
 from tonguearray.report.viewer.packing import Blob, pack_bytes, pack_numbers, pack_pictures
-from tonguearray.tasks import compute
 
 PAGE_BYTES = 9_500_000  # for all of a page's images
 _READ_PER_BYTE = 100  # voxels that may be read for each of those bytes, which bounds the time
 _QUALITIES = 92, 75
 
-
-@dataclass(frozen=True, eq=False)
-class Held:
-    """A movie's layers by variable, and a note on what they leave out."""
-
-    layers: dict[str, Json]
-    note: str
+Layers = dict[str, Json]  # by variable
 
 
 class View:
@@ -56,6 +49,7 @@ class View:
     ) -> Json:
         """Describe titled rows of layers, each starting with an image, and named LPS places to ring."""
         return {
+            "note": max(layer.get("note", "") for layers in rows.values() for layer in layers),
             "type": "slices",
             "size": self.grid.size.tolist(),
             "spacing": self.grid.spacing.tolist(),
@@ -72,7 +66,7 @@ class View:
         scales: Mapping[str, Scale] | None = None,
         first: Sequence[int] | np.ndarray = (),
         limits: tuple[float, float] | None = None,
-    ) -> Held:
+    ) -> Layers:
         """Pack a movie's image, its outlines and the variables of ``scales`` into about ``room`` bytes.
 
         The frames at the positions ``first`` are the last to be left out. ``limits`` are the intensities to
@@ -81,7 +75,7 @@ class View:
         names = [name for name in ("image", *LAYERS, *(scales or {})) if name in movie]
         first, total = np.asarray(first, int), movie.sizes["frame"]
         movie = loaded(movie[[*names, *{"muscle_name"} & set(movie.variables)]])
-        sample = loaded(movie.isel(frame=np.r_[first[:1], evenly(total, 3)]))
+        sample = movie.isel(frame=np.r_[first[:1], evenly(total, 3)]).compute()
         coders = {name: _coder(sample, name, (scales or {}).get(name), limits) for name in names}
         volumes = {
             name: self.slices.stack(levels(sample[name].values[0])) for name, (_, levels) in coders.items()
@@ -110,8 +104,9 @@ class View:
                 "planeFrames": pack_numbers(numbers[frames], 1),
                 "home": self.home,
                 "still": total == 1,
+                "note": _left_out(total, len(frames), len(whole), step),
             }
-        return Held(layers, _left_out(total, len(frames), len(whole), step))
+        return layers
 
     def field(self, steps: np.ndarray, nodes: np.ndarray) -> Json:
         """Describe ``(n, 3, z, y, x)`` LPS steps in mm, which lie on the nodes of the affine ``nodes``."""
@@ -159,19 +154,20 @@ class View:
     ) -> list[np.ndarray]:
         """Return each index's part of the frames at ``positions``, in 8 bits."""
         some = variable if len(positions) == len(variable) else variable.isel(frame=positions)
-        blocks = by_block(partial(_parts, self.slices, levels, indices), some)
+        blocks = [[levels(self.slices.stack(block)[index]) for index in indices] for block in in_blocks(some)]
         return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
 
+def movie_scene(movie: xr.Dataset, room: int, **options: Any) -> Json:
+    """Describe a movie by itself, with its outlines. ``room`` and ``options`` are those of `View.hold`."""
+    view = View(grid_of(movie := loaded(movie)), centre_of(movie))
+    return view.scene({"": [*view.hold(movie, room, **options).values()]})
+
+
 def loaded(movie: xr.Dataset) -> xr.Dataset:
-    """Load a small movie's volumes at once, which is quicker than reading them piece by piece."""
-    lazy = [name for name, each in movie.data_vars.items() if each.chunks and each.dims[-3:] == AXES]
-    if not lazy or max(movie[name].size for name in lazy) > SMALL:
-        return movie
-    values = compute([movie[name].data for name in lazy])
-    return movie.assign(
-        {name: movie[name].variable.copy(data=v) for name, v in zip(lazy, values, strict=True)}
-    )
+    """Load the volumes that are small, which is quicker than reading them again and again."""
+    small = [name for name, each in movie.variables.items() if each.dims[-3:] == AXES and each.size <= SMALL]
+    return movie.assign({name: movie.variables[name].compute() for name in small})
 
 
 def still(volumes: Mapping[str, xr.DataArray]) -> xr.Dataset:
@@ -179,7 +175,7 @@ def still(volumes: Mapping[str, xr.DataArray]) -> xr.Dataset:
     return xr.Dataset(volumes).expand_dims(frame=[0])
 
 
-def as_guide(layers: Mapping[str, Json], name: str) -> Json:
+def as_guide(layers: Layers, name: str) -> Json:
     """Return a white outline to lay over another image: that of the mask, or else the image's edges."""
     layer = layers.get("mask") or layers["image"] | {"edges": True}
     return layer | {"role": "outline", "guide": True, "colours": ["#FFFFFF"], "key": [["#FFFFFF", name]]}
@@ -207,10 +203,6 @@ def _coder(
         names = {label: known.get(label, f"muscle {label}") for label in labels}
     key = [[colour_of(name, label), text] for label, text in names.items()]
     return {"role": "outline", "colours": LAYERS[name], "key": key}, np.array
-
-
-def _parts(slices: Plane, levels: Callable, indices: list, block: np.ndarray) -> list[np.ndarray]:
-    return [levels(slices.stack(block)[index]) for index in indices]
 
 
 def _packed(name: str, values: np.ndarray, quality: int) -> Blob:
