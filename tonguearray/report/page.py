@@ -25,7 +25,6 @@ from tonguearray.outputs import writing
 from tonguearray.report.pages import WITH_SPEAKERS, Section, sections_of
 from tonguearray.report.viewer.packing import Blob
 from tonguearray.schema import validate
-from tonguearray.schema.records import Record
 from tonguearray.store.describing import printable
 
 MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS = 1000, 100, 240
@@ -219,7 +218,7 @@ def _sizes(dataset: xr.Dataset) -> list[str]:
 def _facts(attrs: dict[str, Any], start: str = "") -> Iterator[tuple[str, str]]:
     """Yield the settings and the provenance. Those of a later step follow that step's name."""
     for name, value in attrs.items():
-        if isinstance(value, dict | Record):
-            yield from _facts(dict(value), start if name == "settings" else f"{start}{name}: ")
+        if isinstance(value, dict):
+            yield from _facts(value, start if name == "settings" else f"{start}{name}: ")
         elif name not in _SAID_ELSEWHERE and value is not None and (text := _cell(value, most=600)):
             yield _cell(f"{start}{_IN_WORDS.get(name, name)}").replace("_", " "), text

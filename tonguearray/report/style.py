@@ -23,6 +23,8 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7
 BLUE, RED, GREY = COLOURS[0], COLOURS[1], "#888888"
 WIDTH = 10.0  # inches
 PALE: dict[str, Any] = {"alpha": 0.2, "linewidth": 0}  # of bands
+IN_MM, BARE = (0.72, 0.5), (0.05, 0.02)  # the margins of a panel with ticks in mm, and of an image
+_TITLE, _LABEL, _GAP = 0.3, 0.22, 0.18  # inches above a panel, for an axis's name, and to the right
 _DASHES = ("-", "--", ":", "-.", (0, (8, 2)), (0, (5, 1.5, 1, 1.5, 1, 1.5)), (0, (2, 4)))
 MOST_PANELS, MOST_POINTS = 48, 400  # of a figure, and along a line
 MOST_LINES = len(COLOURS) * len(_DASHES)
@@ -67,16 +69,29 @@ def signed_scale(name: str, most: float) -> Scale:
 
 
 def panels(
-    titles: int | Sequence[object], *, columns: int = 4, height: float = 2.8
+    titles: int | Sequence[object], *, columns: int = 0, height: float = 2.8, margins: Sequence[float] = ()
 ) -> tuple[Figure, list[Axes]]:
-    """Return a figure with an axes for each title, or so many without one, in rows of ``height`` inches."""
+    """Return a figure with an axes for each title, or so many without one, in rows of ``height`` inches.
+
+    Each panel's ticks and labels are measured, which takes a third of the time, unless ``margins`` gives
+    the inches that they need to the left and below.
+    """
     titles = [""] * titles if isinstance(titles, int) else titles
-    columns = max(min(len(titles), columns), 1)
+    columns = max(min(len(titles), columns or (3 if len(titles) < 10 else 4)), 1)
     rows = max(-(-len(titles) // columns), 1)
     width = WIDTH * (1 if columns > 1 else 0.7 if rows > 1 else 0.54)  # a lone panel fits a phone's screen
     figure = Figure(figsize=(width, rows * height), layout="constrained")
-    for number, title in enumerate(titles, 1):
-        axes = figure.add_subplot(rows, columns, number)
+    inside = figure.subfigures(1, 1) if margins else figure  # what a key and a heading leave
+    for number, title in enumerate(titles):
+        if margins:
+            (left, below), (row, column) = margins, divmod(number, columns)
+            size = np.array([width / columns - left - _GAP, height - below - _TITLE])
+            corner = column * width / columns + left, (rows - 1 - row) * height + below
+            axes = inside.add_axes(np.r_[corner, size] / np.tile([width, rows * height], 2))
+            axes.xaxis.set_label_coords(0.5, (_LABEL - below) / size[1])
+            axes.yaxis.set_label_coords((_LABEL - left) / size[0], 0.5)
+        else:
+            axes = figure.add_subplot(rows, columns, number + 1)
         axes.set_title(plain(title, int(1.3 * _CHARACTERS * width / columns)), size=10)
         axes.spines[["top", "right"]].set_visible(False)
         if len(titles) > 6:  # ticks take most of a large figure's time
@@ -127,7 +142,7 @@ def named_lines(axes: Axes, x: ArrayLike, rows: ArrayLike, **style: Any) -> list
 
 def over_frames(frames: ArrayLike, courses: Mapping[str, np.ndarray], names: ArrayLike) -> Figure:
     """Draw a panel for each labelled ``(name, frame)`` array, and a key of the names."""
-    figure, found = panels(len(courses), columns=3, height=3.0)
+    figure, found = panels(len(courses), height=3.0)
     for axes, (label, values) in zip(found, courses.items(), strict=True):
         lines = named_lines(axes, frames, values)
         axes.set(xlabel="frame", ylabel=label)

@@ -10,11 +10,12 @@ from matplotlib.figure import Figure
 
 from tonguearray.annotations.playback import study_columns
 from tonguearray.blocks import lengths
-from tonguearray.cine.movies import evenly, own_grid, own_movie
+from tonguearray.cine.movies import evenly, own_movie
+from tonguearray.grid import AXES
 from tonguearray.recordings import unpadded
 from tonguearray.report.pages.section import BORROWED, SIDES, Section, confidence_of
 from tonguearray.report.slices import show_first
-from tonguearray.report.style import MOST_PANELS, WIDTH, left_out, panels
+from tonguearray.report.style import BARE, MOST_PANELS, WIDTH, left_out, panels
 from tonguearray.report.viewer.clips import Json, clip, each_subject
 from tonguearray.report.viewer.slices import PAGE_BYTES, movie_scene
 from tonguearray.schema import validate
@@ -60,7 +61,7 @@ def first_frames(cine: xr.Dataset) -> Figure:
     cine = direct(validate(cine, "cine").drop_dims(["audio_sample", "take", "interval"], errors="ignore"))
     subjects = evenly(cine.sizes["subject"], MOST_PANELS)
     height = min(WIDTH / min(len(subjects), 6), 3.5) + 0.25
-    figure, found = panels(cine["subject"].values[subjects], columns=6, height=height)
+    figure, found = panels(cine["subject"].values[subjects], columns=6, height=height, margins=BARE)
     for axes, subject in zip(found, subjects, strict=True):
         movie = own_movie(cine, subject)
         first = np.argmax(np.asarray(movie.get("traced", movie.get("has_mask", False))))
@@ -72,25 +73,25 @@ def first_frames(cine: xr.Dataset) -> Figure:
 
 def cohort_table(cine: xr.Dataset) -> pd.DataFrame:
     """Return each subject's grid, length and traced frames, and how far its other masks can be trusted."""
+    # A selection may have cropped the voxels, or skipped some.
+    axes, counts = [cine[axis].values for axis in AXES[::-1]], lengths(cine)
+    sizes = np.transpose([*map(np.searchsorted, map(np.sort, axes), cine["extent"].values.T[::-1])])
+    steps = [np.abs(np.diff(along)).max(initial=1) for along in axes]
+    spacings = np.linalg.norm(cine["affine"].values[:, :3, :3], axis=1) * steps
     names = [name for name in ("time", "traced", "has_mask", "confidence", "trace_next") if name in cine]
-    counts, rows = lengths(cine), []
-    columns = {name: np.split(unpadded(cine.variables[name], counts), counts.cumsum()) for name in names}
-    for subject in range(len(counts)):
-        own = {name: values[subject] for name, values in columns.items()}
-        grid, time = own_grid(cine, subject), own["time"][np.isfinite(own["time"])]
-        row = {
-            "subject": cine["subject"].values[subject],
-            "voxels (x, y, z)": " × ".join(map(str, grid.size)),
-            "spacing (mm)": " × ".join(f"{side:.3g}" for side in grid.spacing),
-            "frames": counts[subject],
-            "frames a second": (time.size - 1) / np.ptp(time) if time.size and np.ptp(time) else np.nan,
-        }
-        if "has_mask" in own:
-            row["traced frames"] = own.get("traced", own["has_mask"]).sum()
-            row["frames with a mask"] = own["has_mask"].sum()
-        if "confidence" in own:
-            row["median confidence"] = pd.Series(own["confidence"]).median()
-        if "trace_next" in own:
-            row["worth tracing"] = cine["frame"].values[np.flatnonzero(own["trace_next"])].tolist()
-        rows.append(row)
-    return pd.DataFrame(rows).assign(**study_columns(cine, "subject"))
+    frames = pd.DataFrame({name: unpadded(cine.variables[name], counts) for name in names})
+    own = frames.groupby(np.arange(len(counts)).repeat(counts))
+    table = pd.DataFrame({"subject": cine["subject"].values})
+    table["voxels (x, y, z)"] = [" × ".join(map(str, size)) for size in sizes]
+    table["spacing (mm)"] = [" × ".join(f"{side:.3g}" for side in spacing) for spacing in spacings]
+    table["frames"], seconds = counts, own["time"].max() - own["time"].min()
+    table["frames a second"] = (own["time"].count() - 1) / seconds.where(seconds > 0)
+    if "has_mask" in frames:
+        table["traced frames"] = own["traced" if "traced" in frames else "has_mask"].sum()
+        table["frames with a mask"] = own["has_mask"].sum()
+    if "confidence" in frames:
+        table["median confidence"] = own["confidence"].median()
+    if "trace_next" in frames:
+        numbers = cine["frame"].values
+        table["worth tracing"] = own["trace_next"].agg(lambda each: numbers[np.flatnonzero(each)].tolist())
+    return table.assign(**study_columns(cine, "subject"))

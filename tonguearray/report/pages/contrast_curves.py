@@ -14,6 +14,7 @@ from tonguearray.report.pages.contrast_maps import level_images
 from tonguearray.report.style import (
     BLUE,
     GREY,
+    IN_MM,
     MOST_PANELS,
     PALE,
     RED,
@@ -175,7 +176,7 @@ def _each_place(result: xr.Dataset, draw: Callable[[Axes, xr.Dataset], None]) ->
     clearest = result["p_value"].fillna(2).min(curve_dims(result)).where(varies, 3).values
     order, tested = np.argsort(clearest, axis=None, kind="stable"), varies.values.sum()
     shown = np.sort(order[: np.clip(tested, 1, MOST_PANELS)])
-    figure, found = panels(len(shown), columns=2 if len(shown) in (2, 4) else 3 if len(shown) < 10 else 4)
+    figure, found = panels(len(shown), columns=2 if len(shown) == 4 else 0)
     for axes, number in zip(found, shown, strict=True):
         index = dict(zip(apart, map(int, np.unravel_index(number, clearest.shape)), strict=True))
         names = [place_name(result, dim, [n]) for dim, n in index.items() if dim not in vector_dims(result)]
@@ -284,7 +285,7 @@ def _mean_dots(axes: Axes, one: xr.Dataset) -> None:
 def _tongues(result: xr.Dataset) -> Figure:
     result = at_peak(result, [str(dim) for dim in result["difference"].dims[:-2]]).isel(space=[0, 1])
     count, several = min(result.sizes["speaker"], MOST_PANELS - 1), result.sizes["speaker"] > 1
-    figure, found = panels(count + several, columns=3 if count < 9 else 4, height=2.7 if several else 4.5)
+    figure, found = panels(count + several, height=2.7 if several else 4.5, margins=IN_MM)
     for number, axes in enumerate(found[several:]):
         draw_tongues(axes, result, number)
     if several:

@@ -45,7 +45,7 @@ def difference_map(result: xr.Dataset) -> Figure:
     if "peak_position" not in result or not image_dims(result["difference"]):
         raise InputError("Only a contrast of an atlas or of images has a map. Use ta.report.difference.")
     planes = planes_of(backdrop(result)[1], result["peak_position"].values)
-    figure, found = panels(len(planes), columns=3, height=5.5 if len(planes) == 1 else 3.8)
+    figure, found = panels(len(planes), height=5.5 if len(planes) == 1 else 3.8)
     for axes, plane in zip(found, planes, strict=True):
         draw_map(axes, result, plane)
     return figure
@@ -55,7 +55,7 @@ def level_images(result: xr.Dataset) -> Figure:
     """Each condition's mean image, in the first slice through the peak."""
     plane = planes_of(places_grid(result), result["peak_position"].values)[0]
     cuts = plane.cut(result["level_mean"].values)
-    figure, found = panels(result["level"].values, columns=3, height=4)
+    figure, found = panels(result["level"].values, height=4)
     for axes, cut in zip(found, cuts, strict=True):
         show(axes, plane, {"image": cut}, window(cuts))
     return figure

@@ -19,6 +19,7 @@ from tonguearray.report.pages.traces import PAGE_VALUES, first_recordings, openi
 from tonguearray.report.style import (
     COLOURS,
     GREY,
+    IN_MM,
     MOST_PANELS,
     RED,
     WIDTH,
@@ -217,8 +218,7 @@ def tract_zones(measures: xr.Dataset) -> Figure:
     require(measures, "roof", "floor")
     measures = validate(measures, "measures")
     subjects = np.flatnonzero(measures["tract_length"].notnull().values)[:MOST_PANELS]
-    names = measures["subject"].values[subjects]
-    figure, cells = panels(names, columns=3 if len(subjects) < 10 else 4, height=3.0)
+    figure, cells = panels(measures["subject"].values[subjects], height=3.0, margins=IN_MM)
     for axes, subject in zip(cells, subjects, strict=True):
         own = measures.isel(subject=subject)
         places, colours = own["along"].values * own["tract_length"].item(), np.full(own.sizes["along"], GREY)

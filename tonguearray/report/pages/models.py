@@ -71,7 +71,7 @@ def model_predictions(model: xr.Dataset) -> Figure:
     steps = (directions * np.sqrt(variances.clip(0))).T[::-1][:3]
     shares = [step @ step / variances.sum() for step in steps]
     titles = [f"Direction {number}: {share:.0%} of variance" for number, share in enumerate(shares, 1)]
-    figure, found = panels(titles, columns=3, height=3.0)
+    figure, found = panels(titles, height=3.0)
     for axes, step in zip(found, steps, strict=True):
         known = np.full((2, fitted.mean.size), np.nan)
         known[:, fitted.given] = fitted.mean.ravel()[fitted.given] + np.outer([-2, 2], step)

@@ -63,7 +63,7 @@ def timing(atlas: xr.Dataset, *, feature: int = 0) -> Figure:
     span = np.ptp(source, axis=1, keepdims=True).clip(1e-9)
     shares, even = (source - source[:, :1]) / span, np.linspace(0, 1, len(frames))
     signal, events = _has_signals(atlas, span), "event_frame" in atlas and "event_source_frame" in atlas
-    figure, found = panels(1 + 4 * signal + events, columns=3, height=3.0)
+    figure, found = panels(1 + 4 * signal + events, height=3.0)
     warps, last = found[2 if signal else 0], found[-1]
     _lines(warps, frames, frames[0] + shares * np.ptp(frames))
     warps.plot(frames[[0, -1]], frames[[0, -1]], ":", color="black", linewidth=1)

@@ -27,6 +27,7 @@ from tonguearray.report.pages.section import Section
 from tonguearray.report.style import (
     BLUE,
     COLOURS,
+    IN_MM,
     MOST_PANELS,
     RED,
     checked,
@@ -49,7 +50,7 @@ MOST_POINTS, MOST_TRACES = 100, 60
 _RUNS, _RUN = 8, 250  # a sample is runs of frames, so that it touches few chunks of a long store
 _SECONDS, _FRAMES = 8, 20_000  # of a recording, beyond which single movements could not be told apart
 _TRACK_POINTS = 800
-_SENSOR_MARKS, _SENSOR_DOTS = "o^svDP*", 2400  # the dots of a sensor in a whole figure
+_SENSOR_MARKS, _SENSOR_DOTS = "o^svDP*", 1200  # the dots of a sensor in a whole figure
 
 
 def trace_sections(dataset: xr.Dataset) -> Iterator[Section]:
@@ -290,7 +291,7 @@ def predictions(predicted: xr.Dataset | Sequence[xr.Dataset]) -> Figure:
         seen = np.flatnonzero(~_missing(own).all(axis=1))
         chosen += [own.isel(frame=frame) for frame in seen[evenly(len(seen), 6 // len(samples))]]
     titles = [f"{one['subject'].item()}, frame {one['frame'].item():,}" for one in chosen]
-    figure, found = panels(titles, columns=3, height=2.6)
+    figure, found = panels(titles, height=2.6, margins=IN_MM)
     for axes, one in zip(found, chosen, strict=True):
         draw_prediction(axes, side_view(one["contour"]), side_view(one["sd"]), given_points(one))
     return left_out(legend(figure), len(samples), samples[0].attrs["subjects"], "subjects")
@@ -331,7 +332,7 @@ def _samples(dataset: xr.Dataset | Sequence[xr.Dataset]) -> Sequence[xr.Dataset]
 
 def _subject_panels(samples: Sequence[xr.Dataset]) -> tuple[Figure, list[Axes]]:
     names = [own["subject"].item() for own in samples]
-    figure, found = panels(names, columns=3, height=3.0 if len(samples) > 2 else 4.0)
+    figure, found = panels(names, columns=3, height=3.0 if len(samples) > 2 else 4.0, margins=IN_MM)
     return left_out(figure, len(samples), samples[0].attrs["subjects"], "subjects"), found
 
 
