@@ -65,6 +65,7 @@ PHONES = [(0, 0.25, "sil"), (0.25, 0.5, "@"), (0.5, 1, "t")]
         ),
         ("mngu0.lab", "separator ;\nnfields 1\n#\n\t0.25 26 \tsil\n\t0.5 26 \t@ ; x 1\n\t1.0 26 \tt\n", None),
         ("timit.phn", "0 4000 sil\n4000 8000 @\n8000 16000 t\n", None),
+        ("resaved.phn", "0.0 4000.0 sil\n4000.0 8000.0 @\n8000.0 16000.0 t\n", None),
         ("usc.trans", "0,0.25,sil,,\n0.25,0.5,@,at,\n0.5,1,t,at,\n", [(0.25, 1, "at")]),
     ],
 )

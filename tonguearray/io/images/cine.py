@@ -1,6 +1,6 @@
 """A cohort's image files as one lazy ``cine`` dataset."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import dask.array as da
+import dask.config
+import dask.system
 import numpy as np
 import xarray as xr
 
@@ -21,11 +23,13 @@ from tonguearray.io.images.movie import MovieFile, lossless
 from tonguearray.io.images.sources import Subject, discover, read_cohort
 from tonguearray.io.images.speech import find_speech, speech_of
 from tonguearray.io.options import Options, takes_options
-from tonguearray.io.speech.recording import SPEECH_SUFFIXES, speech_variables
+from tonguearray.io.speech.recording import SPEECH_SUFFIXES, Speech, speech_variables
 from tonguearray.io.speech.stimuli import join
 from tonguearray.io.tables import TABLES
 from tonguearray.suffixes import has_suffix
 from tonguearray.tasks import compute, task
+
+_DECODED_BYTES = 2**28  # that threads may hold together; a larger subject is alone in memory
 
 
 @takes_options("cine")
@@ -64,11 +68,14 @@ def open_cohort(paths: Paths, options: Options) -> tuple[xr.Dataset, list[MovieF
     subjects, covariates = _find([path for path in found if path not in spoken], options)
     for one in subjects:  # a worker may start in another folder
         one.image, one.mask = [*map(Path.absolute, one.image)], [*map(Path.absolute, one.mask)]
-    opened = _in_order([partial(_open, one) for one in subjects], "Opening the movies")
-    subjects, movies, masks = map(list, zip(*opened, strict=True))
+    movies = _in_order([partial(getattr, one, "movie") for one in subjects], "Opening the movies")
+    for one, movie in zip(subjects, movies, strict=True):
+        one.movie = movie  # a worker opened its own copy
     _name(subjects, options.subject)
     files = find_speech(subjects, spoken)
-    speech = _in_order([partial(speech_of, one, files[one.name]) for one in subjects], "Reading labels")
+    with few_threads([one.movie for one in subjects if one.mask]):
+        jobs = [partial(_mask_and_speech, one, files[one.name]) for one in subjects]
+        masks, speech = zip(*_in_order(jobs, "Reading masks and labels"), strict=True)
     cine = cine_dataset([one.name for one in subjects], movies, masks)
     cine = cine.assign(speech_variables([{"": one} for one in speech]))
     cine = cine.assign_coords({key: ("subject", cells) for key, cells in covariates.items()})
@@ -86,8 +93,15 @@ def open_cohort(paths: Paths, options: Options) -> tuple[xr.Dataset, list[MovieF
     return cine, opened
 
 
-def _open(one: Subject) -> tuple[Subject, MovieFile, Mask | None]:
-    return one, one.movie, open_mask(one) if one.mask else None
+def few_threads(movies: list[MovieFile]) -> dask.config.set:
+    """Return a context with only as many threads as can each hold one of these movies."""
+    largest = max((m.length * int(m.grid.size.prod()) * m.dtype.itemsize for m in movies), default=1)
+    available = dask.config.get("num_workers", None) or dask.system.CPU_COUNT
+    return dask.config.set(num_workers=max(1, min(available, _DECODED_BYTES // largest)))
+
+
+def _mask_and_speech(one: Subject, files: list[Path]) -> tuple[Mask | None, Speech]:
+    return open_mask(one) if one.mask else None, speech_of(one, files)
 
 
 def _in_order(jobs: list[partial], label: str) -> list[Any]:
@@ -135,7 +149,7 @@ def _name(subjects: list[Subject], name: str | None) -> None:
             )
 
 
-def cine_dataset(names: list[str], movies: list[MovieFile], masks: list[Mask | None]) -> xr.Dataset:
+def cine_dataset(names: list[str], movies: list[MovieFile], masks: Sequence[Mask | None]) -> xr.Dataset:
     """Stack the subjects' movies and masks lazily, padding each to the largest size."""
     sizes = np.array([(movie.length, *movie.grid.shape) for movie in movies], np.int64)
     shape = (len(movies), *sizes.max(axis=0).tolist())

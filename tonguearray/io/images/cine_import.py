@@ -6,13 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask
-import dask.system
 import numpy as np
 import xarray as xr
 
 from tonguearray.io.file_names import FilePath, Paths
-from tonguearray.io.images.cine import open_cohort, stacked
+from tonguearray.io.images.cine import few_threads, open_cohort, stacked
 from tonguearray.io.images.movie import MovieFile
 from tonguearray.io.options import Options, settings_of, takes_options
 from tonguearray.store import fingerprint, provenance, staging
@@ -23,7 +21,6 @@ from tonguearray.tasks import compute, task
 
 _RUN = 64  # frames of a decoded movie that are checked and read together
 _LONG = 2**23  # voxels; a shorter movie is decoded and written by one task
-_DECODED_BYTES = 2**28  # that threads may hold together; a larger subject is alone in memory
 _PRIVATE = ("subject", "series", "tier", "events", "textgrid", "stimuli", "audio")  # may name a person
 
 
@@ -59,7 +56,7 @@ def import_cine(
     """
     with staging(url, overwrite=overwrite, kind="cine") as stage:
         cine, movies = open_cohort(paths, Options(**options))
-        with dask.config.set(num_workers=_threads(movies)):
+        with few_threads([movie for movie in movies if not movie.seekable]):
             contents = compute([task(movie.digest) for movie in movies], label="Checking the files")
             tables = fingerprint(cine.drop_vars(["image", "mask"], errors="ignore"))
             inputs = digest([contents, [movie.stored.affine for movie in movies], tables])
@@ -93,9 +90,3 @@ def _frames(parts: Parts, name: str, start: int, stop: int) -> np.ndarray:
     runs = [*map(str, range(start - start % _RUN, stop, _RUN))]
     found = parts.load(name, *runs)
     return np.concatenate([found[run] for run in runs])[start % _RUN :][: stop - start]
-
-
-def _threads(movies: list[MovieFile]) -> int:
-    sizes = [m.length * int(m.grid.size.prod()) * m.dtype.itemsize for m in movies if not m.seekable]
-    available = dask.config.get("num_workers", None) or dask.system.CPU_COUNT
-    return max(1, min(available, _DECODED_BYTES // max(sizes, default=1)))

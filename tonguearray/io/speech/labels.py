@@ -182,13 +182,14 @@ def _timed_lines(lines: list[tuple[int, str]], path: Path) -> list[list[Entry]]:
         said = [(*[*own, "", ""][:2], ", ".join(filter(None, own[2:]))) for own in names]
         return _levels(times, said, repeated=True)
     names = [own[:1] + [cell for cell in own[1:] if not is_number(cell)] for own in names]  # less the scores
-    if all(cell.isdecimal() for _, cells in rows for cell in cells[:2]):
+    long = np.median(np.diff(times)) > 10  # then whole numbers are no seconds, even if written as 4000.0
+    if all(cell.isdecimal() for _, cells in rows for cell in cells[:2]) or (long and not (times % 1).any()):
         if path.suffix.lower() != ".lab":
             times /= _TIMIT_RATE
         elif times.max() >= _LONGEST:
             bare = [[_IN_CONTEXT.sub(r"\1", phone) for phone in own[:1]] + own[1:] for own in names]
             return _levels((times * _HTK_UNIT).round(7), bare)
-        elif np.median(np.diff(times)) > 10:
+        elif long:
             raise InputError(
                 f"{path} has times up to {times.max():g}, which are neither seconds nor HTK's 100 ns. "
                 "Convert them to seconds."

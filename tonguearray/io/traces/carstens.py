@@ -7,7 +7,6 @@ import numpy as np
 
 from tonguearray.errors import InputError
 from tonguearray.io.options import Options
-from tonguearray.io.table_files import check_file
 from tonguearray.io.traces.base import Traces
 
 _FIELDS = 7  # x, y, z, two angles, the fit's error and a spare
@@ -16,7 +15,6 @@ _FIELD = 10_000  # mm, far beyond the reach of the transmitters
 
 def read_binary(path: Path, options: Options) -> Traces:
     """Read a ``.pos`` file. The AG501 writes a header; the AG500 has 12 channels at 200 Hz, and none."""
-    check_file(path)
     content = path.read_bytes()
     device, start, channels, rate = "AG500", 0, 12, options.frame_rate or 200.0
     if header := re.match(rb"AG50xDATA\S*\s+(\d+)", content):
