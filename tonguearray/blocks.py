@@ -13,10 +13,11 @@ from functools import cache, partial
 from operator import getitem
 from typing import Any, NamedTuple
 from uuid import uuid4
-from weakref import WeakValueDictionary, finalize
+from weakref import WeakKeyDictionary, WeakValueDictionary, finalize
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 from dask.delayed import Delayed
 
@@ -27,6 +28,7 @@ Box = tuple[slice, ...]  # a start and a stop along every dimension
 
 # Dask gives an array a new name whenever its values change, so an array of this name is still its source.
 _sources: WeakValueDictionary[str, "Source"] = WeakValueDictionary()
+_seen: WeakKeyDictionary["Source", tuple[pd.Index, Any]] = WeakKeyDictionary()  # its subjects and chunks
 
 
 class Span(NamedTuple):
@@ -39,6 +41,13 @@ class Span(NamedTuple):
     @property
     def frames(self) -> slice:
         return slice(self.start, self.stop)
+
+
+class Row(NamedTuple):
+    """One subject of a ``(subject, frame, ...)`` array, by position."""
+
+    array: Any
+    subject: int
 
 
 class Source:
@@ -101,6 +110,26 @@ def source_of(array: Any, *, waiting: bool = False) -> Source | None:
     data = _data(array)
     source = _sources.get(data.name) if isinstance(data, da.Array) else None
     return source if source and (waiting or not source.waits) else None
+
+
+def with_source(variable: xr.Variable, subjects: pd.Index) -> Any:
+    """Return a ``(subject, ...)`` variable's values, with a source if they are just some subjects of one.
+
+    The subjects' names suggest which rows were selected, and Dask's name for the array proves it.
+    """
+    data: Any = variable.data
+    if source := source_of(data):
+        _seen[source] = subjects, data.chunks
+        return data
+    for name in data.dask.layers:
+        if not (source := _sources.get(name)) or source not in _seen or source.shape[1:] != data.shape[1:]:
+            continue
+        known, chunks = _seen[source]
+        rows, whole = known.get_indexer(subjects), xr.Variable(variable.dims, source.lazy(chunks, name))
+        ways = (rows, slice(rows[0], rows[-1] + 1), rows[0])
+        if rows.min() >= 0 and any(whole[way].set_dims(variable.dims).data.name == data.name for way in ways):
+            return stacked(data.shape, data.dtype, [Row(whole.data, row) for row in rows.tolist()])
+    return data
 
 
 def lengths(data: xr.Dataset) -> np.ndarray:
@@ -203,29 +232,54 @@ def assembled(shape: Sequence[int], dtype: Any, blocks: Mapping[Span, Any]) -> d
     return source.lazy(chunks, f"assembled-{uuid4().hex}")
 
 
+def stacked(shape: Sequence[int], dtype: Any, rows: Sequence[Row]) -> da.Array:
+    """Return a lazy array of other arrays' subjects, each padded. One whose array is None is all padding."""
+    blocks = {}
+    for subject, row in enumerate(rows):
+        if row.array is not None:
+            source = source_of(row.array, waiting=True)
+            blocks[Span(subject, 0, int(source.reach[row.subject]) if source else row.array.shape[1])] = row
+    return assembled(shape, dtype, blocks)
+
+
 class _Assembled(Source):
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, blocks: Mapping[Span, Any]) -> None:
-        self.shape, self.dtype, self.reach = shape, dtype, np.zeros(shape[0], int)
+        self.shape, self.dtype, self.reach, self.exact = shape, dtype, np.zeros(shape[0], int), True
         self._blocks: dict[int, list[tuple[Span, Any]]] = defaultdict(list)
-        self.waits = any(isinstance(block, Delayed) for block in blocks.values())
         for span, block in blocks.items():
+            values = block.array if isinstance(block, Row) else block
+            source = source_of(values)
+            self.waits |= isinstance(values, Delayed | da.Array) and not source
+            self.exact &= bool(source and source.exact)
             self._blocks[span.subject].append((span, inside(block)))
             self.reach[span.subject] = max(self.reach[span.subject], span.stop)
-            self.run = max(self.run, 1 if isinstance(block, np.ndarray) else int(span.stop - span.start))
+            self.run = max(
+                self.run, 1 if isinstance(block, np.ndarray | Row) else int(span.stop - span.start)
+            )
 
     def piece(self, box: Box) -> Any:
         own = []
         for subject in range(box[0].start, box[0].stop):
             for span, block in self._blocks.get(subject, ()):
                 shared = span._replace(start=max(span.start, box[1].start), stop=min(span.stop, box[1].stop))
-                if shared.start < shared.stop and isinstance(block, np.ndarray):  # only this part travels
+                if shared.start >= shared.stop:
+                    continue
+                if isinstance(block, Row):
+                    own.append((shared, piece(block.array, (block.subject, shared.frames))))
+                elif isinstance(block, np.ndarray):  # only this part travels
                     own.append((shared, block[shared.start - span.start : shared.stop - span.start]))
-                elif shared.start < shared.stop:
+                else:
                     own.append((span, block))
         made = task(_composed, box, self.dtype, own)
         return (
             made if isinstance(made, Delayed) else Piece(made, math.prod(size_of(box)) * self.dtype.itemsize)
         )
+
+    def file(self, layout: Any, index: tuple[int, ...]) -> Any:
+        for _, block in self._blocks.get(index[0], ()) if layout.shard[0] == 1 else ():
+            if isinstance(block, Row) and (source := source_of(block.array)):
+                return source.file(layout, (block.subject, *index[1:]))
+        return None
 
 
 def _composed(box: Box, dtype: np.dtype, blocks: list[tuple[Span, np.ndarray]]) -> np.ndarray:

@@ -11,6 +11,7 @@ import tonguearray as ta
 from stores import freeze
 from tests.store.cohorts import cine, contents, traces
 from tonguearray.blocks import lengths, piece
+from tonguearray.schema import validate
 from tonguearray.store import arrays, coding, fingerprint, layout, merging
 from tonguearray.store.merging import joined
 from tonguearray.tasks import compute
@@ -104,3 +105,18 @@ def test_a_store_of_format_1_is_written_anew_with_the_same_values(tmp_path, kind
     ta.write_store(old.compute(), tmp_path / "whole.zarr")  # format 1 pads with zeros, so no file is copied
     assert contents(tmp_path / "new.zarr") == contents(tmp_path / "whole.zarr")
     assert "format 2" in ta.store.summary(tmp_path / "new.zarr")
+
+
+@pytest.mark.parametrize("chosen", [["dan", "bob"], slice("bob", None), "bob"])
+def test_a_selection_of_subjects_keeps_its_files_and_knows_its_padding(tmp_path, labs, monkeypatch, chosen):
+    some = ta.store.merge(labs, tmp_path / "all.zarr").sel(subject=chosen)
+    ta.write_store(some.compute(), tmp_path / "truth.zarr")
+    filled = ta.write_store(some.assign(image=some.image.fillna(2)), tmp_path / "filled.zarr")
+    assert (filled.image.sel(subject="bob", frame=22) == 2).all()
+    renamed = validate(some).assign_coords(subject=lambda d: d.subject.values[::-1])
+    np.testing.assert_array_equal(validate(renamed).image.squeeze(), some.image)
+    decoded, read = [], arrays.StoredArray.read
+    monkeypatch.setattr(arrays.StoredArray, "read", lambda s, *a: decoded.append(s.folder) or read(s, *a))
+    assert fingerprint(validate(some)) == fingerprint(ta.write_store(some, tmp_path / "some.zarr"))
+    assert "image" not in decoded
+    assert contents(tmp_path / "some.zarr") == contents(tmp_path / "truth.zarr")

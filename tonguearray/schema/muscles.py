@@ -2,30 +2,27 @@
 
 from collections.abc import Container
 from dataclasses import replace
-from functools import partial
 
 from tonguearray.schema.atlas import NODES
-from tonguearray.schema.spec import Variable, index
+from tonguearray.schema.spec import FRAMES, VOLUME, index, optional
 
-_VOLUME = ("z", "y", "x")
 _EACH = ("frame", "muscle")
-_optional = partial(Variable, required=False)
 
 _FROM_CINE = {
-    "muscle_displacement": _optional(
+    "muscle_displacement": optional(
         (*_EACH, "component"), "float64", "Mean LPS step since the labelled frame", "mm"
     ),
 }
 _FROM_TAGS = {
-    "muscle_volume_change": _optional(_EACH, "float64", "Volume over that in the labelled frame, less 1"),
-    "muscle_strain": _optional(
+    "muscle_volume_change": optional(_EACH, "float64", "Volume over that in the labelled frame, less 1"),
+    "muscle_strain": optional(
         (*_EACH, "component", "along"), "float64", "Mean Green-Lagrange strain tensor, in the atlas's LPS"
     ),
-    "muscle_principal_strain": _optional(
+    "muscle_principal_strain": optional(
         (*_EACH, "principal"), "float64", "Means of its eigenvalues, most lengthening first"
     ),
-    "muscle_fibre_strain": _optional(_EACH, "float64", "Mean strain along the fibres; below 0 they shorten"),
-    "muscle_readable": _optional(
+    "muscle_fibre_strain": optional(_EACH, "float64", "Mean strain along the fibres; below 0 they shorten"),
+    "muscle_readable": optional(
         _EACH,
         "float64",
         "Share of the muscle whose tags can be read. Without this variable, the muscles' strain and volume "
@@ -33,25 +30,24 @@ _FROM_TAGS = {
     ),
 }
 _MAPS = {
-    "strain": _optional(
+    "strain": optional(
         ("frame", "component", "along", *NODES[1:]),
         "float32",
         "Green-Lagrange strain since the labelled frame, from tags, in the atlas's LPS",
-    )
+    ),
 }
 MEASURES = {name: spec.dims for name, spec in (_FROM_CINE | _FROM_TAGS).items()}
 
-MUSCLES = index("muscle", "The muscle's value in muscles", required=False) | {
-    "muscle_name": _optional(("muscle",), "text", "Name of the muscle", coordinate=True),
-    "muscles": _optional(("frame", *_VOLUME), "uint8", "Labels of a structural atlas; 0 is none"),
-    "fibres": _optional(
-        ("component", *_VOLUME), "float32", "LPS unit vector along the fibres in the labelled frame, or NaN"
+MUSCLES = {
+    **index("muscle", "The muscle's value in muscles", required=False),
+    "muscle_name": optional(("muscle",), "text", "Name of the muscle", coordinate=True),
+    "muscles": optional(("frame", *VOLUME), "uint8", "Labels of a structural atlas; 0 is none"),
+    "fibres": optional(
+        ("component", *VOLUME), "float32", "LPS unit vector along the fibres in the labelled frame, or NaN"
     ),
-    "labelled_frame": _optional((), "int64", "The frame that got the labels, from which motion is measured"),
-    "motion": _optional(("frame", *NODES), "float32", "LPS step from the labelled frame to this one", "mm"),
-    "surface_dice": _optional(
-        (), "float64", "Overlap of the two tongues once their surfaces were registered"
-    ),
+    "labelled_frame": optional((), "int64", "The frame that got the labels, from which motion is measured"),
+    "motion": optional(("frame", *NODES), "float32", "LPS step from the labelled frame to this one", "mm"),
+    "surface_dice": optional((), "float64", "Overlap of the two tongues once their surfaces were registered"),
     **_FROM_CINE,
     **_FROM_TAGS,
     **_MAPS,
@@ -59,7 +55,7 @@ MUSCLES = index("muscle", "The muscle's value in muscles", required=False) | {
 OWN_MUSCLES = {
     f"subject_{name}": replace(spec, dims=("subject", *spec.dims), doc=f"Each subject's own {name}")
     for name, spec in (_FROM_CINE | _FROM_TAGS | _MAPS).items()
-} | {"has_strain": _optional(("subject", "frame"), "bool", "Whether tags gave the subject's strain here")}
+} | {"has_strain": optional(FRAMES, "bool", "Whether tags gave the subject's strain here")}
 FROM_TAGS = [start + name for name in _FROM_TAGS | _MAPS for start in ("", "subject_")] + ["has_strain"]
 
 

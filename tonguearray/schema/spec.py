@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 
 @dataclass(frozen=True)
@@ -34,4 +35,10 @@ def index(dim: str, doc: str, dtype: str = "int64", *, required: bool = True) ->
     return {dim: Variable((dim,), dtype, doc, required=required, coordinate=True)}
 
 
+optional = partial(Variable, required=False)
+
+FRAMES = ("subject", "frame")
+VOLUME = ("z", "y", "x")
+MATRIX = ("row", "column")
+SUBJECT = index("subject", "Name of the subject", "text")
 VOXELS = index("z", "Voxel index") | index("y", "Voxel index") | index("x", "Voxel index")

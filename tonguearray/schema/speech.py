@@ -6,10 +6,17 @@ Subjects with fewer intervals, takes or samples are padded with empty text, NaN 
 
 from functools import partial
 
-from tonguearray.schema.spec import Variable
+from tonguearray.schema.spec import FRAMES, optional
 
-_interval = partial(Variable, ("subject", "interval"), required=False)
-_take = partial(Variable, ("subject", "take"), required=False)
+_interval = partial(optional, ("subject", "interval"))
+_take = partial(optional, ("subject", "take"))
+
+RECORDINGS = {
+    "time": optional(FRAMES, "float64", "Time in the recording", "s", coordinate=True),
+    "recording": optional(FRAMES, "text", "Name of the recording", coordinate=True),
+    "prompt": optional(FRAMES, "text", "What the speaker was asked", coordinate=True),
+    "label": optional(FRAMES, "text", "Phone or annotation", coordinate=True),
+}
 
 INTERVALS = {
     "interval_recording": _interval("text", "The recording that the interval belongs to"),
@@ -20,9 +27,7 @@ INTERVALS = {
 }
 
 AUDIO = {
-    "audio": Variable(
-        ("subject", "audio_sample"), "int16", "Mono sound, one take after another", required=False
-    ),
+    "audio": optional(("subject", "audio_sample"), "int16", "Mono sound, one take after another"),
     "audio_recording": _take("text", "The recording that the take belongs to"),
     "audio_count": _take("int64", "Number of its samples"),
     "audio_rate": _take("float64", "Its samples a second", "Hz"),

@@ -2,41 +2,25 @@
 
 from functools import partial
 
-from tonguearray.schema.spec import Kind, Variable, index
+from tonguearray.schema.spec import Variable, index, optional
 
-_optional = partial(Variable, required=False)
-_own = partial(_optional, ("speaker",), "float64")
+_own = partial(optional, ("speaker",), "float64")
 
-KINDS = {
-    "contrast": Kind(
-        "A comparison of conditions. `difference`, its simultaneous 95% band `low` to `high`, the corrected "
-        "`p_value`, `t`, `se`, `df`, and the counts `speakers` and `agreeing` have the data's dimensions, "
-        "after `pair` if there are more than two levels. `speaker_difference` has `speaker` before those, "
-        "`level_mean` has `level`, and `speaker_mean` has both. For an interaction, `difference` is that "
-        "between differences, and `simple_difference`, `simple_low` and so on give each "
-        "`interaction_level`'s own, after `simple_pair` if there are several. For contours and EMA, "
-        "`speaker_radius` is the 95% error of a speaker's mean as a distance. Images are placed by `affine` "
-        "and fields by `node_affine`, and an atlas leaves its `mean_image` at the peak. `attrs['summary']` "
-        "gives the finding in words.",
-        index("level", "The conditions; for a number, its lowest and highest value", "text")
-        | index("pair", "Which two levels, as 'second - first'", "text", required=False)
-        | index("speaker", "Name of the speaker", "text", required=False)
-        | {
-            "overall_p": Variable((), "float64", "The p-value of there being any difference at all"),
-            "smallest_p": Variable(
-                (), "float64", "The smallest p that the test could give; 0 if it has no limit"
-            ),
-            "peak_position": _optional(
-                ("component",), "float64", "LPS place of the largest difference in an image or field", "mm"
-            ),
-            "peak_frame": _optional((), "int64", "The frame of the largest difference"),
-            "speaker_agrees": _own("1 if the speaker goes with the difference at the peak, -1 if against it"),
-            "speaker_p": _own("The speaker's own p-value of any difference; for images, at the peak"),
-            "speaker_peak_difference": _own("The difference at the peak in the speaker's own test"),
-            "speaker_peak_t": _own("Its t"),
-            "speaker_peak_se": _own("Its standard error"),
-            "speaker_peak_df": _own("Its degrees of freedom"),
-            "speaker_peak_p": _own("Its p-value, as one test"),
-        },
+CONTRAST = {
+    **index("level", "The conditions; for a number, its lowest and highest value", "text"),
+    **index("pair", "Which two levels, as 'second - first'", "text", required=False),
+    **index("speaker", "Name of the speaker", "text", required=False),
+    "overall_p": Variable((), "float64", "The p-value of there being any difference at all"),
+    "smallest_p": Variable((), "float64", "The smallest p that the test could give; 0 if it has no limit"),
+    "peak_position": optional(
+        ("component",), "float64", "LPS place of the largest difference in an image or field", "mm"
     ),
+    "peak_frame": optional((), "int64", "The frame of the largest difference"),
+    "speaker_agrees": _own("1 if the speaker goes with the difference at the peak, -1 if against it"),
+    "speaker_p": _own("The speaker's own p-value of any difference; for images, at the peak"),
+    "speaker_peak_difference": _own("The difference at the peak in the speaker's own test"),
+    "speaker_peak_t": _own("Its t"),
+    "speaker_peak_se": _own("Its standard error"),
+    "speaker_peak_df": _own("Its degrees of freedom"),
+    "speaker_peak_p": _own("Its p-value, as one test"),
 }

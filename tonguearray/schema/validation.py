@@ -1,21 +1,19 @@
 """Check a dataset against its kind, and bring it to the kind's types and order of dimensions."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
+from tonguearray.blocks import with_source
 from tonguearray.errors import InputError
 from tonguearray.schema.kinds import KINDS
 from tonguearray.schema.records import with_records
-from tonguearray.schema.spec import Variable
+from tonguearray.schema.spec import FRAMES, VOLUME, Variable
 
-if TYPE_CHECKING:  # `info` reads the schema without waiting for xarray
-    import xarray as xr
-
-Labelled = TypeVar("Labelled", "xr.Dataset", "xr.DataArray")
+Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
 _AXES = {"space": 2, "component": 3, "along": 3}  # how many of x, y and z each needs
 _FEWER_AXES = {"ema": 1, "measures": 0, "tokens": 0, "contrast": 0}  # which may have one direction
@@ -44,18 +42,18 @@ def validate(dataset: xr.Dataset, kind: str | None = None, *, any_axes: bool = F
         The same values with the declared types, units and order of dimensions. A dimension that was
         selected away, as by ``sel(subject="F1")``, is back with length 1.
     """
-    import xarray as xr
-
     if not isinstance(dataset, xr.Dataset):
         raise InputError(f"Expected a whole dataset (xarray.Dataset), but got a {type(dataset).__name__}.")
     kind = _kind_of(dataset, kind)
     declared = KINDS[kind].variables
-    missing = [name for name, spec in declared.items() if spec.required and name not in dataset.variables]
-    if missing:
-        raise InputError(f"A {kind} dataset needs {', '.join(missing)}, but has only {_names(dataset)}.")
+    if missing := [
+        name for name, spec in declared.items() if spec.required and name not in dataset.variables
+    ]:
+        present = ", ".join(map(str, dataset.variables)) or "attributes"
+        raise InputError(f"A {kind} dataset needs {', '.join(missing)}, but has only {present}.")
+    labels = [name for name, spec in declared.items() if spec.dims == (name,) and name in dataset.variables]
     # Extra variables of a lone subject describe that subject, so they get its dimension back as well.
-    lone = {name for name, spec in declared.items() if spec.dims == (name,) and name not in dataset.dims}
-    lone &= set(dataset.variables)
+    lone = {name for name in labels if name not in dataset.dims}
     coords: dict[Hashable, xr.Variable] = {}
     data: dict[Hashable, xr.Variable] = {}
     for name, variable in dataset.variables.items():
@@ -69,7 +67,10 @@ def validate(dataset: xr.Dataset, kind: str | None = None, *, any_axes: bool = F
         (coords if name in dataset.coords or (spec and spec.coordinate) else data)[name] = variable
     result = xr.Dataset(data, coords, with_records({**dataset.attrs, "kind": kind}))
     result.encoding = {key: value for key, value in dataset.encoding.items() if key == "source"}
-    _check_labels(result, [name for name, spec in declared.items() if spec.dims == (name,)])
+    _check_labels(result, labels)
+    for variable in result.variables.values():  # or a selection of subjects would cost its padding too
+        if variable.chunks and variable.size and variable.ndim > 1 and variable.dims[0] == "subject":
+            variable.data = with_source(variable, result.get_index("subject"))
     return result if any_axes else with_axes_in_order(result, _FEWER_AXES.get(kind))
 
 
@@ -108,13 +109,7 @@ def _kind_of(dataset: xr.Dataset, wanted: str | None) -> str:
     return kind
 
 
-def _names(dataset: xr.Dataset) -> str:
-    return ", ".join(map(str, dataset.variables)) or "attributes"
-
-
 def _conform(name: str, variable: xr.Variable, spec: Variable, lone: set[str]) -> xr.Variable:
-    import xarray as xr
-
     variable = variable.to_base_variable()
     if not set(spec.dims) - lone <= set(variable.dims) <= set(spec.dims):
         remedy = _SPOILT if set(variable.dims) > set(spec.dims) else "Keep them, if only with length 1."
@@ -138,8 +133,6 @@ def as_text(values: np.ndarray) -> np.ndarray:
     values = np.asarray(values)
     if values.dtype.kind in "US":
         return values.astype(str).astype(object)
-    import pandas as pd
-
     if pd.api.types.infer_dtype(values.ravel(), skipna=False) in ("string", "empty"):
         return values.astype(object, copy=False)
     return np.where(pd.isna(values), "", values.astype(str)).astype(object)
@@ -165,12 +158,10 @@ def _cast(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
 
 def _check_labels(dataset: xr.Dataset, dims: list[str]) -> None:
     for dim in dims:
-        labels = dataset.indexes.get(dim)
-        if labels is not None and labels.has_duplicates:
+        if (labels := dataset.get_index(dim)).has_duplicates:
             raise InputError(
                 f"Duplicate {dim} {labels[labels.duplicated()].tolist()[0]!r}: each may occur only once. "
                 "Label them afresh with assign_coords."
             )
-    for dim in ("subject", "frame", "z", "y", "x"):
-        if dim in dims and dataset.sizes.get(dim) == 0:
+        if labels.empty and dim in (*FRAMES, *VOLUME):
             raise InputError(f"The dataset has no {dim} left. Check the selection.")

@@ -40,7 +40,7 @@ class StoredArray(Source):
     def dtype(self) -> np.dtype:
         return self.layout.dtype
 
-    @property
+    @cached_property
     def exact(self) -> bool:
         return all(entry.filled for entry in self.entries.values())
 

@@ -40,14 +40,23 @@ def decode(read: Callable[[int, int], bytes], entry: Entry, layout: Layout, box:
     return _as_objects(values) if text else values
 
 
-def entry_of(content: bytes, layout: Layout, index: Index, values: np.ndarray | None = None) -> Entry:
-    """Describe a file for the manifest. Without its ``values`` it is decoded, and so checked."""
-    entry, box = describe(content, layout), layout.box(index)
-    if values is None:
-        values = decode(lambda start, stop: content[start:stop], entry, layout, within(box, box))
-    if layout.dims[:1] != ("subject",) or values.ndim < 2:
-        return entry
-    return entry._replace(filled=" ".join(map(str, filled_lengths(values))))
+def sealed(values: np.ndarray, layout: Layout) -> tuple[Any, Entry] | None:
+    """Return the content and the entry of the file with these values, unless they are all padding."""
+    filled = _filled(values, layout)
+    values = values[:, : max(filled)] if filled else values  # Zarr is slow to notice padding
+    content = encode(values, layout) if values.size else b""
+    return (content, describe(content, layout, filled)) if content else None
+
+
+def entry_of(content: bytes, layout: Layout, index: Index) -> Entry:
+    """Describe a file that an interrupted run has left. It is decoded, and so checked."""
+    box = within(layout.box(index), layout.box(index))
+    values = decode(lambda start, stop: content[start:stop], describe(content, layout), layout, box)
+    return describe(content, layout, _filled(values, layout))
+
+
+def _filled(values: np.ndarray, layout: Layout) -> list[int]:
+    return filled_lengths(values).tolist() if layout.dims[:1] == ("subject",) and values.ndim > 1 else []
 
 
 def _array(files: dict[str, Any], layout: Layout, small: bool = False) -> zarr.Array:

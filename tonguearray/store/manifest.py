@@ -58,16 +58,14 @@ def _escaped(text: str) -> str:
     return "".join(f"%{byte:02X}" for byte in text.encode())
 
 
-def to_json(document: Any, indent: int | None = None) -> bytes:
-    return json.dumps(document, indent=indent, allow_nan=False).encode()
+def to_json(document: Any) -> bytes:
+    return json.dumps(document, allow_nan=False).encode()
 
 
 def manifest_bytes(files: dict[str, Entry], coordinates: list[str]) -> bytes:
     """Return the manifest's content."""
-    listed = {
-        name: {k: v for k, v in files[name]._asdict().items() if v or k != "filled"} for name in sorted(files)
-    }
-    return _with_checksum(to_json({"coordinates": coordinates, "files": listed}, 1).removeprefix(b"{"))
+    listed = {name: files[name]._asdict() for name in sorted(files)}
+    return _with_checksum(to_json({"coordinates": coordinates, "files": listed}).removeprefix(b"{"))
 
 
 def _with_checksum(rest: bytes) -> bytes:

@@ -1,26 +1,25 @@
 """Join the subjects of several stores."""
 
+import itertools
 import math
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from dask import is_dask_collection
 
-from tonguearray.blocks import Box, Source, fill_of, piece, size_of, source_of
+from tonguearray.blocks import Row, fill_of, padded, source_of, stacked
 from tonguearray.errors import InputError
 from tonguearray.grid import AXES, scaling
 from tonguearray.schema import KINDS, validate
 from tonguearray.schema.measures import ALIGNED
 from tonguearray.schema.validation import as_text
-from tonguearray.store.layout import EAGER_BYTES, Index, Layout, plan
+from tonguearray.store.layout import EAGER_BYTES
 from tonguearray.store.reading import open_store
 from tonguearray.store.sources import Url
 from tonguearray.store.stage import staging
-from tonguearray.tasks import inside, task
 
 # The kinds in which each subject's values are their own, so that subjects can be added and left out.
 COHORT_KINDS = ("cine", "contours", "ema", "tokens", "measures", "gestures", "tagged")
@@ -104,15 +103,15 @@ def _check(parts: list[xr.Dataset], names: list[str]) -> None:
                 )
             owners[subject] = name
     for dim in _SAME_IN_ALL:
-        (first, labels), *others = [
+        labels = [
             (name, part[dim].values) for part, name in zip(parts, names, strict=True) if dim in part.coords
-        ] or [("", np.zeros(0))]
-        for name, own in others if dim != "point" or labels.dtype.kind != "O" else ():
-            if not np.array_equal(np.sort(own), np.sort(labels)):
+        ]
+        for (name, one), (other_name, other) in itertools.pairwise(labels):
+            if set(one) != set(other) and (dim != "point" or one.dtype.kind != "O"):
                 remedy = "`tonguearray contours prepare`" if dim == "point" else "the same options"
                 raise InputError(
-                    f"{first} and {name} differ in {dim} ({labels.size} and {own.size} values). Make them "
-                    f"agree first, with {remedy}."
+                    f"{name} and {other_name} differ in {dim} ({one.size} and {other.size} values). Make "
+                    f"them agree first, with {remedy}."
                 )
 
 
@@ -150,18 +149,18 @@ def _join(name: Hashable, parts: list[xr.Dataset], labels: dict, sizes: dict) ->
         raise InputError(
             f"{name} has different dimensions or units in the stores. Make them agree, or drop it."
         )
-    dtype = _common_type(name, parts, sizes)
-    dims, shape = tuple(map(str, first.dims)), tuple(sizes[dim] for dim in first.dims)
-    given = [_aligned(name, part, dims, labels) for part in parts]
-    counts = [part.sizes["subject"] for part in parts]
+    dtype, dims = _common_type(name, parts, sizes), first.dims
+    shape = [sizes[dim] for dim in dims]
+    given = [(_aligned(name, part, dims, dtype, labels), part.sizes["subject"]) for part in parts]
     if dims[:1] == ("subject",) and len(dims) > 1 and math.prod(shape) * dtype.itemsize > EAGER_BYTES:
-        chunks = plan(dims, shape, dtype).shard
-        return xr.Variable(dims, _Joined(shape, dtype, given, counts).lazy(chunks, uuid4().hex), first.attrs)
+        rows = [Row(values, subject) for values, count in given for subject in range(count)]
+        return xr.Variable(dims, stacked(shape, dtype, rows), first.attrs)
     pieces = []
-    for values, count in zip(given, counts, strict=True):
-        own = tuple(count if dim == "subject" else sizes[dim] for dim in dims)
-        loaded = source[()] if (source := source_of(values)) else values
-        pieces.append(_placed(own, dtype, [] if values is None else [(0, np.asarray(loaded))]))
+    for values, count in given:
+        loaded = source[()] if (source := source_of(values)) else fill_of(dtype) if values is None else values
+        pieces.append(
+            padded([loaded], [count if dim == "subject" else sizes[dim] for dim in dims], dtype)[0, ...]
+        )
     if "subject" in dims:
         return xr.Variable(dims, np.concatenate(pieces, dims.index("subject")), first.attrs)
     if not all(xr.Variable(dims, each).equals(xr.Variable(dims, pieces[0])) for each in pieces):
@@ -171,66 +170,29 @@ def _join(name: Hashable, parts: list[xr.Dataset], labels: dict, sizes: dict) ->
     return xr.Variable(dims, pieces[0], first.attrs)
 
 
-class _Joined(Source):
-    """The sources' arrays, one after another along ``subject``. One that is None is all padding."""
-
-    def __init__(self, shape: Index, dtype: np.dtype, arrays: list[Any], counts: list[int]) -> None:
-        self.shape, self.dtype, self._arrays = shape, dtype, arrays
-        self.waits = any(is_dask_collection(array) and not source_of(array) for array in arrays)
-        self._starts = np.cumsum([0, *counts])
-        self.reach = np.zeros(shape[0], int)
-        for start, array in zip(self._starts, arrays, strict=False):
-            if array is not None:
-                source = source_of(array, waiting=True)
-                self.reach[start : start + len(array)] = source.reach if source else array.shape[1]
-
-    def piece(self, box: Box) -> Any:
-        blocks = []
-        for number in range(self._owner(box[0].start), self._owner(box[0].stop - 1) + 1):
-            if (array := self._arrays[number]) is not None:
-                start = int(self._starts[number])
-                rows = slice(max(box[0].start - start, 0), box[0].stop - start)
-                blocks.append((max(start - box[0].start, 0), piece(array, (rows, *box[1:]))))
-        return inside(task(_placed, size_of(box), self.dtype, blocks))
-
-    def file(self, layout: Layout, index: Index) -> Any:
-        number = self._owner(index[0])
-        source = source_of(self._arrays[number]) if layout.shard[0] == 1 else None
-        return source and source.file(layout, (index[0] - int(self._starts[number]), *index[1:]))
-
-    def _owner(self, subject: int) -> int:
-        return int(self._starts.searchsorted(subject, "right")) - 1
-
-
-def _placed(shape: Index, dtype: np.dtype, blocks: list[tuple[int, np.ndarray]]) -> np.ndarray:
-    """Put each block at its row, and pad the rest."""
-    result = np.full(shape, fill_of(dtype), dtype)
-    for row, values in blocks:
-        place: Any = result[row:] if row else result
-        place[*map(slice, values.shape), ...] = as_text(values) if dtype.kind == "O" else values
-    return result
-
-
 def _common_type(name: Hashable, parts: list[xr.Dataset], sizes: dict) -> np.dtype:
     present = [part.variables[name] for part in parts if name in part.variables]
     kinds = {"n" if variable.dtype.kind in "biufc" else variable.dtype.kind for variable in present}
     if len(kinds) > 1 or kinds & set("OUS"):
         return np.dtype(object)
     dtype = np.result_type(*(variable.dtype for variable in present))
-    padded = any(v.sizes[dim] < sizes[dim] for v in present for dim in v.dims if dim != "subject")
+    short = any(v.sizes[dim] < sizes[dim] for v in present for dim in v.dims if dim != "subject")
     kinds = {parts[0].attrs["kind"], parts[0].attrs.get("source_kind", "")}
     declared = any(name in KINDS[kind].variables for kind in kinds & KINDS.keys())
-    if dtype.kind in "biu" and not declared and (padded or len(present) < len(parts)):
+    if dtype.kind in "biu" and not declared and (short or len(present) < len(parts)):
         return np.result_type(dtype, np.float32)  # an unknown age is NaN, not 0
     return dtype
 
 
-def _aligned(name: Hashable, part: xr.Dataset, dims: tuple, labels: dict) -> Any:
+def _aligned(name: Hashable, part: xr.Dataset, dims: tuple, dtype: np.dtype, labels: dict) -> Any:
     """Return one source's values, with labels such as sensors where the merged store has them, or None."""
     name = name if name in part.variables else _STAND_INS.get(name)
     if name not in part.variables:
         return None
     variable = part.variables[name].transpose(*dims)
+    if variable.dtype.kind != dtype.kind:  # before padding, which differs between kinds of value
+        convert: Any = as_text if dtype.kind == "O" else partial(np.asarray, dtype=dtype)
+        variable = xr.apply_ufunc(convert, variable, dask="parallelized", output_dtypes=[dtype])
     for dim in set(dims) & set(part.indexes) - {"subject"}:
         places = part.indexes[dim].get_indexer(labels[dim])
         if (places[: part.sizes[dim]] != np.arange(part.sizes[dim])).any():

@@ -7,7 +7,7 @@ only bytes that have been held to their file's entry in the manifest.
 import hashlib
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import google_crc32c
@@ -64,11 +64,11 @@ class SealedFile(NamedTuple):
         return content
 
 
-def describe(content: Any, layout: Layout | None = None) -> Entry:
+def describe(content: Any, layout: Layout | None = None, filled: Iterable[int] = ()) -> Entry:
     """Make a file's entry in the manifest. Give ``layout`` for a file of chunks."""
     places = _places(content, layout).tolist() if layout else []
     checksums = "".join(content[stop - 4 : stop].hex() or NO_CHUNK for _, stop in places)
-    return Entry(len(content), hashlib.sha256(content).hexdigest(), checksums)
+    return Entry(len(content), hashlib.sha256(content).hexdigest(), checksums, " ".join(map(str, filled)))
 
 
 def checked(read: Callable[[int, int], bytes], entry: Entry, layout: Layout, box: Box) -> np.ndarray:

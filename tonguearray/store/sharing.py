@@ -12,7 +12,7 @@ from tonguearray.errors import InputError
 from tonguearray.schema import KINDS
 from tonguearray.schema.speech import AUDIO, INTERVALS
 from tonguearray.store import targets
-from tonguearray.store.manifest import MANIFEST, manifest_bytes, read_listing
+from tonguearray.store.manifest import MANIFEST, MAX_JSON_BYTES, read_listing
 from tonguearray.store.merging import COHORT_KINDS
 from tonguearray.store.reading import open_store
 from tonguearray.store.seal import SealedFile
@@ -99,14 +99,14 @@ def copy(
 
 
 def _copy_files(source: StoreLocation, destination: Url, kind: str, overwrite: bool) -> None:
-    _, files, coordinates = read_listing(source)
+    files, manifest = read_listing(source)[1], source.read(MANIFEST, 0, MAX_JSON_BYTES)
     with staging(destination, overwrite=overwrite, kind=kind) as stage:
         if is_remote(stage.url) and not is_zip(stage.url):
             targets.upload(source, stage.url)
             return
         stage.resume({"copy": files})
         copy_files(stage.parts.folder, {name: SealedFile(source, name, files[name]) for name in files})
-        put(stage.parts.folder, MANIFEST, manifest_bytes(files, coordinates))
+        put(stage.parts.folder, MANIFEST, manifest)
         stage.install(kind)
 
 

@@ -120,8 +120,11 @@ class Stage:
         """
         parts = self.parts
         todo = {name: each for name, each in tasks.items() if not parts.has(name)}
-        compute([task(parts.save, name, inside(each)) for name, each in todo.items()], label=label)
-        return [parts.load(name, *keep) if keep else {} for name in tasks]
+        made = compute(
+            [task(_save, parts, name, inside(each), keep) for name, each in todo.items()], label=label
+        )
+        kept = dict(zip(todo, made, strict=True))
+        return [kept[name] if name in kept else _kept(parts, name, keep) for name in tasks]
 
     def discard(self, prefix: str) -> None:
         """Free the disk of the parts named ``prefix`` or ``prefix/...``. `run` would make them again."""
@@ -172,6 +175,15 @@ class Stage:
             self.discard("")
         self.parts.drop_damaged()
         return run
+
+
+def _save(parts: Parts, name: str, arrays: Mapping[str, Any], keep: Sequence[str]) -> dict[str, Any]:
+    parts.save(name, arrays)
+    return _kept(parts, name, keep)
+
+
+def _kept(parts: Parts, name: str, keep: Sequence[str]) -> dict[str, Any]:
+    return parts.load(name, *keep) if keep else {}
 
 
 @contextmanager

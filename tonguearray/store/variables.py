@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 from uuid import uuid4
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -17,11 +18,13 @@ from tonguearray.errors import InputError
 from tonguearray.schema import KINDS
 from tonguearray.schema.records import jsonable
 from tonguearray.schema.validation import as_text
-from tonguearray.store.coding import encode, entry_of
+from tonguearray.store.coding import sealed
 from tonguearray.store.layout import Index, Layout, file_name, plan, within
 from tonguearray.store.manifest import folder_names
 from tonguearray.store.seal import Entry, SealedFile
 from tonguearray.tasks import compute, task
+
+_CLUSTER = "dask.distributed"  # the scheduler while a client is current
 
 Save = Callable[[str, bytes], None] | None  # takes a file's name and content
 
@@ -68,9 +71,9 @@ def encode_files(
 ) -> dict[str, Entry]:
     """Encode and save each file that is neither done nor padding, and return their entries.
 
-    Dask does that for lazy arrays.
+    Values in memory are encoded on this machine, since sending them to a cluster would cost as much.
     """
-    results, tasks = [], []
+    here, tasks = [], []
     for array in arrays.values():
         layout, values, size = array.layout, array.values, list(array.layout.shard)
         todo = {index for name, index in array.files.items() if name not in done}
@@ -87,12 +90,10 @@ def encode_files(
         if source and values.ndim > 1:  # so that no block of it is made many times
             size[1] *= -(-source.run // size[1])
         for box in filled_boxes(values, size, step=layout.chunk[1] if values.ndim > 1 else 1):
-            if todo.isdisjoint(map(layout.index, _files_in(box, layout))):
-                continue
-            if source:
-                tasks.append(task(job, box, piece(values, box)))
-            else:
-                results.append(job(box, values[*box, ...]))
+            if not todo.isdisjoint(map(layout.index, _files_in(box, layout))):
+                (tasks if source else here).append(task(job, box, piece(values, box)))
+    with dask.config.set({"scheduler": "threads"} if dask.config.get("scheduler", None) == _CLUSTER else {}):
+        results = compute(here)
     return {name: entry for own in results + compute(tasks, label=label) for name, entry in own.items()}
 
 
@@ -119,9 +120,9 @@ def _encode_box(folder: str, layout: Layout, save: Save, box: Box, block: Any) -
             f"A lazy array gave a block of shape {block.shape} where it promised {size_of(box)}."
         )
     for part in _files_in(box, layout):
-        values, index = block[*within(part, box), ...], layout.index(part)
-        if content := encode(values, layout):
-            entries[name := file_name(folder, index)] = entry_of(content, layout, index, values)
+        if made := sealed(block[*within(part, box), ...], layout):
+            name = file_name(folder, layout.index(part))
+            content, entries[name] = made
             if save:
                 save(name, content)
     return entries
