@@ -197,11 +197,18 @@ def piece(array: Any, key: Any = ()) -> Any:
     data, key = _data(array), (key.subject, key.frames) if isinstance(key, Span) else key
     if source := source_of(data, waiting=True):
         box, rest = _bounded(key, source.shape)
-        return inside(task(getitem, source.piece(box), rest))
+        around = source.piece(box)
+        if isinstance(around, Piece):
+            return Piece(partial(_selected, around, rest), around.nbytes)
+        return task(getitem, around, rest)
     values = data[key]
     if isinstance(values, da.Array):
         return values.rechunk(-1, method="tasks").to_delayed(optimize_graph=False).item()
     return Piece(partial(np.asarray, values), np.asarray(values).nbytes)
+
+
+def _selected(around: Piece, key: tuple) -> np.ndarray:
+    return around.read()[key]
 
 
 def filled_boxes(array: Any, size: Sequence[int], step: int = 1) -> Iterator[Box]:
@@ -342,6 +349,10 @@ def _bounded(key: Any, shape: tuple[int, ...]) -> tuple[Box, tuple]:
             low, high = sorted((chosen[0], chosen[-1])) if chosen else (0, -1)
             box.append(slice(low, high + 1))
             rest.append(slice(None, None, chosen.step))
+        elif isinstance(part, int):
+            place = range(shape[len(box)])[part]
+            box.append(slice(place, place + 1))
+            rest.append(0)
         else:
             whole = range(shape[len(box)])
             places = np.array([whole[each] for each in np.ravel(part)], int).reshape(np.shape(part))

@@ -55,7 +55,8 @@ class StoredArray(Source):
 
     def piece(self, box: Box) -> Piece:
         # A task carries the entries of its own files alone, so it does not grow with the cohort.
-        own = replace(self, entries={index: self.entries[index] for index in self._files(box)})
+        entries = {index: self.entries[index] for index in self._files(box)}
+        own = StoredArray(self.source, self.folder, self.layout, {}, entries, self.version)
         return Piece(partial(own.read, box), math.prod(size_of(box)) * self.dtype.itemsize)
 
     def file(self, layout: Layout, index: Index) -> SealedFile | None:
