@@ -14,7 +14,10 @@ def presence(contour: np.ndarray) -> np.ndarray:
 
 def well_seen(share: np.ndarray, count: int) -> np.ndarray:
     """Positions of the points seen in 90% of frames or, if those are too few, nearly as often as any."""
-    for candidates in (share >= 0.9, share >= 0.9 * share.max()):
+    usual = share >= 0.9
+    # A point with no well-seen neighbour is the stray end of a fan spline rather than tongue.
+    joined = usual & (np.append(usual[1:], False) | np.append(False, usual[:-1]))
+    for candidates in (joined, usual, share >= 0.9 * share.max()):
         if candidates.sum() >= count:
             return np.flatnonzero(candidates)
     return np.sort(np.argsort(-share, kind="stable")[:count])
