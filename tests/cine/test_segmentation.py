@@ -151,6 +151,16 @@ def test_an_interrupted_run_does_only_the_rest(flat, tmp_path, monkeypatch):
     assert len(calls) == 3
 
 
+def test_masks_do_not_depend_on_how_many_runs_a_task_holds(flat, tmp_path, monkeypatch):
+    monkeypatch.setattr("tonguearray.cine.movies._LONGEST_RUN", 2)
+    cine = traced_at(flat.isel(subject=[0]), (0, 3)).copy(deep=True)
+    cine.image[0, 2] = np.nan
+    together = ta.cine.segment(cine, tmp_path / "a.zarr")
+    monkeypatch.setattr(segmentation, "_RUNS", 1)
+    xr.testing.assert_equal(ta.cine.segment(cine, tmp_path / "b.zarr"), together)
+    assert dice(together.mask[0], flat.mask[0])[[0, 1, 4, 5]].min() > 0.95
+
+
 def test_worker_processes_give_the_same_masks(flat, tmp_path, cli):
     cine = ta.write_store(traced_at(flat, (0, 0)), tmp_path / "cine.zarr")
     status, printed = cli("segment", tmp_path / "cine.zarr", "-o", tmp_path / "a.zarr", "--cluster", 1)

@@ -69,6 +69,16 @@ def test_marks_on_one_frame_of_one_subject_are_carried_to_all(group, with_neck):
     assert errors.max() < 4
 
 
+def test_marks_outlast_a_lost_image_but_are_not_carried_to_a_blank_movie(group, with_neck):
+    cine, marks = with_neck.copy(deep=True), marks_of(group[0], 2)
+    cine.image[0, 4] = np.nan
+    ends = ta.cine.surface_contours(cine.isel(subject=[0]), marks=marks).contour.values[:, :, [0, -1]]
+    assert np.linalg.norm(ends - truth(group[:1], [TIP, ROOT]), axis=-1).max() < 4
+    cine.image[1] = 0
+    with pytest.raises(ta.InputError, match="image of subject S01 is constant"):
+        ta.cine.surface_contours(cine, marks=marks)
+
+
 def test_a_contour_stops_short_of_the_epiglottis(cine):
     z, y = np.indices((80, 80))
     tongue = np.hypot(z - 40, y - 35) < 14

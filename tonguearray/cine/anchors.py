@@ -14,6 +14,7 @@ from tonguearray.cine.regions import Masks, Midsagittal
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid
 from tonguearray.registration import Transform
+from tonguearray.registration.pair import check_contrast
 from tonguearray.registration.pyramid import Image, working_grid
 from tonguearray.tasks import task
 
@@ -48,7 +49,9 @@ def anchors_of(masks: Masks, marks: pd.DataFrame, labels: list[int]) -> dict[int
     """Return a task for each subject's `Anchor`. Subjects with no marks get theirs from those with some."""
     subjects, frames, anchors = masks.cine.subject.values.tolist(), masks.cine.frame.values.tolist(), {}
     studies = {
-        n: task(_studied, masks.cuts[n], [masks.frame(n, position)[0] for position in movie.sample])
+        n: task(
+            _studied, movie.name, masks.cuts[n], [masks.frame(n, position)[0] for position in movie.sample]
+        )
         for n, movie in masks.movies.items()
     }
     for name, rows in checked_marks(marks, "frame", subjects=subjects).groupby("subject"):
@@ -85,15 +88,19 @@ def _carried(study: Study, donors: Sequence[Anchor]) -> Anchor:
     return Anchor(study, np.median(ends, axis=0), np.mean([each.directions for each in donors], axis=0))
 
 
-def _studied(cut: Midsagittal, frames: ArrayLike) -> Study:
-    return Study.of(_flat(cut, frames))
+def _studied(name: str, cut: Midsagittal, frames: ArrayLike) -> Study:
+    sample = _flat(cut, frames)
+    check_contrast(sample.values, f"The image of subject {name}")
+    return Study.of(sample)
 
 
 def _flat(cut: Midsagittal, frames: ArrayLike) -> Image:
     """Return the frames' midsagittal images, at x = 0 so that any two can be registered as slices."""
     affine = np.eye(4)
     affine[:3, 1:] = (np.vstack([cut.axes[::-1], cut.to_mm(np.zeros(2))]) @ _TO_LPS).T
-    return Image(cut.of(np.array(frames))[:, None], working_grid(Grid(cut.plane.shape, affine)))
+    return Image(
+        np.nan_to_num(cut.of(np.array(frames)))[:, None], working_grid(Grid(cut.plane.shape, affine))
+    )
 
 
 def _directions(closed: np.ndarray) -> np.ndarray:

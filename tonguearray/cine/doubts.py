@@ -1,6 +1,7 @@
 """Which frames and speakers are most worth tracing next."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from tonguearray.cine.speakers import speakers_of
@@ -12,8 +13,7 @@ _TO_TRACE, _APART = 3, 0.5  # frames that are named for a speaker, and the secon
 def worth_tracing(confidence: np.ndarray, times: np.ndarray, speakers: np.ndarray) -> np.ndarray:
     """Mark each speaker's least confident frames, but none that is a near copy of one before."""
     chosen = np.zeros(confidence.shape, bool)
-    for speaker in np.unique(speakers):
-        rows = np.flatnonzero(speakers == speaker)
+    for rows in pd.Series(speakers).groupby(speakers).indices.values():
         left = np.nan_to_num(confidence[rows], nan=np.inf, copy=False)
         for _ in range(_TO_TRACE):
             row, frame = np.unravel_index(left.argmin(), left.shape)

@@ -95,9 +95,8 @@ def placements(image: np.ndarray, mask: np.ndarray, grid: Grid) -> tuple[Placeme
     level = local_mean(values, values**2 + 1e-4, grid, 4 * finest_side(grid))
     # The flux of the edges' directions through the outline equals the sum of their divergence inside it.
     edges = -_edge_divergence(values, grid, axes) / outline
-    air = (blur(values, grid, 0.6 * finest_side(grid)) < np.maximum(0.45 * level, 0.04)) / (
-        inside.sum() + 1e-9
-    )
+    dark = blur(values, grid, 0.6 * finest_side(grid)) < np.maximum(0.45 * level, 0.04)
+    air = dark / (inside.sum() + 1e-9)
     shifts = np.meshgrid(*(fft.fftfreq(n, 1 / n) for n in shape), indexing="ij", sparse=True)
     distance = np.sqrt(sum((n * step) ** 2 for n, step in zip(shifts, grid.spacing[::-1], strict=True)))
     fits, airs = (fft.irfftn(fft.rfftn(each) * fft.rfftn(inside).conj(), shape) for each in (edges, air))
@@ -121,6 +120,4 @@ def _edge_divergence(image: np.ndarray, grid: Grid, axes: list[int]) -> np.ndarr
     slope = _gradient(blur(image, grid, 0.7 * finest_side(grid)), grid, axes)
     faint = 0.1 * (np.abs(blur(image, grid, 3 * finest_side(grid))) + 0.1) / finest_side(grid)
     slope /= np.sqrt(np.square(slope).sum(axis=0) + faint**2)
-    return np.sum(
-        [_gradient(along, grid, [axis])[0] for along, axis in zip(slope, axes, strict=True)], axis=0
-    )
+    return np.sum([_gradient(slope[n], grid, [axis])[0] for n, axis in enumerate(axes)], axis=0)

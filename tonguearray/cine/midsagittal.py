@@ -45,8 +45,6 @@ def find_plane(image: xr.DataArray) -> Grid:
 
 def section(values: np.ndarray, grid: Grid, plane: Grid) -> np.ndarray:
     """Cut a volume along a plane, and return the ``(z, y)`` image. It is 0 where nothing was measured."""
-    if plane is grid:
-        return np.nan_to_num(values[..., 0].astype(np.float32))
     index = np.moveaxis(grid.to_index(plane.points()[:, :, 0]), -1, 0)[::-1]
     inside = (np.abs(index.T - (np.array(grid.shape) - 1) / 2) <= np.array(grid.shape) / 2).all(axis=-1).T
     return inside * np.nan_to_num(ndimage.map_coordinates(values, index, np.float32, order=1, mode="nearest"))

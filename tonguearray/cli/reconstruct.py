@@ -38,11 +38,10 @@ def reconstruct(
             keep_first=keep_first,
             overwrite=overwrite,
         )
-    remarks = {
-        name: f"stacks moved by {' / '.join(f'{mm:.1f}' for mm in moved)} mm".replace("nan", "-")
-        + f" and {' / '.join(f'{frames:.1f}' for frames in lag)} frames".replace("nan", "-")
-        for name, moved, lag in zip(
-            cine.subject.values, cine.stack_distortion.values, cine.stack_lag.values, strict=True
-        )
-    }
+    moved, late = (
+        [" / ".join(f"{each:.1f}" for each in row).replace("nan", "-") for row in cine[name].values]
+        for name in ("stack_distortion", "stack_lag")
+    )
+    rows = zip(cine.subject.values, moved, late, strict=True)
+    remarks = {name: f"stacks moved by {mm} mm and {lag} frames" for name, mm, lag in rows}
     print_subjects(cine, remarks, output)

@@ -33,12 +33,8 @@ def track(
         one = result.drop_dims(["z", "picture_z"]).sel(subject=name).compute().dropna("tag")
         last = one.readable.values[one.length.item() - 1]
         print(f"{printable(name)}: {one.length:d} frames. By the last, {last:.0%} of the tags can be read.")
-        for store, spacing, way in zip(
-            one.tag_stack, one.tag_spacing.values, one.tag_direction.values, strict=True
-        ):
-            print(f"  {stores[int(store)]} has tags {described(spacing, way)}")
-        for store, shift, lag in list(zip(stores, one.stack_shift.values, one.stack_lag.values, strict=True))[
-            1:
-        ]:
+        for n, spacing, way in zip(one.tag_stack, one.tag_spacing, one.tag_direction.values, strict=True):
+            print(f"  {stores[int(n)]} has tags {described(float(spacing), way)}")
+        for store, shift, lag in zip(stores[1:], one.stack_shift[1:], one.stack_lag[1:], strict=True):
             print(f"  {store} was moved by {shift:.1f} mm, and by {lag:.0f} frame(s) in time")
     print(f"Wrote {output}.")

@@ -13,19 +13,20 @@ def gradient(
     """Return each block's sum of ``slopes`` (3, z, y, x) times the residual, less the block's shading."""
     count, nz, ny, nx = residuals.shape
     totals = np.zeros((count, 3, *shadings.shape[1:]), float32)
-    row, shift = np.empty(nx, float32), uint64(block[0] - 1)
-    for item, z in np.ndindex(count, nz):
-        residual, shading, sums = residuals[item], shadings[item], totals[item]
-        for y in range(ny):
-            k, j = z // block[2], y // block[1]
-            values, offset = residual[z, y], shading[k, j]
+    offset, sums, shift = np.empty(nx, float32), np.empty(nx, float32), uint64(block[0] - 1)
+    for item, k, j in np.ndindex(shadings.shape[:3]):
+        for x in range(uint64(nx)):
+            offset[x] = shadings[item, k, j, x >> shift]
+        for axis in range(3 if nz > 1 else 2):
+            sums[:] = 0
+            for z in range(k * block[2], min((k + 1) * block[2], nz)):
+                for y in range(j * block[1], min((j + 1) * block[1], ny)):
+                    values, slope = residuals[item, z, y], slopes[axis, z, y]
+                    for x in range(nx):
+                        term = slope[x] * (values[x] - offset[x])
+                        sums[x] += term if term == term else float32(0)
             for x in range(uint64(nx)):
-                value = values[x] - offset[x >> shift]
-                row[x] = value if value == value else float32(0)
-            for axis in range(3 if nz > 1 else 2):
-                slope, total = slopes[axis, z, y], sums[axis, k, j]
-                for x in range(uint64(nx)):
-                    total[x >> shift] += slope[x] * row[x]
+                totals[item, axis, k, j, x >> shift] += sums[x]
     return totals
 
 
