@@ -216,4 +216,5 @@ def read_transform(
     if fixed is None and read and isinstance(first := read[0], tuple):
         fixed = on_grid(first[0][0], first[1])
     steps = tuple(Field.from_mm(*step) if isinstance(step, tuple) else step for step in read)
-    return Transform(steps, *(None if volume is None else blank(volume) for volume in (fixed, moving)))
+    fixed, moving = (None if volume is None else blank(volume) for volume in (fixed, moving))
+    return Transform(steps, fixed, moving)

@@ -197,7 +197,7 @@ def _follow(scans: list[Scan], survey: _Survey) -> Arrays:
     images, grids = zip(*_corrected(scans, survey.matches), strict=True)
     moments = (list(map(Image.of, moment, grids)) for moment in zip(*images, strict=True))
     x, y, z = np.moveaxis(np.rint(grids[0].to_index(survey.plane.points())).astype(int), -1, 0)
-    part, counts = {}, []
+    part, counts = Arrays(), []
     for n, (motion, readable) in enumerate(follow(moments, survey.tags, survey.nodes)):
         part |= {f"steps/{n}": motion.steps, f"readable/{n}": readable, f"picture/{n}": images[0][n, z, y, x]}
         counts.append(readable.sum())
@@ -209,7 +209,7 @@ def _result(
 ) -> xr.Dataset:
     """Return the whole dataset. Its images are worked out from the parts while it is written."""
     listed = [[(n, each) for n, some in enumerate(own.tags) for each in some] for own in surveys]
-    tables = {
+    tables: dict[str, list] = {
         "picture_affine": [own.plane.affine for own in surveys],
         "readable": [parts.load(f"motion/{n}", "readable")["readable"] for n in range(len(surveys))],
         "tag_stack": [[n for n, _ in own] for own in listed],

@@ -154,7 +154,7 @@ def learn(
     noise = posed.values[np.linspace(0, len(posed) - 1, NOISE_DRAWS).astype(int)] - tracker.template
     kept = slice(None if warm else 0)
     looks, starts = _looks(frames, matrices, box)[kept], found.steps[kept]
-    return SpeakerModel(*vars(tracker).values(), grid, still, corners, looks, starts, noise)
+    return SpeakerModel(grid, still, corners, looks, starts, noise, **vars(tracker))
 
 
 def _box_of(grid: Grid, corners: np.ndarray) -> Grid:

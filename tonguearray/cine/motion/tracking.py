@@ -31,7 +31,7 @@ _SHADING = 3.0  # units: brightness that varies more slowly than this is not tak
 _ITERATIONS, _SOLVER_STEPS = 3, 16
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Tracker:
     """A ``template`` on the voxels of ``box``, and all else that matching frames to it needs.
 
@@ -52,10 +52,11 @@ class Tracker:
 
         A voxel's trust falls with its own variance beyond that, to the power of ``distrust``.
         """
-        mean, variance = mean_and_variance(posed.values)
-        spread = np.nan_to_num(blur(variance, posed.grid, unit), nan=1.0) + _MISFIT**2
+        box, (mean, variance) = posed.grid, mean_and_variance(posed.values)
+        spread = np.nan_to_num(blur(variance, box, unit), nan=1.0) + _MISFIT**2
         trust = np.maximum(spread / np.median(spread[near]), 1) ** -distrust
-        return Tracker(posed.grid, unit, mean, float(np.nanmedian(variance[near])), trust, distance)
+        typical = float(np.nanmedian(variance[near]))
+        return Tracker(box=box, unit=unit, template=mean, variance=typical, trust=trust, distance=distance)
 
     def match(self, frames: Image, heads: np.ndarray, fields: Field, sides: Sequence[float]) -> Field:
         """Improve each frame's field, for which ``frame(head @ field(p))`` is the template at ``p``.

@@ -144,7 +144,7 @@ def volume_grid(stacks: Sequence[Stack], spacing: float) -> Grid:
     frame[:3, :3] = left @ right * spacing
     placed = np.linalg.solve(frame, [stack.grid.affine for stack in stacks])
     sizes = np.array([stack.grid.size for stack in stacks])[:, None]
-    corners = (list(np.ndindex(2, 2, 2)) * sizes - 0.5) @ placed[:, :3, :3].mT + placed[:, None, :3, 3]
+    corners = (np.array([*np.ndindex(2, 2, 2)]) * sizes - 0.5) @ placed[:, :3, :3].mT + placed[:, None, :3, 3]
     # Along each axis, voxels coincide with those of the stack that is finest in that direction.
     finest = np.linalg.norm(placed[:, :3, :3], axis=2).round(3).argmin(axis=0)
     phase = placed[finest, range(3), 3] % 1

@@ -54,16 +54,17 @@ def least_jacobians(fields: np.ndarray, outs: np.ndarray) -> None:
         for axis, component in np.ndindex(3, 3):
             here, edge = field[component], edges[axis, component, plane:]
             ahead = here[strides[axis] :]
-            for i in range(ahead.size):
-                edge[i] = ahead[i] - here[i]
+            for n in range(ahead.size):
+                edge[n] = ahead[n] - here[n]
             edge.reshape(-1, counts[axis], strides[axis])[:, -1] = 0
         a, b, c = edges[0], edges[1], edges[2]
         for corner in range(8 if nz > 1 else 4):
             # From one row to the other, ending in the result: in place it would compile to masked stores.
             least, before = (out, spare) if corner & 1 else (spare, out)
-            x, y, z = plane - (corner & 1), plane - nx * (corner >> 1 & 1), plane - plane * (corner >> 2)
+            x, y = uint64(plane - (corner & 1)), uint64(plane - nx * (corner >> 1 & 1))
+            z = uint64(plane - plane * (corner >> 2))
             for n in range(uint64(size)):
-                i, j, k, known = uint64(x) + n, uint64(y) + n, uint64(z) + n, before[n]
+                i, j, k, known = x + n, y + n, z + n, before[n]
                 ax, by, cz = a[0, i] + float32(1), b[1, j] + float32(1), c[2, k] + float32(1)
                 volume = (
                     ax * (by * cz - b[2, j] * c[1, k])
