@@ -371,3 +371,10 @@ def test_real_speakers_landmarks_meet(realdata, build):
 def test_few_frames_of_a_short_sentence_lose_no_speaker(realdata, build):
     cine = ta.io.read_cine(realdata / "mri/speech/393/cohort.csv").isel(frame=slice(1, None, 2))
     assert build(cine.drop_vars(["mask", "has_mask"]), frames=3).included.all()
+
+
+def test_one_speaker_alone_gives_a_template_for_anyone(cine, tmp_path):
+    space = ta.atlas.reference_space(cine.isel(subject=[0]), tmp_path / "space.zarr")
+    assert np.abs(space.reference_displacement).max() < 0.1
+    means = ta.atlas.transport(space, cine.isel(subject=[0, 1])).image.mean("frame").compute()
+    assert (xr.corr(means, space.reference_image, ["z", "y", "x"]) > [0.98, 0.95]).all()

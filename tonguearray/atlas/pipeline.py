@@ -16,7 +16,7 @@ from tonguearray.atlas.core.intake import follow_subjects
 from tonguearray.atlas.core.probes import record_of
 from tonguearray.atlas.core.registered import NOT_ALIGNED, AlignmentWarning, with_maps, without
 from tonguearray.atlas.core.subject import Subject
-from tonguearray.atlas.frames import independent, tracked
+from tonguearray.atlas.frames import find_frames
 from tonguearray.atlas.reference.placement import place_subjects
 from tonguearray.atlas.reference.template import check_enough, find_reference
 from tonguearray.atlas.screening import copies_in, left_out, screened
@@ -24,7 +24,6 @@ from tonguearray.atlas.settings import FEATURES, Settings
 from tonguearray.atlas.timing.alignment import find_timing, given_timing, positions_of
 from tonguearray.atlas.timing.labels import labels_of
 from tonguearray.atlas.timing.signals import mostly_traced
-from tonguearray.cine.movies import movies_of
 from tonguearray.elastic import MOST_FRAMES
 from tonguearray.errors import InputError
 from tonguearray.schema import KINDS
@@ -108,16 +107,15 @@ def build(
         }
         attrs = provenance(asdict(settings) | dict.fromkeys(given, "given"), fingerprint(cine))
         stage.resume(attrs | given)
-        subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
-        subjects, space = _placed(stage, subjects, cine, template, settings)
+        subjects, space = _placed(stage, cine, template, settings)
         said = labels_of(cine, subjects)
         space = screened(stage, subjects, space, said, settings)
         if isinstance(timing, xr.DataArray):
             times = given_timing(timing, subjects, space.weight.values, cine)
         else:
             times = find_timing(stage, subjects, space, cine, said, settings)
-        positions = positions_of(subjects, times)
-        movie = (tracked if motion == "tracked" else independent)(stage, subjects, space, positions, settings)
+        positions = positions_of(subjects, times.source_frame.values)
+        movie = find_frames(stage, subjects, space, positions, settings)
         steps = [space, times, record_of(subjects, space, positions), movie]
         atlas = stage.seal(xr.merge(steps, join="exact", compat="override").assign_attrs(attrs, kind="atlas"))
     if names := left_out(atlas):
@@ -155,12 +153,12 @@ def reference_space(
     (40, 40, 1)
     """
     settings = Settings(reference=reference, roi=roi, metric=metric, smoothness=smoothness, keep_all=keep_all)
-    cine = cohort_of(cine, settings)
+    cine = cohort_of(cine, settings, least=1)
     with staging(url, overwrite=overwrite, kind="reference") as stage:
         attrs = provenance(asdict(settings), fingerprint(cine))
         stage.resume(attrs)
-        subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
-        found = stage.seal(_own_space(stage, subjects, cine, settings).assign_attrs(attrs, kind="reference"))
+        _, space = _placed(stage, cine, None, settings)
+        found = stage.seal(space.assign_attrs(attrs, kind="reference"))
     if names := left_out(found):
         warnings.warn(names, AlignmentWarning, stacklevel=2)
     return found
@@ -199,8 +197,7 @@ def align_time(
     settings = Settings(timing=timing, frames=frames)
     cine = cohort_of(cine, settings)
     with scratch_stage(scratch) as stage:
-        subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
-        subjects, space = _placed(stage, subjects, cine, reference, settings)
+        subjects, space = _placed(stage, cine, reference, settings)
         return find_timing(stage, subjects, space, cine, labels_of(cine, subjects), settings)
 
 
@@ -235,8 +232,7 @@ def compare_timing(
     settings = Settings(timing="events")
     cine = cohort_of(cine, settings)
     with scratch_stage(scratch) as stage:
-        subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference)
-        subjects, space = _placed(stage, subjects, cine, reference, settings)
+        subjects, space = _placed(stage, cine, reference, settings)
         traced, said = all(map(mostly_traced, subjects)), labels_of(cine, subjects)
         names = list(timings or ["linear", *(name for name in FEATURES if traced or name != "fourier")])
         falls = [
@@ -250,10 +246,10 @@ def compare_timing(
     )
 
 
-def cohort_of(cine: xr.Dataset, settings: Settings) -> xr.Dataset:
+def cohort_of(cine: xr.Dataset, settings: Settings, least: int = 2) -> xr.Dataset:
     """Return the checked cohort. What its tables alone show to be unusable is refused before any work."""
     cine = checked(cine)
-    if cine.sizes["subject"] < 2:
+    if cine.sizes["subject"] < least:
         raise InputError(
             f"An atlas needs at least two subjects, but there is only {cine.subject.item()}. Add more."
         )
@@ -279,35 +275,30 @@ def scratch_stage(scratch: Folder | None) -> Iterator[Stage]:
         yield stage
 
 
-def _own_space(stage: Stage, subjects: Sequence[Subject], cine: xr.Dataset, settings: Settings) -> xr.Dataset:
-    """Return the reference space of a cohort, in which copies of a recording do not count."""
-    originals, reasons = copies_in(subjects, settings)
-    allowed = ~np.isin(range(len(subjects)), list(reasons))
-    space = find_reference(stage, subjects, cine.assign(duplicate_of=originals), allowed, settings)
-    return without(space.assign(duplicate_of=originals), reasons)
-
-
 def _placed(
-    stage: Stage,
-    subjects: Sequence[Subject],
-    cine: xr.Dataset,
-    template: xr.Dataset | None,
-    settings: Settings,
+    stage: Stage, cine: xr.Dataset, template: xr.Dataset | None, settings: Settings
 ) -> tuple[list[Subject], xr.Dataset]:
-    """Return the subjects with their maps, and their reference space: a template's, or one made from them."""
-    if template is None:
-        space = _own_space(stage, subjects, cine, settings)
-        return with_maps(stage, subjects, space, settings, fitted=settings.reference == "mean"), space
+    """Return the subjects with their motion and maps, and their space: a template's, or one made from them.
+
+    Copies of a recording do not count in it.
+    """
+    subjects, image = follow_subjects(stage, cine, settings.reference), settings.reference
     originals, reasons = copies_in(subjects, settings)
-    image, fitted = template.attrs.get("settings", {}).get("reference"), True
-    whole = "exclusion" in template and template.sizes.get("subject") == len(subjects)
-    if whole and image != "given" and template.attrs.get("inputs") == fingerprint(cine):
-        # The template was made from these very images, and has their maps.
-        template = template.assign(weight=1.0 * (template.exclusion != NOT_ALIGNED)).drop_attrs(deep=False)
+    if template is None:
+        allowed = ~np.isin(range(len(subjects)), list(reasons))
+        space = find_reference(stage, subjects, cine.assign(duplicate_of=originals), allowed, settings)
+    elif _made_from(template, cine):  # then it has their maps
         names = sorted(KINDS["reference"].variables.keys() - {"exclusion", "duplicate_of"})
-        space, fitted = template[names].sel(subject=cine.subject.values), image == "mean"
+        space = template.assign(weight=1.0 * (template.exclusion != NOT_ALIGNED)).drop_attrs(deep=False)
+        space, image = space[names].sel(subject=cine.subject.values), template.attrs["settings"]["reference"]
     else:
         space = place_subjects(stage, subjects, template, cine, settings)
     space = without(space.assign(duplicate_of=originals).assign_coords(covariates(cine)), reasons)
     check_enough(space.weight.values > 0, subjects)
-    return with_maps(stage, subjects, space, settings, fitted=fitted), space
+    return with_maps(stage, subjects, space, settings, fitted=image == "mean"), space
+
+
+def _made_from(template: xr.Dataset, cine: xr.Dataset) -> bool:
+    whole = "exclusion" in template and template.sizes.get("subject") == cine.sizes["subject"]
+    own = template.attrs.get("settings", {}).get("reference", "given") != "given"
+    return whole and own and template.attrs.get("inputs") == fingerprint(cine)

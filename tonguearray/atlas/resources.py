@@ -63,13 +63,14 @@ def estimate(
     volume, field = 4 * math.prod(shape), 12 * math.prod(-(-size // 2) for size in shape)
     run, group = frame_step.task_size(shape, subjects, frames, motion)
     groups, runs = -(-subjects // group), -(-frames // run)
+    passes = 1 + (groups > 1) if motion == "tracked" else len(frame_step.ROUNDS) + 2
     tasks = {
         "reading": subjects * -(-cine.sizes["frame"] // per_block(cine.image.shape[2:])),
         "own motion": int((-(-lengths // per_block(shape))).sum()) + 3 * subjects,
         "reference": subjects * (len(template.ROUNDS) + 6),
         "timing": int((-(-lengths // per_block(tuple(-(-size // 2) for size in shape)))).sum())
         + 3 * subjects,
-        "frames": runs * (groups + (groups > 1)) * (2 if motion == "tracked" else len(frame_step.ROUNDS) + 2),
+        "frames": runs * (groups + (groups > 1)) * passes,
         "modes and writing": runs * (groups + 3),
     }
     masks = 1.25 if "mask" in cine else 1

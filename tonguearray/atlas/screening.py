@@ -37,7 +37,7 @@ def copies_in(subjects: Sequence[Subject], settings: Settings) -> tuple[xr.Varia
         for n, name in enumerate(first)
         if name and not settings.keep_all
     }
-    if len(subjects) - len(reasons) < 2:
+    if len(subjects) - len(reasons) < min(2, len(subjects)):
         raise InputError(
             f"Every subject is the same recording as {subjects[0].name}, and an atlas needs at least two. "
             "Check the files that the cohort's table names."

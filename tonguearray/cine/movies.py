@@ -13,14 +13,16 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from tonguearray.blocks import lengths, piece, power_of_two, spans
+from tonguearray.cine.packing import Arrays
 from tonguearray.errors import InputError
-from tonguearray.grid import AXES, Grid, grid_of, transposed
-from tonguearray.registration.pyramid import Image, working_order
+from tonguearray.grid import AXES, Grid, grid_of
+from tonguearray.registration.pyramid import Image, working_grid, working_order
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
 from tonguearray.tasks import compute, task
 
-_RUN_BYTES, _LONGEST_RUN = 4 << 20, 64  # a part is read whole, even for one of its frames
+_RUN_BYTES, _LONGEST_RUN = 4 << 20, 64  # a run is read whole, even for one of its frames
+_PART_BYTES = 16 << 20
 _SAMPLE = 12  # frames that stand for a movie when it is matched to another speaker's
 
 
@@ -29,8 +31,9 @@ class Movie:
     """One subject's frames, which are counted by position. It holds no voxels, so tasks can carry it.
 
     ``frames`` and ``times`` are the dataset's coordinates. ``measured[frame]`` says whether the image shows
-    anything, and ``labels[frame, label]`` which labels are traced. The voxels lie ``run`` frames to a part in
-    a ``folder``, from row ``start`` on, and all is padding from ``length`` on.
+    anything, and ``labels[frame, label]`` which labels are traced. The voxels lie in the parts of a
+    ``folder``, which hold so many ``runs`` of ``run`` frames each. They begin at row ``start``, and all is
+    padding from ``length`` on.
     """
 
     name: str
@@ -43,6 +46,7 @@ class Movie:
     labels: np.ndarray
     length: int
     run: int
+    runs: int
     parts: Parts
     folder: str
     start: int = 0
@@ -68,9 +72,18 @@ class Movie:
         length = min(self.length - frames.start, len(own["frames"]))
         return replace(self, start=self.start + frames.start, length=length, **own)
 
+    def derived(self, folder: str, run: int) -> "Movie":
+        """Return the movie whose `rows` are what was found in this one, and saved a ``run`` to a part."""
+        return replace(self, folder=folder, run=run, runs=1, start=0)
+
     def rows(self, positions: ArrayLike, name: str) -> np.ndarray:
         """Return these frames of one of the parts' arrays. Images and masks are on the ``working`` grid."""
-        load = lru_cache(1)(lambda run: self.parts.load(f"{self.folder}/{run}", name)[name])
+
+        @lru_cache(1)
+        def load(run: int) -> np.ndarray:
+            key = _key(name, run % self.runs)
+            return self.parts.load(f"{self.folder}/{run // self.runs}", key)[key]
+
         blank, positions = np.uint8(0) if name == "mask" else np.float32("nan"), np.asarray(positions)
         places = zip(positions < self.length, *np.divmod(positions + self.start, self.run), strict=True)
         rows = (load(run)[row] if saved else blank for saved, run, row in places)
@@ -91,17 +104,17 @@ def movies_of(cine: xr.Dataset, stage: Stage | None = None, folder: str = "frame
 
     Without a stage nothing is copied, and the movies cannot be read.
     """
-    run = power_of_two(min(_RUN_BYTES // (4 * np.prod(cine.image.shape[2:])), _LONGEST_RUN))
+    size = 4 * np.prod(cine.image.shape[2:])
+    run, most = power_of_two(min(_RUN_BYTES // size, _LONGEST_RUN)), power_of_two(_PART_BYTES // size)
     counts, names = lengths(cine), [name for name in ("image", "mask") if name in cine]
     boxes, grids = ([own(cine, n) for n in range(len(counts))] for own in (own_box, own_grid))
-    blocks, tasks = spans(counts, most=run), {}
+    blocks, tasks = spans(counts, most=most), {}
     for n, start, stop in blocks:
         pieces = (piece(cine.variables[name], (n, slice(start, stop), *boxes[n])) for name in names)
-        tasks[f"{folder}/{n}/{start // run}"] = task(_part if stage else _contents, grids[n], *pieces)
-    if stage:
-        found = [part["contents"] for part in stage.run("Reading frames", tasks, keep=["contents"])]
-    else:
-        found = compute([*tasks.values()], label="Reading frames")
+        tasks[f"{folder}/{n}/{start // most}"] = task(_part, grids[n], run if stage else 0, *pieces)
+    label = "Reading frames"
+    saved = stage.run(label, tasks, keep=["contents"]) if stage else compute([*tasks.values()], label=label)
+    found = [part["contents"] for part in saved]
     contents = np.zeros((*cine.image.shape[:2], max((own.shape[1] for own in found), default=1)), bool)
     for span, own in zip(blocks, found, strict=True):
         contents[span.subject, span.frames, : own.shape[1]] = own
@@ -110,8 +123,8 @@ def movies_of(cine: xr.Dataset, stage: Stage | None = None, folder: str = "frame
     numbers, parts = cine.frame.values, stage.parts if stage else Parts(Path())
     return [
         Movie(
-            *(str(name), grid, transposed(grid, working_order(grid)), boxes[n], numbers, times),
-            *(measured[n], labels[n], int(counts[n]), run, parts, f"{folder}/{n}"),
+            *(str(name), grid, working_grid(grid), boxes[n], numbers, times),
+            *(measured[n], labels[n], int(counts[n]), run, most // run, parts, f"{folder}/{n}"),
         )
         for n, (name, grid, times) in enumerate(
             zip(cine.subject.values, grids, cine.time.values, strict=True)
@@ -158,11 +171,15 @@ def traced_frames(movie: xr.Dataset) -> np.ndarray:
     return np.empty(0, int)
 
 
-def _part(grid: Grid, images: np.ndarray, masks: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """Return a run's part, whose "contents" say if each frame shows anything, and then if each label occurs.
+def _key(name: str, run: int) -> str:
+    return f"{name}/{run}" if run else name
 
-    A blank frame is padding, whether it is NaN or was filled with one value. If none of the frames is traced,
-    one 0 stands for each mask.
+
+def _part(grid: Grid, run: int, images: np.ndarray, masks: np.ndarray | None = None) -> Arrays:
+    """Return the "contents", which say if each frame shows anything, and then if each label occurs.
+
+    Unless ``run`` is 0, the voxels follow in runs of that length. A blank frame is padding, whether it is NaN
+    or was filled with one value. If none of the frames is traced, one 0 stands for each mask.
     """
     order = (0, *np.add(working_order(grid), 1))
     masks = np.zeros((len(images), 1), np.uint8) if masks is None else masks
@@ -174,8 +191,10 @@ def _part(grid: Grid, images: np.ndarray, masks: np.ndarray | None = None) -> di
     contents[:, 0] = np.fmin.reduce(images, axis=(1, 2, 3)) < np.fmax.reduce(images, axis=(1, 2, 3))
     images[~contents[:, 0]] = np.nan
     masks = masks.transpose(order) if contents[:, 1:].any() else np.zeros(len(images), masks.dtype)
-    return {"image": images, "mask": masks, "contents": contents}
-
-
-def _contents(grid: Grid, *block: np.ndarray) -> np.ndarray:
-    return _part(grid, *block)["contents"]
+    part = {"contents": contents}
+    for n, start in enumerate(range(0, len(images), run) if run else ()):
+        part[_key("image", n)], part[_key("mask", n)] = (
+            images[start : start + run],
+            masks[start : start + run],
+        )
+    return part

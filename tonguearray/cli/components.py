@@ -24,5 +24,8 @@ def components(
     )
     with session(cluster):
         result = ta.atlas.components(*inputs, output, count=count, overwrite=overwrite)
-    print(result[["explained_variance", "reliability"]].to_pandas().to_string(float_format="%.2f"))
+    names = {"explained_variance": "share of variance", "reliability": "r between halves"}
+    table = result[list(names)].rename(names).to_pandas().reset_index()
+    print(table.to_string(float_format="%.2f", index=False))
     print(f"Wrote {output}, with scores for {int(result.score[..., 0].count())} frames.")
+    print(f"See it with `tonguearray report {output}`.")

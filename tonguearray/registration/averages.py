@@ -22,7 +22,7 @@ def neighbours(positions: np.ndarray, present: np.ndarray) -> np.ndarray:
 
 
 def blended(
-    stack: np.ndarray, pairs: np.ndarray, shares: np.ndarray, scale: tuple[float, float] | None = None
+    stack: np.ndarray, pairs: np.ndarray, shares: np.ndarray, scale: np.ndarray | None = None
 ) -> np.ndarray:
     """Mix a share of each pair's second frame into its first. Each fills the other's gaps, and -1 gives NaN.
 
@@ -31,7 +31,7 @@ def blended(
     """
     rows = np.require(stack, float32, ["C", "W"]).reshape(len(stack), -1)
     out = np.empty((len(pairs), rows.shape[1]), float32)
-    ends = np.array((*scale, *_CLIPPED) if scale else (0, 1, -np.inf, np.inf), float32)
+    ends = np.array((*scale, *_CLIPPED) if scale is not None else (0, 1, -np.inf, np.inf), float32)
     _blend(rows, np.ascontiguousarray(pairs), shares.astype(float32), ends, out)
     out[pairs[:, 0] < 0] = np.nan
     return out.reshape(-1, *stack.shape[1:])

@@ -72,6 +72,17 @@ def test_noise_is_named_and_gaps_are_not_deviations(labelled, new, tmp_path):
     assert found.p_value[2] == new.result.p_value[2]  # who else is compared changes nothing
 
 
+def test_a_longer_recording_beside_a_speaker_changes_nothing(study, new, tmp_path, monkeypatch):
+    monkeypatch.setattr("tonguearray.atlas.core.cohort.BLOCK_BYTES", 8 * 4 * 64 * 64)  # eight frames a task
+    alone = new.cine.isel(subject=[0])
+    alone = alone.assign_coords(time=alone.time / 4)  # so fast that the fields are smoothed over time
+    found = [
+        ta.atlas.compare(study.atlas, each, tmp_path / str(n)).displacement
+        for n, each in enumerate([alone, alone.reindex(frame=range(16))])
+    ]
+    np.testing.assert_array_equal(*found)
+
+
 def test_an_interrupted_comparison_goes_on(labelled, new, tmp_path, monkeypatch):
     cine = new.cine.isel(subject=[4])
     with monkeypatch.context() as patch:

@@ -11,12 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.modes.pca import decompose
 from tonguearray.cine.motion.images import unit_of
 from tonguearray.cine.movies import Movie, evenly
+from tonguearray.cine.packing import Arrays
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid
-from tonguearray.registration.pyramid import blur, working_order
+from tonguearray.registration.pyramid import blur
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
 from tonguearray.tasks import task
@@ -25,7 +27,7 @@ _SAMPLE, _SPARE = 256, 36  # frames for the first basis, and its vectors beyond 
 _SHADING, _DETAIL = 4.0, 1.2  # SDs of two blurs, in units of about 3 mm: speakers agree in nothing finer
 _SOLID = 0.8  # of the local tissue's brightness. Above this, changes are of texture and not of shape
 
-Arrays = dict[str, np.ndarray]
+Runs = Iterator[tuple[int, np.ndarray, np.ndarray]]  # a movie's row, some positions, and flat values at each
 
 
 def solid_level(frames: np.ndarray, grid: Grid) -> np.ndarray:
@@ -38,41 +40,35 @@ def solid_level(frames: np.ndarray, grid: Grid) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Speaker:
-    """A speaker's movies on the template, and the part that holds their `survey`."""
+    """A speaker's placed movies, by their rows in the dataset, and the part with their `survey`."""
 
-    movies: Sequence[Movie]
+    movies: dict[int, Movie]
     parts: Parts
     part: str
 
-    def frames(self, step: int = 1) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Yield runs of every ``step``-th frame: the movie's number, positions, and flat shares of tissue."""
-        each = [(n, at) for n, movie in enumerate(self.movies) for at in np.flatnonzero(movie.measured)]
-        numbers, positions = np.array(each, int).reshape(-1, 2)[::step].T
-        for n in np.unique(numbers):
-            movie, own = self.movies[n], positions[numbers == n]
-            for some in np.split(own, range(movie.run, len(own), movie.run)):
-                stack = movie.stack(some)
+    def frames(self, step: int = 1) -> Runs:
+        """Yield runs of every ``step``-th frame, as shares of tissue."""
+        passed = 0
+        for row, movie in self.movies.items():
+            chosen = np.flatnonzero(movie.measured)[-passed % step :: step]
+            passed += int(movie.measured.sum())
+            for start in range(0, len(chosen), movie.run):
+                stack = movie.stack(some := chosen[start : start + movie.run])
                 shares = (stack.values / solid_level(stack.values, stack.grid)).clip(0, 1)
                 shares = blur(shares, stack.grid, _DETAIL * unit_of(stack.grid))
-                yield (
-                    n,
-                    some,
-                    np.moveaxis(shares, (1, 2, 3), np.add(working_order(movie.grid), 1)).reshape(
-                        len(some), -1
-                    ),
-                )
+                yield row, some, Space(movie.grid).stored(shares).reshape(len(some), -1)
 
     def survey(self) -> Arrays:
         """Return each voxel's mean and variance, and the part of that which persists to the next frame."""
-        sums = np.zeros((5, np.prod(self.movies[0].grid.shape)))
+        sums = np.zeros((5, 1))
         last: dict[int, np.ndarray] = {}
-        for n, _, values in self.frames():
-            steps = np.diff(np.concatenate([last.get(n, values[:0]), values]), axis=0)
-            terms, last = (
-                (np.isfinite(values), values, np.square(values, dtype=float), np.isfinite(steps), steps**2),
-                {n: values[-1:]},
+        for row, _, values in self.frames():
+            steps, last = (
+                np.diff(np.concatenate([last.get(row, values[:0]), values]), axis=0),
+                {row: values[-1:]},
             )
-            sums += [np.nansum(term, axis=0, dtype=float) for term in terms]
+            terms = np.isfinite(values), values, np.square(values, dtype=float), np.isfinite(steps), steps**2
+            sums = sums + [np.nansum(term, axis=0, dtype=float) for term in terms]
         count, total, squares, pairs, changes = sums
         mean = total / count.clip(1)
         variance = (squares - total * mean).clip(0) / (count - 1).clip(1)
@@ -82,72 +78,70 @@ class Speaker:
             "lasting": variance - changes / 2 / pairs.clip(1),
         }
 
-    def departures(
-        self, step: int = 1, *, alike: bool = False
-    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    def departures(self, moving: np.ndarray, step: int = 1, *, alike: bool = False) -> Runs:
         """Yield `frames` less their mean, where tissue moves. ``alike`` gives all speakers one variance."""
-        moving = self.parts.load("moving")["where"]
         mean, variance = (each[moving] for each in self.parts.load(self.part, "mean", "variance").values())
         scale = np.float32(np.sqrt(variance.sum()) if alike and variance.any() else 1)
         for n, positions, values in self.frames(step):
             yield n, positions, np.nan_to_num(values[:, moving] - mean) / scale
 
-    def products(self) -> Arrays:
+    def products(self, moving: np.ndarray, basis: np.ndarray) -> Arrays:
         """Return ``XᵀX Q`` of the even frames and of the odd, and the trace of ``XᵀX``."""
-        basis = self.parts.load("basis")["basis"]
         halves, total = np.zeros((2, *basis.shape), np.float32), 0.0
-        for _, positions, values in self.departures(alike=True):
+        for _, positions, values in self.departures(moving, alike=True):
             for half in (0, 1):
                 own = values[positions % 2 == half]
                 halves[half] += (basis @ own.T) @ own
             total += np.square(values).sum(dtype=float)
         return {"halves": halves, "total": np.array(total)}
 
-    def scores(self) -> Arrays:
+    def scores(self, moving: np.ndarray, patterns: np.ndarray) -> Arrays:
         """Return each movie's ``(frame, component)`` multiples of the patterns; NaN in blank frames."""
-        patterns = self.parts.load("model", "patterns")["patterns"]
         weights = patterns.T / np.square(patterns).sum(axis=1)
-        found = [np.full((len(movie.measured), len(patterns)), np.nan, np.float32) for movie in self.movies]
-        for n, positions, values in self.departures():
-            found[n][positions] = values @ weights
-        return {str(n): own for n, own in enumerate(found)}
+        found = {
+            row: np.full((len(own.frames), len(patterns)), np.nan, "f4") for row, own in self.movies.items()
+        }
+        for row, positions, values in self.departures(moving):
+            found[row][positions] = values @ weights
+        return {str(row): own for row, own in found.items()}
 
 
-def fit(stage: Stage, speakers: Sequence[Speaker], count: int) -> None:
-    """Save the parts "moving" and "model". Each speaker's survey must be finished."""
-    stage.run("", {"moving": task(_moving, speakers)})
-    stage.run("Sampling frames", {"basis": task(_basis, speakers, count + _SPARE)})
-    stage.run("Finding the components", {f"{one.part}/products": task(one.products) for one in speakers})
-    stage.run("", {"model": task(_model, speakers, count)})
+def fit(stage: Stage, speakers: Sequence[Speaker], count: int) -> tuple[np.ndarray, Arrays]:
+    """Return the voxels that move, and the model of those. Each speaker's survey must be finished."""
+    moving = _moving(speakers)
+    stage.run("Sampling frames", {"basis": task(_basis, speakers, moving, count + _SPARE)})
+    basis = stage.parts.load("basis")["basis"]
+    stage.run(
+        "Finding the components",
+        {f"{one.part}/products": task(one.products, moving, basis) for one in speakers},
+    )
+    stage.run("", {"model": task(_model, speakers, basis, count)})
+    return moving, stage.parts.load("model")
 
 
-def _moving(speakers: Sequence[Speaker]) -> Arrays:
+def _moving(speakers: Sequence[Speaker]) -> np.ndarray:
     """Return the voxels whose lasting change is above the mean. Noise and scanners' counters do not last."""
-    lasting = np.zeros(())
-    for one in speakers:
-        lasting = lasting + one.parts.load(one.part, "lasting")["lasting"]
+    lasting = np.asarray(sum(one.parts.load(one.part, "lasting")["lasting"] for one in speakers))
     where = lasting > max(lasting.clip(0).mean(), 1e-9)
     if not where.any():
         raise InputError(
             "Nothing moves in these recordings. Components need movies of speech, of many frames."
         )
-    return {"where": where}
+    return where
 
 
-def _basis(speakers: Sequence[Speaker], count: int) -> Arrays:
+def _basis(speakers: Sequence[Speaker], moving: np.ndarray, count: int) -> Arrays:
     speakers = [speakers[n] for n in evenly(len(speakers), _SAMPLE // 4)]
-    steps = (
-        -(-sum(int(m.measured.sum()) for m in one.movies) * len(speakers) // _SAMPLE) for one in speakers
-    )
-    runs = (one.departures(max(step, 1), alike=True) for one, step in zip(speakers, steps, strict=True))
+    sizes = (sum(int(movie.measured.sum()) for movie in one.movies.values()) for one in speakers)
+    steps = (max(-(-size * len(speakers) // _SAMPLE), 1) for size in sizes)
+    runs = (one.departures(moving, step, alike=True) for one, step in zip(speakers, steps, strict=True))
     sample = np.concatenate([values for run in runs for *_, values in run])
     found = decompose(sample.__getitem__, sample.shape[1], np.full((1, len(sample)), 1 / len(sample)), count)
     basis = found["mixtures"][0][:, found["variances"][0] > 0].T @ sample
     return {"basis": (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(np.float32)}
 
 
-def _model(speakers: Sequence[Speaker], count: int) -> Arrays:
-    basis = speakers[0].parts.load("basis")["basis"]
+def _model(speakers: Sequence[Speaker], basis: np.ndarray, count: int) -> Arrays:
     halves, total = np.zeros((2, *basis.shape)), 0.0
     for one in speakers:
         part = one.parts.load(f"{one.part}/products")
@@ -162,7 +156,7 @@ def _model(speakers: Sequence[Speaker], count: int) -> Arrays:
         half[rows] = own[columns]
     reliability = np.abs(np.einsum("cv,cv->c", *matched))
     return {
-        "patterns": patterns.astype(np.float32),
+        "pattern": patterns.astype(np.float32),
         "explained_variance": variances / total,
         "reliability": reliability,
     }

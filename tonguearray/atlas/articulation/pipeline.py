@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.atlas.articulation.fitting import Speaker, fit
+from tonguearray.atlas.core.cohort import recordings_by_speaker
 from tonguearray.atlas.maps import transport
 from tonguearray.blocks import padded
 from tonguearray.cine.movies import movies_of
@@ -79,19 +80,21 @@ def components(
             model.drop_dims("component") if finished else template,
             cine.drop_vars(["mask", "has_mask"], errors="ignore"),
         )
-        speakers, rows = _speakers(stage, moved)
+        speakers = _surveyed(stage, moved)
         if finished:
             patterns = model.pattern.values.reshape(settings["count"], -1)
-            stage.parts.save("moving", {"where": (where := patterns.any(axis=0))})
-            stage.parts.save("model", {"patterns": patterns[:, where]})
+            moving = patterns.any(axis=0)
+            scores = _scores(stage, speakers, moving, patterns[:, moving])
         else:
-            fit(stage, speakers, int(count))
-        jobs = {f"{one.part}/scores": task(one.scores) for one in speakers}
-        stage.run("Scoring frames", jobs)
-        scores = padded([own for name in jobs for own in stage.parts.load(name).values()])[np.argsort(rows)]
-        if not finished:
+            moving, found = fit(stage, speakers, int(count))
+            scores = _scores(stage, speakers, moving, found["pattern"])
+            # Each pattern is made as large as one SD of its scores.
             spread = np.sqrt(np.nanmean(np.square(scores), axis=(0, 1), dtype=float)).astype(np.float32)
-            model, scores = model.assign(_fitted(stage, spread, model.reference_image.shape)), scores / spread
+            pattern = np.zeros((len(spread), *model.reference_image.shape), np.float32)
+            pattern[:, moving.reshape(pattern.shape[1:])] = spread[:, None] * found["pattern"]
+            found |= {"pattern": pattern, "component": np.arange(1, len(spread) + 1)}
+            model = model.assign({name: (_VARIABLES[name].dims, values) for name, values in found.items()})
+            scores /= spread
         columns = [name for name, each in moved.coords.items() if set(each.dims) <= {"subject", "frame"}]
         labels = moved[[name for name in (*_VARIABLES, *columns) if name in moved and name not in TEMPLATE]]
         result = labels.merge(model).assign(score=(_VARIABLES["score"].dims, scores))
@@ -99,24 +102,19 @@ def components(
         return stage.seal(result.drop_attrs(deep=False).assign_attrs(attrs))
 
 
-def _speakers(stage: Stage, moved: xr.Dataset) -> tuple[list[Speaker], list[int]]:
-    """Return the surveyed speakers, and the position in the dataset of each of their movies in turn."""
-    movies, groups = movies_of(moved, stage), dict[object, list[int]]()
-    for row, name in enumerate(moved.coords.get("speaker", moved.subject).values):
-        groups.setdefault(name if name == name and name != "" else (row,), []).append(row)
+def _surveyed(stage: Stage, moved: xr.Dataset) -> list[Speaker]:
+    movies = movies_of(moved, stage)
     speakers = [
-        Speaker([movies[row] for row in rows], stage.parts, f"speakers/{n}")
-        for n, rows in enumerate(groups.values())
+        Speaker({row: movies[row] for row in rows}, stage.parts, f"speakers/{n}")
+        for n, rows in enumerate(recordings_by_speaker(moved).values())
     ]
     stage.run("Surveying the speakers", {one.part: task(one.survey) for one in speakers})
-    return speakers, [row for rows in groups.values() for row in rows]
+    return speakers
 
 
-def _fitted(stage: Stage, spread: np.ndarray, shape: tuple[int, ...]) -> dict[str, tuple]:
-    """Return the model's variables, with each pattern as large as one SD of its scores."""
-    found = stage.parts.load("model") | {"component": np.arange(1, len(spread) + 1)}
-    found["pattern"] = np.zeros((len(spread), *shape), np.float32)
-    found["pattern"][:, stage.parts.load("moving")["where"].reshape(shape)] = (
-        spread[:, None] * found["patterns"]
-    )
-    return {name: (_VARIABLES[name].dims, found[name]) for name in ("component", *_MODEL)}
+def _scores(stage: Stage, speakers: list[Speaker], moving: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+    """Return ``(subject, frame, component)`` scores, with the subjects in the dataset's order."""
+    tasks = {f"{one.part}/scores": task(one.scores, moving, patterns) for one in speakers}
+    stage.run("Scoring frames", tasks)
+    found = {int(row): own for name in tasks for row, own in stage.parts.load(name).items()}
+    return padded([found[row] for row in sorted(found)])

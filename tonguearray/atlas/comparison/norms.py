@@ -1,7 +1,9 @@
 """What is normal in an atlas's speakers, and how far one of them strays when left out of that."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,16 +12,18 @@ from tonguearray.atlas.comparison.deviation import Norm, Region, cells_of, chang
 from tonguearray.atlas.comparison.ranges import RangeNorm, range_of
 from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.core.cohort import gathered, per_block, speaker_numbers, speaker_weights
+from tonguearray.atlas.core.variables import described
 from tonguearray.atlas.modes.pca import decompose
 from tonguearray.atlas.modes.synthesis import event_frames
 from tonguearray.blocks import piece
+from tonguearray.cine.packing import Arrays
 from tonguearray.errors import InputError
 from tonguearray.registration.pyramid import runs_of
 from tonguearray.schema import require
-from tonguearray.schema.comparison import CELLS, NORMS
+from tonguearray.schema.comparison import NORMS
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
-from tonguearray.tasks import Task, inside, task
+from tonguearray.tasks import Task, compute, inside, task
 
 _PATTERNS, _SPEAKERS_A_PATTERN = 6, 5
 _MOST_FOLDS = 25
@@ -48,11 +52,13 @@ def with_norms(stage: Stage, atlas: xr.Dataset, space: Space) -> xr.Dataset:
         raise InputError(
             f"Norms need at least two speakers that count in most frames, but the atlas has {count}."
         )
-    (region, change), weights = (
-        _region(stage, atlas, space),
-        speaker_weights(members, np.ones(len(speakers), bool)),
-    )
-    ranges = _sample(stage, members, region)
+    (region, change), weights = _region(atlas, space), speaker_weights(members, np.ones(len(speakers), bool))
+    mean = mean_motion_in(region, atlas)
+    tasks: dict[str, Task] = {
+        f"norms/motion/{n}": task(_motion, mean, included, _in_runs(region.sampled, members.displacement, n))
+        for n, included in enumerate(members.included.values)
+    }
+    (ranges,) = gathered(stage, "Reading the normal speakers", tasks, "range")
     usual = weights @ ranges
     seen = change >= _SEEN * change.max()
     tested = seen & (usual >= _FAR * usual[seen].max())
@@ -62,7 +68,7 @@ def with_norms(stage: Stage, atlas: xr.Dataset, space: Space) -> xr.Dataset:
     if count == 2:  # one speaker has no variance
         folds = []
     tasks = {f"norms/fold/{n}": partial(group.left_out, fold) for n, fold in enumerate(folds)}
-    stage.run("Leaving out normal speakers", tasks | {"norms/all": partial(group.whole)})
+    stage.run("Leaving out normal speakers", tasks | {"norms/all": partial(group.fitted, weights)})
     peaks, deficits, overall = np.full((3, len(speakers)), np.nan)
     for name, fold in zip(tasks, folds, strict=True):
         peaks[fold], (deficits[fold], _, overall[fold]) = stage.parts.load(name).values()
@@ -72,27 +78,21 @@ def with_norms(stage: Stage, atlas: xr.Dataset, space: Space) -> xr.Dataset:
         return [mean, np.sqrt(weights @ (values - mean) ** 2 * count / (count - 1))]
 
     norm, reach = stage.parts.load("norms/all"), RangeNorm.of(ranges, weights, tested)
-    result = atlas.drop_vars(NORMS, errors="ignore").assign(
-        normal_motion=(
-            ("frame", "pattern", "component", *CELLS),
-            region.spread(norm["motion"]).swapaxes(0, 1),
-        ),
-        normal_variance=(("frame", *CELLS), region.spread(norm["variance"])),
+    norms = described(
+        normal_motion=region.spread(norm["motion"]).swapaxes(0, 1),
+        normal_variance=region.spread(norm["variance"]),
         normal_speakers=count,
-        normal_peak=("moment", moments(np.log(peaks.clip(1e-6)))),
-        normal_range=(("moment", *CELLS), region.spread(np.stack([reach.mean, reach.sd]))),
-        normal_tested=(CELLS, region.spread(tested, 0) > 0),
-        normal_deficit=("moment", moments(deficits)),
+        normal_peak=moments(np.log(peaks.clip(1e-6))),
+        normal_range=region.spread(np.stack([reach.mean, reach.sd])),
+        normal_tested=region.spread(tested, 0) > 0,
+        normal_deficit=moments(deficits),
         normal_overall_sd=moments(np.array([reach.deficit(own)[2] for own in ranges]))[1],
-        normal_similarity=(
-            "stage",
-            [np.median(members[name]) for name in ("reference_likeness", "similarity")],
-        ),
-        left_out_peak=("normal", np.sort(peaks)),
-        left_out_shortfall=("normal", np.sort(deficits)),
-        left_out_overall_range=("normal", np.sort(np.exp(overall))),
+        normal_similarity=[np.median(members[name]) for name in ("reference_likeness", "similarity")],
+        left_out_peak=np.sort(peaks),
+        left_out_shortfall=np.sort(deficits),
+        left_out_overall_range=np.sort(np.exp(overall)),
     )
-    events = event_frames(atlas)
+    result, events = atlas.drop_vars(NORMS, errors="ignore").assign(norms), event_frames(atlas)
     return result if events is None else result.assign(mean_event_frame=events)
 
 
@@ -113,18 +113,16 @@ def dominated(scores: np.ndarray, weights: np.ndarray, speakers: np.ndarray) -> 
     return shares.max(axis=0) > _DOMINATED * shares.sum(axis=0)
 
 
-def _region(stage: Stage, atlas: xr.Dataset, space: Space) -> tuple[Region, np.ndarray]:
+def _region(atlas: xr.Dataset, space: Space) -> tuple[Region, np.ndarray]:
     """Return the moving cells that nearly all speakers cover, and how much the image changes in each."""
-    names, runs = (
-        ("image", "coverage", "mean_motion"),
-        runs_of(atlas.sizes["frame"], per_block(space.grid.shape)),
+    cells, grids = (
+        cells_of(space.nodes),
+        {"image": space.grid, "coverage": space.grid, "mean_motion": space.nodes},
     )
-    tasks = {
-        f"norms/image/{run.start}": task(_small, space, *(piece(atlas[name], run) for name in names))
-        for run in runs
-    }
-    images, coverage, *motion = np.hstack([part["all"] for part in stage.run("", tasks, keep=["all"])])
-    cells, reach = cells_of(space.nodes), np.sqrt(np.var(motion, axis=1).sum(axis=0))
+    images, coverage, motion = compute(
+        [_in_runs(partial(coarser, grid=grid, onto=cells), atlas[name]) for name, grid in grids.items()]
+    )
+    reach = np.sqrt(motion.var(axis=0).sum(axis=0))
     inside = coarser(atlas.moving.values, space.grid, cells) >= 0.5
     # Faint motion is followed in some speakers and not in others, which would pass for a deviation.
     inside &= (reach > _FAINT * reach.max()) & (np.median(coverage, axis=0) >= _COVERED)
@@ -136,47 +134,25 @@ def _region(stage: Stage, atlas: xr.Dataset, space: Space) -> tuple[Region, np.n
     return Region(space.grid, space.nodes, inside), change_of(images, cells)[inside]
 
 
-def _small(
-    space: Space, image: np.ndarray, coverage: np.ndarray, motion: np.ndarray
-) -> dict[str, np.ndarray]:
-    cells = cells_of(space.nodes)
-    volumes = [coarser(each, space.grid, cells) for each in (image, coverage)]
-    return {"all": np.stack([*volumes, *coarser(motion, space.nodes, cells).swapaxes(0, 1)])}
+def mean_motion_in(region: Region, atlas: xr.Dataset) -> np.ndarray:
+    """Return the atlas's mean motion on the compared cells, for `motion_and_range`."""
+    return compute([_in_runs(region.sampled, atlas.mean_motion)])[0]
 
 
-def save_mean_motion(stage: Stage, atlas: xr.Dataset, region: Region) -> None:
-    """Save the atlas's mean motion on the compared cells, for `motion_and_range`."""
-    stage.run("", {"norms/mean": task(dict, samples=inside(_sampled(region, atlas.mean_motion)))})
-
-
-def motion_and_range(parts: Parts, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def motion_and_range(mean: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a speaker's departure from the mean motion, and its range, from its sampled displacements."""
-    return motion_of(samples), range_of(motion_of(samples + parts.load("norms/mean")["samples"]))
+    return motion_of(samples), range_of(motion_of(samples + mean))
 
 
-def _sample(stage: Stage, members: xr.Dataset, region: Region) -> np.ndarray:
-    """Save each subject's motion in a part, and return the ``(subject, cell)`` ranges."""
-    save_mean_motion(stage, members, region)
-    tasks = {
-        f"norms/motion/{n}": task(
-            _motion, stage.parts, included, inside(_sampled(region, members.displacement, n))
-        )
-        for n, included in enumerate(members.included.values)
-    }
-    return gathered(stage, "Reading the normal speakers", tasks, "range")[0]
+def _in_runs(shrink: Callable[[np.ndarray], np.ndarray], movie: xr.DataArray, *subject: int) -> Any:
+    """Return a whole movie made smaller, as an argument for a task. It is read a run of frames at a time."""
+    runs = runs_of(movie.sizes["frame"], per_block(movie.shape[-3:]))
+    return inside(task(np.concatenate, [inside(task(shrink, piece(movie, (*subject, run)))) for run in runs]))
 
 
-def _sampled(region: Region, fields: xr.DataArray, *subject: int) -> Task:
-    """Return the task that gives every frame's displacements on the compared cells, a run at a time."""
-    runs = runs_of(fields.sizes["frame"], per_block(region.grid.shape))
-    return task(
-        np.concatenate, [inside(task(region.sampled, piece(fields, (*subject, run)))) for run in runs]
-    )
-
-
-def _motion(parts: Parts, included: np.ndarray, samples: np.ndarray) -> dict[str, np.ndarray]:
+def _motion(mean: np.ndarray, included: np.ndarray, samples: np.ndarray) -> Arrays:
     samples[~included] = np.nan
-    motion, reach = motion_and_range(parts, samples)
+    motion, reach = motion_and_range(mean, samples)
     return {"motion": np.nan_to_num(motion), "range": reach}
 
 
@@ -194,21 +170,19 @@ class _Group:
     def motion(self, subject: int) -> np.ndarray:
         return self.parts.load(f"norms/motion/{subject}", "motion")["motion"]
 
-    def whole(self) -> dict[str, np.ndarray]:
-        return vars(self._fitted(self.weights))
-
-    def left_out(self, fold: np.ndarray) -> dict[str, np.ndarray]:
+    def left_out(self, fold: np.ndarray) -> Arrays:
         weights = self.weights.copy()
         weights[fold] = 0
         weights /= weights.sum()
-        norm, reach = self._fitted(weights), RangeNorm.of(self.ranges, weights, self.tested)
+        norm, reach = Norm(**self.fitted(weights)), RangeNorm.of(self.ranges, weights, self.tested)
         overall = (self.region.on_voxels(norm.deviation(self.motion(subject))[1]) for subject in fold)
         return {
             "peaks": np.array([np.fmax.reduce(each, axis=None) for each in overall]),
             "deficits": np.array([reach.deficit(self.ranges[subject]) for subject in fold]).T,
         }
 
-    def _fitted(self, weights: np.ndarray) -> Norm:
+    def fitted(self, weights: np.ndarray) -> Arrays:
+        """Return the arrays of a `Norm`."""
         like, speakers = self.motion(0), len(set(self.speakers[weights > 0]))
         count = min(_PATTERNS, len(set(self.speakers)) // _SPEAKERS_A_PATTERN)
         found = {key: own[0] for key, own in decompose(self.motion, like.size, weights[None], count).items()}
@@ -221,4 +195,4 @@ class _Group:
             squares += weights[subject] * own**2
         variance = (squares - motion[0] ** 2) / (1 - weights @ weights) - np.square(motion[1:]).sum(axis=0)
         variance *= (1 - weights @ weights) * speakers / (speakers - 1 - kept.sum())
-        return Norm(motion, self.region.steadied(variance.sum(axis=1).clip(0).astype(np.float32)))
+        return {"motion": motion, "variance": self.region.steadied(variance.sum(axis=1).clip(0).astype("f4"))}

@@ -11,10 +11,9 @@ import xarray as xr
 from tonguearray.atlas.comparison.chances import pattern_chances, range_chances, range_thresholds
 from tonguearray.atlas.comparison.deviation import Norm, Region
 from tonguearray.atlas.comparison.frames import place_frames
-from tonguearray.atlas.comparison.norms import motion_and_range, norm_of, save_mean_motion, with_norms
+from tonguearray.atlas.comparison.norms import mean_motion_in, motion_and_range, norm_of, with_norms
 from tonguearray.atlas.comparison.ranges import RangeNorm
-from tonguearray.atlas.core.axis_order import Space, in_files, lazily
-from tonguearray.atlas.core.cohort import checked, gathered, per_block, speakers_of
+from tonguearray.atlas.core.cohort import checked, covariates, gathered, speakers_of
 from tonguearray.atlas.core.groupwise import FAILED
 from tonguearray.atlas.core.intake import follow_subjects
 from tonguearray.atlas.core.passes import Pass
@@ -22,23 +21,25 @@ from tonguearray.atlas.core.probes import among, record_of
 from tonguearray.atlas.core.reading import registration_settings, space_of
 from tonguearray.atlas.core.registered import NOT_ALIGNED, AlignmentWarning, with_maps
 from tonguearray.atlas.core.subject import Subject
-from tonguearray.atlas.frames import displacements
+from tonguearray.atlas.core.variables import described, lazily
 from tonguearray.atlas.muscles.figures import measure_muscles
 from tonguearray.atlas.reference.placement import place, place_subjects
 from tonguearray.atlas.screening import LEAST_FRAMES, MOTIONLESS, order_test, other_words
 from tonguearray.atlas.settings import Settings
-from tonguearray.atlas.timing.alignment import given_timing, positions_of, timing_in
+from tonguearray.atlas.timing.alignment import basis_of, given_timing, positions_of, timing_in
 from tonguearray.atlas.timing.labels import Said, labels_of
 from tonguearray.atlas.timing.signals import shape_scores
-from tonguearray.cine.movies import movies_of
+from tonguearray.cine.packing import Arrays
 from tonguearray.errors import InputError
-from tonguearray.grid import AXES
 from tonguearray.schema import KINDS, validate
 from tonguearray.store.identity import fingerprint, provenance
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage, staging
 
 _LEAST_SEEN = 0.5  # of the compared cells
+_MAPS = "deviation", "overall_deviation", "motion_range", "motion_deviation"
+_OF_PATTERN = "peak_deviation", "peak_frame", "peak_position"
+_OF_RANGE = "shortfall", "overall_range", "least_range", "least_range_position"
 
 
 def compare(
@@ -88,21 +89,17 @@ def compare(
         stage.resume(attrs)
         atlas = with_norms(stage, atlas, space)
         norm = float(atlas.get("noise_variance", np.nan))
-        subjects = follow_subjects(stage, movies_of(cine, stage), settings.reference, norm=norm)
-        maps = place_subjects(stage, subjects, atlas, cine, settings)
+        subjects = follow_subjects(stage, cine, settings.reference, norm=norm)
+        maps = place_subjects(stage, subjects, atlas, cine, settings).assign_coords(covariates(cine))
         subjects = with_maps(stage, subjects, maps, settings, fitted=settings.reference == "mean")
         if timing is None:
             times = timing_in(stage, subjects, atlas, cine, settings)
         else:
             times = given_timing(timing, subjects, np.ones(len(subjects)), cine)
-        positions = positions_of(subjects, times)
-        fields = place_frames(stage, subjects, atlas, positions, norm_of(atlas, space)[0], settings)
-        speakers = xr.merge(
-            [maps, times.drop_vars(["frame", "time"]), record_of(subjects, maps, positions)],
-            join="exact",
-            compat="override",
-        )
-        result = _measured(stage, atlas, space, speakers, fields)
+        positions = positions_of(subjects, times.source_frame.values)
+        fields = place_frames(stage, subjects, atlas, positions, norm_of(atlas, space)[0], settings.metric)
+        steps = [maps, times.drop_vars(["frame", "time"]), record_of(subjects, maps, positions)]
+        result = _measured(stage, atlas, xr.merge(steps, join="exact", compat="override"), fields)
         reasons = {} if timing is not None else _other_words(stage, subjects, atlas, cine, result)
         result = _withheld(result, reasons | _members(subjects, atlas, cine))
         result = stage.seal(result.drop_attrs(deep=False).assign_attrs(attrs, kind="comparison"))
@@ -135,8 +132,7 @@ def _other_words(
 ) -> dict[int, str]:
     """Return who says something else. The images of a speaker who hardly moves cannot tell."""
     pairs, said = [], labels_of(cine, subjects)
-    if "timing_basis" in atlas and atlas.sizes["frame"] >= LEAST_FRAMES:
-        basis = space_of(atlas).in_working_order(atlas.timing_basis.values)
+    if (basis := basis_of(atlas)) is not None and atlas.sizes["frame"] >= LEAST_FRAMES:
         pairs = [(own, atlas.timing_mean.values) for own in shape_scores(stage, subjects, basis)]
     usual = Said(*(np.asarray(atlas.get(name, "")).item() for name in ("words", "phones")))
     found = order_test(stage, pairs, np.full(len(said), int(atlas.normal_speakers)))
@@ -168,97 +164,91 @@ def _check(atlas: xr.Dataset, cine: xr.Dataset, settings: Settings, timing: xr.D
         )
 
 
-def _measured(
-    stage: Stage, atlas: xr.Dataset, space: Space, speakers: xr.Dataset, fields: Pass
-) -> xr.Dataset:
+def _measured(stage: Stage, atlas: xr.Dataset, speakers: xr.Dataset, fields: Pass) -> xr.Dataset:
     """The placed speakers with all their results, and the atlas's images to show those on."""
-    lead, nodes = (fields.subjects, fields.frames), (3, *space.nodes.shape)
-    speakers = speakers.assign(
-        displacement=in_files("displacement", partial(displacements, fields, space), lead, nodes),
-        similarity=(("subject", "frame"), [fields.load("similarity", subject=n) for n in range(lead[0])]),
+    similarity, scores = (
+        [fields.load(name, subject=n) for n in range(fields.subjects)] for name in ("similarity", "scores")
     )
+    speakers = speakers.assign(described(displacement=fields.lazy("displacement"), similarity=similarity))
     common = atlas.drop_dims(["subject", "event"], errors="ignore")
     shared = [name for name in KINDS["comparison"].variables if name in common.data_vars]
     result = speakers.drop_vars("weight").merge(common[shared], compat="override")
-    result = result.merge(_deviations(stage, atlas, space, speakers, fields))
+    result = result.merge(_deviations(stage, atlas, speakers, fields))
     known = result.placed & result.similarity.notnull()
     if "modes" in atlas:
-        scores = [fields.load("scores", subject=n) for n in range(fields.subjects)]
-        result["scores"] = xr.DataArray(scores, dims=("subject", "frame", "mode")).where(known)
+        result["scores"] = described(scores=scores).scores.where(known)
     if "muscles" in atlas:
-        result.update(measure_muscles(stage, result, known))
+        result.update(measure_muscles(result, known))
     return result
 
 
-def _deviations(
-    stage: Stage, atlas: xr.Dataset, space: Space, speakers: xr.Dataset, fields: Pass
-) -> xr.Dataset:
+def _deviations(stage: Stage, atlas: xr.Dataset, speakers: xr.Dataset, fields: Pass) -> xr.Dataset:
     """The maps, their peaks and their chances, and which speakers were placed well enough to have them."""
-    region, norm, reach = norm_of(atlas, space)
-    stage.parts.save("norm", vars(norm))
-    save_mean_motion(stage, atlas, region)
-    subjects, frames = speakers.similarity.shape
+    region, norm, reach = norm_of(atlas, fields.space)
     similarity = speakers.similarity.to_pandas().median(axis=1).values
     aligned = (speakers.weight.values > 0) & (similarity >= FAILED * atlas.normal_similarity.values[1])
-    tasks = {
-        f"deviation/{n}": partial(_deviation, fields, region, reach, n, aligned[n]) for n in range(subjects)
-    }
-    peaks, least = gathered(stage, "Mapping deviations", tasks, "peak", "least")
-    (pattern_p, threshold), range_p = pattern_chances(atlas, peaks[:, 0]), range_chances(atlas, *least.T[:2])
-    shortfall, overall = range_thresholds(atlas)
-
-    def maps(key: str, *runs: tuple[int, int]) -> tuple:
-        values = lazily(partial(_maps, stage.parts, region, key), [(subjects, 1), *runs], space.grid.shape)
-        return ("subject", *["frame"] * len(runs), *AXES), values
-
-    return xr.Dataset(
-        {
-            "placed": ("subject", np.isfinite(peaks[:, 0])),
-            "deviation": maps("each", (frames, per_block(space.grid.shape))),
-            "overall_deviation": maps("overall"),
-            "peak_deviation": ("subject", peaks[:, 0]),
-            "peak_frame": ("subject", np.interp(peaks[:, 1], np.arange(frames), atlas.frame.values)),
-            "peak_position": (("subject", "component"), peaks[:, 2:]),
-            "motion_range": maps("share"),
-            "motion_deviation": maps("signed"),
-            "overall_range": ("subject", np.exp(least[:, 1])),
-            "least_range": ("subject", least[:, 2]),
-            "least_range_position": (("subject", "component"), least[:, 3:]),
-            "pattern_p": ("subject", pattern_p),
-            "range_p": ("subject", range_p),
-            "p_value": ("subject", np.fmin(pattern_p, range_p)),
-            "threshold": threshold,
-            "shortfall": ("subject", least[:, 0]),
-            "shortfall_threshold": shortfall,
-            "overall_range_threshold": overall,
-        }
+    measure = partial(
+        _deviation, fields, region, norm, reach, mean_motion_in(region, atlas), atlas.frame.values
+    )
+    tasks = {f"deviation/{n}": partial(measure, n, own) for n, own in enumerate(aligned)}
+    names = _OF_PATTERN + _OF_RANGE
+    found = dict(zip(names, gathered(stage, "Mapping deviations", tasks, *names), strict=True))
+    pattern_p, threshold = pattern_chances(atlas, found["peak_deviation"])
+    range_p = range_chances(atlas, found["shortfall"], np.log(found["overall_range"]))
+    (shortfall, overall), sizes = (
+        range_thresholds(atlas),
+        {"subject": fields.subjects, "frame": fields.frames},
+    )
+    return described(
+        **found,
+        **{
+            name: lazily(name, partial(_map, stage.parts, region, name), fields.space, **sizes)
+            for name in _MAPS
+        },
+        placed=np.isfinite(found["peak_deviation"]),
+        pattern_p=pattern_p,
+        range_p=range_p,
+        p_value=np.fmin(pattern_p, range_p),
+        threshold=threshold,
+        shortfall_threshold=shortfall,
+        overall_range_threshold=overall,
     )
 
 
 def _deviation(
-    fields: Pass, region: Region, reach: RangeNorm, subject: int, aligned: bool
-) -> dict[str, np.ndarray]:
-    motion, own = motion_and_range(fields.parts, fields.load("samples", subject=subject))
-    each, overall = Norm(**fields.parts.load("norm")).deviation(motion)
-    ratios = reach.log_ratio(own)
-    maps = {"each": each, "overall": overall, "share": np.exp(ratios), "signed": ratios / reach.sd}
-    if not aligned or np.isfinite(overall).mean() < _LEAST_SEEN:
-        unknown = maps | {"peak": np.empty(5), "least": np.empty(6)}
-        return {key: np.full(values.shape, np.nan) for key, values in unknown.items()}
-    voxels = region.on_voxels(overall)
-    where = np.unravel_index(np.nanargmax(voxels), voxels.shape)
+    fields: Pass,
+    region: Region,
+    norm: Norm,
+    reach: RangeNorm,
+    mean: np.ndarray,
+    frames: np.ndarray,
+    subject: int,
+    aligned: bool,
+) -> Arrays:
+    """Return a speaker's results, with its maps on the compared cells. All is NaN if it is not placed."""
+    motion, own = motion_and_range(mean, fields.load("samples", subject=subject))
+    (each, overall), ratios = norm.deviation(motion), reach.log_ratio(own)
+    voxels = np.nan_to_num(region.on_voxels(overall), nan=-1)
+    where = np.unravel_index(voxels.argmax(), voxels.shape)
     when = np.nan_to_num([region.on_voxels(frame)[where] for frame in each]).argmax()  # as the maps show it
     deficit, cell, mean_ratio = reach.deficit(own)
-    return maps | {
-        "peak": np.r_[voxels[where], when, region.grid.to_world(where[::-1])],
-        "least": np.r_[deficit, mean_ratio, maps["share"][cell], region.cells.points()[region.inside][cell]],
+    found = {
+        "deviation": each,
+        "overall_deviation": overall,
+        "motion_range": np.exp(ratios),
+        "motion_deviation": ratios / reach.sd,
+        "peak_deviation": voxels[where],
+        "peak_frame": frames[when],
+        "peak_position": region.grid.to_world(where[::-1]),
+        "shortfall": deficit,
+        "overall_range": np.exp(mean_ratio),
+        "least_range": np.exp(ratios[cell]),
+        "least_range_position": region.cells.points()[region.inside][cell],
     }
+    placed = aligned and np.isfinite(overall).mean() >= _LEAST_SEEN
+    return {name: np.where(placed, values, np.float64("nan")) for name, values in found.items()}
 
 
-def _maps(
-    parts: Parts, region: Region, key: str, subjects: Sequence[int], frames: Sequence[int] | None = None
-) -> np.ndarray:
-    values = parts.load(f"deviation/{subjects[0]}", key)[key]
-    if frames is None:
-        return region.on_voxels(values)[None]
-    return np.stack([region.on_voxels(values[frame]) for frame in frames])[None]
+def _map(parts: Parts, region: Region, name: str, subject: int, frames: range | None = None) -> np.ndarray:
+    values = parts.load(f"deviation/{subject}", name)[name]
+    return region.on_voxels(values) if frames is None else np.stack([*map(region.on_voxels, values[frames])])

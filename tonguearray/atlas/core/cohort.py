@@ -6,9 +6,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from tonguearray.atlas.core.variables import VARIABLES
 from tonguearray.cine.movies import own_grid
 from tonguearray.registration.pair import check_alike, check_grid
-from tonguearray.schema import KINDS, validate
+from tonguearray.schema import validate
 from tonguearray.store.stage import Stage
 from tonguearray.tasks import Task
 
@@ -32,8 +33,7 @@ def per_block(grid_shape: tuple[int, ...], most: int = 256) -> int:
 
 def covariates(cine: xr.Dataset) -> dict[str, xr.Variable]:
     """Return the cohort's own columns. A name that an atlas uses, such as ``weight``, gets ``subject_``."""
-    declared = {**KINDS["atlas"].variables, **KINDS["comparison"].variables}
-    taken = {word for name, spec in declared.items() for word in (name, *spec.dims)} - {"subject"}
+    taken = {word for name, spec in VARIABLES.items() for word in (name, *spec.dims)} - {"subject"}
     return {
         f"subject_{name}" if name in taken else str(name): value.variable
         for name, value in cine.coords.items()
@@ -45,6 +45,14 @@ def speakers_of(cine: xr.Dataset) -> list[str]:
     """Return who speaks in each subject: its ``speaker``, or else its own name."""
     speakers = cine["speaker"].fillna("").values if "speaker" in cine.variables else cine.subject.values
     return [str(speaker) or str(name) for speaker, name in zip(speakers, cine.subject.values, strict=True)]
+
+
+def recordings_by_speaker(cine: xr.Dataset) -> dict[str, list[int]]:
+    """Return the positions of each speaker's subjects."""
+    groups: dict[str, list[int]] = {}
+    for n, speaker in enumerate(speakers_of(cine)):
+        groups.setdefault(speaker, []).append(n)
+    return groups
 
 
 def speaker_numbers(cine: xr.Dataset) -> np.ndarray:

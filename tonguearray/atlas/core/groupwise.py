@@ -10,15 +10,16 @@ from functools import partial
 
 import numpy as np
 
+from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.core.own_motion import whole_map
-from tonguearray.atlas.core.passes import Arrays, Each, Member, Pass, average, mean_field, run_pass
+from tonguearray.atlas.core.passes import Each, Member, Pass, average, centred, mean_field, run_pass
 from tonguearray.atlas.core.subject import Subject
 from tonguearray.atlas.settings import Settings
-from tonguearray.grid import Grid
+from tonguearray.cine.packing import Arrays
 from tonguearray.registration import syn
 from tonguearray.registration.averages import accumulate, mean_of
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.pyramid import Image, levels
+from tonguearray.registration.pyramid import Image
 from tonguearray.registration.similarity import FLOOR, agreements
 from tonguearray.store.stage import Stage
 
@@ -49,15 +50,22 @@ class Round:
         base: Field | None = None,
     ) -> Field:
         """Register one image to a template."""
-        plan = syn.schedule(levels(template.grid), self.effort)
         return syn.deform(
-            *(template, image, matrix, plan),
+            *(template, image, matrix, self.effort),
             start=Field.zero(last.grid) if self.fresh else last,
             base=base,
             metric=settings.metric,
             smoothness=settings.smoothness,
             floor=self.floor,
         )
+
+
+def motion_between(first: Image, second: Image, effort: Sequence[float], settings: Settings) -> Field:
+    """Register two moments of one movie."""
+    metric, smoothness = settings.metric, settings.smoothness
+    return syn.deform(
+        first, second, np.eye(4), effort, metric=metric, smoothness=smoothness, same_anatomy=True
+    )
 
 
 def members_of(
@@ -89,14 +97,14 @@ def groupwise(
     for n, round_ in enumerate([None, *rounds]):
         this, done = replace(result, name=f"{result.name}-{n}"), f"{result.name}-done/{n}"
         if not stage.parts.has(done):
-            block, mean = partial(_registered, round_, settings, last), partial(_template, this.grid)
+            block, mean = partial(_registered, round_, settings, last), partial(_template, this.space)
             run_pass(stage, f"{label}, pass {n + 1} of {len(rounds) + 2}", this, members, block, mean)
             stage.parts.save(done, {"usable": succeeded(this.load("similarity"))})
         if last:
             members = members_of(subjects, positions, weigh, stage.parts.load(done)["usable"])
             stage.discard(last.name)
         last = this
-    average(stage, f"{label}, last pass", this, result, members, settings.metric)
+    average(stage, f"{label}, last pass", this.saved, result, members, settings.metric)
 
 
 def succeeded(similarity: np.ndarray) -> np.ndarray:
@@ -108,12 +116,12 @@ def _registered(
     round_: Round | None, settings: Settings, last: Pass | None, frames: range, members: Sequence[Member]
 ) -> Arrays:
     """Register a group to the last pass's templates. The first pass has none, and only averages."""
-    grid = members[0][0].space
-    part = {"sums": np.zeros((2, len(frames), *grid.shape), np.float32)}
-    templates = Image(last.load("image", frames), grid) if last else None
+    space, found = members[0][0].space, last.saved(frames, members) if last else {}
+    part = {"sums": np.zeros((2, len(frames), *space.working.shape), np.float32)}
+    templates = Image(found["image"], space.working) if found else None
     for subject, at, weights in members:
         n, images, base = subject.number, subject.images(at), subject.base_field()
-        fields = last.centred(frames, n) if last else Field.zero(levels(grid)[0].nodes, len(frames))
+        fields = centred(found, subject) if found else Field.zero(space.lattice, len(frames))
         for k, matrix in enumerate(subject.head_motion(at) @ subject.matrix):
             if round_ and templates:
                 own = round_ if weights[k] else Round((1,), fresh=True)
@@ -127,10 +135,8 @@ def _registered(
     return part
 
 
-def _template(grid: Grid, frames: range, weights: np.ndarray, each: Each) -> Arrays:
-    result, mean = (
-        mean_field(grid, frames, weights, each),
-        Image(mean_of(np.asarray(sum(each("sums")))), grid),
-    )
-    image = resample(mean, grid, None, Field(result["correction"], levels(grid)[0].nodes))
+def _template(space: Space, weights: np.ndarray, each: Each) -> Arrays:
+    result = mean_field(space, weights, each)
+    mean = Image(mean_of(np.asarray(sum(each("sums")))), space.working)
+    image = resample(mean, space.working, None, Field(result["correction"], space.lattice))
     return result | {"image": image, "similarity": np.stack(list(each("similarity")), axis=1)}

@@ -7,25 +7,31 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import dask.array as da
 import numpy as np
 from numpy import float32
 
+from tonguearray.atlas.core.axis_order import Space, on_nodes
 from tonguearray.atlas.core.own_motion import whole_map
 from tonguearray.atlas.core.subject import Subject, labels_in
+from tonguearray.atlas.core.variables import lazily
 from tonguearray.atlas.quality import sharpness_of
-from tonguearray.grid import Grid
+from tonguearray.cine.packing import Arrays
 from tonguearray.registration.averages import accumulate, mean_of
 from tonguearray.registration.field import Field, moved
-from tonguearray.registration.pyramid import Image, finest_side, levels
+from tonguearray.registration.pyramid import Image
 from tonguearray.registration.similarity import agreements
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
 
 _PROBES = np.random.default_rng(0).random((128, 3))
+_OF_A_GROUP = "sums", "motion"  # any other array of a block is one subject's, and is named ``name/number``
+_KEPT = "fields/", "displacement/"  # of the subjects' arrays, once their mean is made
 
-Arrays = dict[str, np.ndarray]
 Member = tuple[Subject, np.ndarray, np.ndarray]  # with its positions and its weights in a run of frames
-Each = Callable[[str], Iterator[np.ndarray]]  # gives each subject's array of a name, or each group's "sums"
+Block = Callable[[range, Sequence[Member]], Arrays]  # the work on a run of frames of a group
+Each = Callable[[str], Iterator[np.ndarray]]  # gives each subject's or group's array of a name
+Mean = Callable[[np.ndarray, Each], Arrays]  # the work on a run's blocks, with ``(subject, frame)`` weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +40,7 @@ class Pass:
 
     parts: Parts
     name: str
-    grid: Grid
+    space: Space
     frames: int
     subjects: int
     run: int = 1
@@ -57,99 +63,107 @@ class Pass:
         runs = [self.parts.load(self.part(start, subject), key)[key] for start in starts]
         return (np.concatenate(runs) if len(runs) > 1 else runs[0])[frames.start - starts[0] :][: len(frames)]
 
-    def centred(self, frames: range, subject: int) -> Field:
-        """Return a subject's fields, corrected so that the mean displacement is zero."""
-        nodes = levels(self.grid)[0].nodes
-        correction, own = self.load("correction", frames), self.load("fields", frames, subject)
-        return Field(correction, nodes).then(Field(own, nodes))
+    def lazy(self, name: str) -> da.Array:
+        """Return one of an atlas's large variables, which was saved under its own name."""
+        return lazily(name, partial(self.load, name), self.space, subject=self.subjects, frame=self.frames)
+
+    def each(self, frames: range, key: str) -> Iterator[np.ndarray]:
+        """Yield each subject's or group's array in a run of frames."""
+        if key not in _OF_A_GROUP:
+            return (self.load(key, frames, subject) for subject in range(self.subjects))
+        firsts = range(0, self.subjects, self.group)
+        return (self.parts.load(self.part(frames.start, first), key)[key] for first in firsts)
+
+    def saved(self, frames: range, members: Sequence[Member]) -> Arrays:
+        """Return what `together` would, from the parts of a finished pass."""
+        fields = {f"fields/{each.number}": self.load("fields", frames, each.number) for each, *_ in members}
+        return self.parts.load(self.part(frames.start)) | fields
 
 
 def run_pass(
-    stage: Stage,
-    label: str,
-    result: Pass,
-    members: Sequence[Member],
-    block: Callable[[range, Sequence[Member]], Arrays],
-    mean: Callable[[range, np.ndarray, Each], Arrays],
+    stage: Stage, label: str, result: Pass, members: Sequence[Member], block: Block, mean: Mean
 ) -> None:
-    """Call ``block`` on each run of each group, and ``mean`` with each run's weights.
-
-    A block names a subject's arrays ``name/number``. Of those, the "fields" are kept.
-    """
+    """Call ``block`` on each run of each group, and then ``mean`` on each run."""
     blocks, means = {}, {}
     for frames in result.runs:
         some = [(subject, at[frames], weights[frames]) for subject, at, weights in members]
-        average = partial(mean, frames, np.array([weights for *_, weights in some]))
-        if result.group >= len(some):  # one task has every subject, and need not save their images
-            blocks[result.part(frames.start)] = partial(_together, partial(block, frames, some), average)
+        if result.group >= len(some):
+            blocks[result.part(frames.start)] = partial(together, block, mean, frames, some)
             continue
         for first in range(0, len(some), result.group):
             blocks[result.part(frames.start, first)] = partial(block, frames, some[first:][: result.group])
-        means[result.part(frames.start)] = partial(average, partial(_saved, result, frames))
+        means[result.part(frames.start)] = partial(mean, _weights(some), partial(result.each, frames))
     stage.run(label, blocks)
     stage.run("", means)
 
 
-def _together(block: Callable[[], Arrays], mean: Callable[[Each], Arrays]) -> Arrays:
-    part = block()
-    result = mean(lambda key: (values for name, values in part.items() if name.partition("/")[0] == key))
-    return result | {name: values for name, values in part.items() if name.startswith("fields/")}
+def together(block: Block, mean: Mean, frames: range, members: Sequence[Member]) -> Arrays:
+    """Return a run's mean and its subjects' fields. As one task has them all, nothing else need be saved."""
+    part = block(frames, members)
+    result = mean(_weights(members), lambda key: (part[name] for name in part if name.split("/")[0] == key))
+    return result | {name: values for name, values in part.items() if name.startswith(_KEPT)}
 
 
-def _saved(result: Pass, frames: range, key: str) -> Iterator[np.ndarray]:
-    if key != "sums":
-        return (result.load(key, frames, subject) for subject in range(result.subjects))
-    firsts = range(0, result.subjects, result.group)
-    return (result.parts.load(result.part(frames.start, first), key)[key] for first in firsts)
+def _weights(members: Sequence[Member]) -> np.ndarray:
+    return np.array([weights for *_, weights in members])
 
 
-def mean_field(grid: Grid, frames: range, weights: np.ndarray, each: Each) -> Arrays:
+def mean_field(space: Space, weights: np.ndarray, each: Each) -> Arrays:
     """Return the subjects' mean field as the "motion", and the "correction" that undoes it."""
-    motion = Field.zero(levels(grid)[0].nodes, len(frames))
+    motion = Field.zero(space.lattice, weights.shape[1])
     for shares, steps in zip(weights.astype(float32), each("fields"), strict=True):
         motion.steps[:] += shares[:, None, None, None, None] * steps
     return {"motion": motion.steps, "correction": motion.inverted().steps}
 
 
+def centred(found: Arrays, subject: Subject) -> Field:
+    """Return a subject's fields from a pass, corrected so that the mean displacement is zero."""
+    nodes = subject.space.lattice
+    return Field(found["correction"], nodes).then(Field(found[f"fields/{subject.number}"], nodes))
+
+
 def average(
-    stage: Stage, label: str, last: Pass, result: Pass, members: Sequence[Member], metric: str
+    stage: Stage, label: str, last: Block, result: Pass, members: Sequence[Member], metric: str
 ) -> None:
-    """Apply the ``last`` pass's fields to images and masks, average those, and measure the maps' quality."""
+    """Apply the ``last`` pass's fields to images and masks, average those, and measure the maps' quality.
+
+    What the ``result`` holds is in the atlas's order of axes, and in mm.
+    """
     labels = labels_in([subject for subject, *_ in members])
-    run_pass(
-        stage, label, result, members, partial(_applied, last, labels), partial(_mean, last, labels, metric)
-    )
+    mean = partial(_mean, result.space, labels, metric)
+    run_pass(stage, label, result, members, partial(_applied, last, labels), mean)
 
 
-def _applied(last: Pass, labels: list[int], frames: range, members: Sequence[Member]) -> Arrays:
-    part = {"sums": np.zeros((1 + len(labels), 2, len(frames), *last.grid.shape), float32)}
+def _applied(last: Block, labels: list[int], frames: range, members: Sequence[Member]) -> Arrays:
+    found, space = last(frames, members), members[0][0].space
+    sums = np.zeros((1 + len(labels), 2, len(frames), *space.working.shape), float32)
+    part = {"sums": sums, "motion": found["motion"]}
     for subject, at, weights in members:
-        n, fields = subject.number, last.centred(frames, subject.number).unfolded()
+        n, fields = subject.number, centred(found, subject).unfolded()
         whole = whole_map(fields, subject.base_field())
-        part[f"fields/{n}"], part[f"soundness/{n}"] = fields.steps, _soundness(whole, subject.matrix)
+        part[f"displacement/{n}"] = space.in_mm(fields.steps)
+        part[f"soundness/{n}"] = _soundness(whole, subject.matrix)
         part[f"warped/{n}"] = subject.warped(subject.images(at), at, whole).values
-        accumulate(part[f"warped/{n}"], weights, part["sums"][0])
-        for shares, sums in zip(subject.label_shares(at, labels), part["sums"][1:], strict=False):
-            accumulate(subject.warped(shares, at, whole).values, weights, sums)
+        accumulate(part[f"warped/{n}"], weights, sums[0])
+        for shares, own in zip(subject.label_shares(at, labels), sums[1:], strict=False):
+            accumulate(subject.warped(shares, at, whole).values, weights, own)
     return part
 
 
-def _mean(
-    last: Pass, labels: list[int], metric: str, frames: range, weights: np.ndarray, each: Each
-) -> Arrays:
+def _mean(space: Space, labels: list[int], metric: str, weights: np.ndarray, each: Each) -> Arrays:
     sums = np.asarray(sum(each("sums")))
-    images = Image(mean_of(sums[0]), last.grid)
+    images = Image(mean_of(sums[0]), space.working)
     result = {
-        "image": images.values,
-        "coverage": np.rint(100 * sums[0, 1]).astype(np.uint8),
-        "sharpness": sharpness_of(images.values, last.grid),
-        "on_nodes": images.at(2 * finest_side(last.grid)).values,
+        "image": space.stored(images.values),
+        "coverage": space.stored(np.rint(100 * sums[0, 1]).astype(np.uint8)),
+        "mean_motion": space.in_mm(next(each("motion"))),
+        "sharpness": sharpness_of(images.values, space.working),
+        "on_nodes": space.stored(on_nodes(images)),
         "similarity": agreements(images, each("warped"), metric).T,
         "soundness": np.stack(list(each("soundness")), axis=1),
         "weight": weights.T,
-        "motion": last.load("motion", frames),
     }
-    return result | (_masks(labels, sums[1:]) if labels else {})
+    return result | (_masks(labels, space.stored(sums[1:])) if labels else {})
 
 
 def _masks(labels: list[int], sums: np.ndarray) -> Arrays:

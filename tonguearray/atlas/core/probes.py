@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.atlas.core.subject import Subject
+from tonguearray.atlas.core.variables import described
 from tonguearray.blocks import padded, piece
 from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.errors import InputError
@@ -17,7 +18,6 @@ from tonguearray.tasks import compute, task
 _PROBES = 0.2 + 0.6 * np.random.default_rng(0).random((64, 3))  # shares of the way along z, y and x
 _STORED, _IDENTICAL = 16, 0.9999  # probes that an atlas keeps, and a correlation that noise does not allow
 _QUERIES, _SAME = 6, 0.8  # frames of one movie that are looked for in the others, and a match's correlation
-_OWN = ("subject", "own_frame")
 
 
 def probed(frames: Image, grid: Grid) -> np.ndarray:
@@ -31,16 +31,13 @@ def record_of(subjects: Sequence[Subject], reference: xr.Dataset, positions: np.
     offsets = [each.matrix for each in subjects] @ np.linalg.inv(reference.to_scanner.values)
     points = np.stack([each.grid.to_world(_voxels(each.grid)[:, ::-1]) for each in subjects])
     shifts = points[:, None] @ heads[..., :3, :3].mT + heads[..., None, :3, 3] - points[:, None]
-    values = padded([_values(each)[:, :_STORED] for each in subjects]).astype(np.float32)
-    return xr.Dataset(
-        {
-            "own_frame_number": (_OWN, padded([each.frames for each in subjects], dtype=float)),
-            "artefact": (_OWN, padded([each.artefact for each in subjects])),
-            "probe_position": (("subject", "probe", "component"), points[:, :_STORED]),
-            "probe_value": ((*_OWN, "probe"), values),
-            "head_motion": (("subject", "frame", "row", "column"), heads @ offsets[:, None]),
-            "head_movement": (("subject", "frame"), np.sqrt(np.square(shifts).sum(axis=-1).mean(axis=-1))),
-        }
+    return described(
+        own_frame_number=padded([each.frames for each in subjects], dtype=float),
+        artefact=padded([each.artefact for each in subjects]),
+        probe_position=points[:, :_STORED],
+        probe_value=padded([_values(each)[:, :_STORED] for each in subjects], dtype=np.float32),
+        head_motion=heads @ offsets[:, None],
+        head_movement=np.sqrt(np.square(shifts).sum(axis=-1).mean(axis=-1)),
     )
 
 
@@ -50,12 +47,7 @@ def _voxels(grid: Grid) -> np.ndarray:
 
 def _values(subject: Subject) -> np.ndarray:
     """Return the probes that were saved with a subject's motion. They are NaN in a blank frame."""
-    values, shown = np.full((len(subject.frames), len(_PROBES)), np.nan), subject.measured | subject.artefact
-    runs = np.unique((np.flatnonzero(shown) + subject.start) // subject.followed)
-    values[shown] = np.concatenate(
-        [subject.parts.load(f"motion/{subject.number}/{run}", "probes")["probes"] for run in runs]
-    )
-    return values
+    return subject.parts.load(f"still/{subject.number}/0", "probes")["probes"].astype(float)
 
 
 def artefact_frames(atlas: xr.Dataset, subject: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from tonguearray.atlas.core.axis_order import Space
+from tonguearray.atlas.core.axis_order import on_nodes
 from tonguearray.atlas.core.cohort import gathered, speaker_weights
 from tonguearray.atlas.core.groupwise import Round
 from tonguearray.atlas.core.own_motion import carried, link
@@ -14,6 +14,7 @@ from tonguearray.atlas.core.reading import space_of
 from tonguearray.atlas.core.subject import Subject, model_of
 from tonguearray.atlas.settings import Settings
 from tonguearray.blocks import piece
+from tonguearray.cine.packing import Arrays
 from tonguearray.errors import TongueArrayWarning
 from tonguearray.registration.field import Field
 from tonguearray.registration.pyramid import Image
@@ -44,17 +45,18 @@ def with_maps(
     ``fitted`` says that the maps were learnt on these very subjects' means. Otherwise each mean is matched
     to the reference image again, since the head and the tongue lie elsewhere in it.
     """
-    space, maps = (
+    space, ranges, matrices = (
         space_of(reference),
-        zip(reference.intensity_range.values, reference.to_scanner.values, strict=True),
+        reference.intensity_range.values,
+        reference.to_scanner.values,
     )
     subjects = [
-        replace(each, intensities=tuple(ends.tolist()), space=space.working, matrix=matrix)
-        for each, (ends, matrix) in zip(subjects, maps, strict=True)
+        replace(each, space=space, matrix=matrices[n], intensities=ranges[n])
+        for n, each in enumerate(subjects)
     ]
     steps, template = reference.reference_displacement, None if fitted else piece(reference.reference_image)
     tasks = {
-        f"base/{n}": task(_linked, space, each, piece(steps, n), template, settings)
+        f"base/{n}": task(_linked, each, piece(steps, n), template, settings)
         for n, each in enumerate(subjects)
     }
     (offsets,) = gathered(stage, "", tasks, "offset")
@@ -65,14 +67,16 @@ def with_maps(
 
 
 def _linked(
-    space: Space, subject: Subject, displacement: np.ndarray, image: np.ndarray | None, settings: Settings
-) -> dict[str, np.ndarray]:
-    (model, _), base = model_of(subject, subject.number), space.field(displacement)
-    parts, remainder, brightness = subject.parts, None, None
+    subject: Subject, displacement: np.ndarray, image: np.ndarray | None, settings: Settings
+) -> Arrays:
+    """Return a subject's `link`, with the "moving" nodes and the "noise" as an atlas has them."""
+    (model, _), space = model_of(subject, subject.number), subject.space
+    base, remainder, brightness = space.field(displacement), None, None
     if image is not None:
         template, mean = Image.of(image, space.grid), subject.still("mean").images()[0]
         remainder = Round((1,)).run(settings, template, mean, subject.matrix, Field.zero(base.grid), base)
-        brightness = np.nan_to_num(template.at(2 * space.ladder[0].side).values).clip(1e-3, 0.3)
+        brightness = np.nan_to_num(on_nodes(template)).clip(1e-3, 0.3)
     linked = link(model, base, subject.matrix, remainder, brightness)
-    noise = carried(parts.load(f"still/{subject.number}/0", "noise")["noise"], linked)
-    return linked | {"noise": noise - linked["posture"] if remainder else noise}
+    noise = carried(subject.parts.load(f"still/{subject.number}/0", "noise")["noise"], linked)
+    noise -= linked["posture"] if remainder else 0
+    return linked | {"moving": space.stored(linked["moving"]), "noise": space.in_mm(noise)}

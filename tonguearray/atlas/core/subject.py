@@ -6,32 +6,36 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.core.own_motion import LINK, carried
 from tonguearray.cine.motion.head import matrices_of
 from tonguearray.cine.motion.speaker import SpeakerModel
 from tonguearray.cine.movies import Movie
+from tonguearray.cine.packing import unpacked
 from tonguearray.grid import Grid
 from tonguearray.registration.averages import blended, neighbours
 from tonguearray.registration.field import Field, resample
-from tonguearray.registration.pyramid import Image, levels
+from tonguearray.registration.pyramid import Image
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Subject(Movie):
     """A movie from its first measured frame to its last, with its own motion. Artefacts are not ``measured``.
 
-    The ``intensities`` become 0 and 1. ``poses`` are the head's, the fields lie ``followed`` to a part, and
-    ``activity`` is their size beyond what noise gives. The map from the working grid of the reference
-    ``space`` is the field in the part ``base``, then ``matrix``, and then the head's movement.
+    The ``intensities`` become 0 and 1, and its noise has a ``variance`` on that scale. ``poses`` are the
+    head's, the fields lie ``followed`` to a part, and ``activity`` is their size beyond what noise gives. The
+    map from the reference ``space`` is the field in the part ``base``, then ``matrix``, and then the head's
+    movement.
     """
 
     number: int
-    intensities: tuple[float, float]
+    intensities: np.ndarray
+    variance: float
     artefact: np.ndarray
     poses: np.ndarray
     followed: int
     activity: float
-    space: Grid
+    space: Space
     matrix: np.ndarray
     base: str | None = None
 
@@ -39,11 +43,7 @@ class Subject(Movie):
         """Return a movie of one frame: the sharp "mean" of this one, or its "reference" image."""
         one = {"measured": np.ones(1, bool), "labels": np.zeros((1, 1), bool), "poses": np.zeros((1, 6))}
         where = {"folder": f"still/{self.number}", "run": 2, "start": ("mean", "reference").index(name)}
-        return replace(self, grid=self.working, **one, **where)  # type: ignore[arg-type]
-
-    def position(self, frames: np.ndarray) -> np.ndarray:
-        """Return the positions of fractional values of the ``frame`` coordinate."""
-        return np.interp(frames, self.frames, np.arange(len(self.frames)))
+        return replace(self, **one, **where)  # type: ignore[arg-type]
 
     def seen(self, at: ArrayLike) -> np.ndarray:
         """Return which of these fractional positions have an image."""
@@ -70,20 +70,19 @@ class Subject(Movie):
 
     def base_field(self) -> Field | None:
         """Return the field of its one map (Woo et al., eq. 7), if it has one."""
-        nodes = levels(self.space)[0].nodes
-        return Field(self.parts.load(self.base, "steps")["steps"], nodes) if self.base else None
+        return Field(self.parts.load(self.base, "steps")["steps"], self.space.lattice) if self.base else None
 
     def warped(self, images: Image, at: ArrayLike, field: Field | None, onto: Grid | None = None) -> Image:
         """Return images of these moments in the reference space, through a field and the affine maps."""
-        grid = onto or self.space
+        grid = onto or self.space.working
         return Image(resample(images, grid, self.head_motion(at) @ self.matrix, field), grid)
 
     def own_fields(self, at: np.ndarray) -> Field:
         """Return the speaker's own motion in the reference space. Without an image, a moment has none."""
-        seen, fields = self.seen(at), Field.zero(levels(self.space)[0].nodes, len(at))
+        seen, fields = self.seen(at), Field.zero(self.space.lattice, len(at))
         if self.base and seen.any():
             frames, pairs, shares = _between(at[seen], self.measured)
-            steps = replace(self, folder=f"motion/{self.number}", run=self.followed).rows(frames, "steps")
+            steps = self.derived(f"motion/{self.number}", self.followed).rows(frames, "steps")
             fields.steps[seen] = carried(blended(steps, pairs, shares), self.parts.load(self.base, *LINK))
         return fields
 
@@ -91,8 +90,7 @@ class Subject(Movie):
 def model_of(movie: Movie, number: int) -> tuple[SpeakerModel, np.ndarray]:
     """Return what was learnt of a speaker, and the intensities that are 0 and 1 in it."""
     arrays = movie.parts.load(f"speaker/{number}")
-    intensities = arrays.pop("intensities")
-    return SpeakerModel.from_arrays(movie.working, arrays), intensities
+    return unpacked(SpeakerModel, arrays), arrays["intensities"]
 
 
 def labels_in(subjects: Sequence[Subject]) -> list[int]:

@@ -1,88 +1,93 @@
 """Principal modes of each frame's deformations (Woo et al., eq. 15-18), through the subjects' Gram matrix."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import xarray as xr
 
-from tonguearray.atlas.core.axis_order import in_files
+from tonguearray.atlas.core.cohort import gathered
+from tonguearray.atlas.core.passes import Pass
+from tonguearray.atlas.core.variables import described, lazily
+from tonguearray.cine.motion.speaker import NOISE_DRAWS
+from tonguearray.cine.packing import Arrays
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
 
 SLAB_BYTES = 48 << 20
-_OUTLINE = 20_000
 
 Load = Callable[[int], np.ndarray]  # gives a subject's displacements in mm, with one axis in front for frames
-Fields = Callable[[range, int], np.ndarray]  # the same for some frames
 
 
 def find_modes(
-    stage: Stage,
-    fields: Fields,
-    runs: Sequence[range],
-    covered: np.ndarray,
-    weights: np.ndarray,
-    count: int,
-    noise: float | None,
+    stage: Stage, fields: Pass, covered: np.ndarray, count: int, noise: float | None = None
 ) -> xr.Dataset:
-    """Return each frame's modes, scores and shares of variance, for ``(frame, subject)`` weights.
+    """Return each frame's modes, scores and shares of variance, from the displacements at ``covered`` nodes.
 
-    ``fields`` gives ``(frame, component, node)`` displacements at the ``covered`` nodes, and a task takes one
-    of the ``runs``. ``noise`` is the variance of the strongest mode that noise alone gives, if that is known.
+    ``noise`` is the variance of the strongest mode that noise alone gives, if that is known.
     """
-    frames = len(weights)
-    count = min(count, (weights > 0).sum(axis=1).max() - 1)
-    size = 3 * int(covered.sum())
-    tasks = {
-        f"modes/{run.start}": partial(_with_outlines, partial(fields, run), size, weights[run], count)
-        for run in runs
-    }
-    found = stage.run("Modes of variation", tasks, keep=("scores", "shares", "variances"))
-    scores, shares, variances = (np.concatenate([part[key] for part in found]) for key in found[0])
-    signs = _signs(stage.parts.load(name, "outlines")["outlines"] for name in tasks)[:, None]
-    scores *= signs
-    mix = partial(_modes, fields, covered, stage.parts, len(runs[0]), signs.astype(np.int8))
-    result = xr.Dataset(
-        {
-            "modes": in_files("modes", mix, (frames, count), (3, *covered.shape)),
-            "scores": (("subject", "frame", "mode"), scores.swapaxes(0, 1)),
-            "explained_variance": (("frame", "mode"), shares),
-        },
-        {"mode": np.arange(count)},
+    count, found = (
+        min(count, (fields.load("weight") > 0).sum(axis=1).max() - 1),
+        replace(fields, name="modes"),
+    )
+    tasks = {found.part(run.start): partial(_of_frames, fields, covered, count, run) for run in found.runs}
+    stage.run("Modes of variation", tasks)
+    scores, shares, variances = map(found.load, ("scores", "shares", "variances"))
+    signs = _signs(found.load("modes", run) for run in found.runs)
+    modes = lazily(
+        "modes", partial(_modes, found, covered, signs), found.space, frame=found.frames, mode=count
+    )
+    result = described(
+        mode=np.arange(count), modes=modes, scores=scores.swapaxes(0, 1) * signs, explained_variance=shares
     )
     if noise is None:
         return result
     reliability = (variances - noise).clip(0) / np.where(variances > 0, variances, 1)
-    return result.assign(mode_reliability=(("frame", "mode"), reliability))
+    return result.assign(described(mode_reliability=reliability))
+
+
+def noise_mode(stage: Stage, covered: np.ndarray, weights: np.ndarray) -> float:
+    """Return the variance of the strongest mode that the speakers' image noise alone would give."""
+    load, weights = partial(_noise, stage.parts, covered), np.tile(weights, (NOISE_DRAWS, 1))
+    tasks = {"modes/noise": partial(decompose, load, 3 * covered.sum(), weights, 1)}
+    return float(gathered(stage, "", tasks, "variances")[0].mean())
+
+
+def _noise(parts: Parts, covered: np.ndarray, subject: int) -> np.ndarray:
+    return parts.load(f"base/{subject}", "noise")["noise"][..., covered]
+
+
+def _of_frames(fields: Pass, covered: np.ndarray, count: int, frames: range) -> Arrays:
+    """Return some frames' decompositions, with the "modes" as ``(frame, mode, component * node)``."""
+    picked = np.flatnonzero(np.broadcast_to(covered, (3, *covered.shape)))
+
+    def load(subject: int) -> np.ndarray:
+        return fields.load("displacement", frames, subject).reshape(len(frames), -1).take(picked, axis=1)
+
+    found = decompose(load, len(picked), fields.load("weight", frames), count)
+    shares = found["mixtures"].astype(np.float32)
+    return found | {"modes": sum(shares[:, n, :, None] * load(n)[:, None] for n in range(fields.subjects))}
 
 
 def _signs(runs: Iterable[np.ndarray]) -> np.ndarray:
     """Return the ``(frame, mode)`` signs with which each mode points as it did in the frame before."""
     turns, last = [], None
-    for outlines in runs:
-        before = np.concatenate([outlines[:1] if last is None else last, outlines[:-1]])
-        turns.append(np.einsum("fmv,fmv->fm", before, outlines) < 0)
-        last = outlines[-1:]
-    return np.where(np.concatenate(turns), -1, 1).cumprod(axis=0)
+    for modes in runs:
+        before = np.concatenate([modes[:1] if last is None else last, modes[:-1]])
+        turns.append(np.einsum("fmv,fmv->fm", before, modes) < 0)
+        last = modes[-1:]
+    return np.where(np.concatenate(turns), -1, 1).cumprod(axis=0, dtype=np.int8)
 
 
-def _with_outlines(load: Load, size: int, weights: np.ndarray, count: int) -> dict[str, np.ndarray]:
-    """Return some frames' decompositions, with enough values of each mode to tell which way it points."""
-    step, samples = -(-size // _OUTLINE), {}
-
-    def sampling(subject: int) -> np.ndarray:
-        fields = load(subject)
-        samples[subject] = fields.reshape(len(weights), -1)[:, ::step].copy()
-        return fields
-
-    found = decompose(sampling, size, weights, count)
-    return found | {
-        "outlines": found["mixtures"].mT.astype(np.float32) @ np.stack(list(samples.values()), axis=1)
-    }
+def _modes(found: Pass, covered: np.ndarray, signs: np.ndarray, frames: range) -> np.ndarray:
+    result = np.zeros((*signs[frames].shape, 3, *covered.shape), np.float32)
+    values = found.load("modes", frames) * signs[frames, :, None]
+    result[..., covered] = values.reshape(*result.shape[:3], -1)
+    return result
 
 
-def decompose(load: Load, size: int, weights: np.ndarray, count: int) -> dict[str, np.ndarray]:
+def decompose(load: Load, size: int, weights: np.ndarray, count: int) -> Arrays:
     """Return each frame's scores, variances and their shares, and the mixtures of subjects that are modes.
 
     ``weights`` are ``(frame, subject)``, and a subject has ``size`` values in each frame.
@@ -112,22 +117,3 @@ def decompose(load: Load, size: int, weights: np.ndarray, count: int) -> dict[st
         "variances": variances * real,
         "shares": variances / np.where(total == 0, 1, total),
     }
-
-
-def _modes(
-    fields: Fields,
-    covered: np.ndarray,
-    parts: Parts,
-    run: int,
-    signs: np.ndarray,
-    frames: range,
-    modes: range,
-) -> np.ndarray:
-    result = np.zeros((len(frames), len(modes), 3, *covered.shape), np.float32)
-    starts = range(frames.start - frames.start % run, frames.stop, run)
-    mixtures = np.concatenate([parts.load(f"modes/{start}", "mixtures")["mixtures"] for start in starts])
-    shares = (mixtures[np.subtract(frames, starts[0])] * signs[frames]).astype("f4")[..., modes, None, None]
-    result[..., covered] = sum(
-        share * fields(frames, n)[:, None] for n, share in enumerate(shares.swapaxes(0, 1))
-    )
-    return result

@@ -9,13 +9,12 @@ from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.core.cohort import per_block
 from tonguearray.atlas.core.own_motion import whole_map
 from tonguearray.atlas.core.reading import position_of, space_of
+from tonguearray.atlas.core.variables import described
 from tonguearray.blocks import piece
 from tonguearray.grid import Grid
 from tonguearray.registration.pyramid import runs_of
 from tonguearray.registration.transform import Transform
-from tonguearray.schema.muscles import MEASURES
-from tonguearray.store.stage import Stage
-from tonguearray.tasks import task
+from tonguearray.tasks import compute, task
 
 _MOST_POINTS = 1000  # in each muscle
 
@@ -45,46 +44,31 @@ def gradients_at(transform: Transform, points: np.ndarray) -> np.ndarray:
     return (ahead - behind).mT
 
 
-def measure_muscles(stage: Stage, atlas: xr.Dataset, known: xr.DataArray | bool) -> xr.Dataset:
+def measure_muscles(atlas: xr.Dataset, known: xr.DataArray | bool) -> xr.Dataset:
     """Return each muscle's mean step in a labelled atlas, and in each subject and frame that is ``known``."""
     space, labelled = space_of(atlas), position_of(atlas, atlas.labelled_frame.item())
     chosen = MusclePoints.of(space.grid, atlas.muscle.values, atlas.muscles[labelled].values)
     members = chosen.owner == np.arange(atlas.sizes["muscle"])[:, None]
     shares = members / np.where(members.any(axis=1), members.sum(axis=1), np.nan)[:, None]
     runs = runs_of(atlas.sizes["frame"], per_block(space.grid.shape))
-
-    def gathered(name: str, tasks: list) -> np.ndarray:
-        named = {f"muscles/{name}/{n}": each for n, each in enumerate(tasks)}
-        return np.concatenate(
-            [part["points"] for part in stage.run("Measuring muscles", named, keep=["points"])]
-        )
-
     tasks = [task(_in_atlas, space, chosen.points, piece(atlas.motion, run)) for run in runs]
-    points = gathered("atlas", tasks)
-    dims, centres = MEASURES["muscle_displacement"], np.einsum("mp,fpc->fmc", shares, points)
-    result = xr.Dataset({"muscle_displacement": (dims, centres - centres[labelled])})
+    points = np.concatenate(compute(tasks))
+    centres = np.einsum("mp,fpc->fmc", shares, points)
+    result = described(muscle_displacement=centres - centres[labelled])
     if not {"displacement", "reference_displacement", "to_scanner"} <= set(atlas):
         return result
-    tasks = [
-        task(
-            _centres,
-            space,
-            shares,
-            points[run],
-            matrix,
-            piece(atlas.reference_displacement, n),
-            piece(atlas.displacement, (n, run)),
-        )
-        for n, matrix in enumerate(atlas.to_scanner.values)
-        for run in runs
-    ]
-    own = gathered("subjects", tasks).reshape(-1, *centres.shape)
+    tasks = []
+    for n, matrix in enumerate(atlas.to_scanner.values):
+        for run in runs:
+            fields = piece(atlas.reference_displacement, n), piece(atlas.displacement, (n, run))
+            tasks.append(task(_centres, space, shares, points[run], matrix, *fields))
+    own = np.concatenate(compute(tasks, label="Measuring muscles")).reshape(-1, *centres.shape)
     own[~np.broadcast_to(known, own.shape[:2])] = np.nan
-    return result.assign(subject_muscle_displacement=(("subject", *dims), own - own[:, [labelled]]))
+    return result.assign(described(subject_muscle_displacement=own - own[:, [labelled]]))
 
 
-def _in_atlas(space: Space, points: np.ndarray, motions: np.ndarray) -> dict[str, np.ndarray]:
-    return {"points": np.array([Transform((space.field(each),)).map_points(points) for each in motions])}
+def _in_atlas(space: Space, points: np.ndarray, motions: np.ndarray) -> np.ndarray:
+    return np.array([Transform((space.field(each),)).map_points(points) for each in motions])
 
 
 def _centres(
@@ -94,7 +78,7 @@ def _centres(
     matrix: np.ndarray,
     base: np.ndarray,
     steps: np.ndarray,
-) -> dict[str, np.ndarray]:
+) -> np.ndarray:
     """Return each muscle's centre in a subject's scanner in a run of frames, or NaN if it has no voxel."""
     maps = (Transform((whole_map(space.field(step), space.field(base)), matrix)) for step in steps)
-    return {"points": np.array([shares @ to.map_points(own) for to, own in zip(maps, points, strict=True)])}
+    return np.array([shares @ to.map_points(own) for to, own in zip(maps, points, strict=True)])

@@ -1,15 +1,16 @@
 """Muscles of a structural atlas, carried into every frame of a 4D atlas (Woo et al., section 3.4.2)."""
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
 
-from tonguearray.atlas.core.axis_order import Space, lazily
-from tonguearray.atlas.core.cohort import per_block
+from tonguearray.atlas.core.axis_order import Space
+from tonguearray.atlas.core.groupwise import motion_between
+from tonguearray.atlas.core.passes import Pass
 from tonguearray.atlas.core.reading import position_of, registration_settings, space_of
+from tonguearray.atlas.core.variables import described
 from tonguearray.atlas.muscles.fibres import carried_fibres, checked_fibres
 from tonguearray.atlas.muscles.figures import measure_muscles
 from tonguearray.atlas.muscles.lookup import Labels
@@ -17,16 +18,14 @@ from tonguearray.atlas.muscles.strain import without_strain
 from tonguearray.atlas.muscles.surfaces import inside, match_surfaces
 from tonguearray.atlas.settings import Settings
 from tonguearray.blocks import piece
+from tonguearray.cine.packing import Arrays
 from tonguearray.errors import InputError
-from tonguearray.grid import AXES, Grid, grid_of, volume, voxels
-from tonguearray.registration import syn
+from tonguearray.grid import AXES, grid_of, volume, voxels
 from tonguearray.registration.field import Field
 from tonguearray.registration.pyramid import Image
 from tonguearray.registration.transform import Transform, blank
 from tonguearray.schema import require, validate
-from tonguearray.schema.atlas import NODES
 from tonguearray.store import fingerprint, provenance, staging
-from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
 from tonguearray.tasks import one_thread, task
 
@@ -93,15 +92,16 @@ def label(
         given = {"muscles": fingerprint(muscles), "mask": fingerprint(mask), "tongue": fingerprint(tongue)}
         given |= {} if fibres is None else {"fibres": fingerprint(fibres)}
         made = provenance(given | {"frame": atlas.frame.values[position]}, fingerprint(atlas))
-        surfaces = _matched(tongue, mask)
+        to_structure, dice = _matched(tongue, mask)
         stage.resume(made | {"names": called})
-        stage.parts.save("structure", surfaces | {"labels": labels.values, "affine": labels.grid.affine})
-        result = atlas.assign(_followed(stage, atlas, position) | {"surface_dice": surfaces["dice"]})
+        result = atlas.assign(_followed(stage, atlas, position, labels, to_structure)).assign(
+            surface_dice=dice
+        )
         result = result.assign_coords(muscle=numbers, muscle_name=("muscle", called))
         if directions:
             placed = result.muscles[position].values, grid_of(atlas)
-            result["fibres"] = ("component", *AXES), carried_fibres(*directions, _as_map(surfaces), *placed)
-        measures = measure_muscles(stage, result, atlas.get("included", True))
+            result["fibres"] = ("component", *AXES), carried_fibres(*directions, to_structure, *placed)
+        measures = measure_muscles(result, atlas.get("included", True))
         return stage.seal(result.merge(measures).assign_attrs(label=made))
 
 
@@ -144,7 +144,8 @@ def _checked(muscles: xr.DataArray, mask: xr.DataArray) -> Labels:
         )
     _check_tongue(mask, "The structural atlas's mask")
     labels = Labels.of(values.astype(np.uint8), grid_of(muscles))
-    if not Labels.of(inside(mask), grid_of(mask)).at(labels.points).any():
+    tongue = Labels.of(inside(mask), grid_of(mask)).carried(Transform((np.eye(4),)), labels.grid)
+    if not (tongue * labels.values).any():
         raise InputError("No muscle lies within the structural atlas's mask. Give two files of one atlas.")
     return labels
 
@@ -174,7 +175,7 @@ def _target(atlas: xr.Dataset, frame: int | None, tongue: xr.DataArray | None) -
     return position, tongue
 
 
-def _matched(tongue: xr.DataArray, mask: xr.DataArray) -> dict[str, np.ndarray]:
+def _matched(tongue: xr.DataArray, mask: xr.DataArray) -> tuple[Transform, float]:
     """Return the map from the atlas's tongue to the structural atlas's, and how well the two then overlap."""
     with one_thread():
         found = match_surfaces(tongue, mask)
@@ -184,50 +185,27 @@ def _matched(tongue: xr.DataArray, mask: xr.DataArray) -> dict[str, np.ndarray]:
             f"The two tongues overlap by a Dice of only {dice:.2f} after registration. Check that both masks "
             "show the tongue and nothing else, and that the structural atlas's header is right."
         )
-    field, matrix = found.steps
-    assert isinstance(field, Field)
-    return {"steps": field.steps, "nodes": field.grid.affine, "matrix": np.asarray(matrix), "dice": dice}
+    return Transform(found.steps), dice
 
 
-def _as_map(part: dict[str, np.ndarray]) -> Transform:
-    """Return the map that `_matched` found."""
-    return Transform((Field(part["steps"], Grid(part["steps"].shape[1:], part["nodes"])), part["matrix"]))
-
-
-def _followed(stage: Stage, atlas: xr.Dataset, labelled: int) -> dict[str, object]:
+def _followed(
+    stage: Stage, atlas: xr.Dataset, labelled: int, labels: Labels, to_structure: Transform
+) -> xr.Dataset:
     """Register the labelled frame to every other, and return the muscles and motion as lazy variables."""
     space, settings = space_of(atlas), Settings(**registration_settings(atlas))
-    first = piece(atlas.image, labelled)
-    tasks = {
-        f"frame/{n}": task(
-            _follow, stage.parts, space, settings, first, None if n == labelled else piece(atlas.image, n)
-        )
-        for n in range(atlas.sizes["frame"])
-    }
+    result, tasks = Pass(stage.parts, "muscles", space, atlas.sizes["frame"], 1), {}
+    for n in range(result.frames):
+        pair = [] if n == labelled else [piece(atlas.image, labelled), piece(atlas.image, n)]
+        tasks[result.part(n)] = task(_follow, space, settings, labels, to_structure, pair)
     stage.run("Following the tissue", tasks)
-    read, runs = partial(_read, stage.parts), [(len(tasks), per_block(space.grid.shape))]
-    return {
-        "muscles": (("frame", *AXES), lazily(partial(read, "muscles"), runs, space.grid.shape, np.uint8)),
-        "motion": (("frame", *NODES), lazily(partial(read, "motion"), runs, (3, *space.nodes.shape))),
-        "labelled_frame": atlas.frame.values[labelled],
-    }
+    frame = atlas.frame.values[labelled]
+    return described(muscles=result.lazy("muscles"), motion=result.lazy("motion"), labelled_frame=frame)
 
 
-def _follow(
-    parts: Parts, space: Space, settings: Settings, first: np.ndarray, image: np.ndarray | None
-) -> dict[str, np.ndarray]:
+def _follow(space: Space, settings: Settings, labels: Labels, to_structure: Transform, pair: list) -> Arrays:
     """Return a frame's motion and muscles. Those come from the structural atlas in one resampling."""
-    field = Field.zero(space.ladder[0].nodes)
-    if image is not None:
-        pair, plan = (Image.of(first, space.grid), Image.of(image, space.grid)), syn.schedule(space.ladder)
-        field = syn.deform(
-            *pair, np.eye(4), plan, metric=settings.metric, smoothness=settings.smoothness, same_anatomy=True
-        )
-    part = parts.load("structure")
-    back = Transform((field,)).inverse.then(_as_map(part))
-    labels = Labels(part["labels"], Grid(part["labels"].shape, part["affine"]))
-    return {"motion": space.in_mm(field.steps), "muscles": labels.carried(back, space.grid)}
-
-
-def _read(parts: Parts, key: str, frames: Sequence[int]) -> np.ndarray:
-    return np.stack([parts.load(f"frame/{frame}", key)[key] for frame in frames])
+    field = Field.zero(space.lattice)
+    if pair:
+        field = motion_between(Image.of(pair[0], space.grid), Image.of(pair[1], space.grid), (1,), settings)
+    muscles = labels.carried(Transform((field,)).inverse.then(to_structure), space.grid)
+    return {"motion": space.in_mm(field.steps)[None], "muscles": muscles[None]}

@@ -1,23 +1,21 @@
 """Strain from tagged MRI, carried into an atlas's space and time, and summed up for each muscle."""
 
 import os
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
-from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import sparse
+from scipy import ndimage
 
-from tonguearray.atlas.core.axis_order import lazily
-from tonguearray.atlas.core.cohort import per_block
+from tonguearray.atlas.core.axis_order import Space
 from tonguearray.atlas.core.reading import position_of, space_of
+from tonguearray.atlas.core.variables import described, lazily
 from tonguearray.atlas.maps import transform
 from tonguearray.atlas.muscles.figures import MusclePoints, gradients_at
 from tonguearray.blocks import piece
 from tonguearray.cine.movies import own_box, own_grid
+from tonguearray.cine.packing import Arrays
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid
 from tonguearray.registration.field import Field
@@ -95,18 +93,15 @@ def strain(
     with staging(url, overwrite=overwrite, kind=atlas.attrs["kind"]) as stage:
         made = provenance({"tracked": fingerprint(tracked), "frames": moments.round(6)}, fingerprint(atlas))
         stage.resume(made)
-        stage.parts.save("points", _points(atlas, space.nodes, start))
-        tasks = {}
+        points, count, tasks = _points(atlas, space, start), atlas.sizes.get("muscle", 0), {}
         for row, name in enumerate(tracked.subject.values):
             if np.isfinite(own := moments[names.index(name)]).any():
                 there = Transform(transform(atlas, name, atlas.frame.values[start]).steps)
                 subject = _Subject(there, own_grid(tracked, row), own_box(tracked, row), own, start)
                 movie = (piece(tracked[key], row) for key in ("displacement", "volume_change"))
-                tasks[f"subject/{names.index(name)}"] = task(
-                    subject.measured, stage.parts, atlas.sizes.get("muscle", 0), *movie
-                )
+                tasks[f"subject/{names.index(name)}"] = task(subject.measured, points, count, *movie)
         stage.run("Carrying strain into the atlas", tasks)
-        result = _gathered(stage.parts, atlas, space.nodes.shape)
+        result = _gathered(stage.parts, atlas, space)
         return stage.seal(atlas.assign(result).assign_coords(along=list("xyz")).assign_attrs(strain=made))
 
 
@@ -143,12 +138,12 @@ def _moments(atlas: xr.Dataset, tracked: xr.Dataset) -> np.ndarray:
     return np.where(usable.broadcast_like(atlas.source_frame).values, moments, np.nan)
 
 
-def _points(atlas: xr.Dataset, nodes: Grid, start: int) -> dict[str, np.ndarray]:
+def _points(atlas: xr.Dataset, space: Space, start: int) -> Arrays:
     """Return the atlas's nodes and then points in its muscles, with each one's muscle (or -1) and fibre."""
-    points = nodes.points().reshape(-1, 3)
+    points = space.nodes.points().reshape(-1, 3)
     part = {"points": points, "owner": np.full(len(points), -1), "fibres": np.full(points.shape, np.nan)}
     if "muscles" in atlas:
-        chosen = MusclePoints.of(space_of(atlas).grid, atlas.muscle.values, atlas.muscles[start].values)
+        chosen = MusclePoints.of(space.grid, atlas.muscle.values, atlas.muscles[start].values)
         fibres = atlas.fibres.values[:, *chosen.voxels].T if "fibres" in atlas else chosen.points * np.nan
         more = {"points": chosen.points, "owner": chosen.owner, "fibres": fibres}
         part = {name: np.concatenate([values, more[name]]) for name, values in part.items()}
@@ -165,21 +160,20 @@ class _Subject:
     moments: np.ndarray
     start: int
 
-    def measured(
-        self, parts: Parts, count: int, steps: np.ndarray, known: np.ndarray
-    ) -> dict[str, np.ndarray]:
+    def measured(self, where: Arrays, count: int, steps: np.ndarray, known: np.ndarray) -> Arrays:
         """Return the strain at the atlas's nodes in each frame, and the means of its ``count`` muscles."""
-        points, owner, fibres = parts.load("points", "points", "owner", "fibres").values()
+        points, owner, fibres = where["points"], where["owner"], where["fibres"]
         movie = steps[:, :, *self.box], np.isfinite(known[:, *self.box])
         first = self._motion(movie, self.moments[self.start])
-        origins = Transform((first[0],)).inverse.map_points(self.there.map_points(points))
-        weights = _interpolation(first[0].grid, origins)
-        used = np.flatnonzero(weights @ first[1].reshape(-1) >= 0.5)
-        weights, on_nodes = weights[used], owner[used] < 0
-        slopes, determinants = cofactors(_sampled(*first, weights))
+        grid = first[0].grid
+        index = grid.to_index(Transform((first[0],)).inverse.map_points(self.there.map_points(points)))
+        inside = (np.abs(index - (grid.size - 1) / 2) <= grid.size / 2).all(axis=1)
+        used = np.flatnonzero(inside & (_at(first[1], index) >= 0.5))
+        index, on_nodes = index[used], owner[used] < 0
+        slopes, determinants = cofactors(_sampled(*first, index))
         undo = slopes.swapaxes(0, 1) / determinants
         # Tensors turn with the map, but do not stretch with it: strain has no size.
-        own, stretch = own_axes(first[0].grid), gradients_at(self.there, points[used])
+        own, stretch = own_axes(grid), gradients_at(self.there, points[used])
         left, _, right = np.linalg.svd(stretch)
         to_atlas = np.einsum("nji,jk->ikn", left @ right, own)
         ways = np.einsum("nij,nj->in", stretch, fibres[used])
@@ -188,7 +182,7 @@ class _Subject:
         members = owner[used][~on_nodes] == np.arange(count)[:, None]
         part, rows = {"nodes": used[on_nodes]}, []
         for frame, moment in enumerate(self.moments):
-            now = undo * np.nan if np.isnan(moment) else _sampled(*self._motion(movie, moment), weights)
+            now = undo * np.nan if np.isnan(moment) else _sampled(*self._motion(movie, moment), index)
             gradient = np.einsum("ij...,jk...->ik...", now, undo)
             tensors = green_lagrange(gradient)
             in_atlas = turned(tensors, to_atlas, to_atlas)
@@ -199,13 +193,9 @@ class _Subject:
                 "principal_strain": principal(tensors[..., ~on_nodes]),
                 "fibre_strain": np.einsum("in,ijn,jn->n", ways, tensors, ways)[~on_nodes],
             }
-            rows.append(_means(values, members, np.bincount(owner[owner >= 0], minlength=count)))
-        readable = [np.isfinite(part[f"strain/{frame}"]).any() for frame in range(len(rows))]
-        return (
-            part
-            | {"has_strain": np.array(readable)}
-            | {key: np.array([r[key] for r in rows]) for key in rows[0]}
-        )
+            row = _means(values, members, np.bincount(owner[owner >= 0], minlength=count))
+            rows.append(row | {"has_strain": np.isfinite(part[f"strain/{frame}"]).any()})
+        return part | {key: np.array([row[key] for row in rows]) for key in rows[0]}
 
     def _motion(self, movie: tuple[np.ndarray, np.ndarray], moment: float) -> tuple[Field, np.ndarray]:
         """Return the motion at a fractional frame, and where the tags can be read on both sides of it."""
@@ -214,28 +204,22 @@ class _Subject:
         return Field.from_mm(mixed, self.grid), Image.of(known[early] & known[late], self.grid).values > 0
 
 
-def _interpolation(grid: Grid, points: np.ndarray) -> sparse.csr_array:
-    """Return the matrix that interpolates a grid's flat values at LPS points. Rows outside it are empty."""
-    index = grid.to_index(points)
-    inside = (np.abs(index - (grid.size - 1) / 2) <= grid.size / 2).all(axis=1)
-    index, corners = index.clip(0, grid.size - 1), np.array(list(product((0, 1), repeat=3)))
-    columns = np.minimum(index.astype(int)[:, None] + corners, grid.size - 1) @ np.cumprod(
-        [1, *grid.size[:2]]
+def _at(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Return a volume's values at fractional ``(x, y, z)`` positions."""
+    return ndimage.map_coordinates(values, index.T[::-1], float, order=1, mode="nearest")
+
+
+def _sampled(motion: Field, readable: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Return the deformation gradient at some positions. NaN where most nodes around cannot be read."""
+    known, share = gradient_in_mm(motion, readable), _at(readable, index)
+    gradient = np.zeros((*known.shape[:2], *readable.shape), np.float32)
+    gradient[..., readable] = known
+    return np.array([[_at(each, index) for each in row] for row in gradient]) / np.where(
+        share > 0.499, share, np.nan
     )
-    shares = np.where(corners, index[:, None] % 1, 1 - index[:, None] % 1).prod(axis=-1) * inside[:, None]
-    layout = shares.reshape(-1), columns.reshape(-1), 8 * np.arange(len(points) + 1)
-    return sparse.csr_array(layout, shape=(len(points), grid.size.prod()))
 
 
-def _sampled(motion: Field, readable: np.ndarray, weights: sparse.csr_array) -> np.ndarray:
-    """Return the deformation gradient at some points. NaN where most nodes around cannot be read."""
-    gradient, weights = gradient_in_mm(motion, readable), weights[:, np.flatnonzero(readable)]
-    share, axes = weights.sum(axis=1), len(gradient)
-    values = (weights @ gradient.reshape(axes**2, -1).T).T / np.where(share > 0.499, share, np.nan)
-    return values.reshape(axes, axes, -1)
-
-
-def _means(values: dict[str, np.ndarray], members: np.ndarray, sizes: np.ndarray) -> dict[str, np.ndarray]:
+def _means(values: Arrays, members: np.ndarray, sizes: np.ndarray) -> Arrays:
     """Return each muscle's means over its points, or NaN if under half of it can be read."""
     result = {}
     for name, each in values.items():
@@ -246,10 +230,10 @@ def _means(values: dict[str, np.ndarray], members: np.ndarray, sizes: np.ndarray
         result[name][~enough] = np.nan
         if name == "strain":
             result["readable"] = count / np.maximum(sizes, 1)
-    return {f"muscle_{name}": each for name, each in result.items()}
+    return {f"subject_muscle_{name}": each for name, each in result.items()}
 
 
-def _gathered(parts: Parts, atlas: xr.Dataset, shape: tuple[int, ...]) -> dict[str, tuple]:
+def _gathered(parts: Parts, atlas: xr.Dataset, space: Space) -> xr.Dataset:
     """Return the new variables: each subject's own, and in an atlas their means."""
     subjects, frames = atlas.source_frame.shape
     done = [n for n in range(subjects) if parts.has(f"subject/{n}")]
@@ -265,41 +249,29 @@ def _gathered(parts: Parts, atlas: xr.Dataset, shape: tuple[int, ...]) -> dict[s
             "No tracked tissue lies in the atlas at its first or labelled frame. Check that each subject's "
             "tagged movies and cine are from one session, and that the tags were laid by then."
         )
-    names = [name for name in muscles.MEASURES if name in muscles.FROM_TAGS and "muscles" in atlas]
-    own: dict[str, Any] = {
-        name: table(name, np.nan) for name in names if name != "muscle_fibre_strain" or "fibres" in atlas
-    }
-    tail, runs = (3, 3, *shape), (frames, per_block((9, *shape)))
-    own["strain"] = lazily(partial(_maps, parts, shape), [(subjects, 1), runs], tail)
-    result = {f"subject_{name}": values for name, values in own.items()} | {"has_strain": has_strain}
-    if atlas.attrs["kind"] == "atlas":
-        weights = atlas.weight.values[:, None] * has_strain
-        result["strain"] = lazily(partial(_mean_maps, parts, shape, weights), [runs], tail)
-        for name in own.keys() - {"strain"}:
-            result[name] = np.array([_mean(own[name][:, f], weights[:, f]) for f in range(frames)])
-    declared = muscles.MUSCLES | muscles.OWN_MUSCLES
-    return {name: (declared[name].dims, values) for name, values in sorted(result.items())}
+    names = [
+        f"subject_{name}" for name in muscles.MEASURES if name in muscles.FROM_TAGS and "muscles" in atlas
+    ]
+    own = described(
+        **{name: table(name, np.nan) for name in names if "fibre" not in name or "fibres" in atlas},
+        subject_strain=lazily(
+            "subject_strain", partial(_maps, parts, space), space, subject=subjects, frame=frames
+        ),
+    )
+    result = own.assign(described(has_strain=has_strain))
+    if atlas.attrs["kind"] != "atlas":
+        return result
+    own, weights = own.isel(subject=done), (result.has_strain * atlas.weight.variable)[done]
+    # Where under half of the speakers have a value, there is no mean.
+    means = (
+        own.weighted(weights).mean("subject").where(own.notnull().weighted(weights).mean("subject") > 0.499)
+    )
+    return result.assign({str(name).removeprefix("subject_"): each for name, each in means.items()})
 
 
-def _mean(values: Iterable[np.ndarray], weights: np.ndarray) -> np.ndarray:
-    """Return the weighted mean over subjects, or NaN where under half of them have a value."""
-    total = share = np.zeros(())
-    for each, weight in zip(values, weights, strict=True):
-        total, share = total + weight * np.nan_to_num(each), share + weight * np.isfinite(each)
-    return total / np.where((share > 0) & (share > 0.499 * weights.sum()), share, np.nan)
-
-
-def _maps(parts: Parts, shape: tuple[int, ...], subjects: Sequence[int], frames: Sequence[int]) -> np.ndarray:
-    result, name = np.full((len(frames), 3, 3, np.prod(shape)), np.nan, np.float32), f"subject/{subjects[0]}"
-    if parts.has(name):
+def _maps(parts: Parts, space: Space, subject: int, frames: range) -> np.ndarray:
+    result = np.full((len(frames), 3, 3, space.nodes.size.prod()), np.nan, np.float32)
+    if parts.has(name := f"subject/{subject}"):
         nodes, *values = parts.load(name, "nodes", *(f"strain/{frame}" for frame in frames)).values()
         result[..., nodes] = values
-    return result.reshape(1, len(frames), 3, 3, *shape)
-
-
-def _mean_maps(
-    parts: Parts, shape: tuple[int, ...], weights: np.ndarray, frames: Sequence[int]
-) -> np.ndarray:
-    used = np.flatnonzero(weights.any(axis=1)).tolist() or [0]
-    means = [_mean((_maps(parts, shape, [n], [f])[0, 0] for n in used), weights[used, f]) for f in frames]
-    return np.array(means, np.float32)
+    return result.reshape(len(frames), 3, 3, *space.nodes.shape)

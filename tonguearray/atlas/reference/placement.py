@@ -9,29 +9,29 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from tonguearray.atlas.core.axis_order import Space
-from tonguearray.atlas.core.cohort import covariates, gathered, speakers_of
+from tonguearray.atlas.core.axis_order import Space, on_nodes
+from tonguearray.atlas.core.cohort import gathered, recordings_by_speaker, speakers_of
 from tonguearray.atlas.core.own_motion import rigid
-from tonguearray.atlas.core.passes import Arrays, Pass
+from tonguearray.atlas.core.passes import Pass
 from tonguearray.atlas.core.reading import registration_settings, space_of
 from tonguearray.atlas.core.subject import Subject
+from tonguearray.atlas.core.variables import described
 from tonguearray.atlas.reference.template import ROUNDS, alike, best_of, maps_of, register
 from tonguearray.atlas.settings import Settings
 from tonguearray.blocks import lengths, piece
 from tonguearray.cine.motion.images import mean_and_variance
 from tonguearray.cine.motion.speaker import sample_size
 from tonguearray.cine.movies import evenly, own_box, own_grid
+from tonguearray.cine.packing import Arrays
 from tonguearray.grid import Grid, apply_affine, grid_of
 from tonguearray.registration.averages import accumulate, mean_of
 from tonguearray.registration.field import Field, resample
 from tonguearray.registration.pair import check_alike, check_contrast
-from tonguearray.registration.pyramid import Image, finest_side, levels, runs_of
+from tonguearray.registration.pyramid import Image, levels, runs_of
 from tonguearray.registration.similarity import agreement
 from tonguearray.registration.transform import Transform
-from tonguearray.schema.atlas import NODES
 from tonguearray.store.stage import Stage
 from tonguearray.tasks import Task, compute, inside, task
 
@@ -53,7 +53,7 @@ def place(template: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
         names = list(zip(speakers_of(template), template.subject.values, strict=True))
         for n in np.flatnonzero(np.broadcast_to(template.get("weight", 1), len(names)))[::-1]:
             stored |= dict.fromkeys(names[n], (piece(fields, n), matrices[n]))
-    groups, tasks = pd.Series(counts).groupby(speakers_of(cine)).indices, []
+    groups, tasks = recordings_by_speaker(cine), []
     for speaker, own in groups.items():
         means = [inside(_reference_image(cine, n, counts[n], settings.reference)) for n in own]
         suggested = stored.get(cine.subject.values[own[0]], stored.get(speaker))
@@ -61,12 +61,9 @@ def place(template: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
     found, order = compute(tasks, label="Placing the heads"), np.argsort(np.concatenate([*groups.values()]))
     rows = [row for own in found for row in own]
     steps, matrices, likeness, known = map(np.array, zip(*(rows[n] for n in order), strict=True))
-    return space.geometry().assign(
-        reference_image=template.reference_image.variable,
-        reference_displacement=(("subject", *NODES), steps),
-        to_scanner=(("subject", "row", "column"), matrices),
-        placed=("subject", alike(likeness, usual)),
-        known=("subject", known),
+    maps = described(reference_displacement=steps, to_scanner=matrices, placed=alike(likeness, usual))
+    return maps.merge(space.geometry()).assign(
+        reference_image=template.reference_image.variable, known=("subject", known)
     )
 
 
@@ -78,23 +75,18 @@ def place_subjects(
     Each recording gets a deformation of its own, as a member does, so that only its motion is left.
     """
     space, usual, image = _checked(template, cine), _usual(template), piece(template.reference_image)
-    fields = Pass(stage.parts, "placed", space.working, 1, len(subjects))
+    fields = Pass(stage.parts, "placed", space, 1, len(subjects))
     tasks = {
         fields.part(0, n): task(_refined, space, image, usual, own, settings)
         for n, own in enumerate(subjects)
     }
     keys = "matrix", "gain", "similarity", "likeness"
     matrices, gains, similarity, likeness = gathered(stage, "Placing the heads", tasks, *keys)
-    return (
-        maps_of(space, subjects, fields, matrices, gains)
-        .assign_coords(covariates(cine))
-        .assign(
-            reference_image=template.reference_image.variable,
-            reference_similarity=("subject", similarity),
-            reference_likeness=("subject", likeness),
-            weight=("subject", alike(likeness, usual).astype(float)),
-        )
+    fits = described(
+        reference_similarity=similarity, reference_likeness=likeness, weight=1.0 * alike(likeness, usual)
     )
+    maps = maps_of(subjects, fields, matrices, gains).assign(fits)
+    return maps.assign(reference_image=template.reference_image.variable)
 
 
 def _checked(template: xr.Dataset, cine: xr.Dataset) -> Space:
@@ -106,7 +98,7 @@ def _usual(template: xr.Dataset) -> float:
     """Return the likeness that the template's own subjects have, or 0 if it does not say."""
     if "normal_similarity" in template:
         return float(template.normal_similarity[0])
-    return float(np.median(template.get("reference_likeness", 0)))
+    return float(np.nan_to_num(np.median(template.get("reference_likeness", 0))))
 
 
 def _reference_image(cine: xr.Dataset, subject: int, count: int, reference: str | int) -> Task:
@@ -174,7 +166,7 @@ def _head_movement(image: Image, before: Transform, after: Arrays) -> np.ndarray
     nodes = levels(image.grid)[0].nodes
     maps = before, Transform((Field(after["steps"], nodes), after["matrix"]))
     start, end = (each.map_points(nodes.points().reshape(-1, 3)) for each in maps)
-    weight = tissue = np.nan_to_num(image.at(2 * finest_side(image.grid)).values).clip(1e-3, 0.3).ravel()
+    weight = tissue = np.nan_to_num(on_nodes(image)).clip(1e-3, 0.3).ravel()
     for _ in range(8):
         matrix = rigid(start, end, weight)
         misses = np.square(apply_affine(matrix, start) - end).sum(axis=1)
@@ -186,7 +178,7 @@ def _refined(space: Space, values: np.ndarray, usual: float, subject: Subject, s
     template, image = Image.of(values, space.grid), subject.still("reference").images()[0]
     found = _registered(template, image, usual, settings)
     image = Image(image.values / found["gain"].astype(np.float32), image.grid)
-    field = Field(found.pop("steps"), space.ladder[0].nodes)
+    field = Field(found.pop("steps"), space.lattice)
     for step in ROUNDS:
         field = step.run(settings, template, image, found["matrix"], field)
-    return found | {f"fields/{subject.number}": field.steps[None]}
+    return found | {f"displacement/{subject.number}": space.in_mm(field.steps[None])}

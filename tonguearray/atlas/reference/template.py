@@ -8,23 +8,24 @@ from itertools import compress
 import numpy as np
 import xarray as xr
 
-from tonguearray.atlas.core.axis_order import Space, lazily
-from tonguearray.atlas.core.cohort import covariates, gathered, near_median, speaker_weights
+from tonguearray.atlas.core.axis_order import Space
+from tonguearray.atlas.core.cohort import gathered, near_median, speaker_weights
 from tonguearray.atlas.core.groupwise import Round, groupwise, succeeded
-from tonguearray.atlas.core.passes import Arrays, Pass
+from tonguearray.atlas.core.passes import Pass
 from tonguearray.atlas.core.subject import Subject
+from tonguearray.atlas.core.variables import described, lazily
 from tonguearray.atlas.reference import mean_grid
 from tonguearray.atlas.settings import Settings
 from tonguearray.cine.motion.images import unit_of
+from tonguearray.cine.packing import Arrays
 from tonguearray.errors import InputError
 from tonguearray.grid import Grid, apply_affine
 from tonguearray.registration import affine
 from tonguearray.registration.averages import accumulate, mean_of
 from tonguearray.registration.field import resample
 from tonguearray.registration.pair import find
-from tonguearray.registration.pyramid import Image, levels
+from tonguearray.registration.pyramid import Image
 from tonguearray.registration.similarity import agreement
-from tonguearray.schema.atlas import NODES
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
 
@@ -42,45 +43,44 @@ def find_reference(
 ) -> xr.Dataset:
     """Return the common space of the ``allowed`` subjects, and every subject's map from it.
 
-    The ``table`` has their covariates, and says which of them are one speaker.
+    The ``table`` says which of them are one speaker.
     """
     matrices, gains, likeness, usable, grid = _poses(stage, subjects, table, allowed, settings)
     grids, weights = [each.grid for each in subjects], speaker_weights(table, usable)
     matrices, grid = mean_grid.mean_space(matrices, grids, weights, grid)
     if settings.roi is not None:
         grid = _region(stage, grid, settings.roi, list(compress(subjects, usable)), matrices[usable])
-    space = Space(grid)
-    result = Pass(stage.parts, "reference", space.working, 1, len(subjects))
-    maps = maps_of(space, subjects, result, matrices, gains / np.median(gains[usable]))
+    result = Pass(stage.parts, "reference", Space(grid), 1, len(subjects))
+    maps = maps_of(subjects, result, matrices, gains / np.median(gains[usable]))
     stills = [
-        replace(each.still("reference"), intensities=tuple(ends), space=space.working, matrix=matrix)
-        for each, ends, matrix in zip(subjects, maps.intensity_range.values.tolist(), matrices, strict=True)
+        replace(each.still("reference"), intensities=ends, space=result.space, matrix=matrix)
+        for each, ends, matrix in zip(subjects, maps.intensity_range.values, matrices, strict=True)
     ]
     weigh, positions = partial(speaker_weights, table, allowed=usable), np.zeros((len(stills), 1))
     groupwise(stage, "Reference template", result, stills, positions, weigh, ROUNDS, settings)
-    check_enough(result.load("weight")[0] > 0, subjects)
+    image, weight, similarity = (result.load(name)[0] for name in ("image", "weight", "similarity"))
+    likeness = (
+        likeness if len(subjects) > 1 else likeness * np.nan
+    )  # alone, it shows nothing of what is usual
     return maps.assign(
-        reference_image=(("z", "y", "x"), space.stored(result.load("image")[0])),
-        weight=("subject", result.load("weight")[0]),
-        reference_similarity=("subject", result.load("similarity")[0]),
-        reference_likeness=("subject", likeness),
-    ).assign_coords(covariates(table))
-
-
-def maps_of(
-    space: Space, subjects: Sequence[Subject], fields: Pass, matrices: np.ndarray, gains: np.ndarray
-) -> xr.Dataset:
-    """Return the subjects' maps as a reference space holds them. Their ``fields`` are read lazily."""
-    ranges = np.array([each.intensities for each in subjects])
-    ranges[:, 1] = ranges[:, 0] + np.ptp(ranges, axis=1) * gains
-    steps = lazily(partial(_displacement, fields, space), [(len(subjects), 1)], (3, *space.nodes.shape))
-    return space.geometry().assign(
-        reference_displacement=(("subject", *NODES), steps),
-        to_scanner=(("subject", "row", "column"), matrices),
-        scanner_affine=(("subject", "row", "column"), [each.grid.affine for each in subjects]),
-        scanner_shape=(("subject", "axis"), [each.grid.shape for each in subjects]),
-        intensity_range=(("subject", "end"), ranges),
+        described(
+            reference_image=image, weight=weight, reference_similarity=similarity, reference_likeness=likeness
+        )
     )
+
+
+def maps_of(subjects: Sequence[Subject], fields: Pass, matrices: np.ndarray, gains: np.ndarray) -> xr.Dataset:
+    """Return the subjects' maps as a reference space holds them. Their ``fields`` are read lazily."""
+    ranges, space = np.array([each.intensities for each in subjects]), fields.space
+    ranges[:, 1] = ranges[:, 0] + np.ptp(ranges, axis=1) * gains
+    steps = lazily("reference_displacement", partial(_displacement, fields), space, subject=len(subjects))
+    return described(
+        reference_displacement=steps,
+        to_scanner=matrices,
+        scanner_affine=[each.grid.affine for each in subjects],
+        scanner_shape=[each.grid.shape for each in subjects],
+        intensity_range=ranges,
+    ).merge(space.geometry())
 
 
 def _poses(
@@ -95,20 +95,23 @@ def _poses(
     (thumbnails,) = gathered(stage, "", tasks, "small")
     # Rounded, so that the two subjects of a pair tie, and their names decide rather than their order.
     typical = np.round(np.einsum("ij,j->i", thumbnails, thumbnails.mean(axis=0)), 9)
-    usual_view = _usual_views([still.grid for still in stills]) & allowed
+    usual_view = _usual_views([still.working for still in stills]) & allowed
     seed = min(stills, key=lambda each: (not usual_view[each.number], -typical[each.number], each.name))
     tasks = {
         f"pose/seed/{n}": partial(_to_seed, seed, still, settings.metric) for n, still in enumerate(stills)
     }
     (matrices,) = gathered(stage, "Finding the heads", tasks, "matrix")
     grids, weights = [each.grid for each in subjects], speaker_weights(table, allowed)
-    matrices, grid = mean_grid.mean_space(matrices, grids, weights, seed.grid)
-    grid = Space(grid).working
-    stills = [replace(each, space=grid, matrix=matrix) for each, matrix in zip(stills, matrices, strict=True)]
+    matrices, grid = mean_grid.mean_space(matrices, grids, weights, seed.working)
+    space = Space(grid)
+    stills = [
+        replace(each, space=space, matrix=matrix) for each, matrix in zip(stills, matrices, strict=True)
+    ]
     stage.run("", {"pose/sums": partial(_sums, list(compress(stills, allowed)))})
 
+    counted = allowed & (len(stills) > 1)  # a lone subject is its own target
     tasks = {
-        f"pose/others/{n}": partial(_to_others, own, allowed[n], settings) for n, own in enumerate(stills)
+        f"pose/others/{n}": partial(_to_others, own, counted[n], settings) for n, own in enumerate(stills)
     }
     keys = "matrix", "gain", "similarity", "likeness"
     usual = np.median(gathered(stage, "Placing the heads", tasks, "likeness"))
@@ -116,7 +119,7 @@ def _poses(
     matrices, gains, similarity, likeness = gathered(stage, "", again, *keys)
     usable = succeeded(similarity) & alike(likeness, usual) & allowed
     check_enough(usable, subjects)
-    return matrices, gains, likeness, usable, grid
+    return matrices, gains, likeness, usable, space.working
 
 
 def _retried(parts: Parts, name: str, attempt: Callable[..., Arrays], usual: float) -> Arrays:
@@ -143,7 +146,7 @@ def _usual_views(grids: Sequence[Grid]) -> np.ndarray:
 
 def _thumbnail(still: Subject) -> Arrays:
     """The whole field of view on a few voxels, centred and of unit length."""
-    grid = still.grid
+    grid = still.working
     image = still.images()[0].at(np.median(grid.spacing * grid.size) / _THUMBNAIL).values
     picks = np.ix_(*(((np.arange(_THUMBNAIL) + 0.5) * size / _THUMBNAIL).astype(int) for size in image.shape))
     small = np.sqrt(np.nan_to_num(image[picks]).clip(0, 1), dtype=float).ravel()
@@ -151,30 +154,29 @@ def _thumbnail(still: Subject) -> Arrays:
 
 
 def _to_seed(seed: Subject, still: Subject, metric: str) -> Arrays:
-    first, second, grid = seed.images()[0], still.images()[0], seed.grid
-    return {"matrix": affine.find(first, second, levels(grid), metric=metric)}
+    return {"matrix": affine.find(seed.images()[0], still.images()[0], metric=metric)}
 
 
 def _sums(stills: Sequence[Subject]) -> Arrays:
-    sums = np.zeros((2, *stills[0].space.shape), np.float32)
+    sums = np.zeros((2, *stills[0].space.working.shape), np.float32)
     for still in stills:
-        accumulate(resample(still.images(), still.space, still.matrix), 1, sums)
+        accumulate(resample(still.images(), still.space.working, still.matrix), 1, sums)
     return {"sums": sums}
 
 
 def _to_others(still: Subject, counted: bool, settings: Settings, *, wide: bool = False) -> Arrays:
     """Register a subject to the mean of the others. Any image, even noise, resembles a mean that holds it."""
     image, sums = still.images()[0], still.parts.load("pose/sums")["sums"].copy()
-    accumulate(resample(image, still.space, still.matrix), -int(counted), sums)
+    accumulate(resample(image, still.space.working, still.matrix), -int(counted), sums)
     sums[0][sums[1] == 0] = 0
-    return register(Image(mean_of(sums), still.space), image, settings, wide=wide)
+    return register(Image(mean_of(sums), still.space.working), image, settings, wide=wide)
 
 
 def register(template: Image, image: Image, settings: Settings, *, wide: bool = False) -> Arrays:
     """The "matrix" and field "steps" from a template to a subject, the "likeness" under the first and the
     "similarity" under both, and the subject's intensity "gain"."""
-    ladder, metric = levels(template.grid), settings.metric
-    matrix, field = find(template, image, ladder, metric=metric, smoothness=settings.smoothness, wide=wide)
+    metric = settings.metric
+    matrix, field = find(template, image, metric=metric, smoothness=settings.smoothness, wide=wide)
     warped = resample(image, template.grid, matrix, field)
     # Percentiles depend on the field of view, so brightness is matched again where the two overlap.
     both = np.isfinite(warped + template.values)
@@ -185,7 +187,7 @@ def register(template: Image, image: Image, settings: Settings, *, wide: bool = 
         "steps": field.steps,
         "gain": np.array(gain),
         "similarity": np.array(agreement(template, warped, metric)),
-        "likeness": np.array(affine.likeness(template, image, ladder, matrix, metric=metric)),
+        "likeness": np.array(affine.likeness(template, image, matrix=matrix, metric=metric)),
     }
 
 
@@ -216,7 +218,7 @@ def _mask_corners(subject: Subject, back: np.ndarray) -> Arrays:
 
 
 def check_enough(usable: np.ndarray, subjects: Sequence[Subject]) -> None:
-    if usable.sum() < 2:
+    if usable.sum() < min(2, len(subjects)):
         failed = ", ".join(each.name for each, fine in zip(subjects, usable, strict=True) if not fine)
         raise InputError(
             f"Fewer than two subjects could be aligned: {failed} failed. Check that they show the same "
@@ -224,5 +226,5 @@ def check_enough(usable: np.ndarray, subjects: Sequence[Subject]) -> None:
         )
 
 
-def _displacement(fields: Pass, space: Space, subjects: range) -> np.ndarray:
-    return space.in_mm(fields.load("fields", subject=subjects[0]))
+def _displacement(fields: Pass, subject: int) -> np.ndarray:
+    return fields.load("displacement", subject=subject)[0]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,6 +12,7 @@ from tonguearray import elastic
 from tonguearray.atlas.core.cohort import gathered, near_median
 from tonguearray.atlas.core.reading import space_of
 from tonguearray.atlas.core.subject import Subject
+from tonguearray.atlas.core.variables import described
 from tonguearray.atlas.settings import Settings
 from tonguearray.atlas.timing import signals as features
 from tonguearray.atlas.timing.labels import Said
@@ -19,8 +21,6 @@ from tonguearray.errors import InputError
 from tonguearray.store.identity import digest
 from tonguearray.store.stage import Stage
 
-_EACH = ("subject", "frame")
-_COARSE = ("coarse_z", "coarse_y", "coarse_x")
 _FAILED_WEIGHT = 1e-9  # a subject that failed is still aligned, but has no say
 _SLOWEST = 1.6  # times the median duration
 
@@ -37,48 +37,62 @@ def find_timing(
 
     If all who count have the same phones, their boundaries anchor the default timing.
     """
-    weights, lengths = _weights(reference), np.array([len(each.frames) for each in subjects])
+    weights, lengths = _weights(reference), np.array([each.length for each in subjects])
     frames, counted = settings.frames or int(np.median(lengths) + 0.5), reference.weight.values > 0
     warps, signals = np.linspace(0, lengths - 1, max(frames, 2), axis=1), []
-    extras: dict[str, object] = {}
+    extras: dict[str, Any] = {}
     if settings.timing == "events":
-        warps = _through_events(cine, subjects, weights, frames, None)
+        warps = _anchored(warps, _needed_events(cine, subjects), subjects, weights, frames)
     elif settings.timing != "linear" and min(frames, *lengths) > 2:
         basis = features.shape_basis(stage, subjects, counted) if settings.timing == "scores" else None
         signals = _signals(stage, subjects, reference, settings, basis)
         warps = _aligned(stage, settings.timing, signals, weights)
         if basis is not None:
-            extras["timing_basis"] = ("feature", *_COARSE), space_of(reference).stored(basis)
+            extras["timing_basis"] = subjects[0].space.stored(basis)
     phones = {own.phones for own in compress(said, counted)}
     if settings.timing == "scores" and len(phones) == 1 and all(phones):
-        warps, extras["phones"] = _anchored(warps, subjects, said, weights, min(phones), frames), min(phones)
+        extras["phones"] = phones.pop()
+        marks = _boundaries(subjects, said, extras["phones"])
+        warps = _anchored(warps, marks, subjects, weights, frames)
     positions = _sampled(warps.T, np.linspace(0, warps.shape[1] - 1, frames)).T
     if signals:
         aligned = list(map(_sampled, signals, positions))
-        extras["timing_mean"] = ("frame", "feature"), np.average(aligned, axis=0, weights=weights)
-        extras["timing_signal"] = ("subject", "own_frame", "feature"), padded(signals)
-    return _described(positions, subjects, weights, cine).assign(extras)
+        extras["timing_mean"] = np.average(aligned, axis=0, weights=weights)
+        extras["timing_signal"] = padded(signals)
+    return _described(positions, subjects, weights, cine).assign(described(**extras))
 
 
 def _anchored(
     warps: np.ndarray,
+    marks: np.ndarray,
     subjects: Sequence[Subject],
-    said: Sequence[Said],
     weights: np.ndarray,
-    phones: str,
     frames: int,
+    places: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Return the warps, stretched between the phones' boundaries so that each falls on its mean moment."""
-    even, same = np.linspace(0, 1, warps.shape[1]), [n for n, own in enumerate(said) if own.phones == phones]
-    marks = [np.interp(said[n].boundaries, subjects[n].times, range(len(subjects[n].times))) for n in same]
-    falls = np.array([np.interp(own, warps[n], even) for n, own in zip(same, marks, strict=True)])
-    places, moments = (
-        np.average(falls, axis=0, weights=weights[same]),
-        np.tile(np.linspace(0, 1, frames), (len(warps), 1)),
-    )
-    for n, own in zip(same, falls, strict=True):
-        moments[n, 1:-1] = np.interp(moments[n, 1:-1], [0, *places, 1], [0, *own, 1])
+    """Return the warps, stretched between the ``(subject, mark)`` positions that are known.
+
+    Each mark then falls on its place, which is a share of the whole time: by default, the subjects' mean.
+    """
+    even, moments = np.linspace(0, 1, warps.shape[1]), np.tile(np.linspace(0, 1, frames), (len(warps), 1))
+    falls = np.array([np.interp(own, warp, even) for own, warp in zip(marks, warps, strict=True)])
+    places = _known_mean(falls, weights) if places is None else places
+    for at, own, each in zip(moments, falls, subjects, strict=True):
+        known = [n for n in np.argsort(places, stable=True) if np.isfinite(own[n])]
+        if (np.diff(own[known]) < 0).any():
+            raise InputError(
+                f"The events of {each.name} come in another order than the others'. Check their times."
+            )
+        at[1:-1] = np.interp(at[1:-1], [0, *places[known], 1], [0, *own[known], 1])
     return np.array([np.interp(at, even, warp) for at, warp in zip(moments, warps, strict=True)])
+
+
+def _boundaries(subjects: Sequence[Subject], said: Sequence[Said], phones: str) -> np.ndarray:
+    """Return the positions of the phones' boundaries, and NaN for a subject who has other phones."""
+    times = (np.sort(own.boundaries) if own.phones == phones else [] for own in said)
+    return padded(
+        [np.interp(own, each.times, range(each.length)) for own, each in zip(times, subjects, strict=True)]
+    )
 
 
 def _sampled(signal: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -91,25 +105,29 @@ def timing_in(
     stage: Stage, subjects: Sequence[Subject], atlas: xr.Dataset, cine: xr.Dataset, settings: Settings
 ) -> xr.Dataset:
     """As `find_timing`, but align new speakers to the mean of a finished atlas."""
-    weights, lengths = np.ones(len(subjects)), np.array([len(each.frames) for each in subjects])
+    weights, lengths = np.ones(len(subjects)), np.array([each.length for each in subjects])
     positions = np.linspace(0, lengths - 1, atlas.sizes["frame"], axis=1)
     if settings.timing == "events":
-        positions = _through_events(cine, subjects, weights, atlas.sizes["frame"], atlas)
+        usual = atlas.mean_event_frame.dropna("event")
+        events = _needed_events(cine[["event_time"]].reindex(event=usual.event), subjects)
+        places = np.interp(usual, atlas.frame[[0, -1]], [0, 1])
+        positions = _anchored(positions, events, subjects, weights, atlas.sizes["frame"], places)
     elif "timing_mean" in atlas:
-        basis = (
-            space_of(atlas).in_working_order(atlas.timing_basis.values) if "timing_basis" in atlas else None
-        )
-        signals, mean = _signals(stage, subjects, atlas, settings, basis), atlas.timing_mean.values
+        signals, mean = _signals(stage, subjects, atlas, settings, basis_of(atlas)), atlas.timing_mean.values
         tasks = {f"timing/warp/{n}": partial(_warp, signals[n], mean) for n in np.flatnonzero(lengths > 2)}
         positions[lengths > 2] = gathered(stage, "Aligning time", tasks, "warp")[0].reshape(-1, len(mean))
     return _described(positions, subjects, weights, cine)
 
 
-def positions_of(subjects: Sequence[Subject], times: xr.Dataset) -> np.ndarray:
-    """Return the ``(subject, frame)`` positions in the subjects' movies of a timing's ``source_frame``."""
-    return np.stack(
-        [each.position(own) for each, own in zip(subjects, times.source_frame.values, strict=True)]
-    )
+def basis_of(atlas: xr.Dataset) -> np.ndarray | None:
+    """Return the basis of an atlas's shape scores, if they made its timing."""
+    return space_of(atlas).in_working_order(atlas.timing_basis.values) if "timing_basis" in atlas else None
+
+
+def positions_of(subjects: Sequence[Subject], source_frame: np.ndarray) -> np.ndarray:
+    """Return the positions in the subjects' movies of ``(subject, frame)`` fractional frame numbers."""
+    pairs = zip(subjects, source_frame, strict=True)
+    return np.stack([np.interp(own, each.frames, range(each.length)) for each, own in pairs])
 
 
 def with_others(
@@ -159,17 +177,18 @@ def given_timing(
 ) -> xr.Dataset:
     """As `find_timing`, from the caller's own ``source_frame(subject, frame)``."""
     names = [each.name for each in subjects]
-    if set(source_frame.dims) != set(_EACH) or not set(names) <= set(source_frame["subject"].values):
+    if set(source_frame.dims) != {"subject", "frame"} or not set(names) <= set(
+        source_frame["subject"].values
+    ):
         raise InputError("A given timing must be source_frame(subject, frame), with every subject by name.")
-    values = source_frame.sel(subject=names).transpose(*_EACH).values
+    values = source_frame.sel(subject=names).transpose("subject", "frame").values
     for own, each in zip(values, subjects, strict=True):
         if not (np.diff(own, prepend=each.frames[0], append=each.frames[-1]) >= -1e-9).all():
             raise InputError(
                 f"source_frame of {each.name} must not decrease, and must lie within its frames "
                 f"{each.frames[0]} to {each.frames[-1]}."
             )
-    positions = np.stack([each.position(own) for own, each in zip(values, subjects, strict=True)])
-    return _described(positions, subjects, weights, cine)
+    return _described(positions_of(subjects, values), subjects, weights, cine)
 
 
 def _described(
@@ -186,17 +205,15 @@ def _described(
     timed = (weights > _FAILED_WEIGHT) & np.isfinite(elapsed[:, -1])
     usual = near_median(np.nan_to_num(elapsed[:, -1]), timed, _SLOWEST) if timed.any() else True
     time = _known_mean(elapsed, weights * usual)
-    result = xr.Dataset(
-        {"source_frame": (_EACH, along(numbers, positions)), "source_time": (_EACH, elapsed)},
-        {"subject": cine.subject.values, "frame": frames, "time": ("frame", time)},
-    )
+    result = described(source_frame=along(numbers, positions), source_time=elapsed)
+    result = result.assign_coords(subject=cine.subject.values, frame=frames, time=("frame", time))
     if "event_time" not in cine:
         return result
     events = _event_positions(cine, subjects)
     falls = [np.interp(at, own, frames, np.nan, np.nan) for at, own in zip(events, positions, strict=True)]
-    dims = ("subject", "event")
-    result = result.assign(event_frame=(dims, falls), event_source_frame=(dims, along(numbers, events)))
-    return result.assign_coords(event=cine.event.values)
+    return result.assign(
+        described(event=cine.event.values, event_frame=falls, event_source_frame=along(numbers, events))
+    )
 
 
 def _event_positions(cine: xr.Dataset, subjects: Sequence[Subject]) -> np.ndarray:
@@ -208,34 +225,14 @@ def _event_positions(cine: xr.Dataset, subjects: Sequence[Subject]) -> np.ndarra
     return positions
 
 
-def _through_events(
-    cine: xr.Dataset,
-    subjects: Sequence[Subject],
-    weights: np.ndarray,
-    frames: int,
-    atlas: xr.Dataset | None,
-) -> np.ndarray:
-    """Return warps that are linear between events, and put each event at its mean place or the atlas's."""
-    if atlas is not None:
-        cine = cine[["event_time"]].reindex(event=atlas.mean_event_frame.dropna("event").event)
+def _needed_events(cine: xr.Dataset, subjects: Sequence[Subject]) -> np.ndarray:
+    """As `_event_positions`, where every subject must have some."""
     events = _event_positions(cine, subjects)
-    ends = np.array([len(each.frames) - 1 for each in subjects])
     if lacking := [each.name for each, own in zip(subjects, events, strict=True) if np.isnan(own).all()]:
         raise InputError(
             f"No event falls within the frames of {', '.join(lacking)}. Check their event times."
         )
-    places = _known_mean(events / ends.clip(1)[:, None], weights)
-    if atlas is not None:
-        places = np.interp(atlas.mean_event_frame.dropna("event"), atlas.frame[[0, -1]], [0, 1])
-    warps = []
-    for own, end, each in zip(events, ends, subjects, strict=True):
-        known = [n for n in np.argsort(places) if np.isfinite(own[n])]
-        if (np.diff(own[known]) < 0).any():
-            raise InputError(
-                f"The events of {each.name} come in another order than the others'. Check their times."
-            )
-        warps.append(np.interp(np.linspace(0, 1, frames), [0, *places[known], 1], [0, *own[known], end]))
-    return np.stack(warps)
+    return events
 
 
 def _known_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -34,10 +34,8 @@ def labels_of(cine: xr.Dataset, subjects: Sequence[Subject]) -> list[Said]:
         return [Said()] * len(subjects)
     table, margin = own_intervals(cine, recordings(cine)), cine.attrs.get("settings", {}).get("margin", 0)
     table = table[~table["other"] & ~table["label"].str.lower().isin(PAUSES)].sort_values("start")
-    tiers, said = (
-        dict(list(table.groupby(["owner", table["role"].map(lambda role: tier_parts(role)[1])]))),
-        [],
-    )
+    tiers = dict(list(table.groupby(["owner", table["role"].map(lambda role: tier_parts(role)[1])])))
+    said = []
     for n, each in enumerate(subjects):
         step = np.ptp(each.times) / max(len(each.times) - 1, 1)
         first, last = each.times[0] + margin, each.times[-1] - margin
