@@ -10,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 import xarray as xr
+from scipy import ndimage
 
 import tonguearray as ta
 from benchmarks import studies
@@ -19,6 +20,9 @@ from benchmarks.common import table
 @cache
 def residuals(kind):
     """Each real speaker's ``(token, place)`` deviations from their word's mean, with the real gaps."""
+    if kind == "gaussian":  # no real speaker's, but a smooth curve's, with neither heavy tails nor gaps
+        smooth = ndimage.gaussian_filter1d(np.random.default_rng(0).normal(size=(50_000, 60)), 4)[:, 20:40]
+        return [smooth / smooth.std()]
     if kind == "image":  # how each real frame differs from the next, in the middle of the view
         cine = studies.speech(391)
         movies = [
@@ -92,6 +96,15 @@ def study(
     return data, level * (group if interaction else 1)
 
 
+def word_study(random, numbers, spread):
+    """Twelve speakers who say each word once. A word has a number, and its own Gaussian effect of this SD."""
+    (pool,), (speaker, word) = residuals("gaussian"), np.divmod(np.arange(12 * len(numbers)), len(numbers))
+    values = spread * random.choice(pool, len(numbers))[word] + random.choice(pool, len(word))
+    columns = {"speaker": speaker, "word": word, "condition": np.array(numbers)[word]}
+    data = xr.DataArray(values, {name: ("token", each) for name, each in columns.items()}, ("token", "place"))
+    return data, columns["condition"]
+
+
 def scattered(*sizes, spread):
     return partial(study, sizes=sizes, spread=spread)
 
@@ -122,6 +135,9 @@ DESIGNS = {
     "8 against 8, rate differs by 1 SD": partial(study, sizes=(8, 8), rate=True),
     "interaction, 8 against 6": partial(study, sizes=(8, 6), interaction=True),
     "slope on age, 15 speakers": partial(study, sizes=(15,), slope=True),
+    "Gaussian, 20 against 3 with twice the SD": partial(scattered(20, 3, spread=2), kind="gaussian"),
+    "Gaussian, 2 words against 8": partial(word_study, numbers=[0] * 2 + [1] * 8, spread=1),
+    "Gaussian, slope on a number of 8 words": partial(word_study, numbers=range(8), spread=0.4),
 }
 
 

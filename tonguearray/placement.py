@@ -44,12 +44,17 @@ def lay_over(
     common = _fitted(curves, mean, turn=turn)
     if sliding and len(curves) > 1:
         common = _slid(curves, np.broadcast_to(mean, curves.shape), common)[0]
-    return own, then(own, Pose(common.matrix[speaker], common.shift[speaker]))
+    return own, then(own, picked(common, speaker))
 
 
 def then(first: Pose, second: Pose) -> Pose:
     """Return the pose that does one and then the other."""
     return Pose(first.matrix @ second.matrix, second(first.shift[..., None, :])[..., 0, :])
+
+
+def picked(poses: Pose, index: np.ndarray) -> Pose:
+    """Return some of many poses."""
+    return Pose(poses.matrix[index], poses.shift[index])
 
 
 def mean_shape(curves: np.ndarray) -> np.ndarray:
@@ -93,7 +98,7 @@ def _searched(curves: np.ndarray, targets: np.ndarray) -> Pose:
     curves, targets = (np.repeat(each, len(_STARTS), axis=0) for each in (curves, targets))
     pose, cost = _slid(curves, targets, procrustes(curves, shifted.reshape(curves.shape)))
     best = cost.reshape(count, -1).argmin(axis=1) + len(_STARTS) * np.arange(count)
-    return Pose(pose.matrix[best], pose.shift[best])
+    return picked(pose, best)
 
 
 def _slid(curves: np.ndarray, targets: np.ndarray, pose: Pose) -> tuple[Pose, np.ndarray]:

@@ -44,6 +44,7 @@ def test_groups_get_welchs_test_and_are_named_with_their_sizes(sizes):
     data = tokens(np.r_[first, second], speaker=range(sum(sizes)), c="a" * sizes[0] + "b" * sizes[1])
     agrees(found := ta.stats.contrast(data, by="c"), stats.ttest_ind(second, first, equal_var=False))
     assert f"{sizes[0]} a, {sizes[1]} b" in found.attrs["summary"]
+    assert f"(t({found['df'].item():.1f}) = {found['t'].item():.2f}, p = " in found.attrs["summary"]
 
 
 def test_groups_are_compared_within_their_strata():
@@ -330,6 +331,23 @@ def test_few_or_scattered_speakers_give_a_false_alarm_in_one_study_of_twenty(siz
     found = [ta.stats.contrast(data[:, n : n + 20], by="c", permutations=2000) for n in range(0, 200, 20)]
     widths = [((each["high"] - each["difference"]) / each["se"])[0].item() for each in found]
     assert 0.03 < np.mean(largest > np.array(widths)[:, None]) < 0.07
+
+
+@pytest.mark.parametrize(("number", "spread"), [([0] * 2 + [1] * 8, 1), (range(8), 0.4)])
+def test_few_words_give_a_false_alarm_in_one_study_of_twenty(number, spread):
+    """Each place is a study of its own, whose t-test has its own degrees of freedom."""
+    random, (speaker, word) = np.random.default_rng(0), np.divmod(np.arange(12 * len(number)), len(number))
+    values = spread * random.normal(size=(len(number), 6000))[word] + random.normal(size=(len(word), 6000))
+    data = tokens(values, speaker=speaker, word=word, c=np.array(number)[word])
+    found = ta.stats.contrast(data, by="c", permutations=20)
+    assert 0.005 < np.mean(2 * stats.t.sf(abs(found["t"]), found["df"]) <= 0.01) < 0.015
+
+
+def test_tokens_outside_every_word_are_named_and_not_counted_as_a_word():
+    speaker, word = np.divmod(np.arange(64), 8)
+    data = tokens(NOISE, speaker=speaker, c=word % 2, word=np.array(["", *"abcdefg"])[word])
+    said = ta.stats.contrast(data, by="c").summary
+    assert "like these 7 " in said and "Tokens with no word count together as one more: 8." in said
 
 
 def test_groups_that_differ_in_a_covariate_get_the_band_of_students_t():

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tonguearray.errors import InputError
 from tonguearray.names import as_label, choose, listed, plain
-from tonguearray.stats.kernels import paired_codes
 
 _MOSTLY_NUMBERS = 5  # with one word among this many values, a column of numbers was mistyped
 _MAX_LEVELS = 30
@@ -74,44 +73,14 @@ class Tokens:
 
     def take(self, kept: np.ndarray) -> "Tokens":
         """Return the tokens that are marked."""
-        if kept.all():
-            return self
-        lists = ([each.take(kept) for each in own] for own in (self.factors, self.within, self.covariates))
-        factors, within, covariates = lists
-        number, order, session = self.number[kept], self.order[kept], self.session[kept]
-        word = self.word and self.word.take(kept)
-        return Tokens(number, order, self.speaker.take(kept), session, factors, within, covariates, word)
+        index = np.flatnonzero(kept)
 
+        def taken(each: Any) -> Any:
+            return (
+                [*map(taken, each)] if isinstance(each, list) else None if each is None else each.take(index)
+            )
 
-def combinations(first: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    """Number the combinations of the columns' values from 0, in sorted order."""
-    codes = np.zeros(len(first), int)
-    for column in (first, *others):
-        own = np.unique(column, return_inverse=True)[1] if column.dtype.kind == "f" else column
-        codes = paired_codes(codes, own.astype(int, copy=False))
-    return codes
-
-
-def one_of_each(groups: np.ndarray) -> np.ndarray:
-    """Return the position of a member of each group."""
-    found = np.zeros(groups.max() + 1, int)
-    found[groups] = np.arange(len(groups))
-    return found
-
-
-def distinct(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Count the different values in each group."""
-    return np.bincount(groups[one_of_each(combinations(groups, values))])
-
-
-def is_steady(values: np.ndarray, groups: np.ndarray) -> bool:
-    """Tell whether the values are the same throughout each group."""
-    return bool((values == values[one_of_each(groups)][groups]).all())
-
-
-def means_by(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Return the mean of each group's values."""
-    return np.bincount(groups, values) / np.maximum(np.bincount(groups), 1)
+        return self if kept.all() else Tokens(*map(taken, vars(self).values()))
 
 
 def as_categories(column: Column) -> Column:
@@ -123,17 +92,15 @@ def as_categories(column: Column) -> Column:
     return Column(column.name, codes, [*map(as_label, known.tolist())])
 
 
-def as_number(column: Column) -> Column:
+def as_number(column: Column) -> np.ndarray:
     """Take a column as numbers. Two categories, such as the sexes, become 0 and 1."""
-    if column.labels is None:
-        return column
-    if len(column.labels) > 2:
+    if column.labels and len(column.labels) > 2:
         _refuse_mistyped(column)
         raise InputError(
             f"adjust_for takes numbers, but {column.name} holds {listed(column.labels)}. To balance "
             "categories, give the column as within."
         )
-    return Column(column.name, np.where(column.known, column.values, np.nan))
+    return np.where(column.known, column.values, np.nan)
 
 
 def as_factor(column: Column, levels: Sequence[object] | None = None) -> Column:

@@ -10,7 +10,8 @@ import numpy as np
 
 from tonguearray.errors import InputError
 from tonguearray.names import listed
-from tonguearray.stats.columns import Column, Tokens, combinations, distinct, is_steady, means_by, one_of_each
+from tonguearray.stats.columns import Column, Tokens
+from tonguearray.stats.groups import combinations, distinct, is_steady, means_by, one_of_each
 
 # Speakers are taken to vary this many times as much as one speaker's tokens, which is about three times
 # their standard deviation. It settles whether a slope is better told within speakers or between them.
@@ -20,7 +21,7 @@ BLOCKS = 3  # for each level. With more, a session's slow drift comes out as a f
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The ``tokens`` that take part, each one's ``unit``, and what the ``units`` are.
+    """The ``tokens`` that take part, with sessions numbered anew, each one's ``unit``, and what those are.
 
     ``inner`` says which of the factors are inner. ``strata`` are the categories that count alike.
     ``apart`` is true if the levels were recorded in different sessions, and ``new_words`` if the words'
@@ -52,6 +53,11 @@ class Design:
         return bool(np.ptp(self.tokens.speaker.values) == 0)
 
     @property
+    def of_speakers(self) -> bool:
+        """Whether the result has a row for each speaker, and not for each matched set of them."""
+        return self.alone or self.units == "speakers"
+
+    @property
     def name(self) -> str:
         return "one speaker" if self.alone else "paired" if self.paired else "between speakers"
 
@@ -68,9 +74,9 @@ def find_design(tokens: Tokens, blocks: bool | None = None) -> Design:
     apart = not (paired and _in_sessions(tokens))
     tokens = _in_full_strata(tokens, paired, apart, notes)
     if left := [name for name in everyone if name not in tokens.speakers]:
-        notes.append(
-            f"Left out for {'lacking a level' if paired else 'not fitting a group'}: {listed(left)}."
-        )
+        why = "lacking a level" if paired else "not fitting a group"
+        notes.append(f"Left out for {why}: {listed(left)}.")
+    tokens = replace(tokens, session=combinations(tokens.session))
     strata = [each.codes for each in tokens.within] + ([] if apart else [tokens.session])
     speaker = combinations(tokens.speaker.values)
     design = Design(tokens, speaker, "speakers", [paired], strata, apart, _has_several_words(tokens), notes)
@@ -85,12 +91,11 @@ def varies_within(column: Column, unit: np.ndarray) -> bool:
     """Tell whether a column's information lies within units, and not between them."""
     if not column.numeric:
         return not is_steady(column.values, unit)
-    means, one = means_by(column.values, unit), one_of_each(combinations(unit, column.values))
     # A value counts once however many tokens share it, as those of one visit share its chance variation.
-    within = np.bincount(
-        unit[one], (column.values[one] - means_by(column.values[one], unit[one])[unit[one]]) ** 2
-    )
-    return bool(SPEAKER_VARIANCE * within.mean() > means.var())
+    one = one_of_each(combinations(unit, column.values))
+    values, owner = column.values[one], unit[one]
+    within = np.bincount(owner, (values - means_by(values, owner)[owner]) ** 2)
+    return bool(SPEAKER_VARIANCE * within.mean() > means_by(column.values, unit).var())
 
 
 def _described(tokens: Tokens, notes: list[str]) -> Tokens:
@@ -138,9 +143,8 @@ def _in_full_strata(tokens: Tokens, paired: bool, apart: bool, notes: list[str])
     kept = distinct(by.values, stratum)[stratum] >= needed
     names = " and ".join(each.name for each in (*tokens.factors[1:], *tokens.within))
     for each in tokens.within if kept.mean() < 0.5 else ():
-        if all(label.replace(".", "", 1).isdigit() for label in each.labels or ()) and "." in str(
-            each.labels
-        ):
+        labels = each.labels or []
+        if all(label.replace(".", "", 1).isdigit() for label in labels) and "." in "".join(labels):
             raise InputError(
                 f"within balances categories, but {each.name} is a measurement with hardly two values alike. "
                 "Give it as adjust_for."
@@ -180,7 +184,7 @@ def _has_several_words(tokens: Tokens) -> bool:
 
 def _of_one_speaker(design: Design, blocks: bool | None) -> Design:
     """Take the largest things that recur as the units: sessions, stretches of time, words or tokens."""
-    tokens, session = design.tokens, combinations(design.tokens.session)
+    tokens, session = design.tokens, design.tokens.session
     enough = session.max() > 1 if tokens.by.numeric else distinct(session, tokens.by.values).min() > 1
     if blocks is not False and design.apart and enough:
         return replace(design, unit=combinations(session, tokens.by.codes), units="sessions", inner=[False])
@@ -200,9 +204,8 @@ def follow_each_other(tokens: Tokens) -> bool:
     order = np.lexsort((tokens.order, tokens.speaker.values))
     speaker = combinations(tokens.speaker.values)
     kind = combinations(speaker, _levels(tokens))
-    by_chance = (
-        len(kind) + speaker.max() + 1 - (np.bincount(kind)[kind] / np.bincount(speaker)[speaker]).sum()
-    )
+    shares = np.bincount(kind)[kind] / np.bincount(speaker)[speaker]
+    by_chance = len(kind) + speaker.max() + 1 - shares.sum()
     return bool(np.count_nonzero(np.diff(kind[order])) + 1 <= by_chance / 2)
 
 

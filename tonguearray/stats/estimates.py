@@ -11,51 +11,53 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tonguearray.stats.columns import combinations, one_of_each
-from tonguearray.stats.regression import Fit, Model, Patterns, inverse, sums
-from tonguearray.stats.stages import Estimand, Stages, Words
+from tonguearray.stats.groups import combinations, inverse, one_of_each, sums
+from tonguearray.stats.regression import Fit, Patterns
+from tonguearray.stats.stages import Estimand, Stages, Weights, Words
 
 _ENOUGH_UNITS = 20  # a place that has this many is tested, though it may lack most of a large cohort
 _ROUNDS, _SETTLED = 100, 1e-7  # of backfitting
+_ALIKE = 2  # degrees of freedom that the belief is worth that all levels' words scatter alike
 _NOTHING = 1e-9
 _ROUNDING = 1e-6  # of the values' size
 
 
 class Sources(NamedTuple):
-    """The rows of a ``model``, with a source of variance for each of its categories.
+    """The rows of a model, as it is fitted ``whole``, with a source of variance for each of its categories.
 
     ``rows`` are residuals, scaled so that each source's sum of squares is its ``variance`` times its
     degrees of ``freedom``. ``seen`` and ``freedom`` are for each pattern of gaps, the others for each place.
-    ``shares`` are the rows' weights in the estimate, up to a factor for each source. Rows are
-    ``signed`` if each is one unit's own error, which could as well have had the other sign.
+    ``shares`` are the rows' weights in the estimate, up to a factor for each source.
     """
 
-    model: Model
+    whole: Fit
     rows: np.ndarray
     variance: np.ndarray
     seen: np.ndarray
     freedom: np.ndarray
     shares: np.ndarray
-    signed: bool = False
 
 
 class Estimate(NamedTuple):
     """A ``difference``, each unit's ``own`` estimate, and the difference as each unit alone ``shows`` it.
 
-    ``freedom`` is Satterthwaite's. The ``nominal`` degrees of freedom, and the ``least`` of any source, are
-    for each pattern of gaps. A ``testable`` place has enough units, and ``varies`` if any shows a difference.
+    A place with too few units has no ``se``, and one that has it ``varies`` if any shows a difference.
+    ``df`` is Satterthwaite's. The ``nominal`` degrees of freedom follow from the design and the place's
+    ``pattern`` of gaps alone, as do the ``least`` of any source. However the words had fallen, the variance
+    would have been no less than ``lowest``.
     """
 
     difference: np.ndarray
-    variance: np.ndarray
-    freedom: np.ndarray
+    se: np.ndarray
+    df: np.ndarray
+    nominal: np.ndarray
+    least: np.ndarray
+    lowest: np.ndarray
+    varies: np.ndarray
+    pattern: np.ndarray
     own: np.ndarray
     shows: np.ndarray
     sources: list[Sources]
-    nominal: np.ndarray
-    least: np.ndarray
-    testable: np.ndarray
-    varies: np.ndarray
 
 
 class Cells:
@@ -66,129 +68,118 @@ class Cells:
         counts = np.where(gaps, 0.0, counts)
         one, self.pattern = _patterns(counts)
         self.at: Patterns = self.pattern if len(one) > 1 else slice(None)
-        self.stages, self.fit = stages, stages.fit(counts[:, one])
+        self.stages, self.wanted, self.fit = stages, wanted, stages.fit(counts[:, one])
         values = np.where(gaps, 0.0, means)
         size = np.abs(values).max(axis=0)
         self.rounding = _ROUNDING * np.maximum(size, _ROUNDING * size.max())  # zero, too, may be off
-        self.wanted = np.ravel(wanted)
         self.even = self._evened(values, self.at)
-        self.shared = [self._evened(np.outer(x, np.ones(len(one))), slice(None)) for x in stages.shared]
+        self.shared = [self._evened(x * np.ones(len(one)), slice(None)) for x in stages.shared]
 
     def _evened(self, values: np.ndarray, at: Patterns) -> np.ndarray:
         mixes = self.stages.mixes
         return values - _mix_effects(values, self.fit.weight, at, *mixes) if mixes else values
 
-    def mean(self, estimand: Estimand) -> tuple[np.ndarray, np.ndarray]:
-        """Return an estimate without its variance, and each unit's own."""
-        _, able, own, _, shares, known = self._fitted(estimand)
-        mean = np.where(known[0, self.at], (shares[:, self.at] * own).sum(axis=0), np.nan)
-        return mean, np.where(able[:, self.at], own, np.nan)
+    def mean(self, estimand: Estimand) -> tuple[np.ndarray, np.ndarray, Weights]:
+        """Return an estimate without its variance, each unit's own, and the weights that gave them."""
+        weights, at = self.stages.weights(estimand, self.fit, self.shared), self.at
+        own = sums(weights.cells[:, at] * self.even, self.stages.model.owner)
+        mean = np.where(weights.known[at], (weights.shares[:, at] * own).sum(axis=0), np.nan)
+        return mean, np.where(weights.able[:, at], own, np.nan), weights
 
-    def estimate(self, estimand: Estimand) -> Estimate:
-        """Return an estimate with its variance."""
-        at, model = self.at, estimand.model
-        weights, able, own, across, shares, known = self._fitted(estimand)
-        difference = np.where(known[0, at], (shares[:, at] * own).sum(axis=0), np.nan)
-        group, groups = model.category, model.sizes[1]
-        # A group's residuals enter with the sign of its mean, which matters where pairs share a group.
-        signs = np.sign(estimand.across[one_of_each(model.categories)])
-        sign = (signs + (signs == 0))[group]
-        left = across.residuals(own, at) * sign[:, None]
-        scale = sums(shares**2, group, groups)
+    def estimate(self, estimand: Estimand, whole: Weights) -> Estimate:
+        """Return an estimate with its variance, given its weights where there are no gaps."""
+        at, (difference, own, weights) = self.at, self.mean(estimand)
+        within, between = (self.stages.conditions(estimand, inner=side) for side in (True, False))
+        across, model = weights.across, weights.across.model
+        group, groups, seen = model.category, model.sizes[1], across.weight > 0
+        # A group's residuals enter with the sign of its (last) mean, as pairs may share a group.
+        signs = np.sign(between[::-1][one_of_each(model.categories[::-1])])[group]
+        sign = signs + (signs == 0)
+        left = across.residuals(np.where(seen[:, at], own, 0), at) * sign[:, None]
+        scale = sums(weights.shares**2, group, groups)
         scale *= scale > _NOTHING * scale.max(axis=0)
-        freedom = sums(across.weight - across.leverage(), group, groups).round(6) * (scale > 0)
-        rows = left * np.sqrt(scale)[group][:, at]
+        freedom, rows = across.freedom * (scale > 0), left * np.sqrt(scale)[group][:, at]
         variance = sums(rows**2, group, groups) * inverse(freedom)[:, at]
-        signed = not model.covariates.size
-        sources = [Sources(model, rows, variance, across.weight > 0, freedom, estimand.shares * sign, signed)]
-        counts, sizes = sums(across.weight, group, groups), np.bincount(group, minlength=groups)[:, None]
+        sources = [Sources(whole.across, rows, variance, seen, freedom, whole.shares[:, 0] * sign)]
+        counts, sizes = sums(seen, group, groups), np.bincount(group, minlength=groups)[:, None]
         enough = (counts >= np.clip(sizes / 2, np.minimum(sizes, 3), _ENOUGH_UNITS)) & (freedom > 0.5)
-        testable = known[0] & (enough | (scale == 0)).all(axis=0)
-        nominal = _satterthwaite(scale, freedom).clip(1)
+        testable = weights.known & (enough | (scale == 0)).all(axis=0)
+        nominal, lowest = _satterthwaite(scale, freedom).clip(1)[self.pattern], np.zeros(len(difference))
         if self.stages.words:
-            sources = self._with_words(sources[0], self.stages.words, weights, across, shares)
+            sources, lowest = self._with_words(sources[0], self.stages.words, weights)
             testable &= sources[1].freedom.any(axis=0)
         parts = np.concatenate([each.variance for each in sources])
         freedom = np.concatenate([each.freedom for each in sources])
-        found = _satterthwaite(parts, freedom[:, at])
-        counted = ((across.weight > 0) & (signs != 0)[group, None])[:, at]
-        rounding = self.rounding * np.abs(estimand.within).max() * np.abs(estimand.across).max()
-        variance, testable = parts.sum(axis=0), testable[self.pattern] & self.wanted
+        df, testable = _satterthwaite(parts, freedom[:, at]), testable[self.pattern] & self.wanted
+        se, rounding = np.sqrt(parts.sum(axis=0)), self.rounding * abs(within).max() * abs(between).max()
         return Estimate(
             difference,
-            np.maximum(variance, (rounding / 100) ** 2),  # so that t is finite where all units agree exactly
-            np.where(found > 0, found, nominal[at]),
-            np.where(able[:, at], own, np.nan),
-            np.where(counted, difference + left, np.nan),
-            sources,
+            np.where(testable, np.maximum(se, rounding / 100), np.nan),  # t is finite if all agree exactly
+            np.where(testable, np.where(df > 0, df, nominal), np.nan),
             nominal,
-            np.where(freedom > 0, freedom, np.inf).min(axis=0),
-            testable,
-            testable & (np.maximum(np.abs(difference), np.sqrt(variance)) > rounding),
+            np.where(freedom > 0, freedom, np.inf).min(axis=0)[self.pattern],
+            lowest,
+            testable & (np.maximum(np.abs(difference), se) > rounding),
+            self.pattern,
+            own,
+            np.where((seen & (signs != 0)[:, None])[:, at], difference + left, np.nan),
+            sources,
         )
-
-    def _fitted(
-        self, estimand: Estimand
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, Fit, np.ndarray, np.ndarray]:
-        weights, able = self.fit.weights(estimand.within)
-        own = sums(weights[:, self.at] * self.even, self.stages.model.owner, len(able))
-        across = Fit(
-            estimand.model, able * 1.0, [sums(weights * x, self.stages.model.owner) for x in self.shared]
-        )
-        return weights, able, own, across, *across.weights(estimand.across)
 
     @cached_property
     def _left(self) -> np.ndarray:
         return self.fit.residuals(self.even, self.at)
 
-    def _with_words(
-        self, units: Sources, words: Words, weights: np.ndarray, across: Fit, shares: np.ndarray
-    ) -> list[Sources]:
-        """Add the variance that comes from having chosen these words, and not others."""
-        at, one = self.at, one_of_each(words.saying)
+    def _with_words(self, units: Sources, words: Words, weights: Weights) -> tuple[list[Sources], np.ndarray]:
+        """Add the variance that comes from having chosen these words, and return the lowest variance too."""
+        at, one, cells = self.at, one_of_each(words.saying), weights.cells
         word, unit = words.word[one], self.stages.model.owner[one]
         if words.numbered:  # a word far from the mean number weighs more, but tells no more of the scatter
             sets = self.stages.model.sets
-            size = sums(sums(weights, words.saying) ** 2, sets[one]) * inverse(sums(self.fit.weight, sets))
-            weights = self.fit.weight * np.sqrt(size)[sets]
+            size = sums(sums(cells, words.saying) ** 2, sets[one]) * inverse(sums(self.fit.weight, sets))
+            cells = self.fit.weight * np.sqrt(size)[sets]
         # A residual is smaller than its error, by the root of what its own fit leaves free.
         free = 1 - self.fit.leverage(words.saying)
         growth = np.sqrt(inverse(free * (free > _NOTHING)))
-        parts = sums(weights[:, at] * self._left, words.saying) * growth[:, at]
+        parts = sums(cells[:, at] * self._left, words.saying) * growth[:, at]
         # A word that is alone in its set shows no scatter, and is taken to vary as the others do.
-        counts = (sums(np.abs(weights), words.saying) * shares[unit]) ** 2
+        counts = (sums(np.abs(cells), words.saying) * weights.shares[unit]) ** 2
         everything = (counts.sum(axis=0) * inverse((counts * (growth > 0)).sum(axis=0)))[at]
 
-        fit, level = Fit(words.model, (sums(counts * growth, word) > 0) * 1.0), words.model.category
-        freedom = sums(fit.weight - fit.leverage(), level, words.model.sizes[1]).round(6)
-        freedom *= freedom > 0.5
-        scores = sums(parts * shares[unit][:, at], word) * (freedom > 0)[level][:, at]
-        variance = sums(scores**2, level, len(freedom))
-        both = np.minimum(_counted_twice(parts, word, unit, across, shares, at), variance.sum(axis=0))
-        # What both have counted is in the total once. Where the words are the fewer, it is no
-        # surer than their scatter, so half of it counts as theirs.
+        fit = Fit(words.all.model, (sums(counts * growth, word) > 0) * 1.0)
+        freedom, level = fit.freedom * (fit.freedom > 0.5), fit.model.category
+        scores = sums(parts * weights.shares[unit][:, at], word)
+        # A level's few words tell little of their scatter, so its variance is moderated by that of all words
+        # (Smyth, "Linear models and empirical Bayes methods for assessing differential expression").
+        plain = sums(sums(np.sqrt(counts), word) ** 2, level, len(freedom)) * (freedom > 0)
+        own = plain * freedom / (freedom + _ALIKE)
+        scale = own + (plain - own).sum(axis=0) * freedom * inverse(freedom.sum(axis=0))
+        variance = sums(scores**2, level, len(freedom)) * (scale * inverse(plain))[:, at]
+        both = np.minimum(_counted_twice(parts, word, unit, weights, at), variance.sum(axis=0)) * everything
+        # What both have counted is in the total once. It is as unsure as the scatter of the fewer of them.
         fewer = freedom.sum(axis=0) < units.freedom.sum(axis=0)
-        moved = np.minimum(both * everything, units.variance.sum(axis=0)) * fewer[at] / 2
-        kept = 1 - moved * inverse(units.variance.sum(axis=0))
-        shrink = everything + (moved - both * everything) * inverse(variance.sum(axis=0))
-        shrink = shrink.clip(0)  # against rounding
-        rows = scores * np.sqrt(shrink * freedom[level][:, at])
+        moved = np.minimum(both, units.variance.sum(axis=0)) * fewer[at]
+        kept = (1 - moved * inverse(units.variance.sum(axis=0))).clip(0)
+        variance *= (everything + (moved - both) * inverse(variance.sum(axis=0))).clip(0)  # against rounding
+        rows = fit.residuals(scores, at)
+        rows *= np.sqrt(variance * freedom[:, at] * inverse(sums(rows**2, level, len(freedom))))[level]
+        units = units._replace(rows=units.rows * np.sqrt(kept), variance=units.variance * kept)
         return [
-            units._replace(rows=units.rows * np.sqrt(kept), variance=units.variance * kept),
-            Sources(words.model, rows, variance * shrink, fit.weight > 0, freedom, np.ones(len(rows))),
-        ]
+            units,
+            Sources(words.all, rows, variance, fit.weight > 0, freedom, np.ones(len(rows))),
+        ], moved
 
 
 def _counted_twice(
-    parts: np.ndarray, word: np.ndarray, unit: np.ndarray, across: Fit, shares: np.ndarray, at: Patterns
+    parts: np.ndarray, word: np.ndarray, unit: np.ndarray, weights: Weights, at: Patterns
 ) -> np.ndarray:
     """Return the variance that each word's ``parts`` have among the units, with 0 where it is unsaid."""
-    model, pair = across.model, combinations(unit, word)
+    model, seen, pair = weights.across.model, weights.across.weight, combinations(unit, word)
     word, unit = word[one_of_each(pair)], unit[one_of_each(pair)]
-    parts, sets = sums(parts, pair) * (across.weight > 0)[unit][:, at], model.sets[unit]
-    sizes, together = sums(across.weight, model.sets), combinations(sets, word)
-    free = sums(np.maximum(sizes - 1, 0), model.category[model.members], model.sizes[1])
-    factor = (sums(shares**2, model.category, len(free)) * inverse(free))[model.category[unit]]
+    parts, sets = sums(parts, pair) * seen[unit][:, at], model.sets[unit]
+    sizes, together = sums(seen, model.sets), combinations(sets, word)
+    free = sums(np.maximum(sizes - 1, 0), model.category[one_of_each(model.sets)])
+    factor = (sums(weights.shares**2, model.category) * inverse(free))[model.category[unit]]
     common = sums(parts, together) ** 2 * (factor * inverse(sizes)[sets])[one_of_each(together)][:, at]
     return (parts**2 * factor[:, at]).sum(axis=0) - common.sum(axis=0)
 

@@ -16,15 +16,8 @@ from tonguearray.names import as_label, choose, plain
 from tonguearray.recordings import FRAMES, recordings, spread, with_subject
 from tonguearray.schema import KINDS, validate
 from tonguearray.stats import atlas_motion, averages
-from tonguearray.stats.columns import (
-    Column,
-    Tokens,
-    about_spelling,
-    as_categories,
-    as_factor,
-    as_number,
-    combinations,
-)
+from tonguearray.stats.columns import Column, Tokens, about_spelling, as_categories, as_factor, as_number
+from tonguearray.stats.groups import combinations, means_by, one_of_each
 from tonguearray.stats.variables import Names, chosen_values, image_dims
 from tonguearray.tasks import Task, compute
 
@@ -84,6 +77,11 @@ class Observations:
         box = box or tuple(slice(0, size) for size in self.places.shape)
         return averages.cell_sums(self.values.data, self.of_rows(tokens, cell), self.weights, box)
 
+    def run(self, tasks: list, label: str = "") -> list:
+        """Run tasks on these values. If they are few, a scheduler would add half to the time."""
+        few = self.values.size <= averages.BLOCK_VALUES
+        return [each() for each in tasks] if few else compute(tasks, label=label)
+
 
 def observe(
     data: xr.Dataset | xr.DataArray, asked: Question, variable: Names, *, predicted: bool
@@ -91,20 +89,20 @@ def observe(
     """Choose the variable to compare, and find which of its dimensions are repetitions."""
     notes: list[str] = []
     data, variable = _as_dataset(data, variable, notes)
-    factors, within, numbers, where, items = (
-        [_named(data, name) for name in names if isinstance(name, str)]
-        for names in (
-            [asked.by, asked.interaction],
-            asked.within,
-            asked.adjust_for,
-            asked.where,
-            [asked.items],
-        )
+    factors = [_named(data, name) for name in (asked.by, asked.interaction) if name is not None]
+    within, numbers, where = (
+        [_named(data, n) for n in own] for own in (asked.within, asked.adjust_for, asked.where)
     )
+    items = [_named(data, asked.items)] if isinstance(asked.items, str) else []
     if factors[0] in (*factors[1:], *within, *numbers):
         raise InputError(f"{factors[0]} cannot be compared within itself. Leave it out of the other columns.")
     within = [name for name in within if name not in factors]  # an interaction's levels count alike anyway
-    named = [_speaker_column(data), *factors, *within, *numbers, *where, *items]
+    if not (speakers := _spelt(data, _SPEAKERS)):
+        raise InputError(
+            'The data does not say who is speaking. Give it a coordinate named "speaker" or "subject", which '
+            "may be the same throughout."
+        )
+    named = [speakers[0], *factors, *within, *numbers, *where, *items]
     described = {dim for name in named for dim in data.variables[name].dims}
     described |= {*_REPEATS, "subject", *["frame"] * _frames_are_repeats(data)}
     values = chosen_values(data, variable, {*factors, *within, *numbers}, described, predicted, notes)
@@ -116,23 +114,28 @@ def observe(
 
     read = {name: _column(data, name, rows) for name in named}
     stamp = _time_stamps(data, rows)
-    speaker, session = _speakers(data, read[named[0]], stamp, values, rows)
+    speaker, session = _speakers(data, read[speakers[0]], stamp, values, rows)
     word = read[items[0]] if items else None if asked.items is False else _first_of(data, _WORDS, rows)
-    kept = read[factors[0]].known & _wanted(
-        data, [read[name] for name in where], [*asked.where.values()], rows
-    )
+    kept = read[factors[0]].known
+    if rows == ("subject", "token") and "start" in data.coords:  # the others are padding
+        kept &= np.isfinite(spread(data, "start", rows).ravel())
+    for name, given in zip(where, asked.where.values(), strict=True):
+        column, wanted = as_categories(read[name]), [*map(as_label, np.atleast_1d(given))]
+        labels = column.labels or []
+        kept &= np.isin(column.values, [labels.index(choose(each, labels, name)) for each in wanted])
+        notes += about_spelling(read[name], wanted)
     alike = [session, *(each.values for each in (*map(read.get, (*factors, *within)), word) if each)]
     token, there = _token_numbers(data, rows, kept, alike), _measured(values, rows)
-    everything, measured = _firsts(token), np.bincount(token + 1, there)[1:] > 0
-    token = _renumbered(token, there & (token >= 0))
-    if not len(first := _firsts(token)):
+    compared, measured = read[factors[0]].take(one_of_each(token)), np.bincount(token + 1, there)[1:] > 0
+    token = _renumbered(token, used := there & (token >= 0))
+    if not len(first := one_of_each(token)):
         raise InputError(
             f"No token has both a {factors[0]} and a measured {values.name}. Check the selection."
         )
-    if len(first) < (token >= 0).sum():
+    if len(first) < used.sum():
         notes.append("Each token's frames were averaged. To compare moments or time courses, take tokens.")
 
-    by = as_factor(read[factors[0]].take(everything), asked.levels)
+    by = as_factor(compared, asked.levels)
     tokens = Tokens(
         np.arange(len(first)),
         combinations(stamp.values[first], first) if stamp else first,
@@ -140,18 +143,16 @@ def observe(
         session[first],
         [by.take(measured), *(as_factor(read[name].take(first)) for name in factors[1:])],
         [as_categories(read[name].take(first)) for name in within],
-        [_per_token(as_number(read[name]), token) for name in numbers],
+        [Column(name, means_by(as_number(read[name])[used], token[used])) for name in numbers],
         word and as_categories(word.take(first)),
     )
-    notes += about_spelling(read[factors[0]].take(everything), by.labels)
+    notes += about_spelling(compared, by.labels)
     for column in (tokens.speaker, *tokens.factors[1:], *tokens.within):
         notes += about_spelling(column)
-    for name, wanted in zip(where, asked.where.values(), strict=True):
-        notes += about_spelling(read[name], [*map(as_label, np.atleast_1d(wanted))])
     if outside := data.attrs.get("tokens_without_frames"):
-        notes.append(
-            f"{outside:,} more intervals matched when the tokens were taken, but lay outside the frames."
-        )
+        notes.append(f"Intervals that matched, but lay outside the frames, gave no tokens: {outside:,}.")
+    if tokens.word and (wordless := int((~tokens.word.known).sum())):
+        notes.append(f"Tokens with no {tokens.word.name} count together as one more: {wordless:,}.")
     if "shared" in data.coords and (shared := int(spread(data, "shared", rows).ravel()[first].sum())):
         notes.append(f"{shared:,} tokens share their movement with a neighbour, so it counts more than once.")
     token = token.reshape(values.shape[: len(rows)])
@@ -181,14 +182,10 @@ def _named(data: xr.Dataset, name: str) -> str:
     return choose(name, [each for each in known if not each.startswith(("interval_", "audio"))], "column")
 
 
-def _speaker_column(data: xr.Dataset) -> str:
+def _spelt(data: xr.Dataset, names: Sequence[str]) -> list[str]:
+    """Return those of these columns that the data has, in whatever letter case."""
     folded = {str(name).casefold(): str(name) for name, each in data.variables.items() if each.dims}
-    if not (found := [folded[name] for name in _SPEAKERS if name in folded]):
-        raise InputError(
-            'The data does not say who is speaking. Give it a coordinate named "speaker" or "subject", which '
-            "may be the same throughout."
-        )
-    return found[0]
+    return [folded[name] for name in names if name in folded]
 
 
 def _frames_are_repeats(data: xr.Dataset) -> bool:
@@ -212,27 +209,20 @@ def _check_columns(data: xr.Dataset, names: list[str], values: xr.DataArray, row
 
 def _column(data: xr.Dataset, name: str, rows: tuple[str, ...]) -> Column:
     """Return a column's value in every row. Text is numbered before it is spread, which is far quicker."""
-    if data.variables[name].dtype.kind in "iuf":
+    if (own := data.variables[name]).dtype.kind in "iuf":
         return Column(name, spread(data, name, rows).ravel().astype(float))
-    own = data.variables[name].dims
-    values = data.variables[name].values
-    codes, known = pd.factorize(values.ravel())
+    codes, known = pd.factorize(own.values.ravel())
     texts = [plain(as_label(each)) for each in known]
     labels = sorted(set(texts) - {""})
-    codes = np.append(pd.Index(labels, dtype=object).get_indexer(texts), -1)[codes].reshape(values.shape)
-    return Column(
-        name, xr.Variable(own, codes).set_dims({d: data.sizes[d] for d in rows}).values.ravel(), labels
-    )
+    codes = np.append(pd.Index(labels, dtype=object).get_indexer(texts), -1)[codes].reshape(own.shape)
+    sizes = {dim: data.sizes[dim] for dim in rows}
+    return Column(name, xr.Variable(own.dims, codes).set_dims(sizes).values.ravel(), labels)
 
 
 def _first_of(data: xr.Dataset, names: Sequence[str], rows: tuple[str, ...]) -> Column | None:
     """Return the first of these columns that describes the rows, whatever its letter case."""
-    folded = {str(name).casefold(): str(name) for name in data.variables}
-    for name in (folded[name] for name in names if name in folded):
-        dims = set(data.variables[name].dims)
-        if dims and dims <= set(rows) and (column := _column(data, name, rows)).known.any():
-            return column
-    return None
+    fitting = (name for name in _spelt(data, names) if set(data.variables[name].dims) <= set(rows))
+    return next((column for name in fitting if (column := _column(data, name, rows)).known.any()), None)
 
 
 def _speakers(
@@ -247,9 +237,7 @@ def _speakers(
     labels = [*(labels or [])]
     if subject and subject.labels:  # a subject with no speaker's name is a speaker of its own
         codes, labels = np.where(codes < 0, len(labels) + subject.values, codes), labels + subject.labels
-    codes, used = pd.factorize(codes)
-    names = np.array([*labels, "unnamed"], object)[used]
-    merged, names = pd.factorize(names)
+    codes, names = pd.factorize(np.array([*labels, "unnamed"], object)[codes])
     named = _first_of(data, _SESSIONS, rows)
     own = [as_categories(each).values for each in [named or subject] if each]
     if stamp and not named:  # a probe never stays in place overnight
@@ -257,20 +245,7 @@ def _speakers(
         own.append(np.unique([*days, ""], return_inverse=True)[1][stamp.values])
     kinds = {data.attrs.get("kind"), data.attrs.get("source_kind")}
     own = [] if image_dims(values) or kinds & {"cine", "components"} else own
-    return Column(name, merged[codes], [*names]), combinations(merged[codes], *own)
-
-
-def _wanted(data: xr.Dataset, columns: list[Column], wanted: list[Any], rows: tuple[str, ...]) -> np.ndarray:
-    """Mark the rows that are no padding, and have one of the wanted values in each column."""
-    kept = np.ones([data.sizes[dim] for dim in rows], bool).ravel()
-    if rows == ("subject", "token") and "start" in data.coords:
-        kept &= np.isfinite(spread(data, "start", rows).ravel())
-    for (name, codes, labels), values in zip(map(as_categories, columns), wanted, strict=True):
-        assert labels is not None
-        kept &= np.isin(
-            codes, [labels.index(choose(as_label(each), labels, name)) for each in np.atleast_1d(values)]
-        )
-    return kept
+    return Column(name, codes, [*names]), combinations(codes, *own)
 
 
 def _token_numbers(
@@ -308,17 +283,6 @@ def _renumbered(numbers: np.ndarray, kept: np.ndarray) -> np.ndarray:
     result = np.full(len(numbers), -1)
     result[kept] = combinations(numbers[kept])
     return result
-
-
-def _firsts(token: np.ndarray) -> np.ndarray:
-    """Return each token's first row."""
-    numbers, first = np.unique(token, return_index=True)
-    return first[numbers >= 0]
-
-
-def _per_token(column: Column, token: np.ndarray) -> Column:
-    used = token >= 0
-    return column._replace(values=averages.group_mean(column.values[used], token[used]))
 
 
 def _time_stamps(data: xr.Dataset, rows: tuple[str, ...]) -> Column | None:

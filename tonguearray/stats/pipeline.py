@@ -12,12 +12,12 @@ from tonguearray.errors import InputError
 from tonguearray.grid import AXES
 from tonguearray.schema import validate
 from tonguearray.stats import averages, engine, speakers, traces, variables, words
-from tonguearray.stats.columns import one_of_each
 from tonguearray.stats.design import find_design
+from tonguearray.stats.groups import one_of_each
 from tonguearray.stats.observations import Observations, Question, observe
-from tonguearray.stats.result import labelled, peak_place
+from tonguearray.stats.result import labelled, peak_of, peak_place
 from tonguearray.stats.rotation import Draws
-from tonguearray.stats.stages import Stages, set_up
+from tonguearray.stats.stages import Stages
 from tonguearray.stats.variables import Names, as_list, image_dims
 from tonguearray.store import provenance
 from tonguearray.store.identity import digest
@@ -104,10 +104,14 @@ def contrast(
     >>> round(float(result["difference"].sel(point=15, space="x"))), float(result["overall_p"]) < 0.01
     (2, True)
     """
-    draws = _draws(permutations, seed)
+    if not (isinstance(permutations, int | np.integer) and _DRAWS[0] <= permutations <= _DRAWS[1]):
+        raise InputError(f"Give from {_DRAWS[0]} to {_DRAWS[1]:,} permutations, not {permutations}.")
+    if not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise InputError(f"The seed must be a whole number from 0, not {seed!r}.")
+    draws = Draws(int(permutations), int(seed))
     asked = Question(by, levels, as_list(within), as_list(adjust_for), interaction, items, where or {})
     seen = observe(data, asked, variable, predicted=predicted)
-    stages = set_up(design := find_design(seen.tokens, blocks))
+    stages = Stages(design := find_design(seen.tokens, blocks))
     if align is not False and not design.alone:
         variables.check_template(seen.values, seen.data)
     if align is not False and design.apart:
@@ -115,36 +119,33 @@ def contrast(
     settings = _settings(seen, stages, asked) | {"permutations": draws.size, "seed": draws.seed}
     settings |= {"align": align, "blocks": blocks, "predicted": predicted, "speaker_images": speaker_images}
 
-    grid = averages.boxes(seen.places.shape, averages.BLOCK_VALUES // len(stages.model.owner))
+    places = seen.places
+    grid = averages.boxes(places.shape, averages.BLOCK_VALUES // len(stages.model.owner))
     frame, means_in = _cell_means(seen, stages, grid, align)
-    arrays, digests = _compared(seen, engine.Job(stages, draws), grid, means_in, faces=speaker_images)
+    faces = image_dims(places) == AXES and places.name in ("image", "mask")
+    arrays, digests = engine.compare(seen, stages, draws, grid, means_in, own=speaker_images or not faces)
     counts, notes = arrays.pop("counts", None), [*design.notes, *seen.notes]
-    result = labelled(arrays, seen.places, stages).assign_attrs(provenance(settings, digest(digests)))
+    result = labelled(arrays, places, stages).assign_attrs(provenance(settings, digest(digests)))
 
-    peak = words.peak_of(result)
-    box = tuple(slice(peak[str(dim)], peak[str(dim)] + 1) for dim in seen.places.dims)
+    peak = peak_of(result)
     found = speakers.each_speaker(seen, design, frame, peak, draws, blocks)
-    found |= _agreeing(stages, peak.get("pair", 0), means_in(box))
+    if not design.alone:
+        means = inside(means_in(tuple(slice(peak[str(dim)], peak[str(dim)] + 1) for dim in places.dims)))
+        found["speaker_agrees"] = (
+            "speaker",
+            seen.run([task(engine.sides, stages, peak.get("pair", 0), means)])[0],
+        )
     result = result.assign(found | peak_place(result, peak, seen) | traces.drawn_palates(seen, design, frame))
-    if counts is not None:
-        notes += words.about_gaps(result, design.tokens.by, counts.reshape(len(counts), -1), seen.unmeasured)
+    notes += [] if counts is None else words.about_gaps(result, design.tokens.by, counts, seen.unmeasured)
     summary = words.summary(result, design, peak, notes)
     return validate(result.assign_attrs(kind="contrast", design=design.name, peak=peak, summary=summary))
-
-
-def _draws(permutations: int, seed: int) -> Draws:
-    if not (isinstance(permutations, int | np.integer) and _DRAWS[0] <= permutations <= _DRAWS[1]):
-        raise InputError(f"Give from {_DRAWS[0]} to {_DRAWS[1]:,} permutations, not {permutations}.")
-    if not (isinstance(seed, int | np.integer) and seed >= 0):
-        raise InputError(f"The seed must be a whole number from 0, not {seed!r}.")
-    return Draws(int(permutations), int(seed))
 
 
 def _settings(seen: Observations, stages: Stages, asked: Question) -> dict[str, Any]:
     design, tokens = stages.design, stages.design.tokens
     return {
         "by": tokens.by.name,
-        "levels": stages.levels[0],
+        "levels": stages.labels["level"],
         "numeric": tokens.by.numeric,
         "within": [each.name for each in tokens.within],
         "adjust_for": [each.name for each in tokens.covariates],
@@ -160,41 +161,12 @@ def _cell_means(
     seen: Observations, stages: Stages, grid: np.ndarray, align: bool | None
 ) -> tuple[traces.Frame, Callable[[Box], Any]]:
     """Return the common frame, and a function that gives the cells' means in a box, or a task for them."""
-    tokens, shape = stages.design.tokens, seen.places.shape
-    frame, session = traces.Frame(np.unique(tokens.session)), tokens.session[one_of_each(stages.cell)]
+    tokens, frame = stages.design.tokens, traces.Frame()
+    session = tokens.session[one_of_each(stages.cell)]
     if grid.size > 1 and not traces.are_traces(seen.places):
-        return frame, lambda box: task(frame.means, inside(seen.sums(tokens, stages.cell, box)), session, ())
-    (found,) = averages.run([seen.sums(tokens, stages.cell)], "Averaging")
+        return frame, lambda box: task(frame.means, inside(seen.sums(tokens, stages.cell, box)), session)
+    (found,) = seen.run([seen.sums(tokens, stages.cell)], "Averaging")
     if traces.are_traces(seen.places):
         frame = traces.find_frame(seen, stages.design, stages.cell, found, align)
-    whole = [each.reshape(-1, *shape) for each in frame.means(found, session, shape)]
+    whole = [each.reshape(-1, *seen.places.shape) for each in frame.means(found, session)]
     return frame, lambda box: tuple(each[:, *box].reshape(len(each), -1) for each in whole)
-
-
-def _compared(
-    seen: Observations, job: engine.Job, grid: np.ndarray, means_in: Callable[[Box], Any], *, faces: bool
-) -> tuple[engine.Arrays, list[str]]:
-    """Test every place. Speakers' own images are kept only if their ``faces`` are wanted."""
-    places, wanted = seen.places, np.ones(seen.places.shape, bool)
-    if "tested" in places.coords:
-        wanted = places["tested"].variable.set_dims(places.sizes).values
-    if image_dims(places):
-        job = engine.with_floors(job, grid, means_in, wanted)
-    own = faces or image_dims(places) != AXES or places.name not in ("image", "mask")
-    dtype = np.float32 if image_dims(places) else np.result_type(places.dtype, np.float32)
-    arrays, digests = engine.over_blocks(job, grid, means_in, wanted, dtype, speakers=own)
-    if np.isnan(arrays["p_value"]).all():
-        raise InputError(
-            f"No place is measured in every level in enough {job.stages.design.units} to be compared. Check "
-            "the data for gaps."
-        )
-    return arrays, digests
-
-
-def _agreeing(stages: Stages, pair: int, means: Any) -> dict[str, Any]:
-    """Say whether each speaker goes with the difference at the peak, given the cells' means there."""
-    if stages.design.alone:
-        return {}
-    return {
-        "speaker_agrees": ("speaker", averages.run([task(engine.sides, stages, pair, inside(means))], "")[0])
-    }

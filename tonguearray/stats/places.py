@@ -1,5 +1,7 @@
 """Naming a contrast's places and directions as a speech scientist would."""
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 import xarray as xr
 
@@ -9,15 +11,18 @@ _SPACE = {"x": ("back", "forward"), "y": ("down", "up"), "z": ("towards -z", "to
 _LPS = (("to the right", "to the left"), ("forward", "back"), ("down", "up"))
 
 
+def largest(values: np.ndarray, dims: Sequence[Hashable]) -> dict[str, int]:
+    """The position of the largest value along each of its dimensions."""
+    return dict(zip(map(str, dims), map(int, np.unravel_index(values.argmax(), values.shape)), strict=True))
+
+
 def vector_dims(result: xr.Dataset) -> tuple[str, ...]:
     """The dimension along which the values are the parts of a step in space, if there is one."""
     dims = result["difference"].dims
     if "space" in dims and set(result["space"].values) <= set(_SPACE):
         return ("space",)
-    lps = (
-        "component" in dims and "along" not in dims and [*result["component"].values] in ([*"xyz"], [0, 1, 2])
-    )
-    return ("component",) if lps else ()
+    lps = "component" in dims and [*result["component"].values] in ([*"xyz"], [0, 1, 2])
+    return ("component",) if lps and "along" not in dims else ()
 
 
 def axis_names(result: xr.Dataset, index: dict[str, int]) -> tuple[str, ...]:

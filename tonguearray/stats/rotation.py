@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from tonguearray.jit import kernel
 from tonguearray.stats.estimates import Estimate, Sources
-from tonguearray.stats.kernels import largest_scores
-from tonguearray.stats.regression import Fit, inverse, sums
+from tonguearray.stats.groups import combinations, inverse, sums
 
 ALPHA = 0.05
 _NUMBERS_AT_A_TIME = 1 << 21
+_TINY = np.float32(1e-12)
 _FEW_SIGNS = 16  # arrangements of a source's signs, at which its draws are half signs and half noise
 _TAILS = 3  # degrees of freedom of the Student's t that real speakers' errors are taken to follow
 
@@ -29,113 +30,173 @@ class Draws(NamedTuple):
     seed: int
 
 
-def null_scores(found: Estimate, pattern: np.ndarray, floor: float, draws: Draws) -> np.ndarray:
+def null_scores(found: Estimate, floor: float, draws: Draws) -> np.ndarray:
     """Return the largest score of the places that vary in each draw, with the estimate and without it."""
     places = np.flatnonzero(found.varies)
-    places = places[np.lexsort((pattern[places], found.nominal[pattern[places]]))]
+    places = places[np.lexsort((found.pattern[places], found.nominal[places]))]
     if not len(places):
         return np.zeros((2, draws.size))
-    models, scale = [each.model for each in found.sources], inverse(np.sqrt(found.variance[places] + floor))
-    set_sizes = np.concatenate([np.bincount(model.sets) for model in models])
-    source_sizes = np.concatenate([np.bincount(m.category[m.members], minlength=m.sizes[1]) for m in models])
-    order = np.lexsort(
-        [
-            np.concatenate(each)
-            for each in zip(*((m.sets, 0 * m.sets + n) for n, m in enumerate(models)), strict=True)
-        ]
-    )
-    tops = np.concatenate([_tops(each, found, places, pattern[places], floor) for each in found.sources])
-    tops[:, :, 0] = (tops[:, :, 0] * scale).clip(-1e6, 1e6)
-    rows = np.concatenate([each.rows[:, places] for each in found.sources])[order] * scale
-    freedom = np.concatenate([each.freedom for each in found.sources])
-    rows, tops, floors, freedom = (
-        np.ascontiguousarray(np.moveaxis(each, -1, 0), np.float32)
-        for each in (rows, tops, floor * scale**2, freedom)
-    )
-    seen = np.concatenate([each.seen for each in found.sources])[order].T.copy()
-    layout = (
-        pattern[places],
-        seen,
-        freedom,
-        found.nominal,
-        *(np.append(0, np.cumsum(sizes)) for sizes in (set_sizes, source_sizes)),
-    )
-
+    # The kernel takes the rows of all sources together, sorted by their source and their set.
+    models, error = [each.whole.model for each in found.sources], np.sqrt(found.se[places] ** 2 + floor)
+    source = np.concatenate([model.category + n * models[0].sizes[1] for n, model in enumerate(models)])
+    sets = combinations(source, np.concatenate([model.family for model in models]))
+    order = np.argsort(sets, kind="stable")
+    rows = np.concatenate([each.rows[:, places] for each in found.sources])[order] / error
+    seen = np.concatenate([each.seen for each in found.sources])[order]
+    tops = np.concatenate([_tops(each, found, places, error, floor) for each in found.sources], axis=2)
+    floors = (np.array([0 * error, found.lowest[places]]) + floor) / error**2
+    given = [np.ascontiguousarray(each.T, np.float32) for each in (rows, tops, floors, seen)]
+    given += [
+        found.nominal[places],
+        found.pattern[places],
+        source[order],
+        np.append(0, np.bincount(sets).cumsum()),
+    ]
     random, step, result = np.random.default_rng(draws.seed), max(_NUMBERS_AT_A_TIME // len(order), 256), []
     for start in range(0, draws.size, step):
-        count = min(step, draws.size - start)
-        drawn, leads = zip(*(_directions(each, random, count) for each in found.sources), strict=True)
-        both = np.concatenate([np.concatenate(drawn)[order], *leads], dtype=np.float32)
-        result.append(largest_scores(rows, tops, floors, *layout, both))
+        directions = [_directions(each, random, min(step, draws.size - start)) for each in found.sources]
+        drawn, leads = (np.concatenate(each, dtype=np.float32) for each in zip(*directions, strict=True))
+        result.append(_largest(drawn[order], leads, *given))
     return np.concatenate(result, axis=1)
 
 
 def _blur(sources: Sources) -> np.ndarray:
     """Return the size of the noise in each source's draws, beside signs of size 1."""
-    sizes = np.bincount(sources.model.category, minlength=sources.model.sizes[1])
+    sizes = np.bincount(sources.whole.model.category, minlength=len(sources.freedom))
     return _FEW_SIGNS * 0.5 ** sizes.clip(max=60)
 
 
 def _directions(sources: Sources, random: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Draw directions, and return their parts along the residual rows and along each source's top row.
 
-    Where units' plain means are compared, a direction turns each one's sign, as in the wild bootstrap. That
-    is right even if some scatter far more than others. Few units have too few signs, so noise blurs them.
+    Where plain means are compared, a direction turns each row's sign, as in the wild bootstrap. That is
+    right even if some scatter far more than others. Few rows have too few signs, so noise blurs them.
     """
-    model, source, blur = sources.model, sources.model.category, _blur(sources)
-    along = (sources.shares / np.sqrt(np.bincount(source, sources.shares**2).clip(1e-300))[source])[:, None]
+    model, source, blur = sources.whole.model, sources.whole.model.category, _blur(sources)
+    along = (sources.shares * inverse(np.sqrt(sums(sources.shares**2, source)))[source])[:, None]
     drawn, noise = np.zeros((len(source), count), np.float32), np.ones((len(source), 1))
-    if sources.signed:
+    if not model.terms:
         drawn += (random.integers(2, size=drawn.shape, dtype=np.int8) * 2 - 1) * along.astype(np.float32)
         noise = (blur[source] / np.sqrt(np.bincount(source)[source]))[:, None]
     if noise.max() > 1e-4:
         drawn += random.standard_normal(drawn.shape, np.float32) * noise.astype(np.float32)
     leads = (along.T * (source == np.arange(len(blur))[:, None])).astype(np.float32) @ drawn
-    if model.covariates.size:  # residuals have no part along the covariates, so neither has a draw
-        drawn = Fit(model, np.ones((len(source), 1))).residuals(drawn, slice(None))
-    return drawn, leads
+    # Residuals have no part along the covariates, so neither has a draw.
+    return sources.whole.residuals(drawn) if model.terms else drawn, leads
 
 
 def _tops(
-    sources: Sources, found: Estimate, places: np.ndarray, pattern: np.ndarray, floor: float
+    sources: Sources, found: Estimate, places: np.ndarray, size: np.ndarray, floor: float
 ) -> np.ndarray:
-    """Return ``(source, null, 2, place)``: each top row, and a factor that keeps the rows' mean square.
+    """Return ``(4, null, source, place)`` values, in units of each place's ``size``, that describe a source.
 
-    The estimate's error is taken to be its distance from a robust estimate, one step of that for Student's
-    t. Few residuals give too few directions to tell distant places apart, so there a ramp is added.
+    They are its top row, a factor that keeps the rows' mean square, its whole sum of squares, and 1 over its
+    degrees of freedom. In the second null, the estimate's error is taken to be its distance from a robust
+    estimate, one step of that for Student's t. Few residuals give too few directions to tell distant places
+    apart, so there a ramp is added.
     """
-    source, count = sources.model.category, sources.model.sizes[1]
-    rows, variance = sources.rows[:, places], sources.variance[:, places]
-    own = variance * inverse(found.variance[places]) * found.difference[places]
+    source, count, pattern = sources.whole.model.category, len(sources.freedom), found.pattern[places]
+    rows, variance, freedom = (
+        sources.rows[:, places],
+        sources.variance[:, places],
+        sources.freedom[:, pattern],
+    )
+    own = variance / found.se[places] ** 2 * found.difference[places]
     along = sources.shares[:, None] * sources.seen[:, pattern]
     weighted = along * inverse(rows**2 + _TAILS * variance[source])
     error = -sums(weighted * rows, source, count) * inverse(sums(weighted * along, source, count))
     error *= np.sqrt(sums(along**2, source, count))
     if not floor:
-        error += np.sqrt(variance) * np.outer(_blur(sources).clip(max=2), places / len(found.variance) - 0.5)
-    squares = variance * sources.freedom[:, pattern]
-    factor = np.sqrt((squares + variance) * inverse(squares + error**2))
-    return np.moveaxis(np.array([(own, np.ones(own.shape)), (error, factor)]), 2, 0)
+        error += np.sqrt(variance) * np.outer(_blur(sources).clip(max=2), places / len(found.se) - 0.5)
+    squares = variance * freedom
+    factor = np.array([np.ones(own.shape), np.sqrt((squares + variance) * inverse(squares + error**2))])
+    top = (np.array([own, error]) / size).clip(-1e6, 1e6)
+    return np.array([top, factor, (squares / size**2 + top**2) * factor**2, [inverse(freedom)] * 2])
 
 
-class Verdict(NamedTuple):
-    """Each place's p-value, and half the width of its band."""
+@kernel
+def _largest(
+    drawn: np.ndarray,
+    leads: np.ndarray,
+    rows: np.ndarray,
+    tops: np.ndarray,
+    floors: np.ndarray,
+    seen: np.ndarray,
+    nominal: np.ndarray,
+    pattern: np.ndarray,
+    sources: np.ndarray,
+    sets: np.ndarray,
+) -> np.ndarray:
+    """Return the largest score over the places, for each null and draw.
 
-    p_value: np.ndarray
-    reach: np.ndarray
+    Each place has residual ``rows``, ``tops``, two ``floors`` (one is added to the variance, and the other
+    bounds it), and a ``pattern`` of gaps that says which rows are ``seen``. Each row has one of the
+    ``sources``, and ``sets`` holds the bounds of their sets.
+    """
+    size, bounds = drawn.shape[1], np.searchsorted(sources, np.arange(len(leads) + 1))
+    result, dot, squares = np.zeros((2, size)), np.zeros(size, np.float32), drawn * drawn
+    estimates, variances, largest = np.zeros((3, 2, size), np.float32)
+    for place in range(len(rows)):
+        if place == 0 or pattern[place] != pattern[place - 1]:
+            scales = leads * leads  # which bring each source's part of a draw to length 1 among its residuals
+            for each in range(len(sets) - 1):
+                first, last = sets[each], sets[each + 1]
+                own = seen[pattern[place], first:last]
+                total, share = own @ drawn[first:last], np.float32(1 / max(own.sum(), 1))
+                scales[sources[first]] += own @ squares[first:last] - total * total * share
+            scales = np.float32(1) / np.sqrt(np.maximum(scales, _TINY))
+        for source in np.flatnonzero(tops[place, :, 0, 3]):
+            first, last = bounds[source], bounds[source + 1]
+            np.dot(rows[place, first:last], drawn[first:last], dot)
+            lead, scale = leads[source], scales[source]
+            for null in range(2):
+                top, factor, whole, share = tops[place, source, null]
+                estimate, variance = estimates[null], variances[null]
+                for draw in range(size):
+                    part = (dot[draw] + top * lead[draw]) * scale[draw] * factor
+                    estimate[draw] += part
+                    variance[draw] += (whole - part * part) * share
+        added, lowest = floors[place, 0], max(floors[place, 1], _TINY)
+        for null in range(2):
+            estimate, variance, best = estimates[null], variances[null], largest[null]
+            for draw in range(size):
+                best[draw] = max(best[draw], estimate[draw] ** 2 / max(variance[draw] + added, lowest))
+                estimate[draw] = variance[draw] = 0
+        if place + 1 == len(rows) or nominal[place + 1] != nominal[place]:
+            result = np.maximum(result, (nominal[place] - 0.5) * np.log1p(largest / nominal[place]))
+            largest[:] = 0
+    return result
 
 
-def verdict(
-    difference: np.ndarray, error: np.ndarray, nominal: np.ndarray, least: np.ndarray, nulls: np.ndarray
-) -> Verdict:
-    """Judge each difference against the largest by chance. The band leaves out 0 just where p ≤ 0.05.
+def judged(found: dict[str, np.ndarray], floors: np.ndarray, nulls: np.ndarray) -> dict[str, np.ndarray]:
+    """Add t, the band and p-values to a family's ``(difference, place)`` estimates, given its null scores."""
+    varies = found.pop("varies")
+    nominal, least = found.pop("nominal")[varies], found.pop("least")[varies]
+    difference, se, df = (found[name][varies] for name in ("difference", "se", "df"))
+    t = 0 * found["se"]  # t is 0 where no unit shows any difference
+    p_value, reach = 1 + t, t.copy()
+    t[varies] = difference / se
+    if len(se) > 1:
+        error = np.sqrt(se**2 + floors.repeat(varies.sum(axis=1)))
+        p_value[varies], limit = _corrected(np.abs(difference) / error, nominal, least, nulls)
+    else:  # one number needs no correction
+        error, limit = se, special.stdtrit(df, 1 - ALPHA / 2)
+        p_value[varies] = (2 * special.stdtr(df, -np.abs(t[varies]))).clip(1e-30)
+    reach[varies] = error * limit
+    low, high = found["difference"] - reach, np.add(found["difference"], reach, out=reach)
+    return found | {"t": t, "low": low, "high": high, "p_value": p_value}
+
+
+def _corrected(
+    t: np.ndarray, nominal: np.ndarray, least: np.ndarray, nulls: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Judge each t against the largest by chance: return its p-value, and the t at which that would be 0.05.
 
     Places with gaps have fewer ``nominal`` degrees of freedom, so t is first brought to a score that is near
     a normal deviate's square (Wallace, "Bounds on normal approximations to Student's and the chi-square
     distributions"). The draws cannot tell how rare a very clear difference is. There Bonferroni's bound
     serves, with the ``least`` degrees of freedom of any source.
     """
-    t = np.abs(difference) / error
     score = (nominal - 0.5) * np.log1p(t * t / nominal)
     (null, without), count = np.sort(nulls, axis=1), nulls.shape[1] + 1
     best, rank = score.max(), int(ALPHA * count)
@@ -143,13 +204,6 @@ def verdict(
     null = without if best > max(null[-rank], without[-rank]) else null
     p_value = np.maximum((count - null.searchsorted(score)) / count, overall)
     clear = p_value <= ALPHA
-    p_value[clear] = np.fmin(
-        p_value[clear], (2 * len(t) * special.stdtr(least[clear], -t[clear])).clip(1e-30)
-    )
-    return Verdict(p_value, error * np.sqrt(nominal * np.expm1(null[-rank] / (nominal - 0.5))))
-
-
-def single_verdict(t: np.ndarray, error: np.ndarray, freedom: np.ndarray) -> Verdict:
-    """Judge one number, which needs no correction, by Student's t."""
-    p_value = 2 * special.stdtr(freedom, -np.abs(t))
-    return Verdict(p_value.clip(1e-30), error * special.stdtrit(freedom, 1 - ALPHA / 2))
+    bound = 2 * len(t) * special.stdtr(least[clear], -t[clear])
+    p_value[clear] = np.fmin(p_value[clear], bound.clip(1e-30))
+    return p_value, np.sqrt(nominal * np.expm1(null[-rank] / (nominal - 0.5)))

@@ -7,22 +7,11 @@ import xarray as xr
 from tonguearray.grid import apply_affine
 from tonguearray.schema import validate
 from tonguearray.stats.rotation import ALPHA
+from tonguearray.stats.speakers import OWN_TEST
 from tonguearray.stats.variables import affine_name, image_dims
 
 _TESTED = ["difference", "low", "high", "p_value", "speakers", "agreeing", "t", "se", "df"]
-_OWN = [
-    "speaker_p",
-    "speaker_peak_difference",
-    "speaker_peak_t",
-    "speaker_peak_se",
-    "speaker_peak_df",
-    "speaker_peak_p",
-]
-_MEANS = {
-    "level_mean": "means",
-    "speaker_difference": "speaker-differences",
-    "speaker_mean": "speaker-means",
-}
+_MEANS = {"level_mean": "means", "speaker_difference": "speaker-differences", "speaker_mean": "speaker-means"}
 
 
 def tables(dataset: xr.Dataset) -> dict[str, pd.DataFrame]:
@@ -47,36 +36,28 @@ def tables(dataset: xr.Dataset) -> dict[str, pd.DataFrame]:
     ['point', 'space', 'difference', 'low', 'high', 'p_value', 'speakers', 'agreeing', 't', 'se', 'df']
     """
     dataset = validate(dataset, "contrast")
-    overall = {
-        name: dataset[name].item() for name in ("overall_p", "smallest_p", "peak_frame") if name in dataset
-    }
+    overall = {"design": dataset.attrs["design"]}
+    overall |= {n: dataset[n].item() for n in ("overall_p", "smallest_p", "peak_frame") if n in dataset}
     if "peak_position" in dataset:
         overall |= dict(zip(("peak_x", "peak_y", "peak_z"), dataset["peak_position"].values, strict=True))
     images = image_dims(dataset["difference"])
     rows_of = _significant if images else lambda result: _rows(result[[n for n in _TESTED if n in result]])
-    found = {
-        "differences": rows_of(dataset),
-        "overall": pd.DataFrame([{"design": dataset.attrs["design"], **overall}]),
-    }
+    found = {"differences": rows_of(dataset), "overall": pd.DataFrame([overall])}
     if "speaker_p" in dataset:
-        found["speakers"] = _rows(dataset[_OWN]).rename(columns=lambda name: name.removeprefix("speaker_"))
+        found["speakers"] = _rows(dataset[OWN_TEST]).rename(
+            columns=lambda name: name.removeprefix("speaker_")
+        )
     if "simple_difference" in dataset:
         found["simple-differences"] = rows_of(simple(dataset))
-    means = {
-        title: _rows(dataset[[name]]).dropna(subset=name)
-        for name, title in _MEANS.items()
-        if name in dataset and not images
-    }
-    return found | means
+    for name, title in _MEANS.items():
+        if name in dataset and not images:
+            found[title] = _rows(dataset[[name]]).dropna(subset=name)
+    return found
 
 
 def simple(result: xr.Dataset) -> xr.Dataset:
     """Return the differences at each level of an interaction, under the names of a contrast's own."""
-    names = {
-        name: str(name).removeprefix("simple_")
-        for name in result.variables
-        if str(name).startswith("simple_")
-    }
+    names = {n: n.removeprefix("simple_") for n in map(str, result.variables) if n.startswith("simple_")}
     return result.drop_dims("pair", errors="ignore").drop_vars(_TESTED, errors="ignore").rename(names)
 
 

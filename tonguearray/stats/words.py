@@ -6,9 +6,10 @@ import numpy as np
 import xarray as xr
 
 from tonguearray.names import listed
-from tonguearray.stats.columns import Column, combinations, is_steady, one_of_each
+from tonguearray.stats.columns import Column
 from tonguearray.stats.design import Design
-from tonguearray.stats.places import direction, place_name, vector_dims
+from tonguearray.stats.groups import combinations, is_steady, one_of_each
+from tonguearray.stats.places import direction, largest, place_name, vector_dims
 from tonguearray.stats.rotation import ALPHA
 from tonguearray.stats.tidy import simple
 from tonguearray.stats.variables import image_dims, is_ordered
@@ -16,51 +17,22 @@ from tonguearray.stats.variables import image_dims, is_ordered
 _MOST_LINES = 12
 _SMALLEST_TOLD = 0.0001
 _NAMED = np.sin(np.radians(22.5))  # share of a movement from which a direction is named, as on a compass
-_MORE_GAPS, _CLEARLY = (
-    0.1,
-    3,
-)  # a share of the tokens, and standard errors, by which gaps must differ to be told
-
-
-def peak_of(result: xr.Dataset) -> dict[str, int]:
-    """Find the largest of the significant differences, or else the one that comes nearest to being so.
-
-    A point is judged by its whole movement, or by the significant parts of that, and the largest is the peak.
-    """
-    difference, significant = result["difference"].values, result["p_value"].values <= ALPHA
-    if not (dims := result["difference"].dims):
-        return {}
-    axes = tuple(dims.index(dim) for dim in vector_dims(result))
-    if significant.any() and "measure" not in dims:
-        size = np.where(significant, difference * difference, 0)
-        whole = size.sum(axis=axes, keepdims=True)
-    else:
-        width = result["high"].values - result["low"].values
-        tested = width > 0
-        size, width = np.where(tested, np.abs(difference), 0), np.where(tested, width, 0)
-        whole = (size * size).sum(axis=axes, keepdims=True) / (size * width).sum(
-            axis=axes, keepdims=True
-        ).clip(1e-30)
-        if significant.any():
-            whole *= significant.any(axis=axes, keepdims=True)
-        size = np.where(np.isnan(result["p_value"].values), 0, size + 1e-30)
-    size *= whole == whole.max()
-    return dict(zip(map(str, dims), map(int, np.unravel_index(size.argmax(), size.shape)), strict=True))
+_MORE_GAPS, _CLEARLY = 0.1, 3  # gaps are told if they differ by this share of the tokens, and so many SE
 
 
 def summary(result: xr.Dataset, design: Design, peak: dict[str, int], notes: list[str]) -> str:
     """Return the finding, a sentence or two to a line."""
-    overall = float(result["overall_p"])
-    found, interaction = overall <= ALPHA, design.tokens.factors[1:]
-    verdict = ("There is a difference", "No difference was found")
-    if interaction:
-        verdict = (f"The difference depends on {interaction[0].name}", "No interaction was found")
-    size = f"= {overall:.2g}" if overall >= _SMALLEST_TOLD else f"< {_SMALLEST_TOLD}"
+    overall, interaction = float(result["overall_p"]), design.tokens.factors[1:]
+    found, what = overall <= ALPHA, "interaction" if interaction else "difference"
+    verdict = f"The difference depends on {interaction[0].name}" if interaction else "There is a difference"
+    size = f"p = {overall:.2g}" if overall >= _SMALLEST_TOLD else f"p < {_SMALLEST_TOLD}"
+    if result["t"].size == 1:
+        size = f"t({result['df'].item():.1f}) = {result['t'].item():.2f}, {size}".replace(".0)", ")")
     which = "" if not peak else "largest " if found and "measure" not in peak else "clearest "
     lines = [
         _question(result, design),
-        f"{verdict[not found]} (p {size}).",
-        f"The {which}difference is {_amount(result, peak, design.tokens.factors)}{_where(result, peak)}.",
+        f"{verdict if found else f'No {what} was found'} ({size}).",
+        f"The {which}{what} is {_amount(result, peak, design.tokens.factors)}{_where(result, peak)}.",
     ]
     if found:
         lines[-1] += _agreement(result, design, peak)
@@ -80,12 +52,10 @@ def _question(result: xr.Dataset, design: Design) -> str:
     else:
         what = f"every pair of {by} {listed(levels)}" if levels[2:] else f"{by} {levels[1]} minus {levels[0]}"
     for name, _, labels in tokens.factors[1:]:
-        between = f"between {name} {listed(labels)}" if labels else f"with {name}"
         what += (
-            f", in {name} {labels[1]} minus in {labels[0]}"
-            if labels and not labels[2:]
-            else f", as it differs {between}"
+            f", as it differs between {name} {listed(labels)}" if labels else f", as it differs with {name}"
         )
+        what += f" ({labels[1]} minus {labels[0]})" if labels and not labels[2:] else ""
     for words, names in {"within": settings["within"], "at equal": settings["adjust_for"]}.items():
         what += f", {words} {' and '.join(names)}" if names else ""
     what += "".join(f", for {name} {' or '.join(each)}" for name, each in settings["where"].items())
@@ -143,17 +113,14 @@ def _where(result: xr.Dataset, peak: dict[str, int]) -> str:
 
 def _agreement(result: xr.Dataset, design: Design, peak: dict[str, int]) -> str:
     """Count the speakers who go with a significant difference, and name those who go against it."""
-    outer = design.outer
-    if design.alone or any(each.numeric for each in outer):
+    if design.alone or any(each.numeric for each in design.outer):
         return ""
     counts = f"{_at(result, 'agreeing', peak)} of {_at(result, 'speakers', peak)} {design.units}"
-    text = (
-        f" {counts} lie on their own side of the other group's mean."
-        if outer
-        else f" It goes that way in {counts}."
-    )
+    text, other = f" It goes that way in {counts}.", "It goes the other way in"
+    if design.outer:
+        text, other = f" {counts} differ that way from the other group's mean.", "Those who do not are"
     against = result["speaker"].values[result["speaker_agrees"].values < 0]
-    return f"{text} It goes the other way in {listed([*against], 20)}." if len(against) else text
+    return f"{text} {other} {listed([*against], 20)}." if len(against) else text
 
 
 def _at_each_level(result: xr.Dataset, design: Design, peak: dict[str, int]) -> list[str]:
@@ -177,22 +144,19 @@ def _own_tests(result: xr.Dataset, design: Design, peak: dict[str, int]) -> list
     some = "" if tested.all() else " who have enough"
     shown = (same & (p_value <= ALPHA)).sum()
     text = f"In their own tokens, {shown} of {tested.sum()} speakers{some} show it significantly there"
-    opposite = names[~same & (p_value <= ALPHA)]
-    return [
-        text + (f", and the opposite is significant in {listed([*opposite], 20)}." if len(opposite) else ".")
-    ]
+    if opposite := [*names[~same & (p_value <= ALPHA)]]:
+        text += f", and the opposite is significant in {listed(opposite, 20)}"
+    return [f"{text}."]
 
 
 def _scope(design: Design) -> str:
     """Say what the result holds for."""
     tokens, word = design.tokens, design.tokens.word
-    text = (
-        f"The result holds for {tokens.speakers[0]} alone"
-        if design.alone
-        else "The result holds for speakers like these"
+    text = "The result holds for " + (
+        f"{tokens.speakers[0]} alone" if design.alone else "speakers like these"
     )
     if word and word.name != tokens.by.name and design.new_words:
-        count = combinations(word.values).max() + 1
+        count = len(np.unique(word.values[word.known]))
         text += f", and for other words like these {count:,} (by {word.name})"
         if design.paired and is_steady(tokens.by.values, combinations(word.values)):
             text += ". If they come in minimal pairs, name the column of pairs as items"
@@ -200,7 +164,7 @@ def _scope(design: Design) -> str:
         text += ", and for these words only"
     if design.units == "blocks":
         text += (
-            ". The levels follow each other in time, and a session drifts, so blocks of tokens are compared"
+            ". The levels follow each other in time and a session drifts, so blocks of tokens are compared"
         )
     if design.alone and design.apart and design.units != "sessions":
         text += ". A level has only one session, so whatever else differed between the sessions counts too"
@@ -220,22 +184,13 @@ def about_gaps(result: xr.Dataset, by: Column, counts: np.ndarray, unmeasured: C
         return notes
     totals = (np.bincount(by.values) + lost)[:, None]
     shares, common = 1 - counts / totals, 1 - counts.sum(axis=0) / totals.sum()
-    error = np.sqrt(
-        (common * (1 - common)).clip(0) * (1 / totals[shares.argmax(0), 0] + 1 / totals[shares.argmin(0), 0])
-    )
-    p_value = result["p_value"].transpose(*["pair"] * ("pair" in result.dims), ...)
-    tested = np.isfinite(p_value.values).reshape(-1, counts.shape[1]).any(axis=0)
+    extremes = 1 / totals[shares.argmax(0), 0] + 1 / totals[shares.argmin(0), 0]
+    error = np.sqrt((common * (1 - common)).clip(0) * extremes)
+    tested = result["p_value"].variable.notnull().any({"pair"} & set(result.dims))
     excess = np.ptp(shares, axis=0)
-    excess *= tested & (excess > np.maximum(_MORE_GAPS, _CLEARLY * error))
+    excess *= tested.values.ravel() & (excess > np.maximum(_MORE_GAPS, _CLEARLY * error))
     if excess.any():
-        dims, own = [str(dim) for dim in p_value.dims if dim != "pair"], shares[:, excess.argmax()]
-        place = dict(
-            zip(
-                dims,
-                map(int, np.unravel_index(excess.argmax(), [result.sizes[d] for d in dims])),
-                strict=True,
-            )
-        )
+        own, place = shares[:, excess.argmax()], largest(excess.reshape(tested.shape), tested.dims)
         notes.append(
             f"Gaps are commoner in {by.labels[own.argmax()]} than in {by.labels[own.argmin()]} "
             f"({own.max():.0%} against {own.min():.0%} of tokens{_where(result, place)}). "
@@ -251,32 +206,21 @@ def _few(lines: list[str], name: str) -> list[str]:
 
 def _stretches(result: xr.Dataset) -> list[str]:
     """A line for each sensor, measure or pair, and each direction, that has significant places."""
-    difference = result["difference"]
-    dims, images = [*map(str, difference.dims)], image_dims(difference)
-    apart = [dim for dim in dims if not is_ordered(difference, dim)]
-    along = [dim for dim in dims if dim not in apart]
-    significant, p_value = result["p_value"].variable <= ALPHA, result["p_value"].variable
-    lines = []
-    for position in np.argwhere(significant.any(along).values) if apart else [()]:
+    difference, p_value = result["difference"].variable, result["p_value"].variable
+    dims, images, parts = [*map(str, difference.dims)], image_dims(result["difference"]), vector_dims(result)
+    apart = [dim for dim in dims if not is_ordered(result["difference"], dim)]
+    along = [dim for dim in dims if dim not in (*apart, *images)]
+    significant, lines = p_value <= ALPHA, []
+    for position in np.argwhere(significant.any([*along, *images]).values):
         index = dict(zip(apart, position, strict=True))
-        for sign in (1, -1):
-            own = (significant[index] & (difference.variable[index] * sign > 0)).values
-            if not own.any():
+        names = [place_name(result, dim, [n]) for dim, n in index.items() if dim not in parts]
+        for sign, word in {1: "more", -1: "less"}.items():
+            if not (own := significant[index] & (difference[index] * sign > 0)).any():
                 continue
-            names = [
-                place_name(result, dim, [n]) for dim, n in index.items() if dim not in vector_dims(result)
-            ]
-            names.append(direction(result, index, sign) or ("more" if sign > 0 else "less"))
-            where = [
-                place_name(
-                    result, dim, np.flatnonzero(np.moveaxis(own, axis, 0).reshape(own.shape[axis], -1).any(1))
-                )
-                for axis, dim in enumerate(along)
-                if dim not in images
-            ]
+            where = [place_name(result, dim, np.flatnonzero(own.any({*own.dims} - {dim}))) for dim in along]
             if images:
-                axes = tuple(n for n, dim in enumerate(along) if dim not in images)
-                share = own.any(axes).sum() / np.isfinite(p_value[index].values).any(axes).sum()
+                share = float(own.any(along).sum() / p_value[index].notnull().any(along).sum())
                 where.append(f"{100 * share:.2g}% of the tissue that was tested")
-            lines.append(f"  {', '.join(names)}" + (f": {'; '.join(where)}" if where else ""))
+            what = ", ".join([*names, direction(result, index, sign) or word])
+            lines.append(f"  {what}: {'; '.join(where)}" if where else f"  {what}")
     return _few(lines, "p_value")
