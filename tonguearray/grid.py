@@ -112,7 +112,8 @@ def nearest_rotation(matrix: np.ndarray) -> np.ndarray:
 def grid_of(data: xr.DataArray | xr.Dataset) -> Grid:
     """The grid of a volume, or of a dataset with one ``affine``, after any cropping or striding."""
     affine = data.get("affine") if isinstance(data, xr.Dataset) else data.attrs.get("affine")
-    if affine is None or np.shape(affine) != (4, 4) or any(axis not in data.coords for axis in AXES):
+    coords = data.coords.variables
+    if affine is None or np.shape(affine) != (4, 4) or any(axis not in coords for axis in AXES):
         raise InputError(
             "This array has no geometry. Read it with ta.io.read_volume(path), or take it from a store "
             "with ta.volume(dataset.sel(subject=..., frame=...))."
@@ -120,7 +121,7 @@ def grid_of(data: xr.DataArray | xr.Dataset) -> Grid:
     matrix = np.asarray(affine, dtype=float)
     if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix) < 4:
         raise InputError(f"The affine must be finite and invertible, but is {matrix.tolist()}.")
-    values = [np.atleast_1d(data.coords.variables[axis].values) for axis in AXES[::-1]]
+    values = [np.atleast_1d(coords[axis].values) for axis in AXES[::-1]]
     steps = [list(set((along[1:] - along[:-1]).tolist())) or [1] for along in values]
     if any(along.size == 0 for along in values) or any(len(step) > 1 or step[0] == 0 for step in steps):
         raise InputError("The z, y and x coordinates must be evenly spaced, and not empty. Select by slices.")

@@ -47,6 +47,7 @@ def block_of(nodes: Grid, voxels: Grid) -> np.ndarray:
     return np.rint(nodes.spacing / voxels.spacing).astype(np.int64)
 
 
+@lru_cache(maxsize=64)
 def working_order(grid: Grid) -> tuple[int, ...]:
     """Return the kernels' order of array axes. They are quick on wide planes, so a thin axis goes first."""
     thinnest = int(np.argmin(grid.shape))
@@ -60,6 +61,7 @@ def working_grid(grid: Grid) -> Grid:
     return transposed(grid, working_order(grid))
 
 
+@lru_cache(maxsize=256)
 def gaussian(sigma: float) -> np.ndarray:
     """Return the weights of a Gaussian for `filters.smooth`, with ``sigma`` in voxels."""
     if sigma < 0.6:  # a sampled bell this narrow has too little variance
