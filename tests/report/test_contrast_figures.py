@@ -81,6 +81,16 @@ def test_twenty_measures_have_twenty_panels():
     assert len(figure.axes) == 20 and not figure.get_suptitle()
 
 
+def test_the_map_of_a_contrast_counts_the_significant_places_in_each_frame(tmp_path):
+    result = ta.stats.contrast(samples.atlas(), by="group")
+    (clip,) = (page := Page(result, tmp_path)).clips("Every slice and frame")
+    significant = (result["p_value"] <= 0.05).any("component").transpose("frame", ...).values
+    counts = significant.reshape(len(significant), -1).sum(axis=1)
+    assert counts.any() and page.numbers(clip["curves"][0]["lines"][0]["values"]) == pytest.approx(
+        counts, abs=0.1
+    )
+
+
 def test_a_speakers_mean_image_leaves_only_on_request(tmp_path):
     noise = np.random.default_rng(0).random((6, 8, 8, 1))
     images = xr.DataArray(

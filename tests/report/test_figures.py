@@ -138,6 +138,17 @@ def test_measures_of_mri_stand_under_the_finest_tier():
     assert [text.xy[0] for text in texts] == pytest.approx([0.045, 0.145])
 
 
+def test_like_panels_keep_their_labels_clear_of_each_other_and_of_the_key():
+    contours = ta.phantom.contour_cohort(5, frames=5, points=6)
+    figure = ta.report.traces(contours.assign(contour=contours["contour"] - 200))
+    figure.draw_without_rendering()
+    boxes = [each.get_tightbbox() for each in (*figure.axes, *figure.legends)]
+    assert all(box.count_overlaps(boxes) == 1 and figure.bbox.contains(*box.p0) for box in boxes)
+    for axes in figure.axes:
+        name = axes.yaxis.label.get_window_extent()
+        assert not name.count_overlaps([text.get_window_extent() for text in axes.get_yticklabels()])
+
+
 def test_a_frame_is_not_named_after_an_event_that_was_cut_away(result):
     atlas = result("built")
     assert "s" in [caption.split()[0] for caption in moments(atlas).values()]

@@ -14,6 +14,8 @@ from tonguearray.recordings import Recording, recordings, spread
 from tonguearray.store.direct import direct
 
 UNTIMED_RATE = 10  # frames a second at which to play a recording that has no times
+OPENING = 8  # s of a recording, beyond which a figure could not tell single movements apart
+_MOST_SEARCHED, _MOST_UNTIMED = 20_000, 800  # frames, for such an opening
 # Coordinates that the package makes. Any other is one of the study's own columns.
 _BUILT_IN = {"subject", "frame", "time", "recording", "prompt", "file_frame", "start", "end", "duration"}
 _PLAYED = ("contours", "ema", "cine")  # the kinds whose tokens are chosen by name, even with one frame each
@@ -82,6 +84,17 @@ def recordings_of(own: xr.Dataset) -> list[Playable]:
             tiers = tiers | {"events": [(time, time, str(event)) for event, time in events.items()]}
         found.append(Playable(name, prompts[span.start], span, times, timed, tiers, audio, same))
     return found
+
+
+def opening(own: xr.Dataset) -> tuple[xr.Dataset, Playable]:
+    """Load the first seconds of a subject's first recording: their frames, and their clock and labels."""
+    found = _split(own.isel(frame=slice(_MOST_SEARCHED)))
+    first = next((each for each in found if len(each.frames) > 1), found[0])
+    if np.median([len(each.frames) for each in found]) < 2:
+        frames = np.concatenate([each.frames for each in found])[:_MOST_UNTIMED]
+    else:
+        frames = first.frames[first.time - first.time[0] <= (OPENING if first.timed else _MOST_UNTIMED - 1)]
+    return (own := with_frames(own, frames)), recordings_of(own)[0]
 
 
 def _intervals(own: xr.Dataset, names: np.ndarray) -> dict[str, dict[str, Tier]]:

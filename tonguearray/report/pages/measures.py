@@ -11,11 +11,11 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from tonguearray.annotations.playback import UNTIMED_RATE, Playable, own_traces, side_view
+from tonguearray.annotations.playback import UNTIMED_RATE, Playable, opening, own_traces, side_view
 from tonguearray.measures.tables import frame_measures, summary
 from tonguearray.names import choose
 from tonguearray.report.pages.section import BORROWED, Section, confidence_of
-from tonguearray.report.pages.traces import PAGE_VALUES, first_recordings, opening
+from tonguearray.report.pages.traces import PAGE_VALUES, first_recordings
 from tonguearray.report.style import (
     COLOURS,
     GREY,
@@ -36,6 +36,7 @@ from tonguearray.report.viewer.clips import Json, clip, colour_strip, curve, eac
 from tonguearray.report.viewer.shapes import sensor_series, shapes_scene
 from tonguearray.schema import require, validate
 from tonguearray.schema.gestures import LANDMARKS
+from tonguearray.store.direct import direct
 
 _MOST, _MOST_LABELS = 16, 60  # panels, and labels along one
 _LETTERS = 11  # of those labels, to each inch of the figure's width
@@ -57,7 +58,7 @@ def measure_sections(measures: xr.Dataset) -> Iterator[Section]:
         note = "The distance across the airway in the first recording, from the lips (top) to the larynx. "
         note += "Dark is a constriction. Grey was not measured, as a wall is missing from the mask."
         yield Section("The airway over time", note, partial(kymograph, measures))
-    if frame_measures(measures.isel(subject=[0], frame=[0])) or "position" in measures:
+    if "position" in measures or frame_measures(direct(measures).isel(subject=[0], frame=[0])):
         note = "In the first recording."
         yield Section("Measures over time", note, partial(measures_over_time, measures))
     yield Section("Summary", table=partial(summary, measures))

@@ -1,7 +1,6 @@
 """The page of contours, predictions or EMA. Its figures read a sample, so a long store costs no more."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,10 +13,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from tonguearray.annotations.playback import (
-    Playable,
+    OPENING,
     in_order,
+    opening,
     own_traces,
-    recordings_of,
     side_view,
     study_columns,
     with_frames,
@@ -48,7 +47,6 @@ from tonguearray.schema import require, validate
 PAGE_VALUES = 4_000_000  # numbers that a page's traces may hold, at about two bytes each
 MOST_POINTS, MOST_TRACES = 100, 60
 _RUNS, _RUN = 8, 250  # a sample is runs of frames, so that it touches few chunks of a long store
-_SECONDS, _FRAMES = 8, 20_000  # of a recording, beyond which single movements could not be told apart
 _TRACK_POINTS = 800
 _SENSOR_MARKS, _SENSOR_DOTS = "o^svDP*", 1200  # the dots of a sensor in a whole figure
 
@@ -63,7 +61,7 @@ def trace_sections(dataset: xr.Dataset) -> Iterator[Section]:
     if "sd" in dataset:
         yield Section("Predictions", figure=partial(predictions, samples))
     if "position" in dataset:
-        note = f"The sensors in each subject's first recording, for up to {_SECONDS} s."
+        note = f"The sensors in each subject's first recording, for up to {OPENING} s."
         yield Section("Tracks", note, partial(tracks, dataset))
     table = pd.DataFrame(map(_trace_row, samples))
     yield Section(
@@ -117,16 +115,6 @@ def first_recordings(own: xr.Dataset, most: int) -> tuple[xr.Dataset, str]:
         "report again with --subjects NAME, and with --recordings NAME or --frames FIRST-LAST."
     )
     return in_order(own.isel(frame=slice(stop))), note if stop < total else ""
-
-
-def opening(own: xr.Dataset) -> tuple[xr.Dataset, Playable]:
-    """Return the first seconds of a subject's first recording: their frames, and their clock and labels."""
-    found = recordings_of(own := first_recordings(own, _FRAMES)[0])
-    first = next((each for each in found if len(each.times) > 1), found[0])
-    times = (
-        first.times[first.times <= first.times[0] + _SECONDS] if first.timed else first.times[:_TRACK_POINTS]
-    )
-    return own.isel(frame=first.span).isel(frame=slice(len(times))), replace(first, times=times)
 
 
 def sample(dataset: xr.Dataset) -> list[xr.Dataset]:
