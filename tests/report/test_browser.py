@@ -1,5 +1,6 @@
 """The pages in real browsers."""
 
+import io
 import json
 import re
 import shutil
@@ -341,6 +342,8 @@ def test_tokens_their_contrast_and_measures_can_be_played(opened):
     assert (
         count(player, "#0072B2") and count(player, "#D55E00") and count(player, "#E8EBEE") > 100
     )  # the dots
+    dot = page.locator('.figure use[style="stroke: #000000"]').first  # and those of the figure
+    assert np.mean(Image.open(io.BytesIO(dot.screenshot())).convert("L")) > 90
 
     measures = ta.measures.measure(study.isel(frame=slice(16)))
     player = viewer(opened(measures), "Recordings")

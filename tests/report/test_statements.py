@@ -14,7 +14,7 @@ import xarray as xr
 import tonguearray as ta
 from tests.measures.test_coordination import said
 from tests.store.cohorts import cine, spoken
-from tonguearray.annotations.playback import in_order, own_traces, recordings_of
+from tonguearray.annotations.playback import in_order, own_traces, recordings_of, study_columns
 from tonguearray.report.pages import traces
 from tonguearray.report.style import MOST_PANELS
 from tonguearray.schema.gestures import LANDMARKS
@@ -153,6 +153,11 @@ def test_labels_lie_around_their_frames_and_interleaved_recordings_are_sorted_ou
     first, second = recordings_of(own)
     assert own["frame"].values[first.span].tolist() == [0, 2, 4]
     assert first.tiers["label"] == [(-0.5, 1.5, "x"), (1.5, 2.5, "y")] and second.columns["label"] == "z"
+
+
+def test_a_tokens_word_comes_before_its_neighbours():
+    columns = {"previous": "a", "age": 3, "vowel": "i", "label": "t", "words": "ati"}
+    assert list(study_columns(xr.Dataset(coords=columns))) == ["words", "label", "vowel", "previous", "age"]
 
 
 def test_coordination_has_its_lags_drawn_and_listed(tmp_path):

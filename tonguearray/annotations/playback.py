@@ -18,6 +18,7 @@ OPENING = 8  # s of a recording, beyond which a figure could not tell single mov
 _MOST_SEARCHED, _MOST_UNTIMED = 20_000, 800  # frames, for such an opening
 # Coordinates that the package makes. Any other is one of the study's own columns.
 _BUILT_IN = {"subject", "frame", "time", "recording", "prompt", "file_frame", "start", "end", "duration"}
+_RANKS = {"word": -2, "words": -2, "label": -1, "previous": 1, "following": 1, "parent": 1}  # among columns
 _PLAYED = ("contours", "ema", "cine")  # the kinds whose tokens are chosen by name, even with one frame each
 
 Tier = list[tuple[float, float, str]]  # each interval's start, end and label
@@ -122,14 +123,10 @@ def _takes(own: xr.Dataset) -> dict[str, xr.Variable]:
 
 def study_columns(own: xr.Dataset, *dims: str) -> dict[str, np.ndarray]:
     """Return the study's own columns that have just these dimensions: word and label first, numbers last."""
-    coords = own.coords.items()
-    found = {str(name): each.values for name, each in coords if each.dims == dims and name not in _BUILT_IN}
-    return dict(
-        sorted(
-            found.items(),
-            key=lambda item: (item[0] != "word", item[0] != "label", item[1].dtype.kind in "iuf"),
-        )
-    )
+    found = {str(name): each for name, each in own.coords.variables.items() if each.dims == dims}
+    names = [name for name in found if name not in _BUILT_IN]
+    names.sort(key=lambda name: _RANKS.get(name, 2 if found[name].dtype.kind in "iuf" else 0))
+    return {name: found[name].values for name in names}
 
 
 def in_order(own: xr.Dataset) -> xr.Dataset:

@@ -94,7 +94,7 @@ def panels(
             axes = figure.add_subplot(rows, columns, number + 1)
         axes.set_title(plain(title, int(1.3 * _CHARACTERS * width / columns)), size=10)
         axes.spines[["top", "right"]].set_visible(False)
-        if len(titles) > 6:  # ticks take most of a large figure's time
+        if margins or len(titles) > 6:  # ticks take most of a large figure's time
             axes.locator_params(nbins=4)
     return figure, figure.axes
 

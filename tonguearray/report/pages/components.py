@@ -30,7 +30,8 @@ def component_sections(data: xr.Dataset) -> Iterator[Section]:
     if lost := data.attrs.get("not_placed"):
         finding += f"\nLeft out, as they could not be placed on the template: {listed(list(lost))}."
     note = f"Each movie swings the template through 2.5 SD either way. The sign is arbitrary. {SIDES}"
-    yield Section("Components", note, viewer=partial(_swings, data), finding=finding)
+    alone = data.sizes["subject"] == 1  # so the template may well be that person's own image
+    yield Section("Components", note, viewer=partial(_swings, data), finding=finding, personal=alone)
     table = {"component": numbers, "share of the variance (%)": 100 * shares, "reliability (r)": reliability}
     note = "Neighbouring frames are alike, so a high r does not show that other speakers would agree."
     yield Section("Size and reliability", note, table=partial(pd.DataFrame, table))

@@ -258,7 +258,8 @@ def _difference_sheet(axes: Axes, one: xr.Dataset) -> None:
     most = np.abs(np.nan_to_num(values)).max() or 1
     sheet = axes.pcolormesh(x, y, values, cmap="RdBu_r", vmin=-most, vmax=most, shading="nearest")
     rows, columns = np.nonzero(one["p_value"].transpose(up, across).values <= ALPHA)
-    axes.scatter(x[columns], y[rows], s=min(12, 6000 / values.size), color="#111111", linewidth=0)
+    size = min(16, 8000 / values.size)  # a light rim shows them on the darkest colours
+    axes.scatter(x[columns], y[rows], size, "#111111", edgecolor="#F4F4F4", linewidth=size / 30)
     axes.set_ylabel(_dim_label(one, up))
     axes.set_title(f"{axes.get_title()} (dots: significant)".strip(), size=10)
     axes.figure.colorbar(sheet, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=difference_label(one))

@@ -239,7 +239,7 @@ class Viewer {
 function withColumns(entries, arrange) {
   const first = new Map(entries[0]?.columns), value = ({ columns }, wanted) => columns.find(([name]) => name === wanted)?.[1];
   const all = [...new Set(entries.flatMap(({ columns }) => columns.map(([name]) => name)))];
-  const telling = all.filter((name) => name !== "label" && entries.some((entry) => value(entry, name) !== first.get(name))).slice(0, 4);
+  const telling = all.filter((name) => !["label", "previous", "following", "parent"].includes(name) && entries.some((entry) => value(entry, name) !== first.get(name))).slice(0, 4);
   return entries.map((entry) => arrange(entry.name, telling.map((name) => value(entry, name))).filter(Boolean).join(" · "));
 }
 
