@@ -35,7 +35,7 @@ from scipy.io import wavfile
 
 import tonguearray as ta
 from benchmarks.common import DATA, table
-from benchmarks.scaling import Graphs, makespan, scheduler_costs
+from benchmarks.scaling import Graphs, replayed, scheduler_costs
 from tonguearray.cli import main
 from tonguearray.store.sources import StoreLocation
 
@@ -140,7 +140,8 @@ def _run(folder: Path, command: str, replay: bool) -> dict:
             if stop.code:
                 raise RuntimeError(f"{command}: {stop.code} {said.getvalue()}") from None
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-    return {"CPU s": time.process_time() - start, "peak MB": peak, "graphs": graphs.graphs}
+    seconds = time.process_time() - start
+    return {"CPU s": seconds, "peak MB": peak, "graphs": graphs.graphs, "driver": seconds - graphs.seconds}
 
 
 def study(kind: str, sizes: list[int], replay: bool = False) -> dict[str, dict]:
@@ -197,19 +198,16 @@ def tenfold(scale: float) -> None:
 
 def realtime(count: int) -> None:
     found = study("cine", [30 * CLIP] * count, replay=True)
-    per_graph, per_task = scheduler_costs()
-    rows = []
+    costs, rows = scheduler_costs(), []
     for step in ("import", "segment", "measure", "tokens", "contrast"):
-        seconds, graphs = found[step]["CPU s"], found[step]["graphs"]
-        driver = seconds - sum(each for graph in graphs for each, _ in graph.values())
-        spread = sum(per_graph + max(makespan(graph, 64), per_task * len(graph)) for graph in graphs)
+        seconds, graphs, driver = (found[step][key] for key in ("CPU s", "graphs", "driver"))
         rows.append(
             {
                 "step": step,
                 "CPU s": seconds,
                 "in the driver": driver,
                 "tasks": sum(map(len, graphs)),
-                "s on 64 cores": driver + spread,
+                "s on 64 cores": driver + replayed(graphs, 64, *costs),
             }
         )
     rows.append({"step": "all"} | {key: sum(row[key] for row in rows) for key in list(rows[0])[1:]})

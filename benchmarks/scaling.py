@@ -114,13 +114,21 @@ def mean(folder: Path) -> None:
 
 
 class Graphs(Callback):
-    """For each graph that is computed: every task's CPU seconds, and the tasks that it needs."""
+    """For each graph that is computed: every task's CPU seconds, and the tasks that it needs.
+
+    ``seconds`` also counts Dask's local scheduler, for which a replay charges a cluster's.
+    """
 
     def __init__(self) -> None:
         self.graphs: list[dict] = []
+        self.seconds = 0.0
 
     def _start(self, graph):
         self.graphs.append({})
+        self.seconds -= time.process_time()
+
+    def _finish(self, graph, state, failed):
+        self.seconds += time.process_time()
 
     def _pretask(self, key, graph, state):
         self.began = time.process_time()
@@ -163,6 +171,11 @@ def scheduler_costs() -> tuple[float, float]:
     return seconds[1], seconds[2]
 
 
+def replayed(graphs: list[dict], cores: int, per_graph: float, per_task: float) -> float:
+    """Seconds for graphs in turn, each of which waits for its workers or for the scheduler."""
+    return sum(per_graph + max(makespan(graph, cores), per_task * len(graph)) for graph in graphs)
+
+
 def cores(folder: Path, subjects: int) -> None:
     """The driver and the scheduler are serial. Disks, the network and the queue are taken to cost nothing."""
     cine = base = study_cohort(subjects, folder)
@@ -173,7 +186,7 @@ def cores(folder: Path, subjects: int) -> None:
         total = time.process_time() - start
     per_graph, per_task = scheduler_costs()
     work = [sum(seconds for seconds, _ in graph.values()) for graph in measured.graphs]
-    driver, widest = total - sum(work), len(measured.graphs[int(np.argmax(work))])
+    driver, widest = total - measured.seconds, len(measured.graphs[int(np.argmax(work))])
     counts = {"graphs": len(work), "tasks": sum(map(len, measured.graphs)), "tasks in the costliest": widest}
     table(
         [
@@ -183,9 +196,7 @@ def cores(folder: Path, subjects: int) -> None:
     )
     rows = []
     for count in (16, 64, 256):
-        seconds = driver + sum(
-            per_graph + max(makespan(g, count), per_task * len(g)) for g in measured.graphs
-        )
+        seconds = driver + replayed(measured.graphs, count, per_graph, per_task)
         rows.append({"cores": count, "estimated s": seconds, "estimated speed-up": total / seconds})
     table(rows)
 
