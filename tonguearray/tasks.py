@@ -73,7 +73,7 @@ class _Result:
     number: int
 
 
-Task = Call | partial | Delayed
+Task = Call | Piece | partial | Delayed
 
 
 def task(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call | Delayed:
