@@ -254,28 +254,24 @@ class _Assembled(Source):
         self.shape, self.dtype, self.reach, self.exact = shape, dtype, np.zeros(shape[0], int), True
         self._blocks: dict[int, list[tuple[Span, Any]]] = defaultdict(list)
         for span, block in blocks.items():
+            block = Row(block[None], 0) if isinstance(block, np.ndarray) else block
             values = block.array if isinstance(block, Row) else block
             source = source_of(values)
             self.waits |= isinstance(values, Delayed | da.Array) and not source
             self.exact &= bool(source and source.exact)
             self._blocks[span.subject].append((span, inside(block)))
             self.reach[span.subject] = max(self.reach[span.subject], span.stop)
-            self.run = max(
-                self.run, 1 if isinstance(block, np.ndarray | Row) else int(span.stop - span.start)
-            )
+            self.run = max(self.run, 1 if isinstance(block, Row) else int(span.stop - span.start))
 
     def piece(self, box: Box) -> Any:
         own = []
         for subject in range(box[0].start, box[0].stop):
             for span, block in self._blocks.get(subject, ()):
                 shared = span._replace(start=max(span.start, box[1].start), stop=min(span.stop, box[1].stop))
-                if shared.start >= shared.stop:
-                    continue
-                if isinstance(block, Row):
-                    own.append((shared, piece(block.array, (block.subject, shared.frames))))
-                elif isinstance(block, np.ndarray):  # only this part travels
-                    own.append((shared, block[shared.start - span.start : shared.stop - span.start]))
-                else:
+                if shared.start < shared.stop and isinstance(block, Row):  # only this part travels
+                    frames = slice(shared.start - span.start, shared.stop - span.start)
+                    own.append((shared, piece(block.array, (block.subject, frames))))
+                elif shared.start < shared.stop:
                     own.append((span, block))
         made = task(_composed, box, self.dtype, own)
         return (

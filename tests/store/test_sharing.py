@@ -43,13 +43,15 @@ def test_chosen_subjects_carry_nothing_of_the_others(tmp_path):
     ours = cine(["ann"], frames=3, shape=(4, 4, 4)).assign_attrs(assumed=["ann: 25 frames a second"])
     theirs = cine(["secret"], seed=1).assign_attrs(assumed=["patient-secret.nii: 1 mm"])
     theirs = theirs.assign(event_time=(("subject", "event"), [[0.1]])).assign_coords(event=["seizure"])
+    marks = {"mark_position": (("subject", "mark", "component"), np.ones((1, 1, 3)))}
+    theirs = theirs.assign(marks).assign_coords(mark=["tumour"])
     both = merge([theirs, ours], tmp_path / "merged.zarr")
     assert len(both.attrs["assumed"]) == 2
     ta.write_store(both.assign(average=both.image.mean("subject")), tmp_path / "both.zarr")
     result = copy(tmp_path / "both.zarr", tmp_path / "ann.zarr", subjects=["ann"])
-    assert result.sizes["event"] == 0
+    assert result.sizes["event"] == result.sizes["mark"] == 0
     xr.testing.assert_identical(
-        result.drop_dims("event"), ours.drop_attrs(deep=False).assign_attrs(kind="cine")
+        result.drop_dims(["event", "mark"]), ours.drop_attrs(deep=False).assign_attrs(kind="cine")
     )
     assert not any(b"secret" in content for content in contents(tmp_path / "ann.zarr").values())
 

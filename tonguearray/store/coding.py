@@ -83,7 +83,8 @@ class _SmallChunks(ArrayBytesCodec):
 
     async def decode(self, chunks_and_specs: Any) -> list[Any]:
         def values(chunk: Buffer, shape: Index) -> NDBuffer:
-            return NDBuffer(np.ndarray(shape, self.dtype, blosc.decompress(chunk.as_numpy_array()[:-4])))
+            unpacked = blosc.decompress(chunk.as_numpy_array()[:-4])
+            return NDBuffer.from_numpy_array(np.ndarray(shape, self.dtype, unpacked))
 
         return [chunk and values(chunk, spec.shape) for chunk, spec in chunks_and_specs]
 

@@ -66,8 +66,9 @@ def joined(datasets: Sequence[xr.Dataset], called: Sequence[str] = ()) -> xr.Dat
     """Return one dataset with the subjects of several, as `merge` writes it. Large variables are lazy."""
     parts = [validate(dataset, any_axes=True) for dataset in datasets]
     _check(parts, list(called) or [f"dataset {n}" for n in range(len(parts))])
-    attrs, apart = _common(parts), [name for name in ALIGNED if any(name in part for part in parts)]
-    apart = apart if len(parts) > 1 and "inputs" not in attrs else []
+    attrs, apart = _common(parts), []
+    if len(parts) > 1 and "inputs" not in attrs:  # so they are not parts of one result
+        apart = [name for name in ALIGNED if any(name in part for part in parts)]
     if apart:
         attrs["not_merged"] = f"{', '.join(apart)}, as each source laid its own sessions over each other"
     parts = [_from_zero(part.drop_vars(apart, errors="ignore")) for part in parts]
@@ -75,8 +76,10 @@ def joined(datasets: Sequence[xr.Dataset], called: Sequence[str] = ()) -> xr.Dat
         dim: pd.unique(np.concatenate([part[dim].values for part in parts if dim in part.indexes]))
         for dim in dict.fromkeys(dim for part in parts for dim in part.indexes)
     }
-    sizes = {dim: max(part.sizes.get(dim, 0) for part in parts) for other in parts for dim in other.dims}
-    sizes |= {dim: len(values) for dim, values in labels.items()}
+    dims = {dim for part in parts for dim in part.dims}
+    sizes = {
+        dim: len(labels[dim]) if dim in labels else max(p.sizes.get(dim, 0) for p in parts) for dim in dims
+    }
     names = dict.fromkeys(name for part in parts for name in part.variables if name not in labels)
     data = {name: _join(name, parts, labels, sizes) for name in names}
     coords = {name: data.pop(name) for name in names if any(name in part.coords for part in parts)}
@@ -157,10 +160,9 @@ def _join(name: Hashable, parts: list[xr.Dataset], labels: dict, sizes: dict) ->
         return xr.Variable(dims, stacked(shape, dtype, rows), first.attrs)
     pieces = []
     for values, count in given:
-        loaded = source[()] if (source := source_of(values)) else fill_of(dtype) if values is None else values
-        pieces.append(
-            padded([loaded], [count if dim == "subject" else sizes[dim] for dim in dims], dtype)[0, ...]
-        )
+        own = [count if dim == "subject" else sizes[dim] for dim in dims]
+        values = source[()] if (source := source_of(values)) else values
+        pieces.append(padded([fill_of(dtype) if values is None else values], own, dtype)[0, ...])
     if "subject" in dims:
         return xr.Variable(dims, np.concatenate(pieces, dims.index("subject")), first.attrs)
     if not all(xr.Variable(dims, each).equals(xr.Variable(dims, pieces[0])) for each in pieces):

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from tonguearray.blocks import fill_of
 from tonguearray.errors import InputError
 from tonguearray.names import listed
-
-_BLANKS = {"f": np.nan, "b": False, "i": 0, "u": 0}
 
 
 def select(
@@ -73,7 +72,7 @@ def _only(dataset: xr.Dataset, wanted: xr.DataArray) -> xr.Dataset:
         return dataset
     return dataset.assign(
         {
-            name: variable.where(wanted.variable, _BLANKS.get(variable.dtype.kind, ""))
+            name: variable.where(wanted.variable, fill_of(variable.dtype))
             for name, variable in dataset.variables.items()
             if set(wanted.dims) <= set(variable.dims)
         }

@@ -22,6 +22,16 @@ from tonguearray.store.stage import staging
 from tonguearray.store.writing import copy_files, put
 from tonguearray.tasks import compute
 
+# The dimensions that another subject may have lengthened, each with a variable that tells what is in use.
+_NAMED = {
+    "event": "event_time",
+    "point": "position",
+    "mark": "mark_position",
+    "marker": "marker_position",
+    "region": "brightness",
+}
+_COUNTED = {"palate_point": "palate", "token": "start", "interval": "interval_start", "take": "audio_rate"}
+
 
 def verify(url: Url) -> dict[str, str]:
     """Check every file of a store against its manifest.
@@ -142,8 +152,7 @@ def _without_padding(dataset: xr.Dataset) -> xr.Dataset:
         used = {dim: dataset[dim].values < size for dim, size in sizes}
     if "frame" in dataset.dims:
         used["frame"] = np.arange(dataset.sizes["frame"]) < lengths(dataset).max()
-    measured = {"event": "event_time", "palate_point": "palate", "point": "position", "token": "start"}
-    for dim, name in (measured | {"interval": "interval_start", "take": "audio_rate"}).items():
+    for dim, name in (_NAMED | _COUNTED).items():
         if name in dataset and dim in dataset[name].dims:
             used[dim] = _filled(dataset[name].variable, dim)
     for dim in ("picture_y", "picture_x") if "picture" in dataset else ():
@@ -151,7 +160,7 @@ def _without_padding(dataset: xr.Dataset) -> xr.Dataset:
     keep: dict[str, Any] = {}
     for dim, flags in used.items():
         found = np.flatnonzero(flags)
-        keep[dim] = found if dim in ("event", "point") else slice(found.max(initial=0) + 1)
+        keep[dim] = found if dim in _NAMED else slice(found.max(initial=0) + 1)
     if "audio_sample" in dataset.dims:
         keep["audio_sample"] = slice(int(dataset["audio_count"].sum("take").max()))
     unused = [group for dim, group in (("interval", INTERVALS), ("take", AUDIO)) if not np.any(used.get(dim))]

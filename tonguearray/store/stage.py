@@ -65,8 +65,8 @@ def staging(
     """Reserve ``url`` for a long job. An existing output, or a second live writer, is refused at once.
 
     A store of another kind is never replaced; give the result's ``kind`` to learn that before the work. One
-    of the ``inputs``, a store that the command has opened, or one whose dataset gets
-    a `fingerprint` in this block, is replaced only by a store that keeps all of it.
+    of the ``inputs``, a store that the command has opened, or one whose dataset gets a `fingerprint` in this
+    block, is replaced only by a store that keeps all of it.
     """
     place = locate(url)
     folder = targets.partial_folder(place)

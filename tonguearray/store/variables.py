@@ -73,7 +73,8 @@ def encode_files(
 
     Values in memory are encoded on this machine, since sending them to a cluster would cost as much.
     """
-    here, tasks = [], []
+    here: list[Any] = []
+    tasks: list[Any] = []
     for array in arrays.values():
         layout, values, size = array.layout, array.values, list(array.layout.shard)
         todo = {index for name, index in array.files.items() if name not in done}
