@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 import tonguearray as ta
+from stores import freeze
 from tests.store.cohorts import cine, contents, spoken, traces
 from tonguearray.grid import grid_of
 from tonguearray.io.speech.labels import tiers_of
@@ -177,3 +178,9 @@ def test_positions_that_were_aligned_in_separate_calls_are_not_merged(tmp_path, 
     status, printed = cli("merge", *sources, "-o", sources[0], "--overwrite")
     assert status == 0 and "Left out highest_x_aligned" in printed
     assert "highest_x_aligned" not in ta.open_store(sources[0])
+
+
+def test_a_copy_of_format_1_stays_as_it_was(tmp_path):
+    copy(freeze.FOLDER / "v1/cine.zip", tmp_path / "copy.zarr")
+    with zipfile.ZipFile(freeze.FOLDER / "v1/cine.zip") as archive:
+        assert contents(tmp_path / "copy.zarr") == {name: archive.read(name) for name in archive.namelist()}
