@@ -26,9 +26,7 @@ _RATE, _MOMENTUM = 2.0, 0.5
 _SHEAR_PENALTY = 0.05  # share of the shear and unequal scaling that each step gives back
 
 
-def find(
-    fixed: Image, moving: Image, ladder: object = None, *, metric: str, wide: bool = False
-) -> np.ndarray:
+def find(fixed: Image, moving: Image, *, metric: str, wide: bool = False) -> np.ndarray:
     """Return the affine from fixed to moving LPS points. A ``wide`` search tries larger rotations."""
     level, flat = _finest_within(fixed.grid, _SEARCH_VOXELS), fixed.grid.shape[0] == 1
     edges = [_edges(image.at(level.side), metric != "mi") for image in (fixed, moving)]
@@ -44,9 +42,7 @@ def find(
     return _refine(finer, fixed, moving, [matrices[similarity.argmax()]], metric)[0][0]
 
 
-def likeness(
-    fixed: Image, moving: Image, ladder: object = None, matrix: np.ndarray | None = None, *, metric: str
-) -> float:
+def likeness(fixed: Image, moving: Image, matrix: np.ndarray, *, metric: str) -> float:
     """Return the correlation of the images' coarse edges under an affine, where both are measured.
 
     A deformation can make almost anything agree locally, so this tells better whether the anatomy was found.

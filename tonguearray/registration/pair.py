@@ -73,13 +73,7 @@ def register(
 
 
 def find(
-    fixed: Image,
-    moving: Image,
-    ladder: object = None,
-    *,
-    metric: str = "cc",
-    smoothness: float = 1.0,
-    wide: bool = False,
+    fixed: Image, moving: Image, *, metric: str = "cc", smoothness: float = 1.0, wide: bool = False
 ) -> tuple[np.ndarray, Field]:
     """Return the affine and the field between two normalised images, however they lie."""
     matrix = affine_stage.find(fixed, moving, metric=metric, wide=wide)

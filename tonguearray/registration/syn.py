@@ -41,10 +41,6 @@ _TUNINGS = [
 _USUAL_SIZE = 84
 
 
-def schedule(ladder: Sequence[Level], effort: Sequence[float] = (1,)) -> Sequence[float]:
-    return effort
-
-
 def deform(
     fixed: Image,
     moving: Image,

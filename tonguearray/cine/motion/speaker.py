@@ -4,7 +4,6 @@ Frames come as stacks in the kernels' axis order, with the brightest tissue at a
 in the speaker's mean posture lies at ``head @ field(p)`` in a frame.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +13,6 @@ from tonguearray.cine.motion import head
 from tonguearray.cine.motion.images import affordable, sides_of, unit_of
 from tonguearray.cine.motion.stabilising import StillHead, learn_head, levelled, sound_frames
 from tonguearray.cine.motion.tracking import Tracker
-from tonguearray.cine.packing import packed, unpacked
 from tonguearray.grid import Grid, scaling
 from tonguearray.registration.averages import accumulate
 from tonguearray.registration.field import Field, resample
@@ -66,13 +64,6 @@ class SpeakerModel(Tracker):
         """Return each field's sum of squared steps, in a measure that is free of the voxels' size."""
         sizes = self.nodes.spacing / self.unit
         return np.einsum("fczyx,fczyx->fc", steps, steps) @ sizes**2 * sizes[self.nodes.size > 1].prod()
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return packed(self)
-
-    @staticmethod
-    def from_arrays(grid: Grid, arrays: Mapping[str, np.ndarray]) -> "SpeakerModel":
-        return unpacked(SpeakerModel, arrays)
 
     def follow(self, frames: Image, times: np.ndarray) -> Followed:
         """Find the motion in consecutive frames, which were taken at these times in seconds."""
