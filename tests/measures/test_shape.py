@@ -56,7 +56,7 @@ def test_a_long_subject_is_measured_in_blocks_and_a_short_one_without_its_paddin
     data = ta.phantom.contour_cohort(2, frames=70, points=12).drop_vars(["time", "recording", "truth"])
     data["contour"][1, 9:] = np.nan
     alone, frames, of_frames = ta.measures.measure(data), [], shape._of_frames
-    monkeypatch.setattr(shape, "_BLOCK", 8)
+    monkeypatch.setattr(shape, "_BLOCK", 32)
     monkeypatch.setattr(shape, "_of_frames", lambda *a, **k: frames.append(len(a[1])) or of_frames(*a, **k))
     xr.testing.assert_allclose(ta.measures.measure(ta.write_store(data, tmp_path / "c")), alone, atol=1e-3)
     assert sorted(frames) == [6, 9, 32, 32]

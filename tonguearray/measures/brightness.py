@@ -1,14 +1,13 @@
 """The mean brightness in regions of interest. Tissue is bright, so it rises as a constriction forms there."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.blocks import assembled, lengths, piece, spans
+from tonguearray.blocks import lengths, piece, spans
 from tonguearray.cine.movies import own_box, own_grid
 from tonguearray.cine.regions import Regions
 from tonguearray.cine.speakers import speakers_of
@@ -29,28 +28,23 @@ def read_discs(path: str | os.PathLike) -> pd.DataFrame:
     )
 
 
-def measure_brightness(cine: xr.Dataset, regions: Regions | pd.DataFrame) -> tuple[list[str], dict[str, Any]]:
-    """Return the regions' names, and all subjects' measures. A subject that lacks a region has NaN."""
+def measure_brightness(cine: xr.Dataset, regions: Regions | pd.DataFrame) -> tuple[list[str], dict]:
+    """Return the regions' names, and each run of frames' measures. A subject that lacks a region has NaN."""
     names, weights = (_discs if isinstance(regions, pd.DataFrame) else _labels)(cine, regions)
     image = cine["image"]
     runs = spans(lengths(cine), image)
-    tasks = [task(_means, piece(image, (n, slice(a, b), *own_box(cine, n))), weights(n)) for n, a, b in runs]
+    tasks = [task(_means, piece(image, (n, slice(a, b), *own_box(cine, n))), weights[n]) for n, a, b in runs]
     found = dict(zip(runs, compute(tasks, label="Measuring brightness"), strict=True))
     for n, name in enumerate(names):
-        if all(np.isnan(own[0][:, n]).all() for own in found.values()):
+        if all(np.isnan(own["brightness"][:, n]).all() for own in found.values()):
             raise InputError(
                 f"The region {name} covers no voxel. Give a label that is traced, or a disc's centre in LPS "
                 "mm: from RAS, change the signs of x and y."
             )
-    return names, {
-        name: assembled(
-            (*image.shape[:2], len(names)), np.float32, {span: own[n] for span, own in found.items()}
-        )
-        for n, name in enumerate(("brightness", "relative_brightness"))
-    }
+    return names, found
 
 
-def _discs(cine: xr.Dataset, table: Any) -> tuple[list[str], Callable[[int], Any]]:
+def _discs(cine: xr.Dataset, table: Any) -> tuple[list[str], list]:
     """A row serves the subject or speaker that it names, or else all."""
     if absent := {"region", *DISC} - set(table):
         raise InputError(f"The discs lack the column {min(absent)!r}. Give region, x, y, z and radius.")
@@ -63,11 +57,11 @@ def _discs(cine: xr.Dataset, table: Any) -> tuple[list[str], Callable[[int], Any
     names, whose = [*dict.fromkeys(region for _, region in rows)], np.c_[cine["subject"], speakers_of(cine)]
     if len(rows) < len(table):
         raise InputError("A region is listed twice for one subject. Give each disc a name of its own.")
-
-    def weights(n: int) -> Any:
-        own = ([rows[who, name] for who in (*whose[n], "") if (who, name) in rows] for name in names)
-        return inside(task(_in_discs, own_grid(cine, n), [each[0] if each else [np.nan] * 4 for each in own]))
-
+    weights = []
+    for n, own in enumerate(whose):
+        fitting = ([rows[who, name] for who in (*own, "") if (who, name) in rows] for name in names)
+        discs = [each[0] if each else [np.nan] * 4 for each in fitting]
+        weights.append(inside(task(_in_discs, own_grid(cine, n), discs)))
     return names, weights
 
 
@@ -80,30 +74,25 @@ def _in_discs(grid: Grid, discs: list[list[float]]) -> np.ndarray:
     return np.nan_to_num(shares).clip(0, 1)
 
 
-def _labels(cine: xr.Dataset, regions: Any) -> tuple[list[str], Callable[[int], Any]]:
+def _labels(cine: xr.Dataset, regions: Any) -> tuple[list[str], list]:
     """The regions stay where they are in the subject's first traced frame."""
     if "mask" not in cine or not regions:
         raise InputError("Regions that are named by their labels need a mask. Import one, or give discs.")
     given = cine["has_mask"].values.astype(int) + np.asarray(cine.get("traced", False))
     groups = [np.atleast_1d(labels) for labels in regions.values()]
-
-    def weights(n: int) -> Any:
-        return inside(
-            task(_in_labels, piece(cine["mask"], (n, given[n].argmax(), *own_box(cine, n))), groups)
-        )
-
-    return [*map(str, regions)], weights
+    masks = (piece(cine["mask"], (n, own.argmax(), *own_box(cine, n))) for n, own in enumerate(given))
+    return [*map(str, regions)], [inside(task(_in_labels, mask, groups)) for mask in masks]
 
 
 def _in_labels(mask: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
     return np.array([np.isin(mask, group) for group in groups])
 
 
-def _means(images: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _means(images: np.ndarray, shares: np.ndarray) -> dict[str, np.ndarray]:
     """Return ``(frame, region)`` means over the measured voxels, and the same over the whole frame's mean."""
     weights = np.array([*shares, np.ones(images.shape[1:])], np.float32).reshape(len(shares) + 1, -1).T
     values = images.reshape(len(images), -1)
     seen = np.isfinite(values)
     with np.errstate(invalid="ignore", divide="ignore"):
         means = np.where(seen, values, 0) @ weights / (seen @ weights)
-        return means[:, :-1], means[:, :-1] / means[:, -1:]
+        return {"brightness": means[:, :-1], "relative_brightness": means[:, :-1] / means[:, -1:]}

@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from tonguearray.blocks import Span, assembled, lengths, spans
+from tonguearray.blocks import Span, lengths, spans
 from tonguearray.errors import InputError
 from tonguearray.measures.filters import evenly, filtered, ringing, velocity
 from tonguearray.measures.palate import to_palate
 from tonguearray.names import choose
 from tonguearray.recordings import Recording, gathered, recordings
-from tonguearray.schema import KINDS
 from tonguearray.sensors import site_of
-from tonguearray.tasks import compute, task
+from tonguearray.tasks import task
 
 
-def kinematics(ema: xr.Dataset, cutoff: float, lips: Sequence[str] | None) -> dict[str, Any]:
-    """Return the measures, which are lazy if the positions are. Each is filtered when it is read."""
+def kinematics(ema: xr.Dataset, cutoff: float, lips: Sequence[str] | None) -> dict[Span, dict[str, Any]]:
+    """Return a task for each measure of each run of frames, so that each is filtered only when it is read."""
     if not cutoff > 0:
         raise InputError(f"The cutoff must be above 0 Hz, not {cutoff}. For no filtering, give inf.")
     raw, pair = ema["position"].variable, _lip_sensors(ema["point"].values.tolist(), lips)
@@ -27,17 +26,15 @@ def kinematics(ema: xr.Dataset, cutoff: float, lips: Sequence[str] | None) -> di
     names = ["position", "velocity", "speed"]
     names += (["lip_aperture"] if pair else []) + ([] if palates is None else ["palate_distance"])
     found = [each for each in recordings(ema) if each.timed and len(each.frames) > 2 and each.step]
-    blocks: dict[str, dict] = {name: {} for name in names}
-    for span, parts in _parts(found, spans(lengths(ema), raw), cutoff).items():
+    blocks = {}
+    for span, parts in _parts(found, spans(lengths(ema).clip(1), raw), cutoff).items():
         frames = np.concatenate([np.arange(span.start, span.stop), *(each.frames for each in parts)])
         values = gathered(raw, span.subject, frames)
         palate = None if palates is None else palates[span.subject]
-        for name in names:
-            blocks[name][span] = task(_measured, name, values, span, parts, cutoff, pair, palate)
-    dims = {name: KINDS["measures"].variables[name].dims for name in names}
-    arrays = [assembled([ema.sizes[dim] for dim in dims[name]], np.float32, blocks[name]) for name in names]
-    arrays = arrays if raw.chunks else compute(arrays, label="Filtering sensors")
-    return dict(zip(names, arrays, strict=True))
+        blocks[span] = {
+            name: task(_measured, name, values, span, parts, cutoff, pair, palate) for name in names
+        }
+    return blocks
 
 
 def _parts(found: list[Recording], blocks: list[Span], cutoff: float) -> dict[Span, list[Recording]]:

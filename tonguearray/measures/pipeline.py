@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.blocks import filled_lengths, lengths, piece, spans
+from tonguearray.blocks import Span, assembled, filled_lengths, piece
 from tonguearray.cine.surface import contours_of, small_in_memory
 from tonguearray.errors import InputError
 from tonguearray.measures.brightness import measure_brightness, read_discs
@@ -17,7 +17,7 @@ from tonguearray.measures.kinematics import kinematics
 from tonguearray.schema import KINDS, validate
 from tonguearray.schema.cine import DOUBTS
 from tonguearray.store import fingerprint, provenance
-from tonguearray.tasks import compute, task
+from tonguearray.tasks import compute
 
 AnyRegions: TypeAlias = Mapping[str, int | Sequence[int]] | pd.DataFrame | str | os.PathLike
 
@@ -86,7 +86,7 @@ def measure(
     data = validate(data)
     kind = data.attrs["kind"]
     if kind not in _OPTIONS:
-        advice = " Measure its source, and take tokens of the measures." * (kind == "tokens")
+        advice = " Measure its source, and take tokens of the measures." if kind == "tokens" else ""
         raise InputError(f"Measures are taken from contours, EMA, a cine or an atlas, not {kind}.{advice}")
     if isinstance(regions, str | os.PathLike):
         regions = read_discs(regions)
@@ -111,12 +111,10 @@ def measure(
 def _of_contours(contours: xr.Dataset, root_height: float | None) -> xr.Dataset:
     from tonguearray.measures.shape import HARMONICS, POINTS, measure_contours
 
-    found = measure_contours(contours, root_height)
-    result = _gathered(contours, found, along=np.linspace(0, 1, POINTS), harmonic=HARMONICS)
-    shares = result["predicted_share"]
-    sums = compute([task(_sum_and_count, piece(shares, span)) for span in spans(lengths(contours), shares)])
-    total, count = np.reshape(sums, (-1, 2)).sum(axis=0)
-    predicted = total / max(count, 1)
+    blocks, heights = measure_contours(contours, root_height)
+    result = _gathered(contours, blocks, heights, along=np.linspace(0, 1, POINTS), harmonic=HARMONICS)
+    shares = np.concatenate([own["predicted_share"] for own in blocks.values()])
+    predicted = np.nansum(shares, dtype=float) / max(np.isfinite(shares).sum(), 1)
     rests_on = (
         f"contours of which {predicted:.0%} was predicted. Predictions are smoother than tongues, so compare "
         "their MCI and NINFL only with those of other predictions"
@@ -124,13 +122,10 @@ def _of_contours(contours: xr.Dataset, root_height: float | None) -> xr.Dataset:
     return result.assign_attrs(rests_on=rests_on if predicted else "traced contours")
 
 
-def _sum_and_count(values: np.ndarray) -> tuple[float, int]:
-    return np.nansum(values, dtype=float), np.isfinite(values).sum()
-
-
 def _of_ema(ema: xr.Dataset, cutoff: float, lips: Sequence[str] | None) -> xr.Dataset:
-    found = kinematics(ema, cutoff, lips)
-    result = _gathered(ema, found, point=ema["point"].values, space=ema["space"].values)
+    result = _gathered(
+        ema, kinematics(ema, cutoff, lips), {}, point=ema["point"].values, space=ema["space"].values
+    )
     filtered = np.isfinite(cutoff) and "time" in ema and filled_lengths(ema["time"]).any()
     return result.assign_attrs(rests_on=f"sensors filtered at {cutoff:g} Hz" if filtered else "raw sensors")
 
@@ -150,7 +145,7 @@ def _of_images(
         if marks is not None or root_height is not None:
             raise InputError("Brightness in regions takes neither marks nor root_height. Leave them out.")
         names, found = measure_brightness(cine, regions)
-        return _gathered(cine, found, region=names).assign_attrs(rests_on="brightness in fixed regions")
+        return _gathered(cine, found, {}, region=names).assign_attrs(rests_on="brightness in fixed regions")
     if regions is not None and set(regions) != set(NAMES):
         raise InputError(f"Name the labels of lower, upper and rear, not of {', '.join(regions)}.")
     if cine is not data and "mask" not in data:
@@ -162,19 +157,29 @@ def _of_images(
             contours = contours_of(masks, marks, _SURFACE_POINTS, None)
         except InputError as error:
             raise InputError(f"{error} That gives the tongue's shape. {WHAT_TO_TRACE}") from error
-        surfaces = _of_contours(contours, root_height).assign(_gathered(cine, {})).assign(doubts)
+        surfaces = _of_contours(contours, root_height).assign(_gathered(cine, {}, {})).assign(doubts)
         return surfaces.assign_attrs(rests_on="the tongue's surface in masks")
     if root_height is not None:
         raise InputError("The option root_height applies to the tongue's contour, not to the vocal tract.")
     coords = {"along": np.linspace(0, 1, LINES), "zone": [*ZONES], "space": ["x", "y"]}
-    result = _gathered(cine, measure_tract(masks, marks, regions), **coords).assign(doubts)
-    edges = "with edges from the images" if "tissue" in cine else "of whole pixels"
-    return result.assign_attrs(rests_on=f"masks {edges}")
+    result = _gathered(cine, *measure_tract(masks, marks, regions), **coords).assign(doubts)
+    coarse = "masks of whole pixels, whose gaps seldom close. Run `segment` to take edges from the images"
+    return result.assign_attrs(rests_on="masks with edges from the images" if "tissue" in cine else coarse)
 
 
-def _gathered(data: xr.Dataset, found: Mapping[str, Any], **coords: Any) -> xr.Dataset:
-    """The measures, beside whatever describes the data's subjects and frames."""
+def _gathered(data: xr.Dataset, blocks: Mapping[Span, dict], whole: dict, **coords: Any) -> xr.Dataset:
+    """The frames' measures and those of ``whole`` subjects, beside whatever describes subjects and frames.
+
+    Each of the ``blocks`` holds a run of frames, as values or as tasks. They stay lazy if the data is.
+    """
+    sizes, found = {**data.sizes, **{dim: len(each) for dim, each in coords.items()}}, {}
     declared, source = KINDS["measures"].variables, KINDS[data.attrs["kind"]].variables
+    for name in next(iter(blocks.values()), ()):
+        shape = [sizes[dim] for dim in declared[name].dims]
+        found[name] = assembled(shape, np.float32, {span: own[name] for span, own in blocks.items()})
+    if not any(data[name].chunks for name in ("contour", "position", "image") if name in data):
+        found = dict(zip(found, compute([*map(piece, found.values())]), strict=True))
+    found |= {name: np.asarray(own, np.float32) for name, own in whole.items()}
     kept = [
         name
         for name, variable in data.variables.items()
@@ -184,7 +189,6 @@ def _gathered(data: xr.Dataset, found: Mapping[str, Any], **coords: Any) -> xr.D
     labels = data[kept].drop_attrs(deep=False)
     if clash := set(kept) & {*found, *coords}:
         labels = labels.rename({name: f"given_{name}" for name in clash})
-    measures = {
-        name: (declared[name].dims, own.astype(np.float32, copy=False)) for name, own in found.items()
-    }
-    return labels.assign(measures).assign_coords(coords)
+    return labels.assign({name: (declared[name].dims, own) for name, own in found.items()}).assign_coords(
+        coords
+    )

@@ -1,7 +1,7 @@
 """Measures of a tongue contour's shape. docs/measures.md defines each one."""
 
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.linalg import hadamard
 from scipy.signal import butter, sosfreqz
 
-from tonguearray.blocks import Span, assembled, lengths, piece, source_of, spans
+from tonguearray.blocks import Span, lengths, piece, spans
 from tonguearray.curves import Pose, collapsed, ends, present, spline_points, stray_ends, usual_span
 from tonguearray.measures.palate import to_palate
 from tonguearray.placement import by_palates
@@ -20,7 +20,7 @@ Measures = dict[str, np.ndarray]
 
 POINTS = 100  # the published indices are defined on this many evenly spaced points
 HARMONICS = np.arange(1, 4)
-_BLOCK = 1024  # contours at a time, so that temporaries stay in the cache
+_BLOCK = 4096  # contours in a task
 _FLATTEST_BEND = 0.3  # a bend counts for NINFL if its radius is under this share of the length
 _STRAIGHT = 0.0025  # a straight contour stays within this share of its length, about 0.2 mm, of its chord
 _ERROR_REACH = 0.1  # share of the contour over which a prediction's errors go together
@@ -38,33 +38,23 @@ class Habits(NamedTuple):
     common_height: float
 
 
-def measure_contours(contours: xr.Dataset, root_height: float | None) -> dict[str, Any]:
-    """Return each measure as a ``(subject, ...)`` array. Padding is skipped."""
+def measure_contours(contours: xr.Dataset, root_height: float | None) -> tuple[dict[Span, Measures], dict]:
+    """Return the measures of each run of frames, without the padding, and those of whole subjects."""
     counts, contour = lengths(contours).clip(1), contours["contour"]
     wholes = [piece(contour, Span(subject, 0, count)) for subject, count in enumerate(counts)]
     jobs = [task(_survey, *each, root_height) for each in zip(wholes, _poses(contours), strict=True)]
     surveys = compute(jobs, label="Reading contours")
     # The highest of the subjects' heights is the one that all their contours reach.
     common = float(np.fmax.reduce([habits.common_height for habits, _ in surveys]))
-    tasks = {}
-    for span in spans(counts, most=_BLOCK * 4):
-        habits, specks = surveys[span.subject]
-        given = {
-            name: piece(contours[name], span) for name in ("contour", "sd", "filled") if name in contours
-        }
+    tasks, names = {}, [name for name in ("contour", "sd", "filled") if name in contours]
+    for span in spans(counts, most=_BLOCK):
+        (habits, specks), given = surveys[span.subject], {name: piece(contours[name], span) for name in names}
         palate = piece(contours["palate"], span.subject) if "palate" in contours else None
         tasks[span] = task(
             _of_frames, habits._replace(common_height=common), specks[span.frames], palate, **given
         )
-    blocks = compute([*tasks.values()], label="Measuring contours")
-    found: dict[str, Any] = {
-        "root_height": np.array([habits.root_height for habits, _ in surveys], np.float32)
-    }
-    for name, first in blocks[0].items():
-        own = {span: block[name] for span, block in zip(tasks, blocks, strict=True)}
-        lazy = assembled((*contour.shape[:2], *first.shape[1:]), np.float32, own)
-        found[name] = lazy if contour.chunks else (source_of(lazy) or lazy)[:]
-    return found
+    blocks = dict(zip(tasks, compute([*tasks.values()], label="Measuring contours"), strict=True))
+    return blocks, {"root_height": [habits.root_height for habits, _ in surveys]}
 
 
 def _poses(contours: xr.Dataset) -> list[Pose | None]:
@@ -99,20 +89,17 @@ def _of_frames(
     filled: np.ndarray | None = None,
 ) -> Measures:
     contour = _tongue_only(contour, specks, habits.span)
-    seen, blocks = present(contour), []
-    for start in range(0, len(contour), _BLOCK):
-        part = slice(start, start + _BLOCK)
-        job = partial(_measured, covered=seen[part, habits.span].T, habits=habits, palate=palate)
-        found = job(contour[part])
-        if sd is not None:
-            sizes = np.nan_to_num(sd[part, :, :2])
-            found |= _error_bars(found, [job(contour[part] + sizes * draw) for draw in _draws(sd.shape[1])])
-        blocks.append(found)
-    result = {name: np.concatenate([block[name] for block in blocks], dtype=np.float32) for name in blocks[0]}
+    seen = present(contour)
+    job = partial(_measured, covered=seen[:, habits.span].T, habits=habits, palate=palate)
+    found = job(contour)
+    if sd is not None:
+        sizes = np.nan_to_num(sd[..., :2])
+        found |= _error_bars(found, [job(contour + sizes * draw) for draw in _draws(sd.shape[1])])
     if filled is None:
         filled = np.zeros_like(seen) if sd is None else np.fmax.reduce(sd, axis=2) > 0
     with np.errstate(invalid="ignore"):
-        return result | {"predicted_share": (filled & seen).sum(axis=1) / seen.sum(axis=1)}
+        found["predicted_share"] = (filled & seen).sum(axis=1) / seen.sum(axis=1)
+    return {name: values.astype(np.float32, copy=False) for name, values in found.items()}
 
 
 def _without_strays(contour: np.ndarray, specks: np.ndarray) -> np.ndarray:
@@ -227,11 +214,9 @@ def _inflections(contour: np.ndarray, length: np.ndarray) -> np.ndarray:
         bulges = curvature[frame, point] > 0
         changes = (bulges[1:] != bulges[:-1]) & (frame[1:] == frame[:-1])
         x, y = xy - xy[..., :1]
-        straight = (np.abs(x * y[:, -1:] - y * x[:, -1:]) < _STRAIGHT * size * np.hypot(x, y)[:, -1:]).all(
-            axis=1
-        )
-        found[counts == count] = np.where(
-            straight, 0, 1 + np.bincount(frame[1:][changes], minlength=len(size))
+        straight = np.abs(x * y[:, -1:] - y * x[:, -1:]) < _STRAIGHT * size * np.hypot(x, y)[:, -1:]
+        found[counts == count] = ~straight.all(axis=1) * (
+            1 + np.bincount(frame[1:][changes], minlength=len(size))
         )
     return found
 
@@ -272,10 +257,8 @@ def _draws(points: int) -> np.ndarray:
 def _error_bars(found: Measures, draws: list[Measures]) -> Measures:
     """The RMS change of each measure under the draws. It includes what roughness adds to a smooth shape."""
     bars = {}
-    for name, value in found.items():
-        if name.endswith("_aligned"):
-            continue
-        squares = np.square([draw[name] - value for draw in draws])
+    for name in (name for name in found if not name.endswith("_aligned")):
+        squares = np.square([draw[name] - found[name] for draw in draws])
         with np.errstate(invalid="ignore"):
             bars[f"{name}_sd"] = np.sqrt(np.nansum(squares, axis=0) / np.isfinite(squares).sum(axis=0))
     return bars

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tonguearray.blocks import filled_lengths, piece, spans
+from tonguearray.blocks import lengths, piece, spans
 from tonguearray.schema import validate
 from tonguearray.schema.measures import SHAPE, TRACT
-from tonguearray.tasks import compute
+from tonguearray.tasks import compute, task
 
 _GESTURE_COLUMNS = {
     "amplitude": ("amplitude (mm)", 1),
@@ -41,14 +41,17 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
     if result.attrs["kind"] == "gestures":
         return _of_gestures(result)
     result, rows = validate(result, "measures"), []
+    arrays = {name: result[name] for name in (*_of_frames(result), "time") if name in result}
+    runs = spans(lengths(result).clip(1), *arrays.values())
+    blocks = compute([task(dict, {name: piece(each, run) for name, each in arrays.items()}) for run in runs])
     for name in _of_frames(result):
-        values = _recorded(result[name])
-        for title, own in zip(_titles(result[name]), values.reshape(len(values), -1).T, strict=True):
+        for n, title in enumerate(_titles(result[name])):
+            own = np.concatenate([each[name].reshape(len(each[name]), -1)[:, n] for each in blocks])
             taken = own[np.isfinite(own)]
             levels = np.percentile(taken, [5, 50, 95]) if taken.size else [np.nan] * 3
             rows.append([title, result[name].attrs.get("units", ""), taken.size, 0, *levels])
     table = pd.DataFrame(rows, columns=["measure", "unit", "frames", "missing", "5%", "median", "95%"])
-    timed = np.isfinite(_recorded(result["time"])).sum() if "time" in result else 0
+    timed = sum(np.isfinite(each.get("time", np.nan)).sum() for each in blocks)
     return table.assign(missing=max(timed, table["frames"].max()) - table["frames"])
 
 
@@ -69,13 +72,6 @@ def _of_frames(measures: xr.Dataset) -> list[str]:
 def _titles(measure: xr.DataArray) -> list[str]:
     whose = [f"{each} " for each in measure[measure.dims[2]].values] if measure.ndim > 2 else [""]
     return [f"{each}{measure.name}" for each in whose]
-
-
-def _recorded(values: xr.DataArray) -> np.ndarray:
-    """Return all subjects' frames in a row, without their padding."""
-    return np.concatenate(
-        compute([piece(values, span) for span in spans(filled_lengths(values).clip(1), values)])
-    )
 
 
 def _of_gestures(gestures: xr.Dataset) -> pd.DataFrame:

@@ -1,13 +1,10 @@
 """The vocal tract's measures, from masks of the regions around it. docs/measures.md defines each one."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import ndimage
 
-from tonguearray.blocks import assembled
 from tonguearray.cine.gridlines import LINES, ZONES, Lines
 from tonguearray.cine.marks import MARKS, checked_marks
 from tonguearray.cine.midsagittal import in_plane
@@ -15,7 +12,6 @@ from tonguearray.cine.regions import Masks, Midsagittal, Regions
 from tonguearray.cine.speakers import Speaker, find_speakers, speakers_of
 from tonguearray.errors import InputError
 from tonguearray.measures.gaps import across, steadied, walls
-from tonguearray.schema.measures import TRACT
 from tonguearray.tasks import compute, task
 
 Measures = dict[str, np.ndarray]
@@ -27,8 +23,8 @@ _AS_NARROW = 0.5  # mm; a constriction's place is the middle of the stretch that
 _SPECK = 60.0  # mm²; a lip or a tongue is larger
 
 
-def measure_tract(masks: Masks, marks: pd.DataFrame | None, regions: Regions | None) -> dict[str, Any]:
-    """Return the measures of all subjects. Those of a subject without masks are NaN."""
+def measure_tract(masks: Masks, marks: pd.DataFrame | None, regions: Regions | None) -> tuple[dict, Measures]:
+    """Return the measures of each run of frames, and those of whole subjects, which are NaN without masks."""
     cine, speakers = masks.cine, find_speakers(masks, regions)
     borrowed = np.broadcast_to(cine.get("borrowed", False), cine.sizes["subject"])
     marked = _marked_places(masks, speakers, _marked_points(cine, marks))
@@ -40,27 +36,15 @@ def measure_tract(masks: Masks, marks: pd.DataFrame | None, regions: Regions | N
         where = masks.frames(span) - span.start, span.stop - span.start
         tasks.append(task(_of_run, speakers[n], layouts[n], borrowed[n], where, *given))
     found = dict(zip(runs, compute(tasks, label="Measuring the airway"), strict=True))
-    shape = cine["has_mask"].shape
-    result: dict[str, Any] = {
-        name: assembled(
-            (*shape, *like.shape[1:]), np.float32, {span: own[name] for span, own in found.items()}
-        )
-        for name, like in found[runs[0]].items()
-        if name in TRACT
-    }
-    usual, zones = np.full((2, shape[0], LINES, 2), np.nan), np.full((shape[0], len(ZONES), 2), np.nan)
-    length = np.full(shape[0], np.nan)
+    count = cine.sizes["subject"]
+    usual, zones = np.full((2, count, LINES, 2), np.nan), np.full((2, count, len(ZONES)), np.nan)
+    length = np.full(count, np.nan)
     for n, (places, own) in layouts.items():
-        total, seen = (sum(found[span][name] for span in masks.spans[n]) for name in ("total", "seen"))
+        total, seen = (sum(found[span].pop(name) for span in masks.spans[n]) for name in ("total", "seen"))
         usual[:, n] = total / np.where(2 * seen > masks.movies[n].traced.size, seen, np.nan)[..., None]
-        length[n], zones[n] = places[-1], own
-    return result | {
-        "roof": usual[0],
-        "floor": usual[1],
-        "tract_length": length,
-        "zone_start": zones[..., 0],
-        "zone_end": zones[..., 1],
-    }
+        length[n], zones[:, n] = places[-1], own.T
+    names = ("roof", "floor", "tract_length", "zone_start", "zone_end")
+    return found, dict(zip(names, (*usual, length, *zones), strict=True))
 
 
 def _marked_points(cine: xr.Dataset, marks: pd.DataFrame | None) -> dict[str, dict[str, np.ndarray]]:
