@@ -17,9 +17,9 @@ from zarr.storage import MemoryStore, StorePath
 from tonguearray.blocks import Box, filled_lengths
 from tonguearray.errors import InputError
 from tonguearray.store.layout import MAX_FILE_BYTES, MAX_SHARD_CHUNKS, Index, Layout, within
-from tonguearray.store.seal import Entry, checked, describe
+from tonguearray.store.seal import Entry, checked, crc, describe
 
-_SMALL_BYTES = 256 << 10  # a chunk that unpacks in less time than Zarr's own codecs take to schedule that
+_SMALL_BYTES = 256 << 10  # a chunk that takes less time to pack than Zarr's own codecs take to schedule that
 
 
 def encode(values: np.ndarray, layout: Layout) -> Any:
@@ -34,10 +34,8 @@ def encode(values: np.ndarray, layout: Layout) -> Any:
 def decode(read: Callable[[int, int], bytes], entry: Entry, layout: Layout, box: Box) -> np.ndarray:
     """Return a box of a file's values. ``read(start, stop)`` gives its bytes, which are held to ``entry``."""
     files = {"c" + "/0" * len(box): Buffer(checked(read, entry, layout, box))}
-    text = layout.dtype.kind == "O"
-    array = _array(files, layout, small=not text and layout.chunk_bytes < _SMALL_BYTES)
-    values = np.asarray(array.get_basic_selection(box))
-    return _as_objects(values) if text else values
+    values = np.asarray(_array(files, layout).get_basic_selection(box))
+    return _as_objects(values) if layout.dtype.kind == "O" else values
 
 
 def sealed(values: np.ndarray, layout: Layout) -> tuple[Any, Entry] | None:
@@ -59,16 +57,16 @@ def _filled(values: np.ndarray, layout: Layout) -> list[int]:
     return filled_lengths(values).tolist() if layout.dims[:1] == ("subject",) and values.ndim > 1 else []
 
 
-def _array(files: dict[str, Any], layout: Layout, small: bool = False) -> zarr.Array:
-    metadata = _metadata(replace(layout, shape=layout.shard), small)
+def _array(files: dict[str, Any], layout: Layout) -> zarr.Array:
+    metadata = _metadata(replace(layout, shape=layout.shard))
     config: Any = {"order": "C", "write_empty_chunks": False}
     return zarr.Array(zarr.AsyncArray(metadata, StorePath(MemoryStore(files)), config))
 
 
 @lru_cache(maxsize=256)
-def _metadata(layout: Layout, small: bool) -> Any:
+def _metadata(layout: Layout) -> Any:
     document = layout.metadata({})
-    if small:
+    if layout.dtype.kind != "O" and layout.chunk_bytes < _SMALL_BYTES:
         codecs = [_SmallChunks(layout.dtype.newbyteorder("<"))]
         document["codecs"] = [_Batched(chunk_shape=layout.chunk, codecs=codecs)] if layout.image else codecs
     return zarr.Array.from_dict(StorePath(MemoryStore()), document).metadata
@@ -76,14 +74,22 @@ def _metadata(layout: Layout, small: bool) -> Any:
 
 @dataclass(frozen=True)
 class _SmallChunks(ArrayBytesCodec):
-    """Unpacks checked chunks of numbers one after another, without a thread and three tasks for each."""
+    """Does what the format's codecs do to numbers, without a thread and three tasks for each chunk."""
 
     dtype: np.dtype
     is_fixed_size = False
 
+    async def encode(self, chunks_and_specs: Any) -> list[Any]:
+        def packed(chunk: NDBuffer) -> Buffer:
+            items = np.ascontiguousarray(chunk.as_numpy_array(), self.dtype).view(f"V{self.dtype.itemsize}")
+            content = blosc.compress(items, b"lz4", 5, blosc.SHUFFLE)
+            return Buffer.from_bytes(content + crc(content))
+
+        return [None if chunk is None else packed(chunk) for chunk, _ in chunks_and_specs]
+
     async def decode(self, chunks_and_specs: Any) -> list[Any]:
         def values(chunk: Buffer, shape: Index) -> NDBuffer:
-            unpacked = blosc.decompress(chunk.as_numpy_array()[:-4])
+            unpacked = blosc.decompress(chunk.as_numpy_array()[:-4])  # the seal has checked the rest
             return NDBuffer.from_numpy_array(np.ndarray(shape, self.dtype, unpacked))
 
         return [chunk and values(chunk, spec.shape) for chunk, spec in chunks_and_specs]

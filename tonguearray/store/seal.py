@@ -101,7 +101,7 @@ def _places(content: Any, layout: Layout) -> np.ndarray:
     if not layout.image:
         return np.array([[0, len(content)]])
     index = bytes(content[-_index_bytes(layout) :])
-    if len(index) != _index_bytes(layout) or _crc(index[:-4]) != index[-4:]:
+    if len(index) != _index_bytes(layout) or crc(index[:-4]) != index[-4:]:
         raise ValueError("its checksum is wrong")
     table = np.frombuffer(index[:-4], "<u8").reshape(-1, 2)
     table = np.where((table == _ABSENT).all(axis=1, keepdims=True), 0, table)
@@ -115,7 +115,7 @@ def _check_chunk(chunk: np.ndarray, checksum: str, layout: Layout) -> None:
     """Check a chunk against its checksum in the manifest, and the sizes that its codecs trust."""
     if len(chunk) < 20 or chunk[-4:].tobytes().hex() != checksum:
         raise ValueError("it is not the file that was sealed")
-    if _crc(chunk[:-4]).hex() != checksum:
+    if crc(chunk[:-4]).hex() != checksum:
         raise ValueError("its checksum is wrong")
     unpacked, _, packed = struct.unpack_from("<3I", chunk.data, 4)  # Blosc's header
     if layout.dtype.kind != "O":
@@ -126,5 +126,6 @@ def _check_chunk(chunk: np.ndarray, checksum: str, layout: Layout) -> None:
         raise ValueError("a chunk has the wrong size")
 
 
-def _crc(content: Any) -> bytes:
+def crc(content: Any) -> bytes:
+    """Return the four bytes that Zarr puts after a chunk or an index."""
     return google_crc32c.value(content).to_bytes(4, "little")
