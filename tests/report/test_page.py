@@ -1,5 +1,7 @@
+import base64
 import json
 import re
+import zlib
 from xml.etree import ElementTree
 
 import numpy as np
@@ -7,9 +9,14 @@ import pytest
 import xarray as xr
 
 import tonguearray as ta
+from tonguearray.cine import planes
+from tonguearray.cine.movies import own_movie
 from tonguearray.cli.selection import selected
+from tonguearray.grid import grid_of
 from tonguearray.report.pages import PAGES
+from tonguearray.report.viewer import slices
 from tonguearray.schema import KINDS
+from tonguearray.store.direct import direct
 
 
 def headings(dataset, folder):
@@ -116,6 +123,18 @@ def test_the_size_is_bounded_for_a_movie_that_does_not_compress(tmp_path):
     assert 5e6 < page.stat().st_size < 11e6
     (note,) = viewers(tmp_path)[0]["clips"][0]["notes"]
     assert "of the 400 frames" in note and "--frames FIRST-LAST" in note
+
+
+def test_a_volume_without_room_keeps_its_starting_slices_in_every_frame(tmp_path, monkeypatch):
+    monkeypatch.setattr(planes, "SMALL", 50_000)  # so that it is read in runs
+    monkeypatch.setattr(slices, "SMALL", 50_000)
+    cine = ta.write_store(ta.phantom.cohort(1, frames=6, shape=(32, 32, 24)), tmp_path / "cine.zarr")
+    scene = slices.movie_scene(own_movie(direct(cine), 0), 15_000)
+    assert scene["note"].startswith("The page holds the starting slices for every frame")
+    held = json.loads(scene["rows"][0]["layers"][1]["planes"][2].text)["bytes"]
+    movie = own_movie(cine, 0)
+    sagittal = planes.planes_of(grid_of(movie), planes.centre_of(movie))[0]
+    assert zlib.decompress(base64.b64decode(held)) == sagittal.cut(movie["mask"].values).tobytes()
 
 
 def test_a_speakers_movies_come_only_on_request_and_from_the_cine_that_was_used(result, tmp_path):

@@ -1,7 +1,7 @@
 """Colours, sizes and helpers that all figures share. Figures are plain `Figure` objects, without pyplot."""
 
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,7 +69,7 @@ def signed_scale(name: str, most: float) -> Scale:
 
 
 def panels(
-    titles: int | Sequence[object], *, columns: int = 0, height: float = 2.8, margins: Sequence[float] = ()
+    titles: int | Collection[object], *, columns: int = 0, height: float = 2.8, margins: Sequence[float] = ()
 ) -> tuple[Figure, list[Axes]]:
     """Return a figure with an axes for each title, or so many without one, in rows of ``height`` inches.
 
@@ -81,7 +81,7 @@ def panels(
     rows = max(-(-len(titles) // columns), 1)
     width = WIDTH * (1 if columns > 1 else 0.7 if rows > 1 else 0.54)  # a lone panel fits a phone's screen
     figure = Figure(figsize=(width, rows * height), layout="constrained")
-    inside = figure.subfigures(1, 1) if margins else figure  # what a key and a heading leave
+    inside: Any = figure.subfigures(1, 1) if margins else figure  # what a key and a heading leave
     for number, title in enumerate(titles):
         if margins:
             (left, below), (row, column) = margins, divmod(number, columns)
@@ -162,7 +162,7 @@ def legend(figure: Figure, named: Iterable[tuple[object, Artist]] = ()) -> Figur
 
     The figure grows taller if the key needs several rows.
     """
-    labelled = {}
+    labelled: dict[str, Artist] = {}
     for axes in figure.axes:
         labelled |= dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
     if not (entries := [*named, *labelled.items()]):

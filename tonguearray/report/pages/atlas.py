@@ -209,7 +209,7 @@ def explained_variance(atlas: xr.Dataset) -> Figure:
     )
     bars.set(xlabel="principal component", ylabel="share of variance", ylim=(0, 1.02))
     if noisy.any():
-        bars.patches[noisy.argmax()].set_label("not above noise")
+        bars.patches[int(noisy.argmax())].set_label("not above noise")
     lines = named_lines(course, shares.index, shares.T[:5], marker="." if len(shares) < 40 else "", alpha=1)
     course.set(xlabel="frame", ylim=(0, None))
     for axes in (bars, course):

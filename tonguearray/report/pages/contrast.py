@@ -131,6 +131,8 @@ def _map(pair: xr.Dataset, result: xr.Dataset, among: int) -> Json:
     counts = curve("significant places", {"": significant.values.reshape(len(values), -1).sum(axis=1)})
     if time == "frame" and "time" in pair.coords:
         maps.coords["time"] = "frame", pair["time"].sel(frame=maps["frame"]).values
+    if time == "step":
+        maps.attrs["unit"] = "step"
     title = pair["pair"].item() if "pair" in pair.coords else " − ".join(pair["level"].values[::-1])
     scene = view.scene({"": [*layers, held["map"]]})
     return clip(title, maps, scene, marks={"peak": [peak]}, curves=[counts])

@@ -76,9 +76,7 @@ def clip(
     recordings = recordings_of(own)
     sounds, lost_sound = _sounds(recordings, SOUND_SAMPLES // among)
     tiers, lost_tiers = _tiers(recordings, INTERVALS // among)
-    if (lost_frames := (scene or {}).get("note")) and "unit" not in own.attrs:
-        whose = "--subjects NAME " if "subject" in own.coords else ""
-        lost_frames += f" To see more, make the report again with {whose}--frames FIRST-LAST."
+    lost_frames = scene["note"] + _remedy(own) if scene and scene.get("note") else ""
     return {
         "name": str(name),
         "columns": _columns(study_columns(own)),
@@ -135,6 +133,14 @@ def colour_levels(scale: Scale, values: np.ndarray) -> np.ndarray:
     levels, shown = np.zeros(values.shape, np.uint8), scale.shows(values)
     levels[shown] = 1.5 + (_LEVELS - 1) * scale.share(values[shown])
     return levels
+
+
+def _remedy(own: xr.Dataset) -> str:
+    """Name the options that would leave a clip more room, if there are any."""
+    options = ["--subjects NAME"] if "subject" in own.coords else []
+    if "unit" not in own.attrs and own.sizes["frame"] > 1:
+        options.append("--frames FIRST-LAST")
+    return f" To see more, make the report again with {' '.join(options)}." if options else ""
 
 
 def _described(recording: Playable, tiers: list[Json], sound: Json | None) -> Json:
