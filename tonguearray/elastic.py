@@ -297,10 +297,8 @@ def _programme(
     for node in range(segments):
         # Margins that no path can come from let every step take the same loop.
         shift = starts[node + 1] - starts[node]
-        before, along = (
-            np.full(steps + shift + whole, -1e30, float32),
-            np.zeros(steps + shift + whole, float32),
-        )
+        before = np.full(steps + shift + whole, -1e30, float32)
+        along = np.zeros_like(before)
         _project(velocity[node], integral, starts[node], along[steps : steps + shift + width])
         for j in range(uint64(width)):
             before[uint64(steps) + j], rows[0, j] = best[node, j], -1e30

@@ -327,6 +327,16 @@ def test_the_deformation_features_follow_the_true_motion(atlas, cine, group):
             "not lie on its image",
         ),
         (lambda c: c.isel(subject=[0, 0]).assign_coords(subject=["a", "b"]), {}, "same recording as a"),
+        (
+            lambda c: c.assign(event_time=(c.time[:, 0] + 0.01 * c.event_time * (c.age - 22)).variable),
+            {"timing": "events"},
+            "No event falls within the frames of S2000",
+        ),
+        (
+            lambda c: c.assign(event_time=(0.2 + c.event_time * np.sign(c.age - 22) / 20).variable),
+            {"timing": "events"},
+            "events of S2000 come in another order",
+        ),
         (lambda c: c, {"timing": "best"}, "Unknown timing"),
         (lambda c: c, {"roi": (0, 1, 900, 901, 0, 1)}, "region of interest"),
     ],

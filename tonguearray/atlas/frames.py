@@ -43,15 +43,14 @@ def find_frames(
     if settings.motion == "independent":
         groupwise(stage, "Atlas frames", result, subjects, positions, weigh, ROUNDS, settings)
         moving = _moving(result, weights)
-        return _described(subjects, result, moving).merge(
-            find_modes(stage, result, np.ones_like(moving), settings.modes)
-        )
+        modes = find_modes(stage, result, np.ones_like(moving), settings.modes)
+        return _described(subjects, result, moving).merge(modes)
     members = members_of(subjects, positions, weigh)
     average(stage, "Atlas frames", _own_motion(stage, result, members), result, members, settings.metric)
     moving = _moving(result, weights)
     covered = moving if moving.any() else np.ones_like(moving)
     modes = find_modes(stage, result, covered, settings.modes, noise_mode(stage, covered, weights))
-    noise = np.median([subjects[n].variance for n in np.flatnonzero(weights)])
+    noise = np.median([subjects[n].variance for n in np.flatnonzero(weights).tolist()])
     motion = described(mean_motion=result.lazy("mean_motion"), noise_variance=noise)
     return xr.merge([_described(subjects, result, moving), modes, motion])
 

@@ -30,12 +30,7 @@ _COVERED = 50  # per cent of the speakers, so at least five
 _PUBLIC = (
     *("z", "y", "x", "frame", "time", "component", "along", "mode", "event", "affine", "node_affine"),
     *("reference_image", "image", "mask", "has_mask", "intensity_variance", "gradient_energy"),
-    *(
-        "modes",
-        "explained_variance",
-        "timing_basis",
-        "timing_mean",
-    ),
+    *("modes", "explained_variance", "timing_basis", "timing_mean"),
     *("words", "phones", "repetitive", "noise_variance"),
     *("moving", "mean_motion", "mode_reliability", *MUSCLES, *NORMS),
 )

@@ -56,10 +56,8 @@ def estimate(
     subjects = cine.sizes["subject"]
     shapes = np.array([own_grid(cine, n).shape for n in range(subjects)])
     lengths = (cine.frame.values < cine.length.values[:, None]).sum(axis=1)
-    shape, frames = (
-        tuple(np.median(shapes, axis=0).astype(int).tolist()),
-        frames or int(np.median(lengths) + 0.5),
-    )
+    shape = tuple(np.median(shapes, axis=0).astype(int).tolist())
+    frames = frames or int(np.median(lengths) + 0.5)
     volume, field = 4 * math.prod(shape), 12 * math.prod(-(-size // 2) for size in shape)
     run, group = frame_step.task_size(shape, subjects, frames, motion)
     groups, runs = -(-subjects // group), -(-frames // run)

@@ -107,7 +107,8 @@ def movies_of(cine: xr.Dataset, stage: Stage | None = None, folder: str = "frame
     size = 4 * np.prod(cine.image.shape[2:])
     run, most = power_of_two(min(_RUN_BYTES // size, _LONGEST_RUN)), power_of_two(_PART_BYTES // size)
     counts, names = lengths(cine), [name for name in ("image", "mask") if name in cine]
-    boxes, grids = ([own(cine, n) for n in range(len(counts))] for own in (own_box, own_grid))
+    boxes = [own_box(cine, n) for n in range(len(counts))]
+    grids = [own_grid(cine, n) for n in range(len(counts))]
     blocks, tasks = spans(counts, most=most), {}
     for n, start, stop in blocks:
         pieces = (piece(cine.variables[name], (n, slice(start, stop), *boxes[n])) for name in names)

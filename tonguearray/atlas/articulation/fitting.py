@@ -63,10 +63,8 @@ class Speaker:
         sums = np.zeros((5, 1))
         last: dict[int, np.ndarray] = {}
         for row, _, values in self.frames():
-            steps, last = (
-                np.diff(np.concatenate([last.get(row, values[:0]), values]), axis=0),
-                {row: values[-1:]},
-            )
+            steps = np.diff(np.concatenate([last.get(row, values[:0]), values]), axis=0)
+            last = {row: values[-1:]}
             terms = np.isfinite(values), values, np.square(values, dtype=float), np.isfinite(steps), steps**2
             sums = sums + [np.nansum(term, axis=0, dtype=float) for term in terms]
         count, total, squares, pairs, changes = sums
@@ -78,48 +76,46 @@ class Speaker:
             "lasting": variance - changes / 2 / pairs.clip(1),
         }
 
-    def departures(self, moving: np.ndarray, step: int = 1, *, alike: bool = False) -> Runs:
+    def departures(self, step: int = 1, *, alike: bool = False) -> Runs:
         """Yield `frames` less their mean, where tissue moves. ``alike`` gives all speakers one variance."""
+        moving = self.parts.load("moving")["where"]
         mean, variance = (each[moving] for each in self.parts.load(self.part, "mean", "variance").values())
         scale = np.float32(np.sqrt(variance.sum()) if alike and variance.any() else 1)
         for n, positions, values in self.frames(step):
             yield n, positions, np.nan_to_num(values[:, moving] - mean) / scale
 
-    def products(self, moving: np.ndarray, basis: np.ndarray) -> Arrays:
+    def products(self) -> Arrays:
         """Return ``XᵀX Q`` of the even frames and of the odd, and the trace of ``XᵀX``."""
+        basis = self.parts.load("basis")["basis"]
         halves, total = np.zeros((2, *basis.shape), np.float32), 0.0
-        for _, positions, values in self.departures(moving, alike=True):
+        for _, positions, values in self.departures(alike=True):
             for half in (0, 1):
                 own = values[positions % 2 == half]
                 halves[half] += (basis @ own.T) @ own
             total += np.square(values).sum(dtype=float)
         return {"halves": halves, "total": np.array(total)}
 
-    def scores(self, moving: np.ndarray, patterns: np.ndarray) -> Arrays:
+    def scores(self) -> Arrays:
         """Return each movie's ``(frame, component)`` multiples of the patterns; NaN in blank frames."""
+        patterns = self.parts.load("model", "pattern")["pattern"]
         weights = patterns.T / np.square(patterns).sum(axis=1)
         found = {
             row: np.full((len(own.frames), len(patterns)), np.nan, "f4") for row, own in self.movies.items()
         }
-        for row, positions, values in self.departures(moving):
+        for row, positions, values in self.departures():
             found[row][positions] = values @ weights
         return {str(row): own for row, own in found.items()}
 
 
-def fit(stage: Stage, speakers: Sequence[Speaker], count: int) -> tuple[np.ndarray, Arrays]:
-    """Return the voxels that move, and the model of those. Each speaker's survey must be finished."""
-    moving = _moving(speakers)
-    stage.run("Sampling frames", {"basis": task(_basis, speakers, moving, count + _SPARE)})
-    basis = stage.parts.load("basis")["basis"]
-    stage.run(
-        "Finding the components",
-        {f"{one.part}/products": task(one.products, moving, basis) for one in speakers},
-    )
-    stage.run("", {"model": task(_model, speakers, basis, count)})
-    return moving, stage.parts.load("model")
+def fit(stage: Stage, speakers: Sequence[Speaker], count: int) -> None:
+    """Save the parts "moving" and "model". Each speaker's survey must be finished."""
+    stage.run("", {"moving": task(_moving, speakers)})
+    stage.run("Sampling frames", {"basis": task(_basis, speakers, count + _SPARE)})
+    stage.run("Finding the components", {f"{one.part}/products": task(one.products) for one in speakers})
+    stage.run("", {"model": task(_model, speakers, count)})
 
 
-def _moving(speakers: Sequence[Speaker]) -> np.ndarray:
+def _moving(speakers: Sequence[Speaker]) -> Arrays:
     """Return the voxels whose lasting change is above the mean. Noise and scanners' counters do not last."""
     lasting = np.asarray(sum(one.parts.load(one.part, "lasting")["lasting"] for one in speakers))
     where = lasting > max(lasting.clip(0).mean(), 1e-9)
@@ -127,21 +123,22 @@ def _moving(speakers: Sequence[Speaker]) -> np.ndarray:
         raise InputError(
             "Nothing moves in these recordings. Components need movies of speech, of many frames."
         )
-    return where
+    return {"where": where}
 
 
-def _basis(speakers: Sequence[Speaker], moving: np.ndarray, count: int) -> Arrays:
+def _basis(speakers: Sequence[Speaker], count: int) -> Arrays:
     speakers = [speakers[n] for n in evenly(len(speakers), _SAMPLE // 4)]
     sizes = (sum(int(movie.measured.sum()) for movie in one.movies.values()) for one in speakers)
     steps = (max(-(-size * len(speakers) // _SAMPLE), 1) for size in sizes)
-    runs = (one.departures(moving, step, alike=True) for one, step in zip(speakers, steps, strict=True))
+    runs = (one.departures(step, alike=True) for one, step in zip(speakers, steps, strict=True))
     sample = np.concatenate([values for run in runs for *_, values in run])
     found = decompose(sample.__getitem__, sample.shape[1], np.full((1, len(sample)), 1 / len(sample)), count)
     basis = found["mixtures"][0][:, found["variances"][0] > 0].T @ sample
     return {"basis": (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(np.float32)}
 
 
-def _model(speakers: Sequence[Speaker], basis: np.ndarray, count: int) -> Arrays:
+def _model(speakers: Sequence[Speaker], count: int) -> Arrays:
+    basis = speakers[0].parts.load("basis")["basis"]
     halves, total = np.zeros((2, *basis.shape)), 0.0
     for one in speakers:
         part = one.parts.load(f"{one.part}/products")

@@ -83,15 +83,17 @@ def components(
         speakers = _surveyed(stage, moved)
         if finished:
             patterns = model.pattern.values.reshape(settings["count"], -1)
-            moving = patterns.any(axis=0)
-            scores = _scores(stage, speakers, moving, patterns[:, moving])
+            stage.parts.save("moving", {"where": (moving := patterns.any(axis=0))})
+            stage.parts.save("model", {"pattern": patterns[:, moving]})
+            scores = _scores(stage, speakers)
         else:
-            moving, found = fit(stage, speakers, int(count))
-            scores = _scores(stage, speakers, moving, found["pattern"])
+            fit(stage, speakers, int(count))
+            scores, found = _scores(stage, speakers), stage.parts.load("model")
             # Each pattern is made as large as one SD of its scores.
             spread = np.sqrt(np.nanmean(np.square(scores), axis=(0, 1), dtype=float)).astype(np.float32)
-            pattern = np.zeros((len(spread), *model.reference_image.shape), np.float32)
-            pattern[:, moving.reshape(pattern.shape[1:])] = spread[:, None] * found["pattern"]
+            moving = stage.parts.load("moving")["where"].reshape(model.reference_image.shape)
+            pattern = np.zeros((len(spread), *moving.shape), np.float32)
+            pattern[:, moving] = spread[:, None] * found["pattern"]
             found |= {"pattern": pattern, "component": np.arange(1, len(spread) + 1)}
             model = model.assign({name: (_VARIABLES[name].dims, values) for name, values in found.items()})
             scores /= spread
@@ -112,9 +114,9 @@ def _surveyed(stage: Stage, moved: xr.Dataset) -> list[Speaker]:
     return speakers
 
 
-def _scores(stage: Stage, speakers: list[Speaker], moving: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+def _scores(stage: Stage, speakers: list[Speaker]) -> np.ndarray:
     """Return ``(subject, frame, component)`` scores, with the subjects in the dataset's order."""
-    tasks = {f"{one.part}/scores": task(one.scores, moving, patterns) for one in speakers}
+    tasks = {f"{one.part}/scores": task(one.scores) for one in speakers}
     stage.run("Scoring frames", tasks)
     found = {int(row): own for name in tasks for row, own in stage.parts.load(name).items()}
     return padded([found[row] for row in sorted(found)])

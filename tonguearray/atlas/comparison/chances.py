@@ -10,37 +10,41 @@ import numpy as np
 import xarray as xr
 from scipy import optimize, special
 
+from tonguearray.atlas.core.variables import described
+
 LEVEL = 0.05
 _PATTERN, _LOCAL, _OVERALL = 0.4, 0.5, 0.1
 _SIMULATED, _LARGE_GROUP = 4000, 500
 
 
-def pattern_chances(atlas: xr.Dataset, peaks: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return each peak deviation's corrected p-value, and the peak for which that is `LEVEL`."""
-    (mean, sd), count = atlas.normal_peak.values, int(atlas.normal_speakers)
+def chances(atlas: xr.Dataset, found: xr.Dataset) -> xr.Dataset:
+    """Return the speakers' corrected p-values, and the thresholds at which each test's is `LEVEL`.
+
+    Both are NaN where the atlas's speakers are too few, or do not differ.
+    """
+    count, log_peaks = int(atlas.normal_speakers), np.log(found.peak_deviation.values.clip(1e-6))
+    pattern_p, log_peak = _of_maxima(log_peaks, atlas.normal_peak.values, count, _PATTERN)
+    local_p, shortfall = _of_maxima(found.shortfall.values, atlas.normal_deficit.values, count, _LOCAL)
+    spread = np.nan if np.isnan(shortfall) else float(atlas.normal_overall_sd) * np.sqrt(1 + 1 / count)
+    overall_p = _corrected(special.stdtr(count - 1, np.log(found.overall_range.values) / spread), _OVERALL)
+    range_p = np.minimum(local_p, overall_p)
+    return described(
+        pattern_p=pattern_p,
+        range_p=range_p,
+        p_value=np.fmin(pattern_p, range_p),
+        threshold=np.exp(np.minimum(log_peak, 50)),
+        shortfall_threshold=shortfall,
+        overall_range_threshold=np.exp(spread * special.stdtrit(count - 1, 1 - (1 - LEVEL) ** _OVERALL)),
+    )
+
+
+def _of_maxima(values: np.ndarray, moments: np.ndarray, count: int, share: float) -> tuple[np.ndarray, float]:
+    """Return the p-values and the threshold of a test with this share of the false alarms."""
+    mean, sd = moments
     if not sd > 0:
-        return np.full(len(peaks), np.nan), np.nan
-    limit = _limit(count, _PATTERN)
-    scores = (np.log(peaks.clip(1e-6)) - mean) / sd
-    return _corrected(beyond(scores, count), _PATTERN), float(np.exp(min(mean + limit * sd, 50)))
-
-
-def range_chances(atlas: xr.Dataset, deficits: np.ndarray, overall: np.ndarray) -> np.ndarray:
-    """Return the corrected p-value of each speaker's largest local deficit or overall log range."""
-    (mean, sd), count = atlas.normal_deficit.values, int(atlas.normal_speakers)
-    if not sd > 0:
-        return np.full(len(deficits), np.nan)
-    t = overall / (float(atlas.normal_overall_sd) * np.sqrt(1 + 1 / count))
-    local = _corrected(beyond((deficits - mean) / sd, count), _LOCAL)
-    return np.minimum(local, _corrected(special.stdtr(count - 1, t), _OVERALL))
-
-
-def range_thresholds(atlas: xr.Dataset) -> tuple[float, float]:
-    """Return the local deficit and the overall range at which `range_chances` reach `LEVEL`."""
-    (mean, sd), count = atlas.normal_deficit.values, int(atlas.normal_speakers)
-    t = special.stdtrit(count - 1, 1 - (1 - LEVEL) ** _OVERALL)
-    overall = np.exp(t * float(atlas.normal_overall_sd) * np.sqrt(1 + 1 / count))
-    return (mean + sd * _limit(count, _LOCAL), overall) if sd > 0 else (np.nan, np.nan)
+        return np.full(len(values), np.nan), np.nan
+    limit = optimize.brentq(lambda score: _corrected(beyond(score, count), share) - LEVEL, 0, 1e4)
+    return _corrected(beyond((values - mean) / sd, count), share), mean + limit * sd
 
 
 def beyond(scores: np.ndarray | float, count: int) -> np.ndarray:
@@ -52,11 +56,6 @@ def beyond(scores: np.ndarray | float, count: int) -> np.ndarray:
     """
     means, sds = _groups(min(count, _LARGE_GROUP))
     return -np.expm1(-np.exp(-(means + np.multiply.outer(scores, sds)).clip(-10))).mean(axis=-1)
-
-
-def _limit(count: int, share: float) -> float:
-    """Return the score at which a test with this share of the false alarms has the p-value `LEVEL`."""
-    return optimize.brentq(lambda score: _corrected(beyond(score, count), share) - LEVEL, 0, 1e4)
 
 
 @lru_cache(maxsize=4)

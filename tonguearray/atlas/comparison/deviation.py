@@ -13,7 +13,7 @@ from numpy import float32
 from scipy import ndimage
 
 from tonguearray.grid import Grid
-from tonguearray.registration.pyramid import block_means, blur
+from tonguearray.registration.pyramid import block_means, block_of, blur
 from tonguearray.registration.transform import Transform
 
 _CELL, _BLUR = 6.5, 4.5  # mm: a cell's side, and the blur of motion
@@ -24,8 +24,7 @@ _POOLED = 0.3  # a variance from few speakers is mixed this much with its mean o
 
 def coarser(values: np.ndarray, grid: Grid, onto: Grid) -> np.ndarray:
     """Return the means of the measured ``(..., z, y, x)`` values in the blocks of a coarsened grid."""
-    block = np.rint(onto.spacing / grid.spacing).astype(np.int64)
-    return block_means(np.require(values, float32, ["C", "W"]), block, onto)
+    return block_means(np.require(values, float32, ["C", "W"]), block_of(onto, grid), onto)
 
 
 def cells_of(nodes: Grid) -> Grid:
@@ -79,9 +78,7 @@ class Region:
     def steadied(self, variance: np.ndarray) -> np.ndarray:
         """A ``(frame, cell)`` variance that borrows from other frames and cells, and so is never near 0."""
         variance = variance + _POOLED * (variance.mean(axis=0) - variance)
-        around = _blurred(self.spread(variance, 0), self.cells)
-        share = _blurred(self.inside.astype(float32), self.cells)
-        variance = around[:, self.inside] / share[self.inside]
+        variance = _blurred(self.spread(variance), self.cells)[:, self.inside]
         return (variance + _POOLED * (variance.mean() - variance)).clip(1e-8)
 
 

@@ -52,7 +52,7 @@ def _in_frames(
     motion: np.ndarray,
     modes: np.ndarray | None = None,
 ) -> Arrays:
-    space, part = subjects[0].space, {}
+    space, part = subjects[0].space, Arrays()
     mean, templates = space.field(motion), Image(space.in_working_order(images).copy(), space.working)
     correction, modes = mean.inverted(), motion[:, None][:, :0] if modes is None else modes
     sizes = np.einsum("fmczyx,fmczyx->fm", modes, modes, dtype=float)

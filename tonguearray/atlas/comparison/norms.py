@@ -115,10 +115,8 @@ def dominated(scores: np.ndarray, weights: np.ndarray, speakers: np.ndarray) -> 
 
 def _region(atlas: xr.Dataset, space: Space) -> tuple[Region, np.ndarray]:
     """Return the moving cells that nearly all speakers cover, and how much the image changes in each."""
-    cells, grids = (
-        cells_of(space.nodes),
-        {"image": space.grid, "coverage": space.grid, "mean_motion": space.nodes},
-    )
+    cells = cells_of(space.nodes)
+    grids = {"image": space.grid, "coverage": space.grid, "mean_motion": space.nodes}
     images, coverage, motion = compute(
         [_in_runs(partial(coarser, grid=grid, onto=cells), atlas[name]) for name, grid in grids.items()]
     )

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from tonguearray.atlas.comparison.chances import pattern_chances, range_chances, range_thresholds
+from tonguearray.atlas.comparison.chances import chances
 from tonguearray.atlas.comparison.deviation import Norm, Region
 from tonguearray.atlas.comparison.frames import place_frames
 from tonguearray.atlas.comparison.norms import mean_motion_in, motion_and_range, norm_of, with_norms
@@ -38,8 +38,8 @@ from tonguearray.store.stage import Stage, staging
 
 _LEAST_SEEN = 0.5  # of the compared cells
 _MAPS = "deviation", "overall_deviation", "motion_range", "motion_deviation"
-_OF_PATTERN = "peak_deviation", "peak_frame", "peak_position"
-_OF_RANGE = "shortfall", "overall_range", "least_range", "least_range_position"
+_PEAKS = "peak_deviation", "peak_frame", "peak_position"
+_FIGURES = *_PEAKS, "shortfall", "overall_range", "least_range", "least_range_position"
 
 
 def compare(
@@ -191,28 +191,11 @@ def _deviations(stage: Stage, atlas: xr.Dataset, speakers: xr.Dataset, fields: P
         _deviation, fields, region, norm, reach, mean_motion_in(region, atlas), atlas.frame.values
     )
     tasks = {f"deviation/{n}": partial(measure, n, own) for n, own in enumerate(aligned)}
-    names = _OF_PATTERN + _OF_RANGE
-    found = dict(zip(names, gathered(stage, "Mapping deviations", tasks, *names), strict=True))
-    pattern_p, threshold = pattern_chances(atlas, found["peak_deviation"])
-    range_p = range_chances(atlas, found["shortfall"], np.log(found["overall_range"]))
-    (shortfall, overall), sizes = (
-        range_thresholds(atlas),
-        {"subject": fields.subjects, "frame": fields.frames},
-    )
-    return described(
-        **found,
-        **{
-            name: lazily(name, partial(_map, stage.parts, region, name), fields.space, **sizes)
-            for name in _MAPS
-        },
-        placed=np.isfinite(found["peak_deviation"]),
-        pattern_p=pattern_p,
-        range_p=range_p,
-        p_value=np.fmin(pattern_p, range_p),
-        threshold=threshold,
-        shortfall_threshold=shortfall,
-        overall_range_threshold=overall,
-    )
+    columns = gathered(stage, "Mapping deviations", tasks, *_FIGURES)
+    found = described(**dict(zip(_FIGURES, columns, strict=True)))
+    lazy = partial(lazily, space=fields.space, subject=fields.subjects, frame=fields.frames)
+    maps = described(**{name: lazy(name, partial(_map, stage.parts, region, name)) for name in _MAPS})
+    return xr.merge([found, maps, chances(atlas, found)]).assign(placed=found.peak_deviation.notnull())
 
 
 def _deviation(

@@ -31,7 +31,8 @@ def follow_subjects(
     to move everywhere, and are smoothed as for the ``norm``: an atlas's noise variance, or NaN if unknown.
     """
     movies = [_trimmed(movie, reference) for movie in movies_of(cine, stage)]
-    learning, following, stills, sizes = {}, {}, {}, []
+    learning, stills, sizes = {}, {}, []
+    following: dict[str, partial] = {}
     for n, movie in enumerate(movies):
         runs = runs_of(len(movie.frames), per_block(movie.grid.shape))
         own = {f"motion/{n}/{k}": run for k, run in enumerate(runs) if movie.measured[run].any()}
@@ -102,10 +103,8 @@ def _stills(movie: Movie, number: int, runs: list[str], reference: str | int) ->
         ).values[0]
     check_contrast(image, f"The reference image of subject {movie.name}")
     found = (movie.parts.load(name, "poses", "spoilt", "probes", "energy").values() for name in runs)
-    (poses, spoilt, probes, energy), noise = (
-        map(np.concatenate, zip(*found, strict=True)),
-        model.noise_steps(),
-    )
+    poses, spoilt, probes, energy = map(np.concatenate, zip(*found, strict=True))
+    noise = model.noise_steps()
     return {
         "image": np.stack([mean, image]),
         "intensities": np.array(intensity_range(image)),

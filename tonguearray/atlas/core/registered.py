@@ -45,11 +45,8 @@ def with_maps(
     ``fitted`` says that the maps were learnt on these very subjects' means. Otherwise each mean is matched
     to the reference image again, since the head and the tongue lie elsewhere in it.
     """
-    space, ranges, matrices = (
-        space_of(reference),
-        reference.intensity_range.values,
-        reference.to_scanner.values,
-    )
+    space = space_of(reference)
+    ranges, matrices = reference.intensity_range.values, reference.to_scanner.values
     subjects = [
         replace(each, space=space, matrix=matrices[n], intensities=ranges[n])
         for n, each in enumerate(subjects)

@@ -27,10 +27,8 @@ def find_modes(
 
     ``noise`` is the variance of the strongest mode that noise alone gives, if that is known.
     """
-    count, found = (
-        min(count, (fields.load("weight") > 0).sum(axis=1).max() - 1),
-        replace(fields, name="modes"),
-    )
+    count = min(count, (fields.load("weight") > 0).sum(axis=1).max() - 1)
+    found = replace(fields, name="modes")
     tasks = {found.part(run.start): partial(_of_frames, fields, covered, count, run) for run in found.runs}
     stage.run("Modes of variation", tasks)
     scores, shares, variances = map(found.load, ("scores", "shares", "variances"))
@@ -67,7 +65,8 @@ def _of_frames(fields: Pass, covered: np.ndarray, count: int, frames: range) -> 
 
     found = decompose(load, len(picked), fields.load("weight", frames), count)
     shares = found["mixtures"].astype(np.float32)
-    return found | {"modes": sum(shares[:, n, :, None] * load(n)[:, None] for n in range(fields.subjects))}
+    modes = sum(shares[:, n, :, None] * load(n)[:, None] for n in range(fields.subjects))
+    return found | {"modes": np.asarray(modes)}
 
 
 def _signs(runs: Iterable[np.ndarray]) -> np.ndarray:

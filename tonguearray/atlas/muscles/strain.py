@@ -93,13 +93,14 @@ def strain(
     with staging(url, overwrite=overwrite, kind=atlas.attrs["kind"]) as stage:
         made = provenance({"tracked": fingerprint(tracked), "frames": moments.round(6)}, fingerprint(atlas))
         stage.resume(made)
-        points, count, tasks = _points(atlas, space, start), atlas.sizes.get("muscle", 0), {}
+        stage.run("", {"points": partial(dict, _points(atlas, space, start))})
+        count, tasks = atlas.sizes.get("muscle", 0), {}
         for row, name in enumerate(tracked.subject.values):
             if np.isfinite(own := moments[names.index(name)]).any():
                 there = Transform(transform(atlas, name, atlas.frame.values[start]).steps)
                 subject = _Subject(there, own_grid(tracked, row), own_box(tracked, row), own, start)
                 movie = (piece(tracked[key], row) for key in ("displacement", "volume_change"))
-                tasks[f"subject/{names.index(name)}"] = task(subject.measured, points, count, *movie)
+                tasks[f"subject/{names.index(name)}"] = task(subject.measured, stage.parts, count, *movie)
         stage.run("Carrying strain into the atlas", tasks)
         result = _gathered(stage.parts, atlas, space)
         return stage.seal(atlas.assign(result).assign_coords(along=list("xyz")).assign_attrs(strain=made))
@@ -160,9 +161,9 @@ class _Subject:
     moments: np.ndarray
     start: int
 
-    def measured(self, where: Arrays, count: int, steps: np.ndarray, known: np.ndarray) -> Arrays:
+    def measured(self, parts: Parts, count: int, steps: np.ndarray, known: np.ndarray) -> Arrays:
         """Return the strain at the atlas's nodes in each frame, and the means of its ``count`` muscles."""
-        points, owner, fibres = where["points"], where["owner"], where["fibres"]
+        points, owner, fibres = parts.load("points", "points", "owner", "fibres").values()
         movie = steps[:, :, *self.box], np.isfinite(known[:, *self.box])
         first = self._motion(movie, self.moments[self.start])
         grid = first[0].grid
@@ -214,9 +215,8 @@ def _sampled(motion: Field, readable: np.ndarray, index: np.ndarray) -> np.ndarr
     known, share = gradient_in_mm(motion, readable), _at(readable, index)
     gradient = np.zeros((*known.shape[:2], *readable.shape), np.float32)
     gradient[..., readable] = known
-    return np.array([[_at(each, index) for each in row] for row in gradient]) / np.where(
-        share > 0.499, share, np.nan
-    )
+    values = np.array([[_at(each, index) for each in row] for row in gradient])
+    return values / np.where(share > 0.499, share, np.nan)
 
 
 def _means(values: Arrays, members: np.ndarray, sizes: np.ndarray) -> Arrays:
@@ -230,7 +230,7 @@ def _means(values: Arrays, members: np.ndarray, sizes: np.ndarray) -> Arrays:
         result[name][~enough] = np.nan
         if name == "strain":
             result["readable"] = count / np.maximum(sizes, 1)
-    return {f"subject_muscle_{name}": each for name, each in result.items()}
+    return {f"muscle_{name}": each for name, each in result.items()}
 
 
 def _gathered(parts: Parts, atlas: xr.Dataset, space: Space) -> xr.Dataset:
@@ -249,15 +249,10 @@ def _gathered(parts: Parts, atlas: xr.Dataset, space: Space) -> xr.Dataset:
             "No tracked tissue lies in the atlas at its first or labelled frame. Check that each subject's "
             "tagged movies and cine are from one session, and that the tags were laid by then."
         )
-    names = [
-        f"subject_{name}" for name in muscles.MEASURES if name in muscles.FROM_TAGS and "muscles" in atlas
-    ]
-    own = described(
-        **{name: table(name, np.nan) for name in names if "fibre" not in name or "fibres" in atlas},
-        subject_strain=lazily(
-            "subject_strain", partial(_maps, parts, space), space, subject=subjects, frame=frames
-        ),
-    )
+    names = {name for name in muscles.MEASURES if name in muscles.FROM_TAGS and "muscles" in atlas}
+    names -= set() if "fibres" in atlas else {"muscle_fibre_strain"}
+    maps = lazily("subject_strain", partial(_maps, parts, space), space, subject=subjects, frame=frames)
+    own = described(subject_strain=maps, **{f"subject_{name}": table(name, np.nan) for name in sorted(names)})
     result = own.assign(described(has_strain=has_strain))
     if atlas.attrs["kind"] != "atlas":
         return result

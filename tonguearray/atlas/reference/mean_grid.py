@@ -1,10 +1,10 @@
 """The atlas's own space: the cohort's mean pose, size and grid."""
 
 from collections.abc import Sequence
-from itertools import permutations
 
 import numpy as np
 from scipy.linalg import polar
+from scipy.optimize import linear_sum_assignment
 
 from tonguearray.atlas.core.cohort import near_median
 from tonguearray.cine.motion.images import unit_of
@@ -23,36 +23,29 @@ def mean_space(
     field of view of the subjects' ``grids``, its axes nearest to LPS.
     """
     # A head of a very different size has the wrong voxel size in its file.
-    weights = weights * near_median(
-        np.abs(np.linalg.det(matrices)) ** (1 / (old.size > 1).sum()), weights > 0
-    )
+    flat = old.size == 1
+    weights = weights * near_median(np.abs(np.linalg.det(matrices)) ** (1 / (~flat).sum()), weights > 0)
     weights = weights * near_median([unit_of(grid) for grid in grids], weights > 0, 2)
     weights = weights / weights.sum()
     shift = np.eye(4)  # from the old space to the new
     for _ in range(4):
-        turns, stretches = zip(
-            *(polar(matrix[:3, :3]) for matrix in matrices @ np.linalg.inv(shift)), strict=True
-        )
-        mean = nearest_rotation(np.average(turns, axis=0, weights=weights)) @ np.average(
-            stretches, axis=0, weights=weights
-        )
-        shift[:3, :3] = mean @ shift[:3, :3]
+        parts = [polar(matrix[:3, :3]) for matrix in matrices @ np.linalg.inv(shift)]
+        turn, stretch = np.average(parts, axis=0, weights=weights)
+        shift[:3, :3] = nearest_rotation(turn) @ stretch @ shift[:3, :3]
     shift[:3, 3] = weights @ (matrices @ [*old.centre, 1])[:, :3] - shift[:3, :3] @ old.centre
     matrices = matrices @ np.linalg.inv(shift)
 
     used = [grid for grid, weight in zip(grids, weights, strict=True) if weight]
     like = shift[:3, :3] @ old.affine[:3, :3]
-    axes, spacings, sizes = zip(*(_matched(grid, like, old.size == 1) for grid in used), strict=True)
+    axes, spacings, sizes = zip(*(_matched(grid, like, flat) for grid in used), strict=True)
     directions = polar(np.average(axes, axis=0, weights=weights[weights > 0]))[0]
-    if (
-        old.size == 1
-    ).any():  # the grid must stay in the plane that the matrices take to the subjects' slices
-        normal, own = np.cross(*like.T[old.size > 1]), directions.T[old.size == 1][0]
+    if flat.any():  # the grid must stay in the plane that the matrices take to the subjects' slices
+        normal, own = np.cross(*like.T[~flat]), directions.T[flat][0]
         axis = np.cross(own, normal * np.sign(normal @ own)) / np.linalg.norm(normal)  # as long as the sine
         directions = rotation(axis / np.sinc(np.arcsin(np.linalg.norm(axis)) / np.pi)) @ directions
     spacing = np.median(spacings, axis=0)
     size = np.floor(np.median(np.multiply(sizes, spacings), axis=0) / spacing + 0.501).astype(int)
-    size = np.where(old.size == 1, 1, size.clip(2))
+    size = np.where(flat, 1, size.clip(2))
     centres = [
         apply_affine(np.linalg.inv(matrix), grid.centre) for matrix, grid in zip(matrices, grids, strict=True)
     ]
@@ -74,12 +67,10 @@ def _matched(grid: Grid, like: np.ndarray, flat: np.ndarray) -> tuple[np.ndarray
 
 def _nearest(
     directions: np.ndarray, wanted: np.ndarray, bonus: np.ndarray | int = 0
-) -> tuple[list[int], np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray]:
     """The order and signs that bring three column directions nearest to the wanted ones."""
     cosines = wanted.T @ directions
-    order = list(
-        max(permutations(range(3)), key=lambda order: (np.abs(cosines) + bonus)[range(3), order].sum())
-    )
+    order = linear_sum_assignment(np.abs(cosines) + bonus, maximize=True)[1]
     return order, np.where(cosines[range(3), order] < 0, -1, 1)
 
 

@@ -59,14 +59,10 @@ def find_reference(
     weigh, positions = partial(speaker_weights, table, allowed=usable), np.zeros((len(stills), 1))
     groupwise(stage, "Reference template", result, stills, positions, weigh, ROUNDS, settings)
     image, weight, similarity = (result.load(name)[0] for name in ("image", "weight", "similarity"))
-    likeness = (
-        likeness if len(subjects) > 1 else likeness * np.nan
-    )  # alone, it shows nothing of what is usual
-    return maps.assign(
-        described(
-            reference_image=image, weight=weight, reference_similarity=similarity, reference_likeness=likeness
-        )
-    )
+    if len(subjects) == 1:  # its likeness to itself says nothing of what is usual
+        likeness = np.full(1, np.nan)
+    fits = described(weight=weight, reference_similarity=similarity, reference_likeness=likeness)
+    return xr.merge([maps, fits, described(reference_image=image)])
 
 
 def maps_of(subjects: Sequence[Subject], fields: Pass, matrices: np.ndarray, gains: np.ndarray) -> xr.Dataset:

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from tonguearray import elastic
-from tonguearray.atlas.core.cohort import gathered, near_median
+from tonguearray.atlas.core.cohort import near_median
 from tonguearray.atlas.core.reading import space_of
 from tonguearray.atlas.core.subject import Subject
 from tonguearray.atlas.core.variables import described
@@ -20,6 +20,7 @@ from tonguearray.blocks import padded
 from tonguearray.errors import InputError
 from tonguearray.store.identity import digest
 from tonguearray.store.stage import Stage
+from tonguearray.tasks import compute
 
 _FAILED_WEIGHT = 1e-9  # a subject that failed is still aligned, but has no say
 _SLOWEST = 1.6  # times the median duration
@@ -89,7 +90,7 @@ def _anchored(
 
 def _boundaries(subjects: Sequence[Subject], said: Sequence[Said], phones: str) -> np.ndarray:
     """Return the positions of the phones' boundaries, and NaN for a subject who has other phones."""
-    times = (np.sort(own.boundaries) if own.phones == phones else [] for own in said)
+    times = (np.sort(own.boundaries if own.phones == phones else []) for own in said)
     return padded(
         [np.interp(own, each.times, range(each.length)) for own, each in zip(times, subjects, strict=True)]
     )
@@ -114,8 +115,8 @@ def timing_in(
         positions = _anchored(positions, events, subjects, weights, atlas.sizes["frame"], places)
     elif "timing_mean" in atlas:
         signals, mean = _signals(stage, subjects, atlas, settings, basis_of(atlas)), atlas.timing_mean.values
-        tasks = {f"timing/warp/{n}": partial(_warp, signals[n], mean) for n in np.flatnonzero(lengths > 2)}
-        positions[lengths > 2] = gathered(stage, "Aligning time", tasks, "warp")[0].reshape(-1, len(mean))
+        tasks = [partial(elastic.align_to, signals[n], mean) for n in np.flatnonzero(lengths > 2)]
+        positions[lengths > 2] = np.reshape(compute(tasks, label="Aligning time"), (-1, len(mean)))
     return _described(positions, subjects, weights, cine)
 
 
@@ -168,18 +169,12 @@ def _signals(
     return [signal[:, [column]] for signal in features.deformation(stage, subjects, settings)]
 
 
-def _warp(signal: np.ndarray, mean: np.ndarray) -> dict[str, np.ndarray]:
-    return {"warp": elastic.align_to(signal, mean)}
-
-
 def given_timing(
     source_frame: xr.DataArray, subjects: Sequence[Subject], weights: np.ndarray, cine: xr.Dataset
 ) -> xr.Dataset:
     """As `find_timing`, from the caller's own ``source_frame(subject, frame)``."""
     names = [each.name for each in subjects]
-    if set(source_frame.dims) != {"subject", "frame"} or not set(names) <= set(
-        source_frame["subject"].values
-    ):
+    if set(source_frame.dims) != {"subject", "frame"} or set(names) - set(source_frame["subject"].values):
         raise InputError("A given timing must be source_frame(subject, frame), with every subject by name.")
     values = source_frame.sel(subject=names).transpose("subject", "frame").values
     for own, each in zip(values, subjects, strict=True):
