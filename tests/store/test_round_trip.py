@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import tonguearray as ta
 from tests.store.cohorts import MOVIE, cine, contents, traces
-from tonguearray.store import coding, fingerprint, layout
+from tonguearray.store import fingerprint, layout
 from tonguearray.store.sources import StoreLocation
 
 
@@ -64,15 +64,6 @@ def test_bytes_and_fingerprint_depend_on_content_alone(tmp_path, stored):
         opened.assign(image=opened.image + 1),
     ]
     assert len({fingerprint(dataset) for dataset in [opened, *changed]}) == 4
-
-
-def test_small_chunks_have_the_bytes_that_zarrs_own_codecs_give(tmp_path, monkeypatch):
-    pytest.importorskip("numcodecs", "0.16", reason="before it, Zarr shuffles no bytes")
-    ta.write_store(with_extras(), tmp_path / "ours.zarr")
-    monkeypatch.setattr(coding, "_SMALL_BYTES", 0)
-    monkeypatch.setattr(coding, "_metadata", coding._metadata.__wrapped__)
-    ta.write_store(with_extras(), tmp_path / "zarrs.zarr")
-    assert contents(tmp_path / "ours.zarr") == contents(tmp_path / "zarrs.zarr")
 
 
 def test_gaps_in_covariates_and_attributes(tmp_path):

@@ -1,25 +1,19 @@
 """From values to the bytes of one file, and back. Zarr does both, in memory, as an array of one file."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import zarr
-from numcodecs import blosc
-from zarr.abc.codec import ArrayBytesCodec
-from zarr.buffer.cpu import Buffer, NDBuffer
-from zarr.codecs import ShardingCodec
-from zarr.registry import get_pipeline_class
+from zarr.buffer.cpu import Buffer
 from zarr.storage import MemoryStore, StorePath
 
 from tonguearray.blocks import Box, filled_lengths
 from tonguearray.errors import InputError
-from tonguearray.store.layout import MAX_FILE_BYTES, MAX_SHARD_CHUNKS, Index, Layout, within
-from tonguearray.store.seal import Entry, checked, crc, describe
-
-_SMALL_BYTES = 256 << 10  # a chunk that takes less time to pack than Zarr's own codecs take to schedule that
+from tonguearray.store.layout import MAX_FILE_BYTES, Index, Layout, within
+from tonguearray.store.seal import Entry, checked, describe
 
 
 def encode(values: np.ndarray, layout: Layout) -> Any:
@@ -65,46 +59,7 @@ def _array(files: dict[str, Any], layout: Layout) -> zarr.Array:
 
 @lru_cache(maxsize=256)
 def _metadata(layout: Layout) -> Any:
-    document = layout.metadata({})
-    if layout.dtype.kind != "O" and layout.chunk_bytes < _SMALL_BYTES:
-        codecs = [_SmallChunks(layout.dtype.newbyteorder("<"))]
-        document["codecs"] = [_Batched(chunk_shape=layout.chunk, codecs=codecs)] if layout.image else codecs
-    return zarr.Array.from_dict(StorePath(MemoryStore()), document).metadata
-
-
-@dataclass(frozen=True)
-class _SmallChunks(ArrayBytesCodec):
-    """Does what the format's codecs do to numbers, without a thread and three tasks for each chunk."""
-
-    dtype: np.dtype
-    is_fixed_size = False
-
-    async def encode(self, chunks_and_specs: Any) -> list[Any]:
-        def packed(chunk: NDBuffer) -> Buffer:
-            items = np.ascontiguousarray(chunk.as_numpy_array(), self.dtype).view(f"V{self.dtype.itemsize}")
-            content = blosc.compress(items, b"lz4", 5, blosc.SHUFFLE)
-            return Buffer.from_bytes(content + crc(content))
-
-        return [None if chunk is None else packed(chunk) for chunk, _ in chunks_and_specs]
-
-    async def decode(self, chunks_and_specs: Any) -> list[Any]:
-        def values(chunk: Buffer, shape: Index) -> NDBuffer:
-            unpacked = blosc.decompress(chunk.as_numpy_array()[:-4])  # the seal has checked the rest
-            return NDBuffer.from_numpy_array(np.ndarray(shape, self.dtype, unpacked))
-
-        return [chunk and values(chunk, spec.shape) for chunk, spec in chunks_and_specs]
-
-    def compute_encoded_size(self, input_byte_length: int, chunk_spec: Any) -> int:
-        raise NotImplementedError
-
-
-class _Batched(ShardingCodec):
-    """Hands a shard's chunks to their codec all at once. Zarr's setting for that is the whole process's."""
-
-    @property
-    def codec_pipeline(self) -> Any:
-        pipeline: Any = get_pipeline_class()
-        return pipeline.from_codecs(self.codecs, batch_size=MAX_SHARD_CHUNKS)
+    return zarr.Array.from_dict(StorePath(MemoryStore()), layout.metadata({})).metadata
 
 
 def _as_objects(text: np.ndarray) -> np.ndarray:
