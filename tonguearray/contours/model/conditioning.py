@@ -55,7 +55,7 @@ def leave_out(offsets: np.ndarray, precision: np.ndarray, space: int) -> tuple[n
 def _sweep(
     offsets: np.ndarray, order: np.ndarray, bounds: np.ndarray, precision: np.ndarray, space: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Sweep the gaps out of the precision, once for each group of rows (Goodnight's sweep operator).
+    """Sweep the gaps out of the precision, once for each group of rows that have the same gaps.
 
     Gives the filled rows, each group's blocks, each row's group, and the summed conditional covariance. There
     is a block for every point: its conditional covariance if it is missing, and otherwise its precision.
