@@ -5,7 +5,7 @@ Curves are ``(session, point, 2)`` in mm, with NaN for gaps. A pose turns and sh
 
 import numpy as np
 
-from tonguearray.curves import Pose, at_places, nearest, present, procrustes, resample
+from tonguearray.curves import Pose, at_places, mean_shape, nearest, present, procrustes, resample
 
 _CLOSE = 0.5  # mm; points that fit better than this count alike
 _EXACT = 0.05  # mm; no trace is more exact
@@ -38,9 +38,9 @@ def lay_over(
     if later.any():
         pair = curves[later], curves[first[speaker][later]]
         own.matrix[later], own.shift[later] = _searched(*pair) if sliding else _fitted(*pair, turn=turn)
-    curves, mean = curves[first], mean_shape(curves[first])
+    curves, mean = curves[first], joint_shape(curves[first])
     for _ in range(3 if turn else 0):
-        mean = mean_shape(procrustes(curves, mean)(curves))
+        mean = joint_shape(procrustes(curves, mean)(curves))
     common = _fitted(curves, mean, turn=turn)
     if sliding and len(curves) > 1:
         common = _slid(curves, np.broadcast_to(mean, curves.shape), common)[0]
@@ -57,14 +57,13 @@ def picked(poses: Pose, index: np.ndarray) -> Pose:
     return Pose(poses.matrix[index], poses.shift[index])
 
 
-def mean_shape(curves: np.ndarray) -> np.ndarray:
+def joint_shape(curves: np.ndarray) -> np.ndarray:
     """Return the mean curve. Each curve's own offset is fitted, so the mean has no jump where one ends."""
-    seen, offsets = present(curves)[..., None], np.zeros((len(curves), 1, 2))
-    with np.errstate(invalid="ignore"):
-        for _ in range(1 if seen.all() else _ROUNDS):
-            mean = (curves - offsets).sum(axis=0, where=seen) / seen.sum(axis=0)
-            offsets = np.nan_to_num((curves - mean).sum(axis=1, where=seen) / seen.sum(axis=1))[:, None]
-            offsets -= offsets.mean(axis=0)
+    offsets = np.zeros((len(curves), 1, 2))
+    for _ in range(1 if present(curves).all() else _ROUNDS):
+        mean = mean_shape(curves - offsets)
+        offsets = np.nan_to_num(mean_shape((curves - mean).swapaxes(0, 1)))[:, None]
+        offsets -= offsets.mean(axis=0)
     return mean
 
 
@@ -124,12 +123,9 @@ def _slid(curves: np.ndarray, targets: np.ndarray, pose: Pose) -> tuple[Pose, np
         moves = np.zeros((*moved.shape, 3)) + np.eye(2, 3, 1)
         moves[..., 0] = np.nan_to_num(moved[..., ::-1]) * (-1, 1)
         jacobian = np.concatenate([normal[..., None, :] @ moves, moves], axis=-2)
-        weighted = jacobian * np.stack([weights, prior, prior], axis=-1)[..., None]
+        weighted = (jacobian * np.stack([weights, prior, prior], axis=-1)[..., None]).mT
         errors = np.concatenate([misses[..., None], np.nan_to_num(moved - start)], axis=-1)
-        hessian, gradient = (
-            (weighted.mT @ jacobian).sum(axis=1),
-            (weighted.mT @ errors[..., None]).sum(axis=1),
-        )
+        hessian, gradient = (weighted @ jacobian).sum(axis=1), (weighted @ errors[..., None]).sum(axis=1)
         step = -(np.linalg.pinv(hessian) @ gradient)[..., 0]
         cos, sin = np.cos(step[:, 0]), np.sin(step[:, 0])
         pose = then(pose, Pose(np.array([[cos, -sin], [sin, cos]]).T, step[:, 1:]))

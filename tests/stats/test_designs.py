@@ -163,6 +163,13 @@ def test_ages_that_vary_by_a_week_within_each_child_do_not_hide_the_slope():
     assert (found["difference"], found["se"]) == pytest.approx((fit.slope, fit.stderr))
 
 
+@pytest.mark.parametrize(("ratio", "design"), [(9, "paired"), (11, "between speakers")])
+def test_a_slope_is_taken_between_speakers_whose_numbers_vary_over_ten_times_as_much(ratio, design):
+    speaker = np.arange(16) // 2
+    age = speaker + np.resize([-1, 1], 16) * np.sqrt(speaker.var() / ratio / 2)
+    assert ta.stats.contrast(tokens(NOISE[:16], speaker=speaker, age=age), by="age").attrs["design"] == design
+
+
 def test_a_covariate_of_the_tokens_is_fitted_in_each_speaker():
     level, speaker = np.arange(64) % 2, np.arange(64) // 8
     rate = level + NOISE[:, 1]

@@ -102,6 +102,13 @@ def test_ema_is_aligned_only_if_asked(lower):
     assert ta.stats.contrast(data, by="group", align=True)["overall_p"] > 0.05
 
 
+@pytest.mark.parametrize(("lines", "spread"), [(3, False), (4, True)])
+def test_points_are_spread_anew_only_if_the_fans_differ_by_over_a_tenth(lines, spread):
+    data = sessions(2, degrees=0, palates=False).assign_coords(session=("subject", ["one"] * 4))
+    data["contour"][2:, :, :lines] = np.nan
+    assert ("The fans differ" in ta.stats.contrast(data, by="when").summary) == spread
+
+
 def test_measures_that_move_with_the_probe_need_palates():
     measures = ta.measures.measure(sessions(palates=False))
     found = ta.stats.contrast(measures, by="when")
@@ -111,8 +118,9 @@ def test_measures_that_move_with_the_probe_need_palates():
     assert "highest_x" in ta.stats.contrast(measures, by="when", align=False)["measure"]
 
 
-def test_measures_are_compared_where_the_palates_meet():
+def test_measures_are_compared_where_the_palates_meet(tmp_path):
     asked = {"by": "when", "variable": ["highest_x", "highest_y", "root_advancement"]}
-    same, raised = (ta.stats.contrast(ta.measures.measure(sessions(lift=mm)), **asked) for mm in (0, 3))
+    stores = (ta.write_store(ta.measures.measure(sessions(lift=mm)), tmp_path / f"{mm}") for mm in (0, 3))
+    same, raised = (ta.stats.contrast(each, **asked) for each in stores)
     assert same["overall_p"] > 0.05 and abs(same["difference"]).max() < 1 and "palates" in same.summary
     assert raised["difference"].sel(measure="highest_y") == pytest.approx(3, abs=0.6)

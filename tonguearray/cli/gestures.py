@@ -7,7 +7,7 @@ from tonguearray.cli.app import Cluster, Following, Match, Output, Overwrite, Pr
 from tonguearray.cli.measures import print_table
 from tonguearray.cli.parsing import Argument, Option
 from tonguearray.cli.session import session
-from tonguearray.cli.tokens import print_counts
+from tonguearray.cli.tokens import counted, print_counts
 
 
 @app.add()
@@ -58,13 +58,14 @@ def gestures(
         )
         stage.seal(result)
     found, unclear = int(result["found"].sum()), result.attrs["without_gesture"]
-    print(f"Wrote {output}: {found:,} gestures.")
+    print(f"Wrote {output}: {counted(found, 'gesture')}.")
     if unclear:
-        print(f"{unclear:,} more tokens have no clear gesture, so their values are missing (NaN).")
+        print(
+            f"There is no clear gesture in {counted(unclear, 'more token')}, whose values are missing (NaN)."
+        )
     if unclear > found / 4:
         print(
-            "To find more, check --signal and --direction"
-            + (", or try --no-tangential." if tangential else ".")
+            f"To find more, check --signal and --direction{', or try --no-tangential' if tangential else ''}."
         )
     if shared := int(result["shared"].sum()):
         print(f"{shared:,} tokens share one movement with a neighbour. The column shared marks them.")
@@ -87,6 +88,9 @@ def coordination(
     pairs = ta.measures.coordination([*map(ta.open_store, stores)], first=first, second=second)
     ta.write_store(pairs, output, overwrite=overwrite)
     print_counts(pairs, output)
-    for name, reason in (("without_gesture", "lack a gesture"), ("one_movement", "are one movement")):
+    for name, reason in {
+        "without_gesture": "a gesture is lacking",
+        "one_movement": "both are one movement",
+    }.items():
         if count := pairs.attrs[name]:
-            print(f"{count:,} pairs {reason}, so their values are missing (NaN).")
+            print(f"In {counted(count, 'pair')} {reason}, so the values are missing (NaN).")

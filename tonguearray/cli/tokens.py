@@ -68,6 +68,11 @@ def tokens(
     print_counts(found, output)
 
 
+def counted(count: int, noun: str, ending: str = "s") -> str:
+    """Return a count with its noun, which has this ending unless there is just one."""
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
+
+
 def print_counts(found: "xr.Dataset", output: str) -> None:
     """Say how many tokens were written, and by what they can be compared."""
     from tonguearray.blocks import is_filled
@@ -76,13 +81,13 @@ def print_counts(found: "xr.Dataset", output: str) -> None:
 
     real = found["start"].notnull().values
     counts = real.sum(axis=1)
-    print(f"Wrote {output}: {counts.sum():,} tokens of {(counts > 0).sum():,} subjects.")
+    print(f"Wrote {output}: {counted(counts.sum(), 'token')} of {counted((counts > 0).sum(), 'subject')}.")
     if labels := Counter(filter(None, found["label"].values[real])).most_common():
         print(f"Labels: {listed([f'{label} ({count:,})' for label, count in labels], 12)}.")
     if not counts.all():
         print(f"No tokens in: {listed([*found['subject'].values[counts == 0]])}.")
     if outside := found.attrs["tokens_without_frames"]:
-        print(f"{outside:,} more intervals match, but lie outside the frames.")
+        print(f"Left out for lying outside the frames: {counted(outside, 'matching interval')}.")
     names = set(columns(found, ("subject", "token"))) & set(found.coords) - {"token", "start", "end", "time"}
     filled = [name for name in sorted(names) if is_filled(found[name].values).any()]
     print(f"Columns to compare by: {listed(filled, 30)}.")
@@ -110,10 +115,9 @@ def cut(
             data, tier=tier, match=match, previous=previous, following=following, margin=margin
         )
         ta.write_store(data, output, overwrite=overwrite)
-    print(
-        f"Wrote {output}: {len(recordings(data)):,} stretches of {len(set(data.speaker.values)):,} speakers."
-    )
+    speakers = counted(len(set(data["speaker"].values)), "speaker")
+    print(f"Wrote {output}: {counted(len(recordings(data)), 'stretch', 'es')} of {speakers}.")
     if data.attrs["without_stretch"]:
         print(f"Left out, as nothing matches: {listed(data.attrs['without_stretch'])}.")
     if missed := data.attrs["tokens_without_frames"]:
-        print(f"{missed:,} more intervals match, but hold under two frames.")
+        print(f"Left out for holding under two frames: {counted(missed, 'matching interval')}.")

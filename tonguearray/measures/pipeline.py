@@ -162,7 +162,8 @@ def _of_images(
     if root_height is not None:
         raise InputError("The option root_height applies to the tongue's contour, not to the vocal tract.")
     coords = {"along": np.linspace(0, 1, LINES), "zone": [*ZONES], "space": ["x", "y"]}
-    result = _gathered(cine, *measure_tract(masks, marks, regions), **coords).assign(doubts)
+    blocks, whole = measure_tract(masks, marks, regions)
+    result = _gathered(cine, blocks, whole, **coords).assign(doubts)
     coarse = "masks of whole pixels, whose gaps seldom close. Run `segment` to take edges from the images"
     return result.assign_attrs(rests_on="masks with edges from the images" if "tissue" in cine else coarse)
 
@@ -172,7 +173,8 @@ def _gathered(data: xr.Dataset, blocks: Mapping[Span, dict], whole: dict, **coor
 
     Each of the ``blocks`` holds a run of frames, as values or as tasks. They stay lazy if the data is.
     """
-    sizes, found = {**data.sizes, **{dim: len(each) for dim, each in coords.items()}}, {}
+    sizes, found = dict(data.sizes), {}
+    sizes |= {dim: len(each) for dim, each in coords.items()}
     declared, source = KINDS["measures"].variables, KINDS[data.attrs["kind"]].variables
     for name in next(iter(blocks.values()), ()):
         shape = [sizes[dim] for dim in declared[name].dims]

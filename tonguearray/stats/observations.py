@@ -1,7 +1,7 @@
 """Any kind of data as one array of rows by places, with the tokens that the rows belong to."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -79,7 +79,7 @@ class Observations:
 
     def run(self, tasks: list, label: str = "") -> list:
         """Run tasks on these values. If they are few, a scheduler would add half to the time."""
-        few = self.values.size <= averages.BLOCK_VALUES
+        few = self.values.size <= averages.BLOCK_VALUES and not self.values.chunks
         return [each() for each in tasks] if few else compute(tasks, label=label)
 
 
@@ -90,19 +90,13 @@ def observe(
     notes: list[str] = []
     data, variable = _as_dataset(data, variable, notes)
     factors = [_named(data, name) for name in (asked.by, asked.interaction) if name is not None]
-    within, numbers, where = (
-        [_named(data, n) for n in own] for own in (asked.within, asked.adjust_for, asked.where)
-    )
+    within, numbers = ([_named(data, name) for name in own] for own in (asked.within, asked.adjust_for))
+    where = [(_named(data, name), [*map(as_label, np.atleast_1d(own))]) for name, own in asked.where.items()]
     items = [_named(data, asked.items)] if isinstance(asked.items, str) else []
     if factors[0] in (*factors[1:], *within, *numbers):
         raise InputError(f"{factors[0]} cannot be compared within itself. Leave it out of the other columns.")
     within = [name for name in within if name not in factors]  # an interaction's levels count alike anyway
-    if not (speakers := _spelt(data, _SPEAKERS)):
-        raise InputError(
-            'The data does not say who is speaking. Give it a coordinate named "speaker" or "subject", which '
-            "may be the same throughout."
-        )
-    named = [speakers[0], *factors, *within, *numbers, *where, *items]
+    named = [_speaker_column(data), *factors, *within, *numbers, *dict(where), *items]
     described = {dim for name in named for dim in data.variables[name].dims}
     described |= {*_REPEATS, "subject", *["frame"] * _frames_are_repeats(data)}
     values = chosen_values(data, variable, {*factors, *within, *numbers}, described, predicted, notes)
@@ -114,16 +108,9 @@ def observe(
 
     read = {name: _column(data, name, rows) for name in named}
     stamp = _time_stamps(data, rows)
-    speaker, session = _speakers(data, read[speakers[0]], stamp, values, rows)
+    speaker, session = _speakers(data, read[named[0]], stamp, values, rows)
     word = read[items[0]] if items else None if asked.items is False else _first_of(data, _WORDS, rows)
-    kept = read[factors[0]].known
-    if rows == ("subject", "token") and "start" in data.coords:  # the others are padding
-        kept &= np.isfinite(spread(data, "start", rows).ravel())
-    for name, given in zip(where, asked.where.values(), strict=True):
-        column, wanted = as_categories(read[name]), [*map(as_label, np.atleast_1d(given))]
-        labels = column.labels or []
-        kept &= np.isin(column.values, [labels.index(choose(each, labels, name)) for each in wanted])
-        notes += about_spelling(read[name], wanted)
+    kept = read[factors[0]].known & _wanted(data, rows, [(read[name], own) for name, own in where], notes)
     alike = [session, *(each.values for each in (*map(read.get, (*factors, *within)), word) if each)]
     token, there = _token_numbers(data, rows, kept, alike), _measured(values, rows)
     compared, measured = read[factors[0]].take(one_of_each(token)), np.bincount(token + 1, there)[1:] > 0
@@ -132,8 +119,6 @@ def observe(
         raise InputError(
             f"No token has both a {factors[0]} and a measured {values.name}. Check the selection."
         )
-    if len(first) < used.sum():
-        notes.append("Each token's frames were averaged. To compare moments or time courses, take tokens.")
 
     by = as_factor(compared, asked.levels)
     tokens = Tokens(
@@ -146,17 +131,25 @@ def observe(
         [Column(name, means_by(as_number(read[name])[used], token[used])) for name in numbers],
         word and as_categories(word.take(first)),
     )
-    notes += about_spelling(compared, by.labels)
-    for column in (tokens.speaker, *tokens.factors[1:], *tokens.within):
-        notes += about_spelling(column)
-    if outside := data.attrs.get("tokens_without_frames"):
-        notes.append(f"Intervals that matched, but lay outside the frames, gave no tokens: {outside:,}.")
-    if tokens.word and (wordless := int((~tokens.word.known).sum())):
-        notes.append(f"Tokens with no {tokens.word.name} count together as one more: {wordless:,}.")
-    if "shared" in data.coords and (shared := int(spread(data, "shared", rows).ravel()[first].sum())):
-        notes.append(f"{shared:,} tokens share their movement with a neighbour, so it counts more than once.")
     token = token.reshape(values.shape[: len(rows)])
-    return Observations(data, values, rows, token, tokens, by.take(~measured), notes)
+    seen = Observations(data, values, rows, token, tokens, by.take(~measured), notes)
+    notes += [*_cautions(seen, first), *about_spelling(compared, by.labels)]
+    return seen
+
+
+def _cautions(seen: Observations, first: np.ndarray) -> Iterator[str]:
+    """Say what a reader might not expect of the tokens, given each one's ``first`` row."""
+    data, tokens = seen.data, seen.tokens
+    if len(tokens) < (seen.token >= 0).sum():
+        yield "Each token's frames were averaged. To compare moments or time courses, take tokens."
+    for column in (tokens.speaker, *tokens.factors[1:], *tokens.within):
+        yield from about_spelling(column)
+    if outside := data.attrs.get("tokens_without_frames"):
+        yield f"Intervals that matched, but lay outside the frames, gave no tokens: {outside:,}."
+    if tokens.word and (wordless := int((~tokens.word.known).sum())):
+        yield f"Tokens with no {tokens.word.name} count together as one more: {wordless:,}."
+    if "shared" in data.coords and (shared := int(spread(data, "shared", seen.rows).ravel()[first].sum())):
+        yield f"{shared:,} tokens share their movement with a neighbour, so it counts more than once."
 
 
 def _as_dataset(
@@ -186,6 +179,15 @@ def _spelt(data: xr.Dataset, names: Sequence[str]) -> list[str]:
     """Return those of these columns that the data has, in whatever letter case."""
     folded = {str(name).casefold(): str(name) for name, each in data.variables.items() if each.dims}
     return [folded[name] for name in names if name in folded]
+
+
+def _speaker_column(data: xr.Dataset) -> str:
+    if found := _spelt(data, _SPEAKERS):
+        return found[0]
+    raise InputError(
+        'The data does not say who is speaking. Give it a coordinate named "speaker" or "subject", which '
+        "may be the same throughout."
+    )
 
 
 def _frames_are_repeats(data: xr.Dataset) -> bool:
@@ -246,6 +248,20 @@ def _speakers(
     kinds = {data.attrs.get("kind"), data.attrs.get("source_kind")}
     own = [] if image_dims(values) or kinds & {"cine", "components"} else own
     return Column(name, codes, [*names]), combinations(codes, *own)
+
+
+def _wanted(
+    data: xr.Dataset, rows: tuple[str, ...], where: list[tuple[Column, list]], notes: list[str]
+) -> Any:
+    """Mark the rows that are no padding, and have one of the wanted values in each column."""
+    padded = rows == ("subject", "token") and "start" in data.coords
+    kept = np.isfinite(spread(data, "start", rows).ravel()) if padded else True
+    for column, wanted in where:
+        name, codes, labels = as_categories(column)
+        assert labels is not None
+        kept &= np.isin(codes, [labels.index(choose(each, labels, name)) for each in wanted])
+        notes += about_spelling(column, wanted)
+    return kept
 
 
 def _token_numbers(

@@ -32,7 +32,8 @@ def each_speaker(
 
     Images are tested only at the study's peak, which saves reading them all again.
     """
-    places, tokens, pair, jobs = seen.places, design.tokens, peak.get("pair", 0), {}
+    places, tokens, pair = seen.places, design.tokens, peak.get("pair", 0)
+    jobs: dict[str, Callable] = {}
     box, at = None, tuple(peak[str(dim)] for dim in places.dims)
     place = int(np.ravel_multi_index(at, places.shape)) if at else 0
     if image_dims(places):

@@ -104,7 +104,7 @@ def find_frame(
     if knots:
         return Frame(shape, spread, pose)
     shapes, family = pose(shapes), speaker * design.paired
-    targets = np.stack([placement.mean_shape(shapes[family == n]) for n in range(family.max() + 1)])[family]
+    targets = np.stack([placement.joint_shape(shapes[family == n]) for n in range(family.max() + 1)])[family]
     say("A contour's points are no fleshpoints, so only differences across it count.")
     return Frame(shape, spread, pose, (*placement.across(shapes, targets), targets))
 
@@ -120,7 +120,9 @@ def _usual_shapes(tokens: Tokens, cell: np.ndarray, found: np.ndarray) -> np.nda
 
 def _upright(seen: Observations, shapes: np.ndarray, *, forced: bool) -> Pose | None:
     """Turn the tongues alike if any lies far askew. A difference within a session needs no more."""
-    if not forced and procrustes(shapes, placement.mean_shape(shapes)).matrix[:, 0, 0].min() > np.cos(_ASKEW):
+    if not forced and procrustes(shapes, placement.joint_shape(shapes)).matrix[:, 0, 0].min() > np.cos(
+        _ASKEW
+    ):
         return None
     seen.notes.append("The speakers' frames were turned to match.")
     return placement.lay_over(shapes, np.arange(len(shapes)), sliding=False)[1]
@@ -186,7 +188,7 @@ def _spread(seen: Observations, tokens: Tokens, speaker: np.ndarray, usual: np.n
         if not find_fan(curves.reshape(-1, *curves.shape[-2:])):
             return None
     seen.notes.append("The fans differ, so the points were spread over each speaker's usual stretch.")
-    return np.linspace(*spans[speaker].T, points, axis=1).round(6)
+    return np.linspace(spans[speaker, 0], spans[speaker, 1], points, axis=1).round(6)
 
 
 def _longest_run(usual: np.ndarray) -> tuple[int, int]:

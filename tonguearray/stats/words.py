@@ -26,7 +26,7 @@ def summary(result: xr.Dataset, design: Design, peak: dict[str, int], notes: lis
     found, what = overall <= ALPHA, "interaction" if interaction else "difference"
     verdict = f"The difference depends on {interaction[0].name}" if interaction else "There is a difference"
     size = f"p = {overall:.2g}" if overall >= _SMALLEST_TOLD else f"p < {_SMALLEST_TOLD}"
-    if result["t"].size == 1:
+    if result["t"].size == 1 and result["t"].item():
         size = f"t({result['df'].item():.1f}) = {result['t'].item():.2f}, {size}".replace(".0)", ")")
     which = "" if not peak else "largest " if found and "measure" not in peak else "clearest "
     lines = [
@@ -52,10 +52,11 @@ def _question(result: xr.Dataset, design: Design) -> str:
     else:
         what = f"every pair of {by} {listed(levels)}" if levels[2:] else f"{by} {levels[1]} minus {levels[0]}"
     for name, _, labels in tokens.factors[1:]:
-        what += (
-            f", as it differs between {name} {listed(labels)}" if labels else f", as it differs with {name}"
-        )
-        what += f" ({labels[1]} minus {labels[0]})" if labels and not labels[2:] else ""
+        what += f", as it differs with {name}"
+        if labels:
+            what += (
+                f" (every pair of {listed(labels)})" if labels[2:] else f" ({labels[1]} minus {labels[0]})"
+            )
     for words, names in {"within": settings["within"], "at equal": settings["adjust_for"]}.items():
         what += f", {words} {' and '.join(names)}" if names else ""
     what += "".join(f", for {name} {' or '.join(each)}" for name, each in settings["where"].items())
@@ -116,11 +117,11 @@ def _agreement(result: xr.Dataset, design: Design, peak: dict[str, int]) -> str:
     if design.alone or any(each.numeric for each in design.outer):
         return ""
     counts = f"{_at(result, 'agreeing', peak)} of {_at(result, 'speakers', peak)} {design.units}"
-    text, other = f" It goes that way in {counts}.", "It goes the other way in"
+    way, other = f"It goes that way in {counts}.", "It goes the other way in"
     if design.outer:
-        text, other = f" {counts} differ that way from the other group's mean.", "Those who do not are"
+        way, other = f"{counts} differ from the other group's mean as their group does.", "The rest are"
     against = result["speaker"].values[result["speaker_agrees"].values < 0]
-    return f"{text} {other} {listed([*against], 20)}." if len(against) else text
+    return f" {way} {other} {listed([*against], 20)}." if len(against) else f" {way}"
 
 
 def _at_each_level(result: xr.Dataset, design: Design, peak: dict[str, int]) -> list[str]:
@@ -152,9 +153,8 @@ def _own_tests(result: xr.Dataset, design: Design, peak: dict[str, int]) -> list
 def _scope(design: Design) -> str:
     """Say what the result holds for."""
     tokens, word = design.tokens, design.tokens.word
-    text = "The result holds for " + (
-        f"{tokens.speakers[0]} alone" if design.alone else "speakers like these"
-    )
+    whom = f"{tokens.speakers[0]} alone" if design.alone else "speakers like these"
+    text = f"The result holds for {whom}"
     if word and word.name != tokens.by.name and design.new_words:
         count = len(np.unique(word.values[word.known]))
         text += f", and for other words like these {count:,} (by {word.name})"
@@ -163,9 +163,7 @@ def _scope(design: Design) -> str:
     elif word or tokens.by.labels:
         text += ", and for these words only"
     if design.units == "blocks":
-        text += (
-            ". The levels follow each other in time and a session drifts, so blocks of tokens are compared"
-        )
+        text += ". The levels follow each other in time, and sessions drift, so blocks of tokens are compared"
     if design.alone and design.apart and design.units != "sessions":
         text += ". A level has only one session, so whatever else differed between the sessions counts too"
     return text + "."
@@ -178,8 +176,9 @@ def about_gaps(result: xr.Dataset, by: Column, counts: np.ndarray, unmeasured: C
     """
     lost = np.bincount(unmeasured.codes[unmeasured.known], minlength=len(counts))
     each = listed([f"{count:,} in {label}" for count, label in zip(lost, by.labels or (), strict=False)])
-    text = f"{lost.sum():,} tokens are left out, as nothing was measured in them"
-    notes = [f"{text}: {each}." if each else f"{text}."] if lost.any() else []
+    notes = (
+        [f"Tokens in which nothing was measured are left out: {each or lost.sum()}."] if lost.any() else []
+    )
     if not by.labels:
         return notes
     totals = (np.bincount(by.values) + lost)[:, None]
