@@ -17,7 +17,7 @@ from tonguearray.stats.stages import Estimand, Stages, Weights, Words
 
 _ENOUGH_UNITS = 20  # a place that has this many is tested, though it may lack most of a large cohort
 _ROUNDS, _SETTLED = 100, 1e-7  # of backfitting
-_ALIKE = 2  # degrees of freedom that the belief is worth that all levels' words scatter alike
+_ALIKE = 2  # degrees of freedom. A level with this many takes half of its words' variance from all levels
 _NOTHING = 1e-9
 _ROUNDING = 1e-6  # of the values' size
 
@@ -163,11 +163,9 @@ class Cells:
         variance *= (everything + (moved - both) * inverse(variance.sum(axis=0))).clip(0)  # against rounding
         rows = fit.residuals(scores, at)
         rows *= np.sqrt(variance * freedom[:, at] * inverse(sums(rows**2, level, len(freedom))))[level]
-        units = units._replace(rows=units.rows * np.sqrt(kept), variance=units.variance * kept)
-        return [
-            units,
-            Sources(words.all, rows, variance, fit.weight > 0, freedom, np.ones(len(rows))),
-        ], moved
+        of_units = units._replace(rows=units.rows * np.sqrt(kept), variance=units.variance * kept)
+        of_words = Sources(words.all, rows, variance, fit.weight > 0, freedom, np.ones(len(rows)))
+        return [of_units, of_words], moved
 
 
 def _counted_twice(
