@@ -104,6 +104,15 @@ def test_a_label_file_wins_over_its_namesake_in_a_subfolder(tmp_path):
     assert dataset["label"][0, 0] == "new"
 
 
+@pytest.mark.parametrize(("name", "labels"), [("Ann", ["t", ""]), ("metronome", ["t", "t"])])
+def test_one_label_file_serves_all_unless_it_is_named_after_one(tmp_path, name, labels):
+    paths = [matrix(tmp_path / f"{subject}.csv") for subject in ("ann", "bob")]
+    textgrid(grid := tmp_path / f"{name}.TextGrid", {"phones": [(0, 1, "t")]})
+    dataset = read_contours(paths, frame_rate=10, textgrid=grid)
+    assert dataset["label"][:, 0].values.tolist() == labels
+    assert ("named after another" in str(dataset.attrs["assumed"])) == ("" in labels)
+
+
 def test_a_folder_of_sound_gives_no_table_as_labels(tmp_path):
     save(tmp_path / "sound/take.csv", [["time", "pitch"], [0, 120]], ",")
     wavfile.write(tmp_path / "sound/take.wav", 8000, np.arange(80, dtype=np.int16))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tonguearray.errors import InputError
-from tonguearray.io.file_names import expand, listing, name_key, stem
+from tonguearray.io.file_names import expand, grouped, listing, name_key, stem
 from tonguearray.io.speech.labels import choose_tier, labels_at
 from tonguearray.io.speech.recording import NAMED_SUFFIXES, Speech, check_cover, read_speech, speech_files
 from tonguearray.io.traces.base import Traces, as_text, filled, rows_by
@@ -121,6 +122,21 @@ class SpeechFinder:
         self.beside = cache(lambda folder: speech_files(listing(folder) if folder.is_dir() else []))
         self.owners = {self._owner(part) for part in parts}
         self.exported = cache(exported_speech)
+        for file, served in grouped(parts, lambda part: part.options.textgrid).items():
+            if file and not file.is_dir():
+                self._keep_to_namesakes(file, served)
+
+    def _keep_to_namesakes(self, file: Path, parts: list[Part]) -> None:
+        """A label file serves all the parts that it is given for only if it is named after none of them."""
+        others = [
+            part
+            for part in parts
+            if name_key(stem(file)) not in (name_key(part.subject), *self._keys(part, stem(part.path), 1))
+            or not self._is_own(file, part)
+        ]
+        for part in others if len(others) < len(parts) else ():
+            part.options = replace(part.options, textgrid=None)
+            part.notes.append(f"{file.name} does not label it, as it is named after another (--textgrid)")
 
     def speech(self, part: Part) -> dict[str, Speech]:
         """Label a part's frames, and return the tiers and sound of its recordings."""
