@@ -57,6 +57,15 @@ def test_chosen_subjects_carry_nothing_of_the_others(tmp_path):
     assert not any(b"secret" in content for content in contents(tmp_path / "ann.zarr").values())
 
 
+def test_chosen_subjects_keep_no_room_for_the_stacks_and_tags_of_others(tmp_path):
+    own = ta.open_store(freeze.FOLDER / "v2/tagged.zip").isel(subject=[0]).load()
+    doubled = {dim: np.tile(np.arange(own.sizes[dim]), 2) for dim in ("stack", "tag")}
+    other = own.isel(doubled).assign_coords(subject=["other"], tag=np.arange(len(doubled["tag"])))
+    merge([own, other], tmp_path / "both.zarr")
+    result = copy(tmp_path / "both.zarr", tmp_path / "own.zarr", subjects=own.subject.values.tolist())
+    assert [result.sizes[dim] for dim in doubled] == [own.sizes[dim] for dim in doubled]
+
+
 def test_chosen_variables_leave_covariates_behind(tmp_path, stored, cli):
     assert (
         cli("copy", stored, "-o", tmp_path / "part.zarr", "--variables", "image", "--subjects", "cyd,ann")[0]

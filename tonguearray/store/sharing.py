@@ -30,7 +30,14 @@ _NAMED = {
     "marker": "marker_position",
     "region": "brightness",
 }
-_COUNTED = {"palate_point": "palate", "token": "start", "interval": "interval_start", "take": "audio_rate"}
+_COUNTED = {
+    "palate_point": "palate",
+    "token": "start",
+    "interval": "interval_start",
+    "take": "audio_rate",
+    "stack": "stack_lag",
+    "tag": "tag_spacing",
+}
 
 
 def verify(url: Url) -> dict[str, str]:
