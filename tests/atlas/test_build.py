@@ -378,8 +378,9 @@ def test_real_speakers_landmarks_meet(realdata, build):
 
 
 @pytest.mark.realdata
-def test_few_frames_of_a_short_sentence_lose_no_speaker(realdata, build):
-    cine = ta.io.read_cine(realdata / "mri/speech/393/cohort.csv").isel(frame=slice(1, None, 2))
+@pytest.mark.parametrize(("sentence", "start"), [(393, 0), (394, 1)])
+def test_every_other_frame_of_a_sentence_loses_no_speaker(realdata, build, sentence, start):
+    cine = ta.io.read_cine(realdata / f"mri/speech/{sentence}/cohort.csv").isel(frame=slice(start, None, 2))
     assert build(cine.drop_vars(["mask", "has_mask"]), frames=3).included.all()
 
 

@@ -24,7 +24,7 @@ MOTIONLESS = 0.4  # of the median speaker's motion
 LEAST_FRAMES = 10  # fewer can be made to fit anything
 # The gain of the true order that one subject needs, and a cohort's median. The same sentence gains about
 # 0.6, a mixture of sentences 0.35, and another sentence 0.1.
-_GAIN, _USUAL_GAIN = 0.3, 0.45
+_GAIN, _USUAL_GAIN = 0.27, 0.45
 _CLOSE = 0.88  # a fit that passes where the order makes no difference, as in "tatata"
 _ROUNDS = 4
 
@@ -84,8 +84,8 @@ def screened(
 class Order(NamedTuple):
     """Each signal's ``fit`` to a mean, and the share of the misfit in other orders that its true one removes.
 
-    That is the ``gain``. Slow changes can be made to fit in any order, and the better the fewer frames there
-    are. So one speaker is judged by the ``quick_gain``, without them.
+    That is the ``gain``, and the ``quick_gain`` is the same without the slow changes. In a short or sparse
+    movie those fit in any order, but in some speakers they agree best. So one speaker is judged by both.
     """
 
     fit: np.ndarray
@@ -106,11 +106,11 @@ def order_test(stage: Stage, pairs: Sequence[tuple[np.ndarray, np.ndarray]], oth
 
 def other_words(order: Order, repetitive: bool, said: Sequence[Said], usual: Said) -> dict[int, str]:
     """Return why subjects are taken to say other words: by their labels, or else by the `order_test`."""
-    reasons = {}
+    reasons, gain = {}, (order.gain + order.quick_gain) / 2
     for n, own in enumerate(said):
         if (same := own.matches(usual)) is False:
             reasons[n] = f'says "{own.words}", where the others say "{usual.words}"'
-        elif same is None and order.quick_gain[n] < _GAIN and not (repetitive and order.fit[n] > _CLOSE):
+        elif same is None and gain[n] < _GAIN and not (repetitive and order.fit[n] > _CLOSE):
             reasons[n] = "seems to say something else (it fits hardly better than in a scrambled order)"
     return reasons
 
