@@ -126,7 +126,7 @@ def with_source(variable: xr.Variable, subjects: pd.Index) -> Any:
             continue
         known, chunks = _seen[source]
         rows, whole = known.get_indexer(subjects), xr.Variable(variable.dims, source.lazy(chunks, name))
-        ways = (rows, slice(rows[0], rows[-1] + 1), rows[0])
+        ways = (rows, slice(rows[0], rows[-1] + 1), rows[0]) if (np.diff(rows) == 1).all() else (rows,)
         if rows.min() >= 0 and any(whole[way].set_dims(variable.dims).data.name == data.name for way in ways):
             return stacked(data.shape, data.dtype, [Row(whole.data, row) for row in rows.tolist()])
     return data

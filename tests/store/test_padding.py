@@ -120,3 +120,9 @@ def test_a_selection_of_subjects_keeps_its_files_and_knows_its_padding(tmp_path,
     assert fingerprint(validate(some)) == fingerprint(ta.write_store(some, tmp_path / "some.zarr"))
     assert "image" not in decoded
     assert contents(tmp_path / "some.zarr") == contents(tmp_path / "truth.zarr")
+
+
+def test_renaming_selected_subjects_leaves_their_images_in_place(tmp_path):
+    some = ta.write_store(cine(list("abcde")), tmp_path / "all.zarr").isel(subject=slice(4))
+    renamed = some.assign_coords(subject=list("acbd"))
+    np.testing.assert_array_equal(validate(renamed).image, some.image)
