@@ -9,6 +9,7 @@ import xarray as xr
 import tonguearray as ta
 from stores import freeze
 from tests.store.cohorts import cine, contents, spoken, traces
+from tonguearray.errors import TongueArrayWarning
 from tonguearray.grid import grid_of
 from tonguearray.io.speech.labels import tiers_of
 from tonguearray.io.speech.recording import Speech, interval_table, speech_variables, takes
@@ -64,6 +65,31 @@ def test_chosen_subjects_keep_no_room_for_the_stacks_and_tags_of_others(tmp_path
     merge([own, other], tmp_path / "both.zarr")
     result = copy(tmp_path / "both.zarr", tmp_path / "own.zarr", subjects=own.subject.values.tolist())
     assert [result.sizes[dim] for dim in doubled] == [own.sizes[dim] for dim in doubled]
+
+
+def test_chosen_subjects_give_later_steps_what_the_whole_store_does(tmp_path):
+    tracks = ta.measures.measure(ta.phantom.gesture_study(2, repeats=1), cutoff=12)
+    ta.write_store(tracks, tmp_path / "tracks.zarr")
+    one = copy(tmp_path / "tracks.zarr", tmp_path / "one.zarr", subjects=["S00"])
+    xr.testing.assert_allclose(ta.measures.gestures(one), ta.measures.gestures(tracks.isel(subject=[0])))
+    contours = ta.phantom.contour_cohort(2, frames=5)
+    tokens = ta.annotations.tokens(contours.assign_coords(point_name=contours.point.astype(str)))
+    tokens.contour.attrs["affine"] = np.eye(4).tolist()
+    ta.write_store(tokens.assign_attrs(template="abc"), tmp_path / "tokens.zarr")
+    one = copy(tmp_path / "tokens.zarr", tmp_path / "few.zarr", subjects=["s01"])
+    assert ("point_name" in one.coords, "affine" in one.contour.attrs, one.template) == (True, True, "abc")
+
+
+def test_results_that_were_made_in_different_ways_are_not_merged_silently(tmp_path):
+    ann, bob = (ta.phantom.gesture_study(2, repeats=1).isel(subject=[n]) for n in (0, 1))
+    with pytest.raises(ta.InputError, match=r"'at' is 0.5 in dataset 0 and 0.1 in dataset 1"):
+        merge([ta.annotations.tokens(ann), ta.annotations.tokens(bob, at=0.1)], tmp_path / "tokens.zarr")
+    with pytest.warns(TongueArrayWarning, match="'cutoff' is 20"):
+        merge([ta.measures.measure(ann), ta.measures.measure(bob, cutoff=8)], tmp_path / "tracks.zarr")
+    earlier = ta.measures.gestures(ann).assign_attrs(tonguearray_version="0.1.0")
+    del earlier.attrs["source_kind"]  # which 0.2.0 did not give its gestures
+    with pytest.warns(TongueArrayWarning, match=r"'tonguearray_version' is 0.1.0"):
+        assert merge([earlier, ta.measures.gestures(bob)], tmp_path / "both.zarr").sizes["subject"] == 2
 
 
 def test_chosen_variables_leave_covariates_behind(tmp_path, stored, cli):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from tonguearray.blocks import Row, fill_of, padded, source_of, stacked
-from tonguearray.errors import InputError
+from tonguearray.errors import InputError, TongueArrayWarning
 from tonguearray.grid import AXES, scaling
 from tonguearray.schema import KINDS, validate
 from tonguearray.schema.measures import ALIGNED
@@ -65,7 +66,10 @@ def merge(sources: Sequence[Url | xr.Dataset], destination: Url, *, overwrite: b
 def joined(datasets: Sequence[xr.Dataset], called: Sequence[str] = ()) -> xr.Dataset:
     """Return one dataset with the subjects of several, as `merge` writes it. Large variables are lazy."""
     parts = [validate(dataset, any_axes=True) for dataset in datasets]
-    _check(parts, list(called) or [f"dataset {n}" for n in range(len(parts))])
+    called = list(called) or [f"dataset {n}" for n in range(len(parts))]
+    _check(parts, called)
+    if parts[0].attrs["kind"] in ("tokens", "measures", "gestures"):
+        _check_recipes(parts, called)
     attrs, apart = _common(parts), []
     if len(parts) > 1 and "inputs" not in attrs:  # so they are not parts of one result
         apart = [name for name in ALIGNED if any(name in part for part in parts)]
@@ -92,7 +96,7 @@ def _check(parts: list[xr.Dataset], names: list[str]) -> None:
         raise InputError(
             f"Merging needs stores of one kind, among {', '.join(COHORT_KINDS)}, but got {kinds}."
         )
-    if len(made_of := sorted({part.attrs.get("source_kind", "") for part in parts})) > 1:
+    if len(made_of := sorted({part.attrs.get("source_kind", "") for part in parts} - {""})) > 1:
         raise InputError(
             f"These {kinds[0]} were made from different kinds, {made_of}, so they cannot be merged."
         )
@@ -116,6 +120,29 @@ def _check(parts: list[xr.Dataset], names: list[str]) -> None:
                     f"{name} and {other_name} differ in {dim} ({one.size} and {other.size} values). Make "
                     f"them agree first, with {remedy}."
                 )
+
+
+def numeric_settings(dataset: xr.Dataset) -> dict[str, float]:
+    """Return the settings that are numbers or switches. Unlike text, they name no person and no label."""
+    settings = dataset.attrs.get("settings")
+    items = settings.items() if isinstance(settings, dict) else ()
+    return {key: value for key, value in items if isinstance(value, int | float)}
+
+
+def _check_recipes(parts: list[xr.Dataset], names: list[str]) -> None:
+    """Results that were made in different ways would pass for a difference between their subjects."""
+    made: dict[str, dict[Any, str]] = {}  # for each setting, its values, and a source that has each
+    for part, name in zip(parts, names, strict=True):
+        general = {key: part.attrs[key] for key in ("template", "tonguearray_version") if key in part.attrs}
+        for key, value in (general | numeric_settings(part)).items():
+            made.setdefault(key, {}).setdefault(value, name)
+    for key, values in made.items():
+        if len(values) > 1:
+            which = " and ".join(f"{value!s:.12} in {name}" for value, name in values.items())
+            message = f"These were not made alike: {key!r} is {which}. Make them again in one way."
+            if key in ("at", "template"):
+                raise InputError(message)
+            warnings.warn(message, TongueArrayWarning, stacklevel=4)
 
 
 def _from_zero(part: xr.Dataset) -> xr.Dataset:

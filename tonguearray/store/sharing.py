@@ -13,7 +13,7 @@ from tonguearray.schema import KINDS
 from tonguearray.schema.speech import AUDIO, INTERVALS
 from tonguearray.store import targets
 from tonguearray.store.manifest import MANIFEST, MAX_JSON_BYTES, read_listing
-from tonguearray.store.merging import COHORT_KINDS
+from tonguearray.store.merging import COHORT_KINDS, numeric_settings
 from tonguearray.store.reading import open_store
 from tonguearray.store.seal import SealedFile
 from tonguearray.store.selecting import check_names
@@ -38,6 +38,17 @@ _COUNTED = {
     "stack": "stack_lag",
     "tag": "tag_spacing",
 }
+# These attributes describe the method and no person. Later steps read some of them.
+_IMPERSONAL = (
+    "kind",
+    "source_kind",
+    "tonguearray_version",
+    "template",
+    "cutoff_given",
+    "rests_on",
+    "credit",
+    "limits",
+)
 
 
 def verify(url: Url) -> dict[str, str]:
@@ -84,7 +95,8 @@ def copy(
         Folders, ``.zip`` files or ``s3://`` addresses. The source may also be on HTTP.
     subjects
         Copy only these. No value, name, label or size of another subject goes with them, and so neither
-        do the store's notes or any extra variable that has no ``subject`` dimension.
+        do the store's notes, its settings that are text, or any extra variable that has no ``subject``
+        dimension.
     variables
         Of the optional variables and the covariates, copy only these.
     overwrite
@@ -137,7 +149,7 @@ def _only_subjects(dataset: xr.Dataset, names: list[str]) -> xr.Dataset:
     check_names(dataset["subject"], names)
     chosen = _without_padding(dataset.sel(subject=names))
     # Notes may name the files of others, and a variable of no one subject may be a mean over all of them.
-    declared = KINDS[kind].variables
+    declared = {*KINDS[kind].variables, *KINDS.get(dataset.attrs.get("source_kind"), KINDS[kind]).variables}
     chosen = chosen.drop_vars(
         [
             name
@@ -145,9 +157,11 @@ def _only_subjects(dataset: xr.Dataset, names: list[str]) -> xr.Dataset:
             if "subject" not in v.dims and name not in (*declared, *v.dims)
         ]
     )
-    chosen.attrs = {key: dataset.attrs[key] for key in ("kind", "source_kind") if key in dataset.attrs}
+    chosen.attrs = {key: dataset.attrs[key] for key in _IMPERSONAL if key in dataset.attrs}
+    if numbers := numeric_settings(dataset):
+        chosen.attrs["settings"] = numbers
     for variable in chosen.variables.values():
-        variable.attrs = {key: value for key, value in variable.attrs.items() if key == "units"}
+        variable.attrs = {key: value for key, value in variable.attrs.items() if key in ("units", "affine")}
     return chosen
 
 
