@@ -89,12 +89,15 @@ def recordings(data: xr.Dataset) -> list[Recording]:
     reach = np.zeros(data.sizes["subject"], int)
     for each in sources:
         reach = np.maximum(reach, each.reach if each and each.ndim == 2 else data.sizes["frame"])
+    numbers = data.get_index("frame")
     found: list[Recording] = []
     for n, count in enumerate(np.where(reach, reach, data.sizes["frame"]).tolist()):
         names, time = _row(data, "recording", n, count), _row(data, "time", n, count, _NO_TIME).astype(float)
         untimed = (names[np.isnan(time)] != "").any()
         marks = [_row(data, name, n, count) for name in _token_columns(data)] if untimed else []
-        own = list(split_frames(time, names, marks, n))
+        order = numbers[:count].argsort() if numbers.is_unique else np.arange(count)  # undo any shuffle
+        split = split_frames(time[order], names[order], [mark[order] for mark in marks], n)
+        own = [replace(each, frames=order[each.frames]) for each in split]
         movies = not traced or all(map(_keeps_clock, own))
         found += own if movies else _with_picked(own, _row(data, "label", n, count))
     return found

@@ -35,6 +35,12 @@ def x(tokens):
     return tokens["position"].sel(point="TT", space="x").values
 
 
+def test_frames_of_a_movie_that_a_selection_shuffled_give_the_same_tokens():
+    cine = ta.phantom.airway_study(1, frames=40, pixels=20)
+    shuffled = cine.isel(frame=np.random.default_rng(0).permutation(40))
+    xr.testing.assert_equal(*(ta.annotations.tokens(each) for each in (cine, shuffled)))
+
+
 def test_moments_context_and_padding():
     found = ta.annotations.tokens(clocks(), match="t", at=["onset", "middle", "offset"])
     np.testing.assert_allclose(x(found), [[[0.2, 0.265, 0.33]] * 2, [[0.2, 0.265, 0.33], [np.nan] * 3]])

@@ -45,6 +45,12 @@ def test_lags_overlap_and_c_centre_are_those_planted():
     assert after["left_edge_lag"] - single["left_edge_lag"] == pytest.approx(0.04, abs=0.002)
 
 
+def test_the_order_of_dimensions_and_tokens_does_not_matter():
+    found = ta.measures.gestures(said([("p", 0.4), ("k", 0.48), ("t", 1.0)], [("k", 0.44), ("t", 1.0)]))
+    turned = found.transpose().isel(token=slice(None, None, -1))
+    assert ta.measures.coordination(turned).equals(ta.measures.coordination(found))
+
+
 def test_one_movement_is_flagged_and_has_no_lag():
     found = ta.measures.gestures(said([("n", 0.4, 0.44), ("t", 0.48, 0.44), ("t", 1.0)]))
     assert found["shared"].values.tolist() == [[True, True, False]]

@@ -75,6 +75,7 @@ def coordination(
 
 def _table(gestures: xr.Dataset) -> pd.DataFrame:
     """A row for each token, with its columns and landmarks. ``take`` tells the recordings apart."""
+    gestures = gestures.transpose(*TOKENS, ...).sortby("token")
     real = np.nonzero(gestures["start"].notnull().values)
     own = [name for name in columns(gestures, TOKENS) if name in gestures.coords and gestures[name].ndim == 2]
     table = pd.DataFrame({name: gestures[name].values[real] for name in (*own, *LANDMARKS)})
