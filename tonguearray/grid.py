@@ -113,12 +113,12 @@ def grid_of(data: xr.DataArray | xr.Dataset) -> Grid:
     """The grid of a volume, or of a dataset with one ``affine``, after any cropping or striding."""
     affine = data.get("affine") if isinstance(data, xr.Dataset) else data.attrs.get("affine")
     coords = data.coords.variables
-    if affine is None or np.shape(affine) != (4, 4) or any(axis not in coords for axis in AXES):
+    if affine is None or np.shape(affine) not in ((4, 4), (16,)) or any(axis not in coords for axis in AXES):
         raise InputError(
             "This array has no geometry. Read it with ta.io.read_volume(path), or take it from a store "
             "with ta.volume(dataset.sel(subject=..., frame=...))."
         )
-    matrix = np.asarray(affine, dtype=float)
+    matrix = np.asarray(affine, dtype=float).reshape(4, 4)  # netCDF takes only flat attributes
     if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix) < 4:
         raise InputError(f"The affine must be finite and invertible, but is {matrix.tolist()}.")
     values = [np.atleast_1d(coords[axis].values) for axis in AXES[::-1]]

@@ -82,11 +82,13 @@ def test_where_and_concat_over_whole_subjects_work():
 def test_every_kind_goes_through_netcdf_and_back(tmp_path, kind):
     settings = {"by": "ə", "levels": [1, None]}
     stored = ta.write_store(
-        freeze.sample(kind).assign_attrs(settings=settings, assumed=["é"]), tmp_path / "s"
+        freeze.sample(kind).assign_attrs(settings=settings, assumed=["é"], not_placed=["ann"], unmatched=[]),
+        tmp_path / "s",
     )
     stored.to_netcdf(tmp_path / "s.nc")
     back = validate(xr.load_dataset(tmp_path / "s.nc", decode_timedelta=False))
     xr.testing.assert_identical(back, stored)
+    assert (back.attrs["not_placed"], back.attrs["unmatched"]) == (["ann"], [])
     assert json.loads(json.dumps(back.attrs["settings"])) == settings
 
 

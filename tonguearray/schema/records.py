@@ -12,7 +12,9 @@ import numpy as np
 
 from tonguearray.errors import InputError
 
-_RECORDS = ("settings", "peak", "label", "strain")  # attributes that come back from netCDF as JSON text
+# netCDF gives these attributes back as JSON text, and these lists as an array or as their only item.
+_RECORDS = ("settings", "peak", "label", "strain", "strengths")
+_LISTS = ("assumed", "not_placed", "strangers", "unmatched", "without_stretch")
 
 
 class Record(dict):
@@ -35,8 +37,8 @@ def with_records(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
                 value = json.loads(value)
         if isinstance(value, dict):
             result[key] = Record(jsonable(value))
-    if "assumed" in attrs:  # netCDF gives back a list of one note as the note itself
-        result["assumed"] = np.ravel(attrs["assumed"]).tolist()
+        elif key in _LISTS:
+            result[key] = np.ravel(value).tolist()
     return result
 
 

@@ -66,7 +66,7 @@ def peak_place(result: xr.Dataset, peak: dict[str, int], seen: Observations) -> 
     if "frame" in peak and result["frame"].dtype.kind in "iu":
         found["peak_frame"] = result["frame"].values[peak["frame"]]
     if image_dims(places) and "affine" in places.attrs and places.sizes.get("component", 3) == 3:
-        affine = np.asarray(places.attrs["affine"], float)
+        affine = np.asarray(places.attrs["affine"], float).reshape(4, 4)
         voxel = [result[dim].values[peak[dim]] for dim in reversed(image_dims(places))]
         found |= {
             affine_name(places): (("row", "column"), affine),
