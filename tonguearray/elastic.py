@@ -72,14 +72,18 @@ def align(
 def align_to(signal: ArrayLike, mean: ArrayLike, *, penalty: float = PENALTY) -> np.ndarray:
     """The signal's own fractional frame at each frame of a ``mean`` that `align` gave."""
     own, target = _checked([signal, mean])
-    nodes = max(len(target), 2)
-    warp = np.linspace(0, 1, nodes)
-    curve, values = _curve(own, nodes), _unit(_at(target, warp) - target.mean(axis=0))
+    return _towards(own, target, penalty)[1][: len(target)] * (len(own) - 1)
+
+
+def _towards(own: np.ndarray, target: np.ndarray, penalty: float) -> tuple[np.ndarray, ...]:
+    """Return a signal's curve, its warp to a target in fractions of its length, and that target's values."""
+    warp = np.linspace(0, 1, max(len(target), 2))
+    curve, values = _curve(own, len(warp)), _unit(_at(target, warp) - target.mean(axis=0))
     velocity = _unit(_root_velocity(values))
     for turn in range(_ROUNDS // 2):
         mixed = _mixed(curve, warp, values) if turn else curve
         warp = _match(mixed, _integral(mixed), values, velocity, warp, penalty)
-    return warp[: len(target)] * (len(own) - 1)
+    return curve, warp, values
 
 
 def means_of_others(signals: Sequence[ArrayLike], warps: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -92,10 +96,8 @@ def means_of_others(signals: Sequence[ArrayLike], warps: np.ndarray, weights: np
 def agreement(signal: ArrayLike, mean: np.ndarray) -> float:
     """Return a signal's correlation with a mean, once it is aligned and its channels are mixed towards it."""
     own, mean = _checked([signal, mean])
-    warp = align_to(own, mean) / max(len(own) - 1, 1)
-    target = _unit(mean - mean.mean(axis=0))
-    fitted = _at(_mixed(_curve(own, len(mean)), warp, target), warp)
-    return float(np.vdot(_unit(fitted), target)) / len(target)
+    curve, warp, values = _towards(own, mean, PENALTY)
+    return float(np.vdot(_unit(_at(_mixed(curve, warp, values), warp)), values)) / len(values)
 
 
 def without_slow_changes(signal: ArrayLike) -> np.ndarray:

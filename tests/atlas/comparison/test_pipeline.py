@@ -54,7 +54,8 @@ def test_a_member_is_placed_as_the_atlas_has_it(study, tmp_path):
     np.testing.assert_allclose(found.scores[:, 5].T, np.linalg.lstsq(modes.T, fields.T)[0], atol=1e-3)
 
 
-def test_noise_is_named_and_gaps_are_not_deviations(labelled, new, tmp_path):
+def test_noise_is_named_and_gaps_are_not_deviations(labelled, new, tmp_path, monkeypatch):
+    monkeypatch.setattr("tonguearray.atlas.frames.task_size", lambda *_: (5, 2))  # as for large volumes
     cine = new.cine.isel(subject=[0, 1, 2]).copy(deep=True)
     cine.image[0] = np.random.default_rng(0).random(cine.image[0].shape)
     cine.image[1, 4:7] = np.nan
