@@ -24,7 +24,7 @@ from tonguearray.registration import affine
 from tonguearray.registration.averages import accumulate, mean_of
 from tonguearray.registration.field import resample
 from tonguearray.registration.pair import find
-from tonguearray.registration.pyramid import Image
+from tonguearray.registration.pyramid import Image, per_stack
 from tonguearray.registration.similarity import agreement
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
@@ -50,7 +50,7 @@ def find_reference(
     matrices, grid = mean_grid.mean_space(matrices, grids, weights, grid)
     if settings.roi is not None:
         grid = _region(stage, grid, settings.roi, list(compress(subjects, usable)), matrices[usable])
-    result = Pass(stage.parts, "reference", Space(grid), 1, len(subjects))
+    result = Pass(stage.parts, "reference", Space(grid), 1, len(subjects), group=per_stack(grid.shape))
     maps = maps_of(subjects, result, matrices, gains / np.median(gains[usable]))
     stills = [
         replace(each.still("reference"), intensities=ends, space=result.space, matrix=matrix)
