@@ -160,6 +160,8 @@ def transport(reference: xr.Dataset, cine: xr.Dataset) -> xr.Dataset:
         cine, maps = (each.isel(subject=maps.placed.values) for each in (cine, maps))
     moved = {name: _resampled(maps, cine, name) for name in ("image", "mask") if name in cine}
     like, subjects = _blank(maps), cine.sizes["subject"]
+    for each in moved.values():  # netCDF takes only flat attributes
+        each.attrs = {"affine": like.attrs["affine"].ravel()}
     return (
         cine.drop_dims(AXES)
         .assign(moved)

@@ -124,12 +124,14 @@ def movies_of(cine: xr.Dataset, stage: Stage | None = None, folder: str = "frame
     numbers, parts = cine.frame.values, stage.parts if stage else Parts(Path())
     return [
         Movie(
-            *(str(name), grid, working_grid(grid), boxes[n], numbers, times),
-            *(measured[n], labels[n], int(counts[n]), run, most // run, parts, f"{folder}/{n}"),
+            *(str(name), grids[n], working_grid(grids[n]), boxes[n], numbers, times, measured[n], labels[n]),
+            length=int(counts[n]),
+            run=run,
+            runs=most // run,
+            parts=parts,
+            folder=f"{folder}/{n}",
         )
-        for n, (name, grid, times) in enumerate(
-            zip(cine.subject.values, grids, cine.time.values, strict=True)
-        )
+        for n, (name, times) in enumerate(zip(cine.subject.values, cine.time.values, strict=True))
     ]
 
 
