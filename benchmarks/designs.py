@@ -105,6 +105,13 @@ def word_study(random, numbers, spread):
     return data, columns["condition"]
 
 
+def noise_study(random):
+    """Six speakers who say three words a level, with nothing but white noise at each place."""
+    speaker, word = np.divmod(np.arange(36), 6)
+    columns = {"speaker": ("token", speaker), "word": ("token", word), "condition": ("token", word // 3)}
+    return xr.DataArray(random.normal(size=(36, 40)), columns, ("token", "place")), word // 3
+
+
 def scattered(*sizes, spread):
     return partial(study, sizes=sizes, spread=spread)
 
@@ -138,6 +145,7 @@ DESIGNS = {
     "Gaussian, 20 against 3 with twice the SD": partial(scattered(20, 3, spread=2), kind="gaussian"),
     "Gaussian, 2 words against 8": partial(word_study, numbers=[0] * 2 + [1] * 8, spread=1),
     "Gaussian, slope on a number of 8 words": partial(word_study, numbers=range(8), spread=0.4),
+    "Gaussian, 6 paired, 3 words a level, noise alone": noise_study,
 }
 
 

@@ -240,7 +240,9 @@ def test_words_add_the_variance_that_an_analysis_of_variance_gives_them():
     found, these = (ta.stats.contrast(data, by="c", items=items) for items in (None, False))
     table = values.reshape(8, 2, 4) - values.reshape(8, 2, 4).mean(axis=2, keepdims=True)
     by_word, left = 8 * (table.mean(axis=0) ** 2).sum() / 6, ((table - table.mean(axis=0)) ** 2).sum() / 42
-    assert found["se"] ** 2 - these["se"] ** 2 == pytest.approx(2 * (by_word - left) / 32)
+    assert found["se"] ** 2 == pytest.approx(
+        max(these["se"].item() ** 2, left / 16) + (by_word - left) / 16
+    )  # no component of variance is negative
     assert "other words like these 8" in found.summary and "these words only" in these.summary
     # With one word a level in each category, nothing shows how words vary.
     data = data.assign_coords(vowel=("token", word % 4))
@@ -264,7 +266,9 @@ def test_many_words_lend_few_speakers_no_degrees_of_freedom():
 
 
 def test_words_that_each_speaker_has_to_themselves_are_not_counted_twice():
-    data = tokens(NOISE, speaker=np.arange(64) // 8, c="ab" * 32, word=range(64))
+    speaker, level = np.arange(64) // 8, np.arange(64) % 2
+    values = NOISE + (level * speaker)[:, None]  # speakers differ by more than the noise, which bounds the SE
+    data = tokens(values, speaker=speaker, c=level, word=range(64))
     np.testing.assert_allclose(
         *(ta.stats.contrast(data, by="c", items=each)["se"] for each in ("word", False))
     )
@@ -348,6 +352,14 @@ def test_few_words_give_a_false_alarm_in_one_study_of_twenty(number, spread):
     data = tokens(values, speaker=speaker, word=word, c=np.array(number)[word])
     found = ta.stats.contrast(data, by="c", permutations=20)
     assert 0.005 < np.mean(2 * stats.t.sf(abs(found["t"]), found["df"]) <= 0.01) < 0.015
+
+
+def test_few_speakers_and_words_find_nothing_in_white_noise():
+    random, (speaker, word) = np.random.default_rng(0), np.divmod(np.arange(36), 6)
+    studies = (
+        tokens(random.normal(size=(36, 40)), speaker=speaker, word=word, c=word // 3) for _ in range(60)
+    )
+    assert sum(ta.stats.contrast(each, by="c", permutations=200)["overall_p"] <= 0.05 for each in studies) < 5
 
 
 def test_tokens_outside_every_word_are_named_and_not_counted_as_a_word():

@@ -43,8 +43,8 @@ class Estimate(NamedTuple):
 
     A place with too few units has no ``se``, and one that has it ``varies`` if any shows a difference.
     ``df`` is Satterthwaite's. The ``nominal`` degrees of freedom follow from the design and the place's
-    ``pattern`` of gaps alone, as do the ``least`` of any source. However the words had fallen, the variance
-    would have been no less than ``lowest``.
+    ``pattern`` of gaps alone, as do the ``least`` of any source. However the units and words had fallen, the
+    variance would have been no less than ``lowest``.
     """
 
     difference: np.ndarray
@@ -155,17 +155,18 @@ class Cells:
         own = plain * freedom / (freedom + _ALIKE)
         scale = own + (plain - own).sum(axis=0) * freedom * inverse(freedom.sum(axis=0))
         variance = sums(scores**2, level, len(freedom)) * (scale * inverse(plain))[:, at]
-        both = np.minimum(_counted_twice(parts, word, unit, weights, at), variance.sum(axis=0)) * everything
-        # What both have counted is in the total once. It is as unsure as the scatter of the fewer of them.
-        fewer = freedom.sum(axis=0) < units.freedom.sum(axis=0)
-        moved = np.minimum(both, units.variance.sum(axis=0)) * fewer[at]
-        kept = (1 - moved * inverse(units.variance.sum(axis=0))).clip(0)
-        variance *= (everything + (moved - both) * inverse(variance.sum(axis=0))).clip(0)  # against rounding
+        # Units and words both count the noise. It is in the total once, as unsure as the scatter of the fewer
+        # of them. As in a mixed model, neither adds less than nothing to it, so it is the lowest variance.
+        noise = _counted_twice(parts, word, unit, weights, at).clip(0) * everything
+        fewer = (freedom.sum(axis=0) < units.freedom.sum(axis=0))[at]
+        by_units, by_words = units.variance.sum(axis=0), variance.sum(axis=0)
+        kept = ((by_units - noise).clip(0) + noise * ~fewer) * inverse(by_units)
+        variance *= ((by_words * everything - noise).clip(0) + noise * fewer) * inverse(by_words)
         rows = fit.residuals(scores, at)
         rows *= np.sqrt(variance * freedom[:, at] * inverse(sums(rows**2, level, len(freedom))))[level]
         of_units = units._replace(rows=units.rows * np.sqrt(kept), variance=units.variance * kept)
         of_words = Sources(words.all, rows, variance, fit.weight > 0, freedom, np.ones(len(rows)))
-        return [of_units, of_words], moved
+        return [of_units, of_words], noise
 
 
 def _counted_twice(
