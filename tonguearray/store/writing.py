@@ -24,7 +24,7 @@ from tonguearray.store.manifest import (
 from tonguearray.store.parts import write_whole
 from tonguearray.store.seal import SealedFile, describe
 from tonguearray.store.variables import Array, arrays_of, encode_files
-from tonguearray.tasks import compute
+from tonguearray.tasks import Piece, compute
 
 STORE = "store"  # the folder in a run that becomes the store
 
@@ -58,7 +58,8 @@ def write_files(dataset: xr.Dataset, run: Path, *, trusted: bool) -> None:
 
 def copy_files(run: Path, files: dict[str, SealedFile]) -> None:
     """Copy files into a run's store under these names, but for those that have arrived already."""
-    compute([partial(_copy, run, *each) for each in files.items()], label="Copying")
+    copies = [Piece(partial(_copy, run, name, file), file.entry.size) for name, file in files.items()]
+    compute(copies, label="Copying")
 
 
 def put(run: Path, name: str, content: bytes) -> None:
