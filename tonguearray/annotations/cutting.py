@@ -10,7 +10,7 @@ from tonguearray.annotations.selection import TOUCHING, Pattern, Tokens, select
 from tonguearray.annotations.tiers import all_intervals, with_frames
 from tonguearray.blocks import assembled, piece, spans
 from tonguearray.errors import InputError
-from tonguearray.io.speech.recording import Speech, speech_variables
+from tonguearray.io.speech.recording import packed
 from tonguearray.io.speech.sound import Sound
 from tonguearray.recordings import FRAMES, Recording, as_column, by_subject, gathered, values_in
 from tonguearray.schema import validate
@@ -78,7 +78,7 @@ def cut(
         result = result.assign_coords({name: ("subject", as_column(table[name])) for name in columns})
         result = result.assign_coords(subject=as_column(names))
     result = _with_frames(result, data, table, sources, [] if apart else [*columns, "recording"])
-    result = result.assign(speech_variables(_speech(data, tokens.found, table, margin)))
+    result = result.assign(packed(_intervals(data, tokens.found, table, margin), _sounds(data, table)))
     result = _with_events(result, table) if "event_time" in result else result
     result.attrs = data.attrs | provenance(options | {"margin": margin}, data.attrs.get("inputs", ""))
     result.attrs["without_stretch"] = np.delete(subjects, sources).tolist()
@@ -149,29 +149,40 @@ def _with_events(result: xr.Dataset, table: pd.DataFrame) -> xr.Dataset:
     return result.isel(event=kept) if kept.any() else result.drop_dims("event")
 
 
-def _speech(data: xr.Dataset, found: list[Recording], table: pd.DataFrame, margin: float) -> list[dict]:
-    """For each new subject, each stretch's share of every tier and of the sound, on its own clock."""
-    said = dict(list(all_intervals(data, found).groupby("owner"))) if "interval_start" in data else {}
-    takes, result = {}, [dict[str, Speech]() for _ in table["subject"].unique()]
-    if "audio" in data:
-        names, counts, rates, starts = (data[name].values for name in list(AUDIO)[1:])
-        firsts = counts.cumsum(axis=1) - counts
-        for at in zip(*np.nonzero(counts), strict=True):
-            takes[at[0], names[at]] = firsts[at], counts[at], rates[at], starts[at]
+def _intervals(data: xr.Dataset, found: list[Recording], table: pd.DataFrame, margin: float) -> list[list]:
+    """For each new subject, each stretch's share of every tier, on its own clock."""
+    result: list[list] = [[] for _ in table["subject"].unique()]
+    if "interval_start" not in data:
+        return result
+    said = all_intervals(data, found)
+    owned, names = said.groupby("owner").indices, said[["tier", "label"]].to_numpy(object)
+    times = said[["start", "end"]].to_numpy()
+    for row in table[table["owner"].isin(owned)].itertuples():
+        start, end, own = row.cut_start, row.cut_end, owned[row.owner]
+        ends = times[own]
+        # A sound of which a margin holds only a part would pass for a shorter token.
+        inside = np.diff(ends.clip(start + margin, end - margin))[:, 0] > TOUCHING
+        inside |= (ends[:, 0] > start - _ROUNDING) & (ends[:, 1] < end + _ROUNDING)
+        moved = zip(names[own[inside]], (ends[inside].clip(start, end) - start).round(9), strict=True)
+        result[row.subject] += [(row.recording, *name, *time) for name, time in moved]
+    return result
+
+
+def _sounds(data: xr.Dataset, table: pd.DataFrame) -> list[dict[str, Sound]]:
+    """For each new subject, each stretch's share of the sound, on its own clock."""
+    takes, result = {}, [dict[str, Sound]() for _ in table["subject"].unique()]
+    if "audio" not in data:
+        return result
+    names, counts, rates, starts = (data[name].values for name in list(AUDIO)[1:])
+    firsts = counts.cumsum(axis=1) - counts
+    for at in zip(*np.nonzero(counts), strict=True):
+        takes[at[0], names[at]] = firsts[at], counts[at], rates[at], starts[at]
     for row in table.itertuples():
-        start, end = row.cut_start, row.cut_end
-        speech = result[row.subject][row.recording] = Speech()
-        if row.owner in said:
-            own, ends = said[row.owner], said[row.owner][["start", "end"]].to_numpy()
-            # A sound of which a margin holds only a part would pass for a shorter token.
-            inside = np.diff(ends.clip(start + margin, end - margin))[:, 0] > TOUCHING
-            inside |= (ends[:, 0] > start - _ROUNDING) & (ends[:, 1] < end + _ROUNDING)
-            own, (first, last) = own[inside], (ends[inside].clip(start, end) - start).round(9).T
-            moved = pd.DataFrame({"start": first, "end": last, "label": own["label"]})
-            speech.tiers = dict(list(moved.groupby(own["tier"], sort=False)))
         if take := takes.get((row.source, row.part.name)) or takes.get((row.source, "")):
-            first, count, rate, begins = take
-            low, high = np.clip(np.rint((np.array([start, end]) - begins) * rate), 0, count).astype(int)
-            samples = piece(data["audio"], (row.source, slice(first + low, first + high)))
-            speech.sound = Sound(samples, high - low, rate, begins + low / rate - start)
+            (first, count, rate, begins), ends = take, np.array([row.cut_start, row.cut_end])
+            low, high = np.clip(np.rint((ends - begins) * rate), 0, count).astype(int)
+            samples = piece(data.variables["audio"], (row.source, slice(first + low, first + high)))
+            result[row.subject][row.recording] = Sound(
+                samples, high - low, rate, begins + low / rate - ends[0]
+            )
     return result

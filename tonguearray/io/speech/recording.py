@@ -100,10 +100,7 @@ def check_cover(speech: Speech, time: np.ndarray, recording: str) -> None:
 
 
 def speech_variables(subjects: Sequence[Mapping[str, Speech]]) -> dict[str, tuple[tuple[str, ...], Any]]:
-    """Pack each subject's recordings, by their names, for ``Dataset.assign``. ``audio`` is lazy.
-
-    Variables that would hold nothing are left out.
-    """
+    """Return the `packed` labels and sound of each subject's recordings, which are given by their names."""
     intervals = [
         [
             (recording, tier, label, start, end)
@@ -113,7 +110,15 @@ def speech_variables(subjects: Sequence[Mapping[str, Speech]]) -> dict[str, tupl
         ]
         for recordings in subjects
     ]
-    sounds = [{name: s.sound for name, s in one.items() if s.sound and s.sound.count} for one in subjects]
+    return packed(intervals, [{name: s.sound for name, s in one.items() if s.sound} for one in subjects])
+
+
+def packed(intervals: list[list[tuple]], sounds: list[dict[str, Sound]]) -> dict[str, tuple[tuple, Any]]:
+    """Pack each subject's rows of `INTERVALS` and named takes for ``Dataset.assign``. ``audio`` is lazy.
+
+    Variables that would hold nothing are left out.
+    """
+    sounds = [{name: take for name, take in one.items() if take.count} for one in sounds]
     takes = [[(name, take.count, take.rate, take.start) for name, take in one.items()] for one in sounds]
     variables = _columns(intervals, list(INTERVALS)) | _columns(takes, list(AUDIO)[1:])
     blocks: dict[Span, Any] = {}
