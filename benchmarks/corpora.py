@@ -36,7 +36,7 @@ from scipy.io import wavfile
 import tonguearray as ta
 from benchmarks.common import DATA, table
 from benchmarks.scaling import Graphs, replayed, scheduler_costs
-from tonguearray.cli import main
+from tonguearray.cli import run as command_line
 from tonguearray.store.sources import StoreLocation
 
 CLIP, FIRST, TRACED, RATE = 100, 140, 170, 83.28  # frames of the real video
@@ -135,7 +135,7 @@ def _run(folder: Path, command: str, replay: bool) -> dict:
             stack.enter_context(context)
         start = time.process_time()
         try:
-            main()
+            command_line()
         except SystemExit as stop:
             if stop.code:
                 raise RuntimeError(f"{command}: {stop.code} {said.getvalue()}") from None
