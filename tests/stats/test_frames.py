@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+from scipy import stats
 
 import tonguearray as ta
 
@@ -61,6 +62,21 @@ def test_recordings_of_different_days_are_different_sessions():
     assert ta.stats.contrast(data, by="when")["overall_p"] > 0.05
     unknown = ta.stats.contrast(data.drop_vars("recording"), by="when")
     assert unknown["overall_p"] < 0.01 and "taken to share one placement" in unknown.summary
+
+
+def test_stretches_of_one_movie_are_one_session():
+    data = sessions(palates=False).assign_coords(cut_from=("subject", ["ann", "ann"]))
+    found = ta.stats.contrast(data, by="when")
+    assert found["overall_p"] < 0.01 and "in shape only" not in found.summary
+
+
+def test_sessions_of_one_word_each_are_compared_as_words():
+    values, word = np.random.default_rng(0).normal(size=12), np.arange(12) % 6
+    columns = {"speaker": ["ann"] * 12, "session": range(12), "word": word, "c": word % 2}
+    data = xr.DataArray(values, {name: ("token", list(each)) for name, each in columns.items()}, "token")
+    found, means = ta.stats.contrast(data, by="c"), values.reshape(2, 6).mean(axis=0)
+    assert found["t"] == pytest.approx(stats.ttest_ind(means[1::2], means[::2], equal_var=False).statistic)
+    assert "6 words" in found.summary and "only one session" not in found.summary
 
 
 def test_groups_whose_probes_lay_otherwise_do_not_differ():

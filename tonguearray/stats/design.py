@@ -185,18 +185,26 @@ def _has_several_words(tokens: Tokens) -> bool:
 def _of_one_speaker(design: Design, blocks: bool | None) -> Design:
     """Take the largest things that recur as the units: sessions, stretches of time, words or tokens."""
     tokens, session = design.tokens, design.tokens.session
-    enough = session.max() > 1 if tokens.by.numeric else distinct(session, tokens.by.values).min() > 1
-    if blocks is not False and design.apart and enough:
-        return replace(design, unit=combinations(session, tokens.by.codes), units="sessions", inner=[False])
     blocked = design.apart or follow_each_other(tokens) if blocks is None else blocks
-    if blocked and (block := _blocks(tokens)).max() + 1 < len(tokens):
-        return replace(design, unit=block, units="blocks", inner=[False])
-    if tokens.word is None or not design.new_words:
-        return replace(design, unit=np.arange(len(tokens)), units="tokens", inner=[False])
+    if blocks is not False and design.apart and has_several_sessions(tokens):
+        design = replace(design, unit=combinations(session, tokens.by.codes), units="sessions", inner=[False])
+    elif blocked and (block := _blocks(tokens)).max() + 1 < len(tokens):
+        design = replace(design, unit=block, units="blocks", inner=[False])
+    else:
+        design = replace(design, unit=np.arange(len(tokens)), units="tokens", inner=[False])
+    # Words are the larger things if each of those holds just one, as a recording of one word does.
+    if tokens.word is None or not design.new_words or not is_steady(tokens.word.values, design.unit):
+        return design
     word = combinations(tokens.word.values)
     if _pairing(tokens.by, word)[0]:
         return replace(design, unit=word, units="words", inner=[True])
     return replace(design, unit=combinations(word, tokens.by.codes), units="words", inner=[False])
+
+
+def has_several_sessions(tokens: Tokens) -> bool:
+    """Tell whether each level has several sessions, or a slope more than two."""
+    by, session = tokens.by, tokens.session
+    return bool((session.max() if by.numeric else distinct(session, by.values).min()) > 1)
 
 
 def follow_each_other(tokens: Tokens) -> bool:

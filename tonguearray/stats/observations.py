@@ -241,6 +241,8 @@ def _speakers(
         codes, labels = np.where(codes < 0, len(labels) + subject.values, codes), labels + subject.labels
     codes, names = pd.factorize(np.array([*labels, "unnamed"], object)[codes])
     named = _first_of(data, _SESSIONS, rows)
+    if subject and "cut_from" in data.coords and data["cut_from"].dims == ("subject",):
+        subject = _column(data, "cut_from", rows)  # the stretches of one movie
     own = [as_categories(each).values for each in [named or subject] if each]
     if stamp and not named:  # a probe never stays in place overnight
         days = [_CLOCK.split(label)[0] for label in stamp.labels or ()]

@@ -7,7 +7,7 @@ import xarray as xr
 
 from tonguearray.names import listed
 from tonguearray.stats.columns import Column
-from tonguearray.stats.design import Design
+from tonguearray.stats.design import Design, has_several_sessions
 from tonguearray.stats.groups import combinations, is_steady, one_of_each
 from tonguearray.stats.places import direction, largest, place_name, vector_dims
 from tonguearray.stats.rotation import ALPHA
@@ -164,7 +164,7 @@ def _scope(design: Design) -> str:
         text += ", and for these words only"
     if design.units == "blocks":
         text += ". The levels follow each other in time, and sessions drift, so blocks of tokens are compared"
-    if design.alone and design.apart and design.units != "sessions":
+    if design.alone and design.apart and not has_several_sessions(tokens):
         text += ". A level has only one session, so whatever else differed between the sessions counts too"
     return text + "."
 
