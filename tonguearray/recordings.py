@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from tonguearray.blocks import Span, assembled, fill_of, piece, power_of_two, source_of
-from tonguearray.schema import KINDS, validate
+from tonguearray.schema import validate
 from tonguearray.schema.validation import as_text
 from tonguearray.tasks import BLOCK_BYTES, inside, task
 
@@ -70,15 +70,9 @@ class Recording:
 
 def with_subject(data: xr.Dataset) -> xr.Dataset:
     """Check a dataset. If one subject was selected, its frames and tokens get that dimension back."""
-    lone = "subject" in data.coords and not data["subject"].dims
-    if "kind" not in data.attrs:
-        return data.expand_dims("subject") if lone else data
-    data = validate(data)
-    if not lone or data.attrs["kind"] in ("atlas", "comparison"):
-        return data
-    extra = [name for name in data if name not in KINDS[data.attrs["kind"]].variables]
-    own = [name for name in extra if {"frame", "token"} & set(data[name].dims)]
-    return data.assign({name: data.variables[name].set_dims(("subject", *data[name].dims)) for name in own})
+    if "kind" in data.attrs:
+        return validate(data)
+    return data.expand_dims("subject") if "subject" in data.coords and not data["subject"].dims else data
 
 
 def recordings(data: xr.Dataset) -> list[Recording]:

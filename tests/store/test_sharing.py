@@ -92,6 +92,13 @@ def test_results_that_were_made_in_different_ways_are_not_merged_silently(tmp_pa
         assert merge([earlier, ta.measures.gestures(bob)], tmp_path / "both.zarr").sizes["subject"] == 2
 
 
+def test_the_tokens_of_single_subjects_can_be_stored_and_merged(tmp_path):
+    tokens = ta.annotations.tokens(ta.phantom.airway_study(2, frames=8, pixels=20))
+    ta.write_store(tokens.isel(subject=0), tmp_path / "first.zarr")
+    both = merge([tmp_path / "first.zarr", tokens.isel(subject=1)], tmp_path / "both.zarr")
+    xr.testing.assert_equal(both[["image", "extent"]], tokens[["image", "extent"]])
+
+
 def test_chosen_variables_leave_covariates_behind(tmp_path, stored, cli):
     assert (
         cli("copy", stored, "-o", tmp_path / "part.zarr", "--variables", "image", "--subjects", "cyd,ann")[0]

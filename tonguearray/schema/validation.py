@@ -62,8 +62,8 @@ def validate(dataset: xr.Dataset, kind: str | None = None, *, any_axes: bool = F
             variable = variable.chunk("auto")  # opened by xarray without Dask, and perhaps larger than memory
         if spec:
             variable = _conform(str(name), variable, spec, lone)
-        elif "subject" in lone and name in dataset.coords and not variable.dims:
-            variable = variable.set_dims(["subject"])
+        elif "subject" in lone and "subject" not in variable.dims and _is_of_subject(name, dataset):
+            variable = variable.to_base_variable().set_dims(("subject", *variable.dims))
         (coords if name in dataset.coords or (spec and spec.coordinate) else data)[name] = variable
     result = xr.Dataset(data, coords, with_records({**dataset.attrs, "kind": kind}))
     result.encoding = {key: value for key, value in dataset.encoding.items() if key == "source"}
@@ -95,6 +95,16 @@ def require(dataset: xr.Dataset, *names: str) -> None:
         kind = dataset.attrs.get("kind", "dataset")
         remedy = "Use the atlas as it was built" if kind == "atlas" else "Use a result that has them"
         raise InputError(f"This needs the {kind}'s {', '.join(missing)}, which it lacks. {remedy}.")
+
+
+def _is_of_subject(name: Hashable, dataset: xr.Dataset) -> bool:
+    """Tell whether a variable that the kind does not declare had a subject before that was selected away."""
+    source, dims = KINDS.get(dataset.attrs.get("source_kind", "")), set(dataset.variables[name].dims)
+    if source and name in source.variables:
+        return "subject" in source.variables[str(name)].dims
+    if not dims:
+        return name in dataset.coords
+    return bool(dims & {"frame", "token"}) and dataset.attrs.get("kind") not in ("atlas", "comparison")
 
 
 def _kind_of(dataset: xr.Dataset, wanted: str | None) -> str:
