@@ -175,3 +175,8 @@ def test_a_pair_without_a_lag_is_not_counted_beside_its_label():
     pairs["onset_lag"].values.flat[0] = np.nan
     (tick,) = ta.report.token_values(pairs).axes[0].get_yticklabels()
     assert tick.get_text().endswith("(2)")
+
+
+def test_the_tokens_of_one_point_and_axis_have_a_page(tmp_path):
+    tokens = ta.annotations.tokens(ta.phantom.contour_cohort(1, frames=5)).sel(point=3, space="y")
+    assert Page(tokens, tmp_path).section("Tokens")

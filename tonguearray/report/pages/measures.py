@@ -48,7 +48,7 @@ def measure_sections(measures: xr.Dataset) -> Iterator[Section]:
     note += " A band is ± 1 SD." if any(str(name).endswith("_sd") for name in measures) else ""
     basis = f"Measures of {measures.attrs['rests_on']}." if "rests_on" in measures.attrs else ""
     yield Section("Recordings", note, viewer=partial(each_subject, measures, measure_clip), finding=basis)
-    if "roof" in measures and "floor" in measures:
+    if "roof" in measures and "floor" in measures and measures.sizes["space"] > 1:
         note = "Check that each zone lies where you expect it. To move one, measure again with --marks."
         yield Section("Where the airway is measured", note, partial(tract_zones, measures))
     if "curvature" in measures:

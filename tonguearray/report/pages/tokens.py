@@ -18,7 +18,7 @@ from tonguearray.report.pages.section import Section
 from tonguearray.report.pages.traces import trace_clip
 from tonguearray.report.style import BLUE, GREY, MOST_PANELS, MOST_POINTS, left_out, panels, plain
 from tonguearray.report.viewer.clips import Json, each_subject
-from tonguearray.schema import validate
+from tonguearray.schema import KINDS, validate
 
 _IN_SECONDS = {name: f"{name} (s)" for name in ("start", "end", "duration", "time")}
 _MOST_LEVELS, _MOST_NUMBERS = 40, 6  # of a column of text, or of numbers, that is taken for a condition
@@ -68,7 +68,8 @@ def token_values(tokens: xr.Dataset) -> Figure:
     tokens = validate(tokens, "tokens")
     if not (names := _numbers(tokens)):
         raise InputError("These tokens have no single numbers. Take tokens of measures, at one moment.")
-    table = token_table(tokens).reindex(columns=["label", *names]).fillna({"label": ""})
+    table = token_table(tokens).reindex(columns=["label", *names])
+    table["label"] = table["label"].astype(object).fillna("")
     counts = table["label"].value_counts()
     labels = sorted(counts.index[:20])
     figure, found = panels(min(len(names), MOST_PANELS), columns=3, height=1.3 + 0.25 * len(labels))
@@ -150,12 +151,15 @@ def as_frames(own: xr.Dataset) -> xr.Dataset:
     described = zip(*(own[name].values for name in ("token", "label", "recording")), strict=True)
     names = np.array([f"{number}: {' in '.join(filter(None, texts))}" for number, *texts in described])
     own = own.assign_coords(recording=("token", names))
-    variables = {}
+    variables, source = {}, KINDS.get(own.attrs.get("source_kind", ""))
     for name, variable in own.drop_vars([*sizes, "prompt"], errors="ignore").variables.items():
         if "token" in variable.dims:
             variable = variable.set_dims(sizes | dict(variable.sizes))
             values = variable.data.reshape(-1, *variable.shape[2:])
             variable = xr.Variable(("frame", *variable.dims[2:]), values, variable.attrs)
+        if source and (spec := source.variables.get(str(name))):  # a point or an axis may be selected away
+            dims = [d for d in spec.dims if d in variable.dims or (d != "subject" and d in own.coords)]
+            variable = variable.to_base_variable().set_dims(dims) if len(dims) > variable.ndim else variable
         variables[name] = variable
     frames = xr.Dataset(variables, attrs=own.attrs | {"unit": "step" if sizes["step"] > 1 else "token"})
     frames = frames.set_coords([name for name in own.coords if name in variables])

@@ -79,7 +79,8 @@ def trace_clip(own: xr.Dataset, among: int) -> Json:
         own, PAGE_VALUES // among // (4 + 2 * own.sizes["point"] * (1 + ("sd" in own)))
     )
     if own.sizes["space"] == 1:
-        tracks = dict(zip(own["point"].values, own["position"].values[..., 0].T, strict=True))
+        values = own["position" if "position" in own else "contour"].values[..., 0]
+        tracks = dict(zip(map(str, own["point"].values), values.T, strict=True))
         curves = [curve(track_name(own), tracks)]
         return clip(own["subject"].item(), own, None, among=among, notes=[note], curves=curves)
     if "contour" in own:
