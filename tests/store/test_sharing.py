@@ -112,6 +112,20 @@ def test_chosen_variables_leave_covariates_behind(tmp_path, stored, cli):
         assert "'dan'" in printed
 
 
+def test_chosen_masks_still_say_which_were_traced(tmp_path):
+    whole = cine().assign(traced=lambda data: data.has_mask & (data.frame == 0))
+    ta.write_store(whole, tmp_path / "all.zarr")
+    part = copy(tmp_path / "all.zarr", tmp_path / "part.zarr", variables=["mask"])
+    np.testing.assert_array_equal(part.traced, whole.traced)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("gestures", "amplitude"), ("contrast", "overall_p")])
+def test_a_report_names_the_variables_that_a_copy_left_behind(tmp_path, cli, kind, name):
+    copy(freeze.FOLDER / f"v2/{kind}.zip", tmp_path / "part.zarr", variables=[name])
+    status, printed = cli("report", tmp_path / "part.zarr")
+    assert status == 1 and "which it lacks" in printed
+
+
 def test_merging_pads_and_marks_what_a_lab_lacks(tmp_path, stored, cli):
     other = cine(["dan"], frames=7, shape=(3, 8, 4), seed=1).drop_vars(["mask", "has_mask", "age"])
     ta.write_store(other.assign_coords(speaker=("subject", ["D"])), tmp_path / "other.zip")

@@ -9,7 +9,7 @@ import xarray as xr
 from tonguearray.annotations.selection import TOKENS, TOUCHING, Pattern, narrowed
 from tonguearray.errors import InputError
 from tonguearray.recordings import as_column, by_subject, columns
-from tonguearray.schema import validate
+from tonguearray.schema import require, validate
 from tonguearray.schema.gestures import LANDMARKS
 from tonguearray.store import fingerprint, provenance
 
@@ -75,6 +75,7 @@ def coordination(
 
 def _table(gestures: xr.Dataset) -> pd.DataFrame:
     """A row for each token, with its columns and landmarks. ``take`` tells the recordings apart."""
+    require(gestures, *LANDMARKS)
     gestures = gestures.transpose(*TOKENS, ...).sortby("token")
     real = np.nonzero(gestures["start"].notnull().values)
     own = [name for name in columns(gestures, TOKENS) if name in gestures.coords and gestures[name].ndim == 2]

@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from tonguearray.blocks import lengths, piece, spans
-from tonguearray.schema import validate
+from tonguearray.schema import require, validate
 from tonguearray.schema.measures import SHAPE, TRACT
 from tonguearray.tasks import compute, task
 
@@ -75,6 +75,7 @@ def _titles(measure: xr.DataArray) -> list[str]:
 
 
 def _of_gestures(gestures: xr.Dataset) -> pd.DataFrame:
+    require(gestures, *_GESTURE_COLUMNS)
     real = gestures["start"].notnull().values
     table = pd.DataFrame({name: gestures[name].values[real] for name in ("signal", "label", "found")})
     sizes = {title: gestures[name].values[real] * scale for name, (title, scale) in _GESTURE_COLUMNS.items()}

@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from tonguearray.grid import apply_affine
-from tonguearray.schema import validate
+from tonguearray.schema import require, validate
 from tonguearray.stats.rotation import ALPHA
 from tonguearray.stats.speakers import OWN_TEST
 from tonguearray.stats.variables import affine_name, image_dims
@@ -36,6 +36,7 @@ def tables(dataset: xr.Dataset) -> dict[str, pd.DataFrame]:
     ['point', 'space', 'difference', 'low', 'high', 'p_value', 'speakers', 'agreeing', 't', 'se', 'df']
     """
     dataset = validate(dataset, "contrast")
+    require(dataset, "difference", "p_value")
     overall = {"design": dataset.attrs["design"]}
     overall |= {n: dataset[n].item() for n in ("overall_p", "smallest_p", "peak_frame") if n in dataset}
     if "peak_position" in dataset:

@@ -38,6 +38,7 @@ _COUNTED = {
     "stack": "stack_lag",
     "tag": "tag_spacing",
 }
+_WITH_MASKS = ("has_mask", "traced", "borrowed")  # or every mask would pass for a tracing
 # These attributes describe the method and no person. Later steps read some of them.
 _IMPERSONAL = (
     "kind",
@@ -205,6 +206,6 @@ def _only_variables(dataset: xr.Dataset, names: set[str]) -> xr.Dataset:
     if "token" in dataset.dims:  # tokens of images are nothing without their geometry
         needed |= {"affine", "extent", "length"}
     together = [group for group in (INTERVALS, AUDIO) if names & set(group)]
-    keep = names.union(needed, *together, {"has_mask"} if "mask" in names else ()) & set(dataset.variables)
+    keep = names.union(needed, *together, _WITH_MASKS if "mask" in names else ()) & set(dataset.variables)
     dims = {dim for name in keep for dim in dataset[name].dims}
     return dataset.drop_vars(set(dataset.variables) - keep - dims)

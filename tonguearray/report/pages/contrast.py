@@ -18,6 +18,7 @@ from tonguearray.report.style import Scale, colour_at, signed_scale
 from tonguearray.report.viewer.clips import MOST_CLIPS, Json, clip, curve, viewer
 from tonguearray.report.viewer.shapes import contour_series, shapes_scene
 from tonguearray.report.viewer.slices import PAGE_BYTES, View, still
+from tonguearray.schema import require
 from tonguearray.stats.rotation import ALPHA
 from tonguearray.stats.tidy import tables
 from tonguearray.stats.variables import image_dims, is_ordered
@@ -28,6 +29,7 @@ _MOST_VOXELS = 40_000_000  # of all the frames' maps together
 
 def contrast_sections(result: xr.Dataset) -> Iterator[Section]:
     """Yield the finding in words, its figures, each speaker's part, its course over time, and its numbers."""
+    require(result, "difference", "low", "high", "p_value", "level_mean")
     dims, places = set(result["difference"].dims) - {"pair"}, image_dims(result["difference"])
     finding = str(result.attrs.get("summary", f"p = {float(result['overall_p']):.2g}"))
     yield Section("Finding", finding=finding, personal=result.sizes.get("speaker") == 1 and places == AXES)

@@ -15,7 +15,7 @@ from tonguearray.report.pages.tokens import as_frames, token_table
 from tonguearray.report.pages.traces import PAGE_VALUES
 from tonguearray.report.style import COLOURS, GREY, MOST_PANELS, left_out, legend, panels
 from tonguearray.report.viewer.clips import Json, clip, curve, each_subject
-from tonguearray.schema import validate
+from tonguearray.schema import require, validate
 from tonguearray.schema.gestures import GESTURE, LANDMARKS
 
 _PHASES = {"closing": ("onset", "target"), "plateau": ("target", "release"), "release": ("release", "offset")}
@@ -24,6 +24,7 @@ _MARKERS = "o^s*svo"
 
 def gesture_sections(gestures: xr.Dataset) -> Iterator[Section]:
     """Yield each gesture with its phases, all of them together, and their numbers."""
+    require(gestures, *LANDMARKS)
     gestures = gestures.compute()
     table = token_table(gestures, GESTURE)
     finding = f"{int(table['found'].sum()):,} of the {len(table):,} tokens have a clear gesture."
