@@ -150,7 +150,8 @@ def _only_subjects(dataset: xr.Dataset, names: list[str]) -> xr.Dataset:
     check_names(dataset["subject"], names)
     chosen = _without_padding(dataset.sel(subject=names))
     # Notes may name the files of others, and a variable of no one subject may be a mean over all of them.
-    declared = {*KINDS[kind].variables, *KINDS.get(dataset.attrs.get("source_kind"), KINDS[kind]).variables}
+    source = KINDS.get(dataset.attrs.get("source_kind", ""), KINDS[kind])
+    declared = {*KINDS[kind].variables, *source.variables}
     chosen = chosen.drop_vars(
         [
             name
