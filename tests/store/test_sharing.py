@@ -112,6 +112,12 @@ def test_chosen_variables_leave_covariates_behind(tmp_path, stored, cli):
         assert "'dan'" in printed
 
 
+def test_chosen_subjects_gestures_can_be_paired(tmp_path, cli):
+    ta.write_store(ta.measures.gestures(ta.phantom.gesture_study(2)), tmp_path / "all.zarr")
+    copy(tmp_path / "all.zarr", tmp_path / "one.zarr", subjects=["S00"])
+    assert cli("coordination", tmp_path / "one.zarr", "-o", tmp_path / "pairs.zarr")[0] == 0
+
+
 def test_chosen_masks_still_say_which_were_traced(tmp_path):
     whole = cine().assign(traced=lambda data: data.has_mask & (data.frame == 0))
     ta.write_store(whole, tmp_path / "all.zarr")

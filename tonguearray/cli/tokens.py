@@ -86,7 +86,7 @@ def print_counts(found: "xr.Dataset", output: str) -> None:
         print(f"Labels: {listed([f'{label} ({count:,})' for label, count in labels], 12)}.")
     if not counts.all():
         print(f"No tokens in: {listed([*found['subject'].values[counts == 0]])}.")
-    if outside := found.attrs["tokens_without_frames"]:
+    if outside := found.attrs.get("tokens_without_frames"):
         print(f"Left out for lying outside the frames: {counted(outside, 'matching interval')}.")
     names = set(columns(found, ("subject", "token"))) & set(found.coords) - {"token", "start", "end", "time"}
     filled = [name for name in sorted(names) if is_filled(found[name].values).any()]
