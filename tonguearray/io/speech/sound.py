@@ -54,8 +54,8 @@ def _decode(path: Path, **options: str) -> tuple[np.ndarray, float, float, list[
     pieces: list[tuple[int, np.ndarray]] = []
     jumps, end, last = [], 0, 0
     try:
-        # FFmpeg tries the first packets of plain samples on every format, so they are few and small.
-        settings = {"format_whitelist": _FORMATS, "max_size": "4096", "max_probe_packets": "1"} | options
+        # FFmpeg tries the first packets of plain samples on every format, so only one is offered.
+        settings = {"format_whitelist": _FORMATS, "max_probe_packets": "1"} | options
         with path.open("rb") as file, av.open(file, "r", container_options=settings) as source:
             for packet in source.demux(source.streams.audio[0]):
                 last = max(last, (packet.pos or 0) + packet.size)
