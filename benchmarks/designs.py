@@ -99,7 +99,7 @@ def study(
 def word_study(random, numbers, spread):
     """Twelve speakers who say each word once. A word has a number, and its own Gaussian effect of this SD."""
     (pool,), (speaker, word) = residuals("gaussian"), np.divmod(np.arange(12 * len(numbers)), len(numbers))
-    values = spread * random.choice(pool, len(numbers))[word] + random.choice(pool, len(word))
+    values = (spread * random.choice(pool, len(numbers)))[word] + random.choice(pool, len(word))
     columns = {"speaker": speaker, "word": word, "condition": np.array(numbers)[word]}
     data = xr.DataArray(values, {name: ("token", each) for name, each in columns.items()}, ("token", "place"))
     return data, columns["condition"]
@@ -144,6 +144,9 @@ DESIGNS = {
     "slope on age, 15 speakers": partial(study, sizes=(15,), slope=True),
     "Gaussian, 20 against 3 with twice the SD": partial(scattered(20, 3, spread=2), kind="gaussian"),
     "Gaussian, 2 words against 8": partial(word_study, numbers=[0] * 2 + [1] * 8, spread=1),
+    "Gaussian, 2 words against 8, with twice the SD": partial(
+        word_study, numbers=[0] * 2 + [1] * 8, spread=np.array([[2]] * 2 + [[1]] * 8)
+    ),
     "Gaussian, slope on a number of 8 words": partial(word_study, numbers=range(8), spread=0.4),
     "Gaussian, 6 paired, 3 words a level, noise alone": noise_study,
 }

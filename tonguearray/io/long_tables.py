@@ -78,7 +78,8 @@ def tables_of(dataset: xr.Dataset) -> dict[str, Table]:
         tables["markers"] = _blocks(dataset[["marker_position"]], ("subject", "frame", "marker"), counts)
     if "palate" in dataset:
         palate = dataset["palate"].reset_coords(drop=True).rename(palate_point="point").to_dataset()
-        tables["palate"] = _rows(palate, ("subject", "point"), "palate").dropna(subset="x")
+        rows = _rows(palate, ("subject", "point"), "palate")
+        tables["palate"] = rows.dropna(subset=dataset["space"].values[0])
     return tables
 
 
