@@ -303,7 +303,7 @@ def padded(arrays: Sequence[Any], shape: Sequence[int] | None = None, dtype: Any
     dtype = np.result_type(*{array.dtype for array in arrays}) if dtype is None else dtype
     result = np.full((len(arrays), *shape), fill_of(dtype), dtype)
     for number, array in enumerate(arrays):
-        place: Any = (number, *map(slice, array.shape))
+        place: Any = (number, *map(slice, array.shape), ...)
         result[place] = array
     return result
 

@@ -92,6 +92,16 @@ def test_results_that_were_made_in_different_ways_are_not_merged_silently(tmp_pa
         assert merge([earlier, ta.measures.gestures(bob)], tmp_path / "both.zarr").sizes["subject"] == 2
 
 
+@pytest.mark.parametrize(("one", "other"), [({"space": "x"}, {"space": "y"}), ({"point": 3}, {"point": 4})])
+def test_tokens_of_one_axis_or_point_are_merged_only_with_their_like(tmp_path, one, other):
+    tokens = ta.annotations.tokens(ta.phantom.voicing_study(2, repeats=1))[["contour", "start", "end"]]
+    ann, bob = tokens.isel(subject=[0]), tokens.isel(subject=[1])
+    both = merge([ann.sel(one), bob.sel(one)], tmp_path / "both.zarr")
+    xr.testing.assert_equal(both["contour"], tokens["contour"].sel(one))
+    with pytest.raises(ta.InputError, match="differ in"):
+        merge([ann.sel(one), bob.sel(other)], tmp_path / "mixed.zarr")
+
+
 def test_the_tokens_of_single_subjects_can_be_stored_and_merged(tmp_path):
     tokens = ta.annotations.tokens(ta.phantom.airway_study(2, frames=8, pixels=20))
     ta.write_store(tokens.isel(subject=0), tmp_path / "first.zarr")

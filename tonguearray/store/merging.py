@@ -110,9 +110,8 @@ def _check(parts: list[xr.Dataset], names: list[str]) -> None:
                 )
             owners[subject] = name
     for dim in _SAME_IN_ALL:
-        labels = [
-            (name, part[dim].values) for part, name in zip(parts, names, strict=True) if dim in part.coords
-        ]
+        given = zip(names, parts, strict=True)
+        labels = [(name, np.ravel(part[dim])) for name, part in given if dim in part.coords]
         for (name, one), (other_name, other) in itertools.pairwise(labels):
             if set(one) != set(other) and (dim != "point" or one.dtype.kind != "O"):
                 remedy = "`tonguearray contours prepare`" if dim == "point" else "the same options"
