@@ -19,10 +19,9 @@ from tonguearray.grid import AXES, Grid, grid_of
 from tonguearray.registration.pyramid import Image, working_grid, working_order
 from tonguearray.store.parts import Parts
 from tonguearray.store.stage import Stage
-from tonguearray.tasks import compute, task
+from tonguearray.tasks import BLOCK_BYTES, compute, task
 
 _RUN_BYTES, _LONGEST_RUN = 4 << 20, 64  # a run is read whole, even for one of its frames
-_PART_BYTES = 16 << 20
 _SAMPLE = 12  # frames that stand for a movie when it is matched to another speaker's
 
 
@@ -105,7 +104,7 @@ def movies_of(cine: xr.Dataset, stage: Stage | None = None, folder: str = "frame
     Without a stage nothing is copied, and the movies cannot be read.
     """
     size = 4 * np.prod(cine.image.shape[2:])
-    run, most = power_of_two(min(_RUN_BYTES // size, _LONGEST_RUN)), power_of_two(_PART_BYTES // size)
+    run, most = power_of_two(min(_RUN_BYTES // size, _LONGEST_RUN)), power_of_two(BLOCK_BYTES // size)
     counts, names = lengths(cine), [name for name in ("image", "mask") if name in cine]
     boxes = [own_box(cine, n) for n in range(len(counts))]
     grids = [own_grid(cine, n) for n in range(len(counts))]
