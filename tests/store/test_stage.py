@@ -86,7 +86,7 @@ def test_parts_are_reused_only_for_the_same_recipe_and_only_if_sound(tmp_path):
     ran, parts = attempt({"setting": 1})
     assert ran == []
     (file,) = parts.under("a/1")
-    assert parts.load("a/1")["square"].tolist() == [[1, 1]] * 3
+    assert np.load(file)["square"].tolist() == [[1, 1]] * 3
     file.write_bytes(file.read_bytes()[:-1] + b"\x01")
     with pytest.raises(ta.StoreError, match="damaged"):
         parts.load("a/1")

@@ -1,6 +1,7 @@
 """Finished pieces of unfinished work, kept on disk so that tasks can share them and a rerun can skip them."""
 
-import json
+import io
+import threading
 import urllib.parse
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,22 +10,21 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import google_crc32c
 import numpy as np
-from google_crc32c import Checksum
-from google_crc32c import value as crc32c
 
 from tonguearray.errors import StoreError
 
-_SUFFIX = "+.part"  # no quoted name holds a "+", so a part and a prefix never collide
-_LONGEST_HEADER = 1 << 24
+_SUFFIX = "+.npy"  # no quoted name holds a "+", so a part and a prefix never collide
+_CHECKSUMS = "+crc32c"
+_parsing = threading.Lock()  # NumPy reads a header with `ast`, which up to Python 3.11.7 is not thread-safe
 
 
 @dataclass(frozen=True)
 class Parts:
     """Named groups of arrays in the folder of one run. It is only a path, so it can travel in a task.
 
-    A part is a line of JSON with each array's type, shape, place and checksum, then that line's own checksum,
-    and then the arrays. So one array can be read and checked alone, several times as fast as from ``.npz``.
+    A part is a ``.npy`` file of one record, with a field for each array and a last one for their checksums.
     """
 
     folder: Path
@@ -35,14 +35,14 @@ class Parts:
 
     def save(self, name: str, arrays: Mapping[str, Any]) -> None:
         """Write a part, which appears whole or not at all."""
-        listed, contents, offset = {}, [], 0
-        for key, value in arrays.items():
-            array = np.asarray(value, order="C")
-            contents.append(_bytes_of(array))  # which NumPy refuses for Python objects
-            listed[key] = array.dtype.str, array.shape, offset, crc32c(contents[-1])
-            offset += array.nbytes
-        header = json.dumps(listed).encode() + b"\n"
-        write_whole(self.folder, self._file(name), [header, Checksum(header).digest(), *contents])
+        values = {key: np.asarray(value, order="C") for key, value in arrays.items()}
+        if any(array.dtype.hasobject for array in values.values()):
+            raise TypeError(f"The part {name} holds Python objects.")
+        values[_CHECKSUMS] = np.array([_checksum(key, array) for key, array in values.items()], "<u4")
+        fields = [(key, array.dtype.str, array.shape) for key, array in values.items()]
+        header = io.BytesIO()
+        np.lib.format.write_array_header_2_0(header, {"descr": fields, "fortran_order": False, "shape": ()})
+        write_whole(self.folder, self._file(name), [header.getvalue(), *map(_bytes_of, values.values())])
 
     def load(self, name: str, *keys: str) -> dict[str, np.ndarray]:
         """Read the named arrays of a part, or all of them."""
@@ -101,16 +101,39 @@ def _bytes_of(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
+def _checksum(key: str, array: np.ndarray) -> int:
+    heading = f"{key} {array.dtype.str} {array.shape}".encode()
+    return google_crc32c.extend(google_crc32c.value(heading), _bytes_of(array))
+
+
+@lru_cache(maxsize=256)
+def _record(header: bytes) -> Any:
+    """Return the type of a part's record. It is cached, as a part is opened for each stack of its frames."""
+    with _parsing:
+        try:
+            return np.lib.format.read_array_header_2_0(io.BytesIO(header), max_header_size=1 << 24)[2]
+        except Exception as error:  # which one depends on where the text is spoilt
+            raise ValueError("damaged header") from error
+
+
 def _read(path: Path, keys: tuple[str, ...]) -> dict[str, np.ndarray]:
     with path.open("rb") as file:
-        header = file.readline(_LONGEST_HEADER)
-        if file.read(4) != Checksum(header).digest():
-            raise ValueError("damaged header")
-        listed, origin, arrays = json.loads(header), file.tell(), {}
-        for key in keys or listed:
-            dtype, shape, offset, checksum = listed[key]
-            arrays[key] = array = np.empty(shape, dtype)
+        np.lib.format.read_magic(file)
+        size = file.read(4)
+        record = _record(size + file.read(min(int.from_bytes(size, "little"), 1 << 24)))
+        origin = file.tell()
+
+        def field(key: str) -> np.ndarray:
+            kind, offset = record.fields[key]
+            array = np.empty(kind.shape, kind.base)
             file.seek(origin + offset)
-            if file.readinto(_bytes_of(array).data) < array.nbytes or crc32c(_bytes_of(array)) != checksum:
-                raise ValueError("damaged array")
+            if file.readinto(_bytes_of(array).data) != array.nbytes:
+                raise ValueError("cut short")
+            return array
+
+        *names, last = record.names
+        checksums = dict(zip(names, field(last), strict=True))
+        arrays = {key: field(key) for key in keys or names}
+    if any(_checksum(key, array) != checksums[key] for key, array in arrays.items()):
+        raise ValueError("wrong checksum")
     return arrays
