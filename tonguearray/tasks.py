@@ -1,6 +1,5 @@
 """Making tasks, and running them on the current Dask client or on threads, with one thread a task."""
 
-import itertools
 import operator
 import os
 import sys
@@ -172,10 +171,15 @@ def _grouped(objects: Sequence[Any]) -> list[list[Any]]:
     """Join neighbouring tasks into equal shares of what they read, as each costs the scheduler 1 or 2 ms."""
     sizes = [item.nbytes if isinstance(item, Call | Piece) else 0 for item in objects]
     share = min(_GROUP_BYTES, sum(sizes) // _ENOUGH_TASKS + 1)
-    # A task of unknown size stays alone, for it may take long.
-    starts = itertools.accumulate(sizes, initial=0)
-    places = (start // share if size else object() for start, size in zip(starts, sizes, strict=False))
-    return [list(group) for _, group in itertools.groupby(objects, lambda _: next(places))]
+    groups: list[list[Any]] = []
+    start, last = 0, None
+    for item, size in zip(objects, sizes, strict=True):
+        place = start // share if size else None  # a task of unknown size stays alone, for it may take long
+        if place is None or place != last:
+            groups.append([])
+        groups[-1].append(item)
+        start, last = start + size, place
+    return groups
 
 
 @contextmanager

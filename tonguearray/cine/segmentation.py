@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -154,7 +153,7 @@ def _lenders(
     return lenders
 
 
-def _sized(movie: Movie, frames: int, function: Callable[..., Arrays], *arguments: object) -> Any:
+def _sized(movie: Movie, frames: int, function: Callable[..., Arrays], *arguments: object) -> Piece:
     """Return a task that works on so many of a movie's frames. By that, small ones are run together."""
     return Piece(partial(function, *arguments), 4 * frames * math.prod(movie.grid.shape))
 

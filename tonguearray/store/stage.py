@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import locket
+import numpy as np
 import xarray as xr
 
 import tonguearray
@@ -124,7 +125,8 @@ class Stage:
             [task(_save, parts, name, inside(each), keep) for name, each in todo.items()], label=label
         )
         kept = dict(zip(todo, made, strict=True))
-        return [kept[name] if name in kept else _kept(parts, name, keep) for name in tasks]
+        kept |= {name: parts.load(name, *keep) if keep else {} for name in tasks if name not in todo}
+        return [kept[name] for name in tasks]
 
     def discard(self, prefix: str) -> None:
         """Free the disk of the parts named ``prefix`` or ``prefix/...``. `run` would make them again."""
@@ -179,11 +181,7 @@ class Stage:
 
 def _save(parts: Parts, name: str, arrays: Mapping[str, Any], keep: Sequence[str]) -> dict[str, Any]:
     parts.save(name, arrays)
-    return _kept(parts, name, keep)
-
-
-def _kept(parts: Parts, name: str, keep: Sequence[str]) -> dict[str, Any]:
-    return parts.load(name, *keep) if keep else {}
+    return {key: np.array(arrays[key], order="C") for key in keep}
 
 
 @contextmanager

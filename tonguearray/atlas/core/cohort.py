@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from tonguearray.atlas.core.variables import VARIABLES
 from tonguearray.cine.movies import own_grid
+from tonguearray.io.file_names import grouped
 from tonguearray.registration.pair import check_alike, check_grid
 from tonguearray.schema import validate
 from tonguearray.store.stage import Stage
@@ -49,10 +50,8 @@ def speakers_of(cine: xr.Dataset) -> list[str]:
 
 def recordings_by_speaker(cine: xr.Dataset) -> dict[str, list[int]]:
     """Return the positions of each speaker's subjects."""
-    groups: dict[str, list[int]] = {}
-    for n, speaker in enumerate(speakers_of(cine)):
-        groups.setdefault(speaker, []).append(n)
-    return groups
+    speakers = speakers_of(cine)
+    return grouped(range(len(speakers)), speakers.__getitem__)
 
 
 def speaker_numbers(cine: xr.Dataset) -> np.ndarray:
